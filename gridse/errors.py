@@ -1,0 +1,27 @@
+"""The errors that gridse raises on purpose."""
+
+from collections.abc import Iterable
+
+
+class GridseError(Exception):
+    """Base of all errors that gridse raises on purpose."""
+
+
+class InputError(GridseError, ValueError):
+    """The user's file or option is at fault. Holds every fault found, not only the first."""
+
+    def __init__(self, *faults: str) -> None:
+        super().__init__(*faults)
+        self.faults = faults
+
+    def __str__(self) -> str:
+        if len(self.faults) == 1:
+            return self.faults[0]
+        return "\n".join([f"{len(self.faults)} faults:", *(f"- {fault}" for fault in self.faults)])
+
+
+def listing(items: Iterable[object], most: int = 10) -> str:
+    """Name the first few items, and count the rest."""
+    names = list(items)
+    shown = ", ".join(str(name) for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

@@ -1,0 +1,1 @@
+"""The learned estimator: physics twin, DipDNN branch, fusion and model file."""

@@ -1,0 +1,1 @@
+"""Scores, baselines, validation and stress tests."""

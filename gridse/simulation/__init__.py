@@ -1,0 +1,1 @@
+"""Feeders, load and PV years, power flow and meters."""

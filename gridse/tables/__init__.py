@@ -1,0 +1,1 @@
+"""Readings and states as tables: schema, units, readers and writers."""

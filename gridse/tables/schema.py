@@ -1,0 +1,92 @@
+"""Names, units and signs of the readings and states tables.
+
+They are those of pandapower's result tables: consumption is positive at a bus, and flow is positive into a line.
+"""
+
+import math
+from dataclasses import asdict, dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+from gridse.errors import InputError
+
+PLACE_COLUMNS = ("bus", "line", "side", "phase")
+QUANTITIES = ("p_mw", "q_mvar", "vm_pu", "va_degree", "i_ka")
+POWERS = ("p_mw", "q_mvar")
+VOLTAGES = ("vm_pu", "va_degree")
+SIDES = ("from", "to")
+PHASE_ANGLES_DEGREE = {"a": 0.0, "b": -120.0, "c": 120.0}
+
+
+def std_column(quantity: str) -> str:
+    """The column that holds a quantity's standard deviations."""
+    return f"{quantity}_std"
+
+
+class Status(IntEnum):
+    """A snapshot's status; the highest that applies is reported."""
+
+    ok = 0
+    corrected = 1
+    extrapolated = 2
+    suspect = 3
+
+
+class Node(NamedTuple):
+    """A bus and a phase; no phase means balanced."""
+
+    bus: str
+    phase: str | None = None
+
+    def __str__(self) -> str:
+        return self.bus if self.phase is None else f"{self.bus}.{self.phase}"
+
+
+class Channel(NamedTuple):
+    """One quantity, metered at one bus or line end."""
+
+    quantity: str
+    bus: str | None = None
+    line: str | None = None
+    side: str | None = None
+    phase: str | None = None
+
+    @property
+    def node(self) -> Node | None:
+        """The metered node, or None for a line's meter."""
+        return None if self.bus is None else Node(self.bus, self.phase)
+
+    @property
+    def place(self) -> str:
+        """Where the meter sits, in words."""
+        where = f"bus {self.bus}" if self.line is None else f"line {self.line} ({self.side} end)"
+        return where if self.phase is None else f"{where}, phase {self.phase}"
+
+    def __str__(self) -> str:
+        return f"{self.quantity} at {self.place}"
+
+
+@dataclass(frozen=True)
+class Deviations:
+    """Standard deviations of readings that state none."""
+
+    power_share: float = 0.01
+    """Of the reading, for power and current."""
+    power_floor_mw: float = 1e-5
+    current_floor_ka: float = 1e-5
+    vm_pu: float = 0.002
+    source_vm_pu: float = 0.001
+    va_degree: float = math.degrees(1e-3)
+
+    def __post_init__(self) -> None:
+        bad = [name for name, value in asdict(self).items() if not 0 < value < math.inf]
+        if bad:
+            raise InputError(*(f"the default deviation {name} must be a positive number" for name in bad))
+
+    def share_and_floor(self, channel: Channel, *, at_source: bool) -> tuple[float, float]:
+        """A reading's deviation is the larger of `share * abs(reading)` and `floor`."""
+        if channel.quantity == "vm_pu":
+            return 0.0, self.source_vm_pu if at_source else self.vm_pu
+        if channel.quantity == "va_degree":
+            return 0.0, self.va_degree
+        return self.power_share, self.current_floor_ka if channel.quantity == "i_ka" else self.power_floor_mw

@@ -1,0 +1,1 @@
+"""Parameters of the synthetic load and PV years."""
