@@ -1,0 +1,45 @@
+"""Cells as labels: text, whatever type they were stored in."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+
+def distinct_cells(cells: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    """Each row's position among the distinct cells, or -1 if empty. Work on these is done once, not once a row."""
+    try:
+        return pd.factorize(cells)
+    except (TypeError, NotImplementedError):  # lists and the like, which the caller will refuse as text
+        return pd.factorize(cells.astype(object).map(str, na_action="ignore"))
+
+
+def parse_labels(cells: pd.Series) -> pd.Series:
+    """Categorical text without outer spaces. The numbers 7 and 7.0 become `7`; the texts `007` and `NA` stay."""
+    codes, distinct = distinct_cells(cells)
+    texts = [_label(cell) for cell in distinct]
+    # pandas writes a column of whole numbers that has gaps as 7.0, 8.0, ...
+    if all(re.fullmatch(r"((0|[1-9][0-9]*)\.0)?", text) for text in texts):
+        texts = [text.removesuffix(".0") for text in texts]
+    return _categorical(codes, texts, cells)
+
+
+def relabel(labels: pd.Series, change: Callable[[str], str]) -> pd.Series:
+    """Change each label. Several may become one, and one that becomes empty is missing."""
+    return _categorical(labels.cat.codes.to_numpy(), [change(label) for label in labels.cat.categories], labels)
+
+
+def _label(cell: object) -> str:
+    if isinstance(cell, float | np.floating) and float(cell).is_integer():
+        return str(int(cell))
+    text = cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
+    return unicodedata.normalize("NFC", text).strip()
+
+
+def _categorical(codes: np.ndarray, texts: list[str], like: pd.Series) -> pd.Series:
+    # By length first, so that bus 2 comes before bus 10.
+    categories = pd.Index(sorted(set(texts) - {""}, key=lambda text: (len(text), text)), dtype=object)
+    positions = np.append(categories.get_indexer(texts), -1)
+    return pd.Series(pd.Categorical.from_codes(positions[codes], categories), index=like.index, name=like.name)

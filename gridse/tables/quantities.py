@@ -1,0 +1,84 @@
+"""Readings and their deviations: standard units, and the faults that show without a model."""
+
+import numpy as np
+import pandas as pd
+
+from gridse.errors import listing
+from gridse.tables.columns import KILO_COLUMNS
+from gridse.tables.faults import row_faults
+from gridse.tables.schema import QUANTITIES, std_column
+
+PLAUSIBLE_VM_PU = (0.75, 1.5)
+"""Between 0.69 kV, the highest common low voltage, and 2.4 kV, the lowest common medium voltage."""
+DEAD_METER_VM_PU = 0.05
+FEWEST_FOR_MEDIAN = 3
+
+
+def clear_bad_numbers(values: np.ndarray, stds: np.ndarray, names: tuple[str, str], rows: pd.Index) -> list[str]:
+    """Blank, in place, infinite readings and unusable deviations, and name them."""
+    infinite = np.isinf(values)
+    values[infinite] = np.nan
+    stds[np.isnan(values)] = np.nan
+    unusable = (stds <= 0) | np.isinf(stds)
+    stds[unusable] = np.nan
+    return [
+        *row_faults(f"{names[0]} is infinite", rows, infinite),
+        *row_faults(f"the deviation {names[1]} must be positive and finite", rows, unusable),
+    ]
+
+
+def standard_quantities(numbers: dict[str, np.ndarray], rows: pd.Index) -> tuple[dict[str, np.ndarray], list[str]]:
+    """The quantities present and then their deviations, in the schema's order and units."""
+    readings, deviations, faults = {}, {}, []
+    for quantity in QUANTITIES:
+        kilo = KILO_COLUMNS.get(quantity, "")
+        values, clashes = _in_mega(numbers, quantity, kilo, rows)
+        if values is None:
+            continue
+        stds, std_clashes = _in_mega(numbers, std_column(quantity), std_column(kilo), rows)
+        given = quantity if quantity in numbers else kilo
+        given_std = std_column(quantity if std_column(quantity) in numbers else kilo)
+        faults += clashes + std_clashes
+        faults += clear_bad_numbers(
+            values, np.full(len(rows), np.nan) if stds is None else stds, (given, given_std), rows
+        )
+        readings[quantity] = values
+        if stds is not None:
+            deviations[std_column(quantity)] = stds
+    return readings | deviations, faults
+
+
+def _in_mega(
+    numbers: dict[str, np.ndarray], mega: str, kilo: str, rows: pd.Index
+) -> tuple[np.ndarray | None, list[str]]:
+    if kilo not in numbers:
+        return numbers.get(mega), []
+    converted = numbers[kilo] / 1000
+    if mega not in numbers:
+        return converted, []
+    values = numbers[mega]
+    clash = ~np.isnan(values) & ~np.isnan(converted) & ~np.isclose(values, converted, rtol=1e-6, atol=0)
+    return np.where(np.isnan(values), converted, values), row_faults(f"{mega} and {kilo} disagree", rows, clash)
+
+
+def clear_voltages_not_in_pu(vm_pu: np.ndarray, bus: pd.Series) -> list[str]:
+    """Blank, in place, the voltages of buses whose median cannot be in pu, and name those buses.
+
+    One wild reading or a dead meter is the estimator's to set aside. So a bus with too few readings for a median
+    counts only if most buses are off as well.
+    """
+    live = vm_pu > DEAD_METER_VM_PU
+    by_bus = pd.Series(vm_pu[live]).groupby(bus.array[live], observed=True)
+    median = by_bus.median()
+    off = ~median.between(*PLAUSIBLE_VM_PU)
+    if off.sum() <= len(off) / 2:
+        readings = bus[~np.isnan(vm_pu)].value_counts().reindex(median.index)
+        off &= (by_bus.size() >= FEWEST_FOR_MEDIAN) & (by_bus.size() > readings / 2)
+    if not off.any():
+        return []
+    vm_pu[bus.isin(median.index[off]).to_numpy()] = np.nan
+    buses = listing(f"{name} (median {value:.4g})" for name, value in median[off].items())
+    return [
+        "vm_pu looks like kV or volts, not per unit; divide it by the bus's nominal voltage: "
+        f"{'bus' if off.sum() == 1 else 'buses'} {buses}"
+    ]

@@ -1,0 +1,135 @@
+"""The readings table, from a file or a DataFrame, checked and in one standard form."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from gridse.errors import InputError
+from gridse.tables.cells import Table, frame_table, read_table
+from gridse.tables.columns import HEADER, NUMBER_COLUMNS, is_measurement_table, known_columns, missing_columns
+from gridse.tables.measurement_table import from_measurements
+from gridse.tables.numbers import DecimalMark, parse_numbers
+from gridse.tables.places import check_places, parse_places, place_numbers
+from gridse.tables.quantities import clear_voltages_not_in_pu, standard_quantities
+from gridse.tables.repeats import merge_repeats
+from gridse.tables.schema import PLACE_COLUMNS, QUANTITIES
+from gridse.tables.timestamps import DateOrder, parse_timestamps
+
+
+def read_readings(
+    path: str | os.PathLike[str],
+    *,
+    date_order: DateOrder | None = None,
+    decimal: DecimalMark | None = None,
+    timezone: str | None = None,
+) -> pd.DataFrame:
+    """Read a readings table, or pandapower's measurement table, from CSV, Parquet or xlsx.
+
+    The result has one row for each timestamp and place, sorted. Its columns are `timestamp` (naive, UTC, or all NaT
+    for a single snapshot), `bus`, those of `line`, `side` and `phase` that are used, and the quantities and deviations
+    present, in MW, Mvar, pu, degrees and kA.
+
+    `date_order` settles dates such as 01/02/2024, `decimal` numbers such as 1,234, and `timezone` (an IANA name)
+    timestamps without a UTC offset. One `InputError` lists every fault found.
+    """
+    return _or_raise(*parse_readings(path, date_order=date_order, decimal=decimal, timezone=timezone))
+
+
+def validate_readings(
+    frame: pd.DataFrame,
+    *,
+    date_order: DateOrder | None = None,
+    decimal: DecimalMark | None = None,
+    timezone: str | None = None,
+) -> pd.DataFrame:
+    """`read_readings` for a DataFrame, which is left as it is."""
+    return _or_raise(*parse_readings(frame, date_order=date_order, decimal=decimal, timezone=timezone))
+
+
+def parse_readings(
+    frame_or_path: pd.DataFrame | str | os.PathLike[str],
+    *,
+    date_order: DateOrder | None = None,
+    decimal: DecimalMark | None = None,
+    timezone: str | None = None,
+) -> tuple[pd.DataFrame, list[str]]:
+    """The usable readings and the faults, for a caller that has faults of its own to add.
+
+    A row with a faulty place or timestamp is left out, and a faulty number is blanked. The table has at least one
+    reading: where none is usable, the faults are raised. With any fault it is fit only for further checks.
+    """
+    if isinstance(frame_or_path, pd.DataFrame):
+        table, prefix = frame_table(frame_or_path), ""
+    elif isinstance(frame_or_path, str | os.PathLike):
+        table, prefix = read_table(frame_or_path, HEADER), f"{Path(frame_or_path).name}: "
+    else:
+        raise InputError(f"readings must be a DataFrame or a path, not {type(frame_or_path).__name__}")
+    readings, faults = _parse(table, date_order, decimal, timezone)
+    if not any(readings[name].notna().any() for name in QUANTITIES if name in readings):
+        raise InputError(*(prefix + fault for fault in faults or ["the table is empty: it holds no readings"]))
+    return readings, [prefix + fault for fault in faults]
+
+
+def _or_raise(readings: pd.DataFrame, faults: list[str]) -> pd.DataFrame:
+    if faults:
+        raise InputError(*faults)
+    return readings
+
+
+def _parse(
+    table: Table, date_order: DateOrder | None, decimal: DecimalMark | None, timezone: str | None
+) -> tuple[pd.DataFrame, list[str]]:
+    columns, header_faults = known_columns(table.cells)
+    faults = [*header_faults, *table.faults]
+    if missing := missing_columns(columns, table.cells.columns):
+        return pd.DataFrame(), missing + faults
+
+    number_names = ("value", "std_dev") if is_measurement_table(columns) else NUMBER_COLUMNS
+    number_cells = {name: columns[name] for name in number_names if name in columns}
+    numbers, number_faults = parse_numbers(number_cells, decimal=decimal, separator=table.separator)
+    rows, measurement_faults = table.cells.index, list[str]()
+    if is_measurement_table(columns):
+        columns, numbers, measurement_faults = from_measurements(columns, numbers)
+        rows = columns["bus"].index
+    numbers, quantity_faults = standard_quantities(numbers, rows)
+
+    places = parse_places(columns, rows)
+    place = place_numbers(places)
+    measured = np.zeros(len(rows), dtype=np.int64)
+    for bit, name in enumerate(QUANTITIES):
+        if name in numbers:
+            measured[~np.isnan(numbers[name])] += 1 << bit
+    # A row with neither a place nor a reading is an empty row, or a note.
+    filled = (measured > 0) | places["bus"].notna().to_numpy() | places["line"].notna().to_numpy()
+    stamps = columns.get("timestamp", pd.Series(pd.NaT, index=rows))
+    if not filled.all():
+        places, place, measured, stamps = places[filled], place[filled], measured[filled], stamps[filled]
+        numbers = {name: values[filled] for name, values in numbers.items()}
+
+    usable, place_faults = check_places(places, numbers)
+    # A place may have one row for each quantity, and then each of those runs through time by itself.
+    series = place << len(QUANTITIES) | measured
+    times, time_faults = parse_timestamps(stamps, date_order=date_order, timezone=timezone, series=series)
+    if time_faults:
+        usable &= times.notna().to_numpy()
+    unit_faults = clear_voltages_not_in_pu(numbers["vm_pu"], places["bus"]) if "vm_pu" in numbers else []
+
+    readings = pd.DataFrame({"timestamp": times, **places, **numbers}, copy=False)
+    if not usable.all():
+        readings, place = readings[usable], place[usable]
+    readings, repeat_faults = merge_repeats(readings, place)
+    faults += number_faults + measurement_faults + quantity_faults + place_faults + time_faults
+    return _with_text_labels(readings), faults + unit_faults + repeat_faults
+
+
+def _with_text_labels(readings: pd.DataFrame) -> pd.DataFrame:
+    columns = {}
+    for name, column in readings.items():
+        if name not in PLACE_COLUMNS:
+            columns[name] = column.array
+        elif name == "bus" or column.notna().any():
+            labels = np.array([*column.cat.categories, None], dtype=object)
+            columns[name] = pd.Series(labels[column.cat.codes.to_numpy()], dtype=object)
+    return pd.DataFrame(columns, copy=False)

@@ -1,0 +1,52 @@
+"""One row for each timestamp and place."""
+
+import numpy as np
+import pandas as pd
+
+from gridse.tables.faults import row_faults
+from gridse.tables.local_time import could_be_repeated_hour
+from gridse.tables.schema import PLACE_COLUMNS, Channel
+
+SAME_WITHIN = 1e-12
+"""Relative. Spreadsheets keep 15 digits, and kW become MW with a rounding error."""
+
+
+def merge_repeats(table: pd.DataFrame, place: np.ndarray) -> tuple[pd.DataFrame, list[str]]:
+    """Sort by timestamp and place number, and join the rows that share both. Values that conflict are blanked."""
+    instant = pd.factorize(table["timestamp"], sort=True, use_na_sentinel=False)[0]
+    key = instant * (place.max(initial=0) + 1) + place
+    if (key[1:] > key[:-1]).all():
+        return table, []
+    order = np.argsort(key, kind="stable")
+    table, starts = table.take(order), np.diff(key[order], prepend=-1) > 0
+    if starts.all():
+        return table, []
+    merged, first_rows = table[starts].copy(), np.flatnonzero(starts)
+    conflict = np.zeros(len(merged), dtype=bool)
+    for name in table.columns.drop(["timestamp", *PLACE_COLUMNS]):
+        # The extremes do not depend on the order of the rows, as the first value would.
+        low, high = (extreme.reduceat(table[name].to_numpy(), first_rows) for extreme in (np.fmin, np.fmax))
+        differs = ~np.isclose(low, high, rtol=SAME_WITHIN, atol=0, equal_nan=True)
+        merged[name] = np.where(differs, np.nan, low)
+        conflict |= differs
+    return merged, _conflict_faults(table[conflict[np.cumsum(starts) - 1]]) if conflict.any() else []
+
+
+def _conflict_faults(rows: pd.DataFrame) -> list[str]:
+    times = pd.DatetimeIndex(rows["timestamp"])
+    untimed = times.isna()
+    # If the rest of that day conflicts too, the cause lies elsewhere.
+    repeated_hour = could_be_repeated_hour(times)
+    repeated_hour &= ~times.normalize().isin(times[~repeated_hour].normalize())
+    faults = []
+    for where, advice in (
+        (untimed, "; without a timestamp column, the table is one snapshot"),
+        (repeated_hour, "; daylight saving probably repeats that hour, so pass --timezone ZONE"),
+        (~untimed & ~repeated_hour, ""),
+    ):
+        if where.any():
+            first = rows.iloc[where.argmax()]
+            place = Channel("", **first[list(PLACE_COLUMNS)].dropna()).place
+            example = place if untimed.any() else f"{place} at {first['timestamp']}"
+            faults += row_faults(f"conflicting repeats, first for {example}{advice}", rows.index, where)
+    return faults

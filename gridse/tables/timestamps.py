@@ -1,0 +1,188 @@
+"""Cells as timestamps, in the spellings that people and exports use."""
+
+import re
+import unicodedata
+from datetime import UTC, datetime, timedelta
+from typing import Literal, NamedTuple, get_args
+
+import numpy as np
+import pandas as pd
+
+from gridse.errors import InputError
+from gridse.tables.faults import cell_faults, row_faults
+from gridse.tables.labels import distinct_cells
+from gridse.tables.local_time import find_zone, local_to_utc
+from gridse.tables.numbers import MISSING_WORDS
+
+DateOrder = Literal["day-first", "month-first"]
+YEARS = range(1900, 2200)
+
+_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+_CLOCK = (
+    r"(?:(?:t|_|,? )(?P<hour>\d\d?)(?:[:.]?(?P<minute>\d\d)(?:[:.]?(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,9}))?)?)?"
+    r"(?: ?(?P<half>[ap])\.?m\.?)?"
+    r" ?(?P<utc>z|utc|gmt)?(?:(?P<sign>[+-])(?P<offset_hours>[01]?\d)(?::?(?P<offset_minutes>[0-5]\d))?)?)?"
+)
+_SPELLINGS = [
+    re.compile(_WEEKDAY + date + _CLOCK)
+    for date in (
+        r"(?P<year>\d{4})[-/.](?P<month>\d\d?|[a-z]{3,9})[-/.](?P<day>\d\d?)",
+        r"(?P<left>\d\d?)(?P<mark>[-/.])(?P<right>\d\d?)(?P=mark)(?P<year>\d{4}|\d\d)",
+        r"(?P<day>\d\d?)[-/. ]{0,2}(?P<month>[a-z]{3,9})[-/., ]{0,2}(?P<year>\d{4}|\d\d)",
+        r"(?P<month>[a-z]{3,9})\.? (?P<day>\d\d?),? (?P<year>\d{4})",
+        r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)",
+    )
+]
+_DIGITS_ONLY = re.compile(r"((?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d)((?:[0-2]\d)(?:[0-5]\d){0,2})?")
+_UNIX_EPOCH = datetime(1970, 1, 1)
+_NAT = np.iinfo(np.int64).min
+
+
+class _Count(NamedTuple):
+    """A way to give time as a number. Each range spans about 1982 to 2065, and none overlaps another."""
+
+    low: float
+    high: float
+    seconds_per_unit: float
+    zero: datetime
+
+
+_COUNTS = (
+    _Count(30_000, 60_000, 86_400, datetime(1899, 12, 30)),  # a spreadsheet's days
+    _Count(4e8, 3e9, 1, _UNIX_EPOCH.replace(tzinfo=UTC)),
+    _Count(4e11, 3e12, 1e-3, _UNIX_EPOCH.replace(tzinfo=UTC)),
+)
+
+
+def parse_timestamps(
+    cells: pd.Series,
+    *,
+    date_order: DateOrder | None = None,
+    timezone: str | None = None,
+    series: np.ndarray | None = None,
+) -> tuple[pd.Series, list[str]]:
+    """The cells as datetime64[ns] and the faults: in UTC if there are offsets or a `timezone`, otherwise naive.
+
+    A faulty cell gives NaT, and an empty one is a fault unless all are empty. Dates whose order is in doubt are a
+    fault too, but are returned day first, so that other checks can go on. `series` gives each row's meter as a number:
+    a meter's row order tells apart the two passes of the hour that daylight saving repeats.
+    """
+    if date_order not in (None, *get_args(DateOrder)):
+        raise InputError(f"--date-order must be day-first or month-first, not {date_order!r}")
+    zone = None if timezone is None else find_zone(timezone)
+    codes, distinct = distinct_cells(cells)
+    if isinstance(distinct, pd.DatetimeIndex):
+        empty = np.zeros(len(distinct), dtype=bool)
+        aware, doubtful = np.full(len(distinct), distinct.tz is not None), empty
+        clock = distinct if distinct.tz is None else distinct.tz_convert(None)
+        ticks_ns = clock.where(clock.year.isin(YEARS)).as_unit("ns").asi8
+    else:
+        ticks_ns, aware, empty, doubtful = _parse_texts([_tidy(cell) for cell in distinct], date_order)
+    times = np.append(ticks_ns, _NAT)[codes].view("datetime64[ns]")
+    aware, doubtful = np.append(aware, False)[codes], np.append(doubtful, False)[codes]
+    empty, unread = np.append(empty, True)[codes], np.isnat(times)
+    if empty.all():
+        return pd.Series(times, index=cells.index), []
+    faults = row_faults("the timestamp is empty", cells.index, empty)
+    faults += cell_faults(
+        "the timestamp {} is not a date and time" + (f" in {date_order} order" if date_order else ""),
+        cells,
+        unread & ~empty,
+    )
+    faults += cell_faults(
+        "day and month cannot be told apart in {}; pass --date-order day-first or --date-order month-first",
+        cells,
+        doubtful,
+    )
+    local = ~aware & ~unread
+    if zone is not None and local.any():
+        meters = np.zeros(len(cells), dtype=int) if series is None else series
+        times, zone_faults = local_to_utc(times, local, zone, meters, cells)
+        faults += zone_faults
+    elif aware.any():
+        faults += cell_faults("{} has no UTC offset, but other timestamps do; pass --timezone ZONE", cells, local)
+        times[local] = np.datetime64("NaT")
+    result = pd.Series(times, index=cells.index)
+    return result.dt.tz_localize("UTC") if zone is not None or aware.any() else result, faults
+
+
+def _tidy(cell: object) -> str:
+    text = " ".join(unicodedata.normalize("NFKC", str(cell)).replace("\u2212", "-").lower().split())
+    return "" if text in MISSING_WORDS or text == "nat" else text
+
+
+def _parse_texts(texts: list[str], date_order: DateOrder | None) -> tuple[np.ndarray, ...]:
+    """Nanoseconds since 1970, and which texts have an offset, are empty, or leave day and month in doubt."""
+    empty = np.array([not text for text in texts], dtype=bool)
+    fields = [_fields(text) for text in _spell_out_numbers(texts)]
+    order, doubtful = (date_order, [False] * len(texts)) if date_order else _evident_order(fields)
+    ticks_ns = np.array([_ticks_ns(found, order) if found else _NAT for found in fields], dtype=np.int64)
+    aware = np.array([bool(found.get("utc") or found.get("sign")) for found in fields], dtype=bool)
+    return ticks_ns, aware & (ticks_ns != _NAT), empty, np.array(doubtful, dtype=bool)
+
+
+def _spell_out_numbers(texts: list[str]) -> list[str]:
+    """Rewrite numbers as dates if all of them are of one kind; step numbers such as 0, 1, 2 are of none."""
+    numbers = {text: text.replace(",", ".") for text in texts if re.fullmatch(r"\d+([.,]\d+)?", text)}
+    compact = {text: _DIGITS_ONLY.fullmatch(number.removesuffix(".0")) for text, number in numbers.items()}
+    spelled = {text: f"{match[1]}t{match[2] or '00'}" for text, match in compact.items() if match}
+    for count in _COUNTS if len(spelled) < len(numbers) else ():
+        if all(count.low <= float(number) < count.high for number in numbers.values()):
+            digits = 0 if count.seconds_per_unit > 1 else 3  # a fraction of a day is seldom exact
+            seconds = {text: round(float(number) * count.seconds_per_unit, digits) for text, number in numbers.items()}
+            spelled = {text: str(count.zero + timedelta(seconds=value)) for text, value in seconds.items()}
+    return [spelled.get(text, text) for text in texts]
+
+
+def _fields(text: str) -> dict[str, str]:
+    for spelling in _SPELLINGS:
+        if match := spelling.fullmatch(text):
+            return {name: value for name, value in match.groupdict().items() if value}
+    return {}
+
+
+def _evident_order(fields: list[dict[str, str]]) -> tuple[DateOrder, list[bool]]:
+    """The order that the dates prove, and which of them are in doubt for want of proof."""
+    dates = [found for found in fields if "left" in found]
+    day_first, month_first = (
+        any(int(found[day]) > 12 >= int(found[month]) for found in dates)
+        for day, month in (("left", "right"), ("right", "left"))
+    )
+    # No locale writes the month first with dots.
+    day_first |= not month_first and all(found["mark"] == "." for found in dates)
+
+    def in_doubt(found: dict[str, str]) -> bool:
+        if len(found["year"]) == 2 and found["mark"] != ".":  # 24/01/02 could even be year first
+            return True
+        return day_first == month_first and int(found["left"]) != int(found["right"])
+
+    order: DateOrder = "month-first" if month_first and not day_first else "day-first"
+    return order, ["left" in found and in_doubt(found) for found in fields]
+
+
+def _ticks_ns(found: dict[str, str], order: DateOrder) -> int:
+    if "left" in found:
+        day, month = (found["left"], found["right"])[:: 1 if order == "day-first" else -1]
+    else:
+        day, month = found["day"], found["month"]
+    if not month.isdecimal():
+        month = next((str(number) for number, name in enumerate(_MONTHS, start=1) if name.startswith(month)), "0")
+    year = int(found["year"])
+    if len(found["year"]) == 2:
+        year += 2000 if year < 69 else 1900  # as POSIX has it
+    hour, minute, second = (int(found.get(name, 0)) for name in ("hour", "minute", "second"))
+    if "half" in found:
+        if hour > 12:
+            return _NAT
+        hour = hour % 12 + (12 if found["half"] == "p" else 0)
+    # Exports of intervals end the day at 24:00.
+    if year not in YEARS or minute > 59 or second > 59 or (hour, minute, second) > (24, 0, 0):
+        return _NAT
+    try:
+        days = (datetime(year, int(month), int(day)) - _UNIX_EPOCH).days
+    except ValueError:
+        return _NAT
+    offset_minutes = 60 * int(found.get("offset_hours", 0)) + int(found.get("offset_minutes", 0))
+    minute += offset_minutes if found.get("sign") == "-" else -offset_minutes
+    return (((days * 24 + hour) * 60 + minute) * 60 + second) * 10**9 + int(found.get("fraction", "").ljust(9, "0"))
