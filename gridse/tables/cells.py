@@ -128,12 +128,13 @@ def _read_csv(path: Path, header: Header) -> Table:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from error
-    _check_rows(text.count("\n"), path)
+    line_count = text.count("\n") + (not text.endswith("\n"))
+    _check_rows(line_count, path)
     head = text[: 2**20]
     for separator in SEPARATORS:
         if found := _find_header(_split(head, separator), header):
             try:
-                return _split_table(text, separator, *found)
+                return _split_table(text, line_count, separator, *found)
             except pa.ArrowInvalid as error:
                 raise InputError(f"{path} cannot be split into cells; look for a quote that is not closed") from error
     raise _no_header(path, header, head.splitlines())
@@ -146,7 +147,7 @@ def _split(text: str, separator: str) -> Iterator[list[str]]:
         yield [text]
 
 
-def _split_table(text: str, separator: str, header_row: int, names: list[str]) -> Table:
+def _split_table(text: str, line_count: int, separator: str, header_row: int, names: list[str]) -> Table:
     uneven: dict[int, list[str]] = {}
 
     def set_aside(row: Any) -> str:
@@ -166,18 +167,23 @@ def _split_table(text: str, separator: str, header_row: int, names: list[str]) -
         ),
     )
     cells = even.to_pandas(types_mapper=lambda _: TEXT)
-    cells.index = pd.RangeIndex(1, len(cells) + len(uneven) + 1).delete([number - 1 for number in uneven])
+    row_count = len(cells) + len(uneven)
+    cells.index = pd.RangeIndex(1, row_count + 1).delete([number - 1 for number in uneven])
     cells = cells.iloc[cells.index.searchsorted(header_row, side="right") :]
     below = {number: row for number, row in uneven.items() if number > header_row and "".join(row).strip()}
     cells, faults = _with_uneven_rows(cells, below, names)
-    if '"' in text:
-        # An open quote takes the rows below into its cell, which would go unseen in a column that is not used.
-        whole_row = "\n" + f"[^\n]*{re.escape(separator)}" * max(len(names) - 1, 1)
-        swallowed = np.any([cells[key].str.contains(whole_row, na=False).to_numpy(bool) for key in keys], axis=0)
+    if row_count < line_count:
+        swallowed = np.any([_holds_a_row(cells[key], separator, len(names)) for key in keys], axis=0)
         faults += row_faults("a quote is not closed", cells.index, swallowed)
         cells = cells[~swallowed]
     cells.columns = names
     return Table(_without_repeated_headers(cells), tuple(faults), separator)
+
+
+def _holds_a_row(cells: pd.Series, separator: str, width: int) -> np.ndarray:
+    """An open quote takes the rows below into its cell, which would go unseen in a column that is not used."""
+    holds = cells.str.contains("\n", regex=False) & (cells.str.count(re.escape(separator)) >= width - 1)
+    return holds.to_numpy(bool, na_value=False)
 
 
 def _with_uneven_rows(

@@ -21,6 +21,7 @@ _KNOWN = {
     name.replace("_", ""): name
     for name in ("timestamp", *_TIMESTAMP_STAND_INS, *PLACE_COLUMNS, *NUMBER_COLUMNS, *MEASUREMENT_COLUMNS, "std_dev")
 }
+_UNIT_SPELLINGS = {"degree": "deg"}
 # Ignoring these as extra columns would lose readings without a word.
 _OTHER_UNITS = {
     "p_mw": r"p(_w|_pu)?",
@@ -36,9 +37,11 @@ def _known(name: str) -> str | None:
 
 
 def _is_header(names: Sequence[str]) -> bool:
+    # A title row may well say "Date" and "Bus", but does not name a quantity beside them.
     known = {_known(name) for name in names} - {None}
-    # A title row may well say "Date" and "Time", or "Bus".
-    return len(known) >= 2 and not known <= {"timestamp", *_TIMESTAMP_STAND_INS}
+    other_units = [name for name in names if re.fullmatch("|".join(_OTHER_UNITS.values()), name)]
+    names_readings = bool(other_units) or not known.isdisjoint((*READING_COLUMNS, "measurement_type"))
+    return names_readings and len(known) + bool(other_units) >= 2
 
 
 HEADER = Header(_is_header, f"the columns bus (or line) and one of {', '.join(READING_COLUMNS)}")
@@ -59,7 +62,7 @@ def known_columns(cells: pd.DataFrame) -> tuple[dict[str, pd.Series], list[str]]
         if quantity not in columns and KILO_COLUMNS.get(quantity) not in columns:
             others = [name for name in names if re.fullmatch(pattern, name)]
             faults += [f"the column {name} cannot be used; give it as {quantity}, in that unit" for name in others]
-    return columns, faults
+    return _without_units_row(columns), faults
 
 
 def is_measurement_table(columns: dict[str, pd.Series]) -> bool:
@@ -75,6 +78,20 @@ def missing_columns(columns: dict[str, pd.Series], header: pd.Index) -> list[str
         missing = [] if columns.keys() & {"bus", "line"} else ["bus (or line)"]
         missing += [] if columns.keys() & set(READING_COLUMNS) else [f"of readings ({', '.join(READING_COLUMNS)})"]
     return [f"there is no column {name}; the columns are {listing(map(quoted, header), 20)}" for name in missing]
+
+
+def _without_units_row(columns: dict[str, pd.Series]) -> dict[str, pd.Series]:
+    """Leave out a first row that only repeats the units in the columns' names. One that says otherwise is a fault."""
+    for name, column in columns.items():
+        cell = column.iloc[0] if len(column) else None
+        unit = name.split("_")[1] if name in NUMBER_COLUMNS else ""
+        if isinstance(cell, str):
+            fits = name == "timestamp" or column_name(cell).replace("_", "") in ("", unit, _UNIT_SPELLINGS.get(unit))
+        else:
+            fits = pd.isna(cell) is True
+        if not fits:
+            return columns
+    return {name: column.iloc[1:] for name, column in columns.items()}
 
 
 def _timestamp_from(stand_ins: dict[str, pd.Series]) -> pd.Series:

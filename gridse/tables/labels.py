@@ -35,7 +35,8 @@ def _label(cell: object) -> str:
     if isinstance(cell, float | np.floating) and float(cell).is_integer():
         return str(int(cell))
     text = cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
-    return unicodedata.normalize("NFC", text).strip()
+    # Labels that look alike are alike: no-break spaces and decomposed accents come with copied text.
+    return re.sub(r"\s", " ", unicodedata.normalize("NFC", text)).strip()
 
 
 def _categorical(codes: np.ndarray, texts: list[str], like: pd.Series) -> pd.Series:

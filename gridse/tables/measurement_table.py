@@ -41,7 +41,7 @@ def from_measurements(
             problem = f"{name} must be {', '.join(allowed[:-1])} or {allowed[-1]}, not {{}}"
             faults += cell_faults(problem, labels.astype(object).fillna(""), bad)
 
-    places = {name: columns[name] for name in ("timestamp", "phase") if name in columns}
+    places: dict[str, pd.Series] = {name: columns[name] for name in ("timestamp", "phase") if name in columns}
     places["bus"] = element.where(at_bus)
     places["line"] = element.where(at_line, "trafo " + element[at_trafo & usable])
     places["side"] = side.astype(object).where(at_line, side[at_trafo].astype(object).map(TRAFO_SIDES))

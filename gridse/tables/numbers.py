@@ -1,6 +1,6 @@
 """Cells as numbers, with a decimal point or comma."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Real
@@ -17,25 +17,25 @@ from gridse.tables.faults import cell_faults
 
 DecimalMark = Literal[".", ","]
 MISSING_WORDS = ("", "nan", "na", "n/a", "#n/a", "<na>", "null", "none")
+_GROUPING = " '\u2019"
 
 
 def _number_pattern(mark: str, grouping: str) -> str:
-    whole = f"([0-9]+|[1-9][0-9]{{0,2}}([{grouping} '\u2019][0-9]{{3}})+)"
+    whole = f"([0-9]+|[1-9][0-9]{{0,2}}([{grouping}{_GROUPING}][0-9]{{3}})+)"
     return f"[+-]?(({whole}([{mark}][0-9]*)?|[{mark}][0-9]+)(e[+-]?[0-9]+)?|inf|infinity)"
 
 
 _PATTERNS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
-_EITHER_WAY = "[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
+_OTHER_MARK = {".": ",", ",": "."}
 
 
 @dataclass(frozen=True)
-class _Column:
-    values: np.ndarray
-    """The cells that were stored as numbers, and NaN elsewhere."""
-    text: pd.Series | None = None
-    """The other cells, where there are any."""
-    with_point: np.ndarray | None = None
-    """The text's values, where all of it is plain numbers with a decimal point."""
+class _Text:
+    """The cells of a column that were not stored as numbers."""
+
+    cells: pd.Series
+    with_point: np.ndarray | None
+    """Their values, if all are plain numbers with a decimal point."""
 
 
 def parse_numbers(
@@ -43,39 +43,40 @@ def parse_numbers(
 ) -> tuple[dict[str, np.ndarray], list[str]]:
     """Each column as a new float64 array, with NaN for empty and faulty cells, and the faults.
 
-    The columns share one decimal mark, which any cell such as `0,5` settles. Where none does, `1,234` is a fault, and
-    so is `1.234` in a file whose `separator` is the semicolon that goes with decimal commas.
+    The columns share one decimal mark, which cells such as `0,5` settle. Without `decimal`, `1,234` is a fault unless
+    they show that its comma is the decimal mark, or a cell such as `1,234.5` that it groups thousands. The same holds
+    for `1.234` beside decimal commas, or in a file whose `separator` is the semicolon that goes with them.
     """
     if decimal not in (None, *_PATTERNS):
         raise InputError(f"--decimal must be '.' or ',', not {decimal!r}")
-    parts = {name: _take_apart(cells) for name, cells in columns.items()}
-    mark = decimal or _evident_mark([part for part in parts.values() if part.text is not None])
-    numbers, faults = {}, []
-    for name, part in parts.items():
-        cells, values = columns[name], part.values
-        if part.text is not None:
-            unsure = np.zeros(len(cells), dtype=bool)
-            if mark is None:
-                unsure = _matching(part.text, _EITHER_WAY if separator == ";" else _EITHER_WAY.replace("[.,]", ","))
-            read, bad = _convert(part, mark or ".")
-            values = np.where(unsure, np.nan, np.where(np.isnan(read), values, read))
-            other_mark = bad & _matching(part.text, _PATTERNS["." if mark == "," else ","]) if bad.any() else bad
-            faults += cell_faults(f"{name} holds text that is not a number, such as {{}}", cells, bad & ~other_mark)
-            faults += cell_faults(
-                f"{name} holds {{}}, but the table's decimal mark is '{mark or '.'}' (--decimal)", cells, other_mark
-            )
-            faults += cell_faults(
-                f"{name} holds {{}}, whose mark may be decimal or group thousands; pass --decimal . or --decimal ,",
-                cells,
-                unsure,
-            )
-        numbers[name] = values
+    numbers, texts = {}, {}
+    for name, cells in columns.items():
+        numbers[name], text = _take_apart(cells)
+        if text is not None:
+            texts[name] = text
+    evident = decimal or _evident_mark(texts.values())
+    mark = evident or "."
+    if evident is None and separator == ";":
+        doubtful_marks = ".,"
+    else:
+        doubtful_marks = "" if decimal or _groups_thousands(texts.values(), mark) else _OTHER_MARK[mark]
+    faults = []
+    for name, text in texts.items():
+        if text.with_point is not None and mark == "." and "." not in doubtful_marks:
+            values = text.with_point
+        else:
+            tidy = text.cells if text.with_point is None else _tidy(text.cells)
+            values, problems = _convert(tidy, mark, doubtful_marks)
+            for problem, where in problems.items():
+                faults += cell_faults(f"{name} holds {problem}", columns[name], where)
+        numbers[name] = np.where(np.isnan(values), numbers[name], values)
     return numbers, faults
 
 
-def _take_apart(cells: pd.Series) -> _Column:
-    if cells.dtype.kind in "iuf" and not isinstance(cells.dtype, pd.CategoricalDtype):
-        return _Column(cells.to_numpy(float, na_value=np.nan, copy=True))
+def _take_apart(cells: pd.Series) -> tuple[np.ndarray, _Text | None]:
+    """The cells that were stored as numbers, with NaN elsewhere, and the others."""
+    if cells.dtype.kind in "iuf":
+        return cells.to_numpy(float, na_value=np.nan, copy=True), None
     values = np.full(len(cells), np.nan)
     if cells.dtype != TEXT:
         cells = cells.astype(object)
@@ -85,9 +86,9 @@ def _take_apart(cells: pd.Series) -> _Column:
         values[stored] = cells[stored].to_numpy(float)
         cells = cells.where(~stored, None).map(str, na_action="ignore").astype(TEXT)
     try:
-        return _Column(values, cells, _floats(cells))
+        return values, _Text(cells, _floats(cells))
     except pa.ArrowInvalid:
-        return _Column(values, _tidy(cells))
+        return values, _Text(_tidy(cells), None)
 
 
 def _floats(text: pd.Series) -> np.ndarray:
@@ -101,6 +102,8 @@ def _tidy(text: pd.Series) -> pd.Series:
         text = text.str.replace("[\u00b2\u00b3\u00b9\u2070-\u209f]", "^", regex=True)
         text = text.str.normalize("NFKC").str.replace("\u2212", "-")
     text = text.str.strip().str.lower()
+    if text.str.endswith("-").any():  # as billing systems write negative numbers
+        text = text.str.replace("^([0-9.,]+)-$", r"-\1", regex=True)
     return text.mask(text.isin(MISSING_WORDS))
 
 
@@ -108,13 +111,13 @@ def _matching(text: pd.Series, pattern: str) -> np.ndarray:
     return text.str.fullmatch(f"({pattern})", na=False).to_numpy(bool)
 
 
-def _evident_mark(parts: list[_Column]) -> str | None:
+def _evident_mark(texts: Iterable[_Text]) -> str | None:
     """The mark of most of the cells that can be read only one way."""
     votes = dict.fromkeys(_PATTERNS, 0)
-    for part in parts:
+    for text in texts:
         # The first rows nearly always settle it; the rest are searched only if they do not.
-        for text in (part.text.dropna().iloc[:1000], part.text) if part.text is not None else ():
-            point, comma = (_matching(text, pattern) for pattern in _PATTERNS.values())
+        for cells in (text.cells.iloc[:1000], text.cells):
+            point, comma = (_matching(cells, pattern) for pattern in _PATTERNS.values())
             votes["."] += int((point & ~comma).sum())
             votes[","] += int((comma & ~point).sum())
             if (point != comma).any():
@@ -122,11 +125,25 @@ def _evident_mark(parts: list[_Column]) -> str | None:
     return max(votes, key=votes.__getitem__) if any(votes.values()) else None
 
 
-def _convert(part: _Column, mark: str) -> tuple[np.ndarray, np.ndarray]:
-    """The text's values, and which cells are no number with this decimal mark."""
-    if mark == "." and part.with_point is not None:
-        return part.with_point, np.zeros(len(part.values), dtype=bool)
-    text = part.text if part.with_point is None else _tidy(part.text)
+def _groups_thousands(texts: Iterable[_Text], mark: str) -> bool:
+    group = f"[{_OTHER_MARK[mark]}][0-9]{{3}}"
+    pattern = f"[+-]?[1-9][0-9]{{0,2}}({group})+({group}|[{mark}][0-9]+)"
+    return any(_matching(text.cells, pattern).any() for text in texts if text.with_point is None)
+
+
+def _convert(text: pd.Series, mark: str, doubtful_marks: str) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The values, and the cells that have each kind of problem."""
     good = _matching(text, _PATTERNS[mark])
-    plain = text.where(good).str.replace(f"[{',' if mark == '.' else '.'} '\u2019]", "", regex=True)
-    return _floats(plain.str.replace(",", ".")), text.notna().to_numpy() & ~good
+    bad = text.notna().to_numpy() & ~good
+    other_mark = bad & _matching(text, _PATTERNS[_OTHER_MARK[mark]]) if bad.any() else bad
+    doubtful = np.zeros(len(text), dtype=bool)
+    if doubtful_marks:
+        doubtful = _matching(text, f"[+-]?[1-9][0-9]{{0,2}}[{doubtful_marks}][0-9]{{3}}")
+    plain = text.where(good & ~doubtful)
+    for grouping in _OTHER_MARK[mark] + _GROUPING:
+        plain = plain.str.replace(grouping, "")
+    return _floats(plain.str.replace(",", ".")), {
+        "text that is not a number, such as {}": bad & ~other_mark,
+        f"{{}}, but the table's decimal mark is '{mark}' (--decimal)": other_mark,
+        "{}, whose mark may be decimal or group thousands; pass --decimal . or --decimal ,": doubtful,
+    }

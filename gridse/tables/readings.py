@@ -89,10 +89,10 @@ def _parse(
     number_names = ("value", "std_dev") if is_measurement_table(columns) else NUMBER_COLUMNS
     number_cells = {name: columns[name] for name in number_names if name in columns}
     numbers, number_faults = parse_numbers(number_cells, decimal=decimal, separator=table.separator)
-    rows, measurement_faults = table.cells.index, list[str]()
+    measurement_faults: list[str] = []
     if is_measurement_table(columns):
         columns, numbers, measurement_faults = from_measurements(columns, numbers)
-        rows = columns["bus"].index
+    rows = next(iter(columns.values())).index
     numbers, quantity_faults = standard_quantities(numbers, rows)
 
     places = parse_places(columns, rows)

@@ -72,13 +72,18 @@ def parse_timestamps(
         raise InputError(f"--date-order must be day-first or month-first, not {date_order!r}")
     zone = None if timezone is None else find_zone(timezone)
     codes, distinct = distinct_cells(cells)
+    empty = doubtful = np.zeros(len(distinct), dtype=bool)
     if isinstance(distinct, pd.DatetimeIndex):
-        empty = np.zeros(len(distinct), dtype=bool)
-        aware, doubtful = np.full(len(distinct), distinct.tz is not None), empty
+        aware = np.full(len(distinct), distinct.tz is not None)
         clock = distinct if distinct.tz is None else distinct.tz_convert(None)
         ticks_ns = clock.where(clock.year.isin(YEARS)).as_unit("ns").asi8
     else:
-        ticks_ns, aware, empty, doubtful = _parse_texts([_tidy(cell) for cell in distinct], date_order)
+        texts = [_tidy(cell) for cell in distinct]
+        fields = [_fields(text) for text in _spell_out_numbers(texts)]
+        date_order, doubtful = (date_order, doubtful) if date_order else _evident_order(fields)
+        ticks_ns = np.array([_ticks_ns(found, date_order) if found else _NAT for found in fields], dtype=np.int64)
+        aware = np.array(["utc" in found or "sign" in found for found in fields], dtype=bool) & (ticks_ns != _NAT)
+        empty = np.array([not text for text in texts], dtype=bool)
     times = np.append(ticks_ns, _NAT)[codes].view("datetime64[ns]")
     aware, doubtful = np.append(aware, False)[codes], np.append(doubtful, False)[codes]
     empty, unread = np.append(empty, True)[codes], np.isnat(times)
@@ -112,16 +117,6 @@ def _tidy(cell: object) -> str:
     return "" if text in MISSING_WORDS or text == "nat" else text
 
 
-def _parse_texts(texts: list[str], date_order: DateOrder | None) -> tuple[np.ndarray, ...]:
-    """Nanoseconds since 1970, and which texts have an offset, are empty, or leave day and month in doubt."""
-    empty = np.array([not text for text in texts], dtype=bool)
-    fields = [_fields(text) for text in _spell_out_numbers(texts)]
-    order, doubtful = (date_order, [False] * len(texts)) if date_order else _evident_order(fields)
-    ticks_ns = np.array([_ticks_ns(found, order) if found else _NAT for found in fields], dtype=np.int64)
-    aware = np.array([bool(found.get("utc") or found.get("sign")) for found in fields], dtype=bool)
-    return ticks_ns, aware & (ticks_ns != _NAT), empty, np.array(doubtful, dtype=bool)
-
-
 def _spell_out_numbers(texts: list[str]) -> list[str]:
     """Rewrite numbers as dates if all of them are of one kind; step numbers such as 0, 1, 2 are of none."""
     numbers = {text: text.replace(",", ".") for text in texts if re.fullmatch(r"\d+([.,]\d+)?", text)}
@@ -142,8 +137,8 @@ def _fields(text: str) -> dict[str, str]:
     return {}
 
 
-def _evident_order(fields: list[dict[str, str]]) -> tuple[DateOrder, list[bool]]:
-    """The order that the dates prove, and which of them are in doubt for want of proof."""
+def _evident_order(fields: list[dict[str, str]]) -> tuple[DateOrder | None, np.ndarray]:
+    """The order that the dates prove, if any needs one, and which of them are in doubt for want of proof."""
     dates = [found for found in fields if "left" in found]
     day_first, month_first = (
         any(int(found[day]) > 12 >= int(found[month]) for found in dates)
@@ -155,13 +150,13 @@ def _evident_order(fields: list[dict[str, str]]) -> tuple[DateOrder, list[bool]]
     def in_doubt(found: dict[str, str]) -> bool:
         if len(found["year"]) == 2 and found["mark"] != ".":  # 24/01/02 could even be year first
             return True
-        return day_first == month_first and int(found["left"]) != int(found["right"])
+        return not (day_first or month_first) and int(found["left"]) != int(found["right"])
 
     order: DateOrder = "month-first" if month_first and not day_first else "day-first"
-    return order, ["left" in found and in_doubt(found) for found in fields]
+    return order if dates else None, np.array(["left" in found and in_doubt(found) for found in fields], dtype=bool)
 
 
-def _ticks_ns(found: dict[str, str], order: DateOrder) -> int:
+def _ticks_ns(found: dict[str, str], order: DateOrder | None) -> int:
     if "left" in found:
         day, month = (found["left"], found["right"])[:: 1 if order == "day-first" else -1]
     else:
