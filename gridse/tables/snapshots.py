@@ -85,6 +85,13 @@ class Snapshots:
         values[:, wanted], stds[:, wanted] = self.values[:, source], self.stds[:, source]
         return Snapshots(self.timestamps, tuple(channels), values, stds)
 
+    def without_empty_channels(self) -> "Snapshots":
+        """Only the channels that have a reading."""
+        is_read = ~np.isnan(self.values).all(axis=0)
+        return (
+            self if is_read.all() else self.select([c for c, read in zip(self.channels, is_read, strict=True) if read])
+        )
+
     def with_default_stds(self, deviations: Deviations, source_buses: Collection[str]) -> "Snapshots":
         """Give each reading that states no deviation the default one."""
         rules = [deviations.share_and_floor(c, at_source=c.bus in source_buses) for c in self.channels]
