@@ -1,0 +1,71 @@
+"""The one training loop: Adam, with a decaying rate and early stopping."""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+
+from gridse.progress import track
+
+CHECKS = 40
+PATIENCE_CHECKS = 12
+WARM_UP_SHARE = 0.03
+
+
+@dataclass
+class Curve:
+    """The losses at each check of a training run."""
+
+    steps: list[int] = field(default_factory=list)
+    training: list[float] = field(default_factory=list)
+    validation: list[float] = field(default_factory=list)
+
+
+def fit(
+    model: nn.Module,
+    loss: Callable[..., Tensor],
+    data: Sequence[Tensor],
+    validation_loss: Callable[[], Tensor],
+    *,
+    steps: int,
+    rate: float,
+    batch: int = 256,
+    seed: int = 0,
+    description: str = "Training",
+) -> Curve:
+    """Minimise `loss(*rows of data)`, and leave the model at its best validation loss, which may be its start."""
+    generator = torch.Generator().manual_seed(seed)
+    rows = torch.randint(len(data[0]), (steps, batch), generator=generator).to(data[0].device)
+    optimiser = torch.optim.Adam(model.parameters(), betas=(0.9, 0.99), eps=1e-12, fused=True)
+    curve, every = Curve(), max(1, steps // CHECKS)
+    with torch.no_grad():
+        best_loss, best_state, best_step = float(validation_loss()), copy.deepcopy(model.state_dict()), 0
+    for step in track(range(1, steps + 1), description):
+        optimiser.param_groups[0]["lr"] = rate * _rate_share(step / (steps + 1))
+        optimiser.zero_grad()
+        batch_loss = loss(*(column[rows[step - 1]] for column in data))
+        batch_loss.backward()
+        optimiser.step()
+        if step % every and step < steps:
+            continue
+        with torch.no_grad():
+            checked = float(validation_loss())
+        if not math.isfinite(checked):
+            break
+        curve.steps.append(step)
+        curve.training.append(batch_loss.item())
+        curve.validation.append(checked)
+        if checked < best_loss:
+            best_loss, best_state, best_step = checked, copy.deepcopy(model.state_dict()), step
+        # At the full rate the loss is noisy, so patience only runs out in the second half.
+        elif step - max(best_step, steps // 2) >= PATIENCE_CHECKS * every:
+            break
+    model.load_state_dict(best_state)
+    return curve
+
+
+def _rate_share(progress: float) -> float:
+    return min(progress / WARM_UP_SHARE, 0.5 + 0.5 * math.cos(math.pi * progress))
