@@ -6,20 +6,24 @@ from typing import TYPE_CHECKING, Any
 from gridse.errors import GridseError, InputError
 
 if TYPE_CHECKING:
-    from gridse.estimation.estimator import Estimator
-    from gridse.estimation.model_file import load
+    from gridse.estimation.estimator import Estimator, load
+    from gridse.estimation.settings import Settings
     from gridse.estimation.training import train
     from gridse.simulation.scenario import Scenario
     from gridse.simulation.simulate import simulate
     from gridse.tables.readings import read_readings
-    from gridse.tables.schema import Deviations
+    from gridse.tables.schema import Deviations, Status
+    from gridse.tables.conventions import Conventions
 
 __all__ = [
+    "Conventions",
     "Deviations",
     "Estimator",
     "GridseError",
     "InputError",
     "Scenario",
+    "Settings",
+    "Status",
     "load",
     "read_readings",
     "simulate",
@@ -28,10 +32,13 @@ __all__ = [
 
 # Imported on first use, so that `gridse --help` does not wait for torch.
 _MODULES = {
+    "Conventions": "tables.conventions",
+    "Settings": "estimation.settings",
+    "Status": "tables.schema",
     "Deviations": "tables.schema",
     "Estimator": "estimation.estimator",
     "Scenario": "simulation.scenario",
-    "load": "estimation.model_file",
+    "load": "estimation.estimator",
     "read_readings": "tables.readings",
     "simulate": "simulation.simulate",
     "train": "estimation.training",

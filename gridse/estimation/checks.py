@@ -1,0 +1,124 @@
+"""Faults that run through a whole table, and show only beside physics or a model: units, signs and unknown places."""
+
+import math
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+import torch
+
+from gridse.errors import listing
+from gridse.estimation.layout import Layout
+from gridse.estimation.prior import Prior
+from gridse.estimation.twin import Twin
+from gridse.tables.conventions import SIGN_ADVICE, UNIT_ADVICE, Conventions
+from gridse.tables.schema import VOLTAGES, Channel
+from gridse.tables.snapshots import Snapshots
+
+LEAST_HISTORY = 48
+LARGEST_FEEDER_MW = 500.0
+HIGHEST_KV = 800.0
+WRONG_UNIT_RATIO = 100.0
+FLIPPED_SHARE = 0.7
+STEADY_SOURCE_DEGREE = 1.0
+SAMPLED_SNAPSHOTS = 2000
+
+
+def history_faults(
+    history: Snapshots, source_buses: Collection[str], conventions: Conventions, *, unmetered_source: bool
+) -> list[str]:
+    """Why a history cannot be trained on."""
+    faults, channels = [], history.channels
+    customers = [c for c in channels if c.bus is not None and c.bus not in source_buses]
+    if not source_buses:
+        faults.append("name the source with --source-bus")
+    unread = [bus for bus in source_buses if not any(c.bus == bus for c in channels)]
+    if unread and not unmetered_source:
+        known = listing(dict.fromkeys(c.bus for c in channels if c.bus))
+        faults.append(
+            f"the source bus {listing(unread)} is not in the readings, whose buses are {known}; "
+            "if it has no meter, pass --unmetered-source"
+        )
+    if len(history) < LEAST_HISTORY:
+        faults.append(
+            f"too few hours: training needs {LEAST_HISTORY} snapshots outside the held-out weeks, and has {len(history)}"
+        )
+    if not any(c.quantity == "p_mw" for c in customers):
+        faults.append("there is no P reading at any bus but the source, so there is no power flow to learn")
+    if not any(c.quantity == "vm_pu" for c in customers):
+        faults.append("there is no voltage magnitude at any bus but the source, and impedances show only in voltages")
+    sample = {c: pd.Series(values).dropna() for c, values in zip(channels, _sample(history).values.T, strict=True)}
+    if conventions.power_unit is None:
+        total_mw = sum(sample[c].abs().median() for c in customers if c.quantity == "p_mw" and len(sample[c]))
+        implied_kv = [
+            sample[c._replace(quantity="p_mw")].abs().median() / (math.sqrt(3) * sample[c].median())
+            for c in channels
+            if c.quantity == "i_ka" and c._replace(quantity="p_mw") in sample and sample[c].median() > 0
+        ]
+        if total_mw > LARGEST_FEEDER_MW or any(kv > HIGHEST_KV for kv in implied_kv):
+            faults.append(f"the loads add up to {total_mw:,.0f} MW, which looks like kW given as MW: {UNIT_ADVICE}")
+    first_source = (
+        c for c in channels if c.quantity == "va_degree" and c.bus in list(source_buses)[:1] and c.phase in (None, "a")
+    )
+    for channel in first_source:
+        if (sample[channel] - sample[channel].median()).abs().median() > STEADY_SOURCE_DEGREE:
+            faults.append(f"the angle at source bus {channel.bus} keeps turning; give angles relative to the source")
+    return faults
+
+
+def flipped_history_faults(twin: Twin, prior: Prior, conventions: Conventions) -> list[str]:
+    """Consumption lowers the voltage, most of all at its own bus."""
+    rise = twin.response[twin.loads, twin.sources :, 0] * prior.scale[twin.sources :].chunk(2)[0]
+    own, others = rise.trace(), rise.mean(dim=0).sum()
+    exports = prior.mean[twin.sources :].chunk(2)[0].sum() < 0
+    # A regulator can raise all voltages with the load, so each sign alone proves nothing.
+    if conventions.sign is None and int(own > 0) + int(own > others) + int(exports) >= 2:
+        return [f"voltages rise with consumption, so all signs look flipped: {SIGN_ADVICE}"]
+    return []
+
+
+def reading_faults(readings: Snapshots, layout: Layout, prior: Prior, conventions: Conventions) -> list[str]:
+    """Why a model cannot use a table. Medians decide, so that a few bad readings stay a matter for the estimator."""
+    faults, nodes, lines = [], set(layout.nodes), {flow.line for flow in layout.flows}
+    if unknown := dict.fromkeys(str(c.node) for c in readings.channels if c.node is not None and c.node not in nodes):
+        faults.append(
+            f"the model does not know bus {listing(unknown)}; its buses are {listing(map(str, layout.nodes))}"
+        )
+    if not any(c.node in nodes or c.line in lines - {None} for c in readings.channels):
+        return faults or ["none of the readings is at a place that the model knows"]
+
+    sources = len(layout.sources)
+    powers = torch.tensor(_sample(readings).select(layout.inputs[sources:]).values)
+    mean, scale = prior.mean[sources:].cpu(), prior.scale[sources:].cpu()
+    usable = ~powers.isnan().all(dim=0) & (mean.abs() > 0.1 * scale)
+    ratio = powers.abs().nanmedian(dim=0).values / scale
+    buses = np.array([str(channel.node) for channel in layout.inputs[sources:]])
+    if conventions.power_unit is None and usable.any():
+        if (large := usable & (ratio > WRONG_UNIT_RATIO)).sum() > usable.sum() / 4:
+            faults.append(
+                f"powers at bus {listing(dict.fromkeys(buses[large.numpy()]))} are some {ratio[large].median():,.0f} "
+                f"times those of the history, which looks like kW given as MW: {UNIT_ADVICE}"
+            )
+        if (usable & (ratio < 0.25 / WRONG_UNIT_RATIO) & (ratio > 0)).sum() > 0.9 * usable.sum():
+            faults.append(
+                "powers are hundreds of times below those of the history, which looks like MW in kW columns: "
+                "name the columns p_mw and q_mvar (--power-unit mw if they are right)"
+            )
+    # PV can reverse P at some buses at noon, but it reverses neither Q nor the buses that have no PV.
+    against = (powers * mean.sign() < 0)[:, usable].sum() / (powers.abs() > 0)[:, usable].sum()
+    if conventions.sign is None and against > FLIPPED_SHARE:
+        faults.append(
+            f"{against:.0%} of the powers oppose their sign in the history, so all signs look flipped: {SIGN_ADVICE}"
+        )
+    return faults
+
+
+def unused_reason(channel: Channel) -> str:
+    """Why a reading at a known bus, or at a line, has no channel in the model."""
+    if channel.quantity in VOLTAGES:
+        return "the history had no voltmeter at this source"
+    return "the history had no such meter"
+
+
+def _sample(snapshots: Snapshots) -> Snapshots:
+    return snapshots.rows(slice(None, None, 1 + len(snapshots) // SAMPLED_SNAPSHOTS))

@@ -1,0 +1,35 @@
+"""What the training history covered."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from gridse.estimation.tensors import Tensors
+
+DISTANCE_QUANTILE = 0.997
+MARGIN = 1.1
+LEAST_REACH_PU = 0.005
+
+
+@dataclass(frozen=True, eq=False)
+class Envelope(Tensors):
+    """The range of each voltage, and the largest usual distance of the inputs from their mean."""
+
+    centre: Tensor
+    reach: Tensor
+    distance: Tensor
+
+    @classmethod
+    def of(cls, voltages: Tensor, distance: Tensor, is_validation: Tensor) -> "Envelope":
+        """From the estimates of a history. Under 1% of its validation snapshots fall outside."""
+        low, high = voltages.aminmax(dim=0)
+        limit = max(
+            part.quantile(DISTANCE_QUANTILE, interpolation="higher") for part in (distance, distance[is_validation])
+        )
+        return cls((low + high) / 2, (MARGIN * (high - low) / 2).clamp_min(LEAST_REACH_PU), MARGIN * limit)
+
+    def excludes(self, voltages: Tensor, distance: Tensor) -> Tensor:
+        """Which snapshots lie outside."""
+        beyond = (voltages - self.centre).abs_().sub_(self.reach).amax(dim=1)
+        return torch.logical_or(beyond > 0, distance > self.distance)

@@ -1,0 +1,189 @@
+"""The trained estimator, as users hold it."""
+
+import copy
+import math
+from dataclasses import dataclass, fields
+from functools import cached_property
+from os import PathLike
+from typing import Any, Generic, Literal, TypeVar, get_args
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from gridse.errors import InputError, listing
+from gridse.estimation import methods
+from gridse.estimation.checks import reading_faults
+from gridse.estimation.learned import Learned
+from gridse.estimation.methods import Method
+from gridse.estimation.model_file import read_model, write_model
+from gridse.estimation.outcome import Estimate, Outcome
+from gridse.estimation.settings import choose_device
+from gridse.estimation.tensors import wrapped
+from gridse.invertible import DipDNN
+from gridse.progress import track
+from gridse.tables.conventions import Conventions
+from gridse.tables.readings import parse_readings, validate_readings
+from gridse.tables.schema import Channel, Deviations, Node
+from gridse.tables.snapshots import Snapshots
+
+Array = TypeVar("Array", np.ndarray, Tensor)
+Branch = Literal["mixture", "twin", "dipdnn"]
+CHUNK_CELLS = 2_000_000
+
+
+class Estimator:
+    """Estimates every voltage phasor of one feeder. Get one from `gridse.train` or `gridse.load`."""
+
+    def __init__(self, learned: Learned, device: str | torch.device = "auto") -> None:
+        self.learned, self.device = learned, choose_device(device)
+        self._model, self._envelope = learned.model.to(self.device), learned.envelope.to(self.device)
+
+    @property
+    def channels(self) -> tuple[Channel, ...]:
+        """The columns of `z` in `estimate_array`."""
+        return self.learned.layout.channels
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        """The columns of its results."""
+        return self.learned.layout.nodes
+
+    @cached_property
+    def dipdnn(self) -> DipDNN:
+        """A float64 copy of the invertible network, on the CPU.
+
+        It maps (source magnitudes, magnitudes at the load nodes, their angles in radians less any phase shift) to
+        (source magnitudes, P, Q).
+        """
+        return copy.deepcopy(self.learned.dipdnn)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the model as one safetensors file."""
+        write_model(self.learned, path)
+
+    def estimate(
+        self,
+        readings: pd.DataFrame,
+        method: Method = "refined",
+        *,
+        deviations: Deviations | None = None,
+        conventions: Conventions | None = None,
+    ) -> pd.DataFrame:
+        """The states table: one row for each timestamp and node."""
+        return self.assess(readings, method, deviations=deviations, conventions=conventions).states()
+
+    def assess(
+        self,
+        readings: pd.DataFrame | Snapshots,
+        method: Method = "refined",
+        *,
+        deviations: Deviations | None = None,
+        conventions: Conventions | None = None,
+    ) -> Outcome:
+        """`estimate`, with the readings that were set aside and a summary."""
+        if not isinstance(readings, Snapshots):
+            readings = self.checked(*parse_readings(readings), conventions=conventions)
+        known = readings.select(self.channels)
+        stds = known.with_default_stds(deviations or Deviations(), self.learned.layout.source_buses).stds
+        return Outcome.of(self.learned, readings, self.estimate_array(known.values, stds, method))
+
+    def checked(self, table: pd.DataFrame, faults: list[str], *, conventions: Conventions | None = None) -> Snapshots:
+        """A parsed table as snapshots, or one error with its own faults and those that only the model can see."""
+        conventions = conventions or Conventions()
+        snapshots = conventions.standardise(Snapshots.from_table(table))
+        if faults := faults + reading_faults(snapshots, self.learned.layout, self.learned.model.prior, conventions):
+            raise InputError(*faults)
+        return snapshots
+
+    @torch.no_grad()
+    def estimate_array(self, z: Array, std: Any = None, method: Method = "refined") -> Estimate[Array]:
+        """Estimate from `z`, shape (snapshots, channels), where NaN is "not measured".
+
+        `std` broadcasts to `z`; where it is None or NaN the default deviations apply. The results have the array
+        library and device of `z`.
+        """
+        if method not in get_args(Method):
+            raise InputError(f"the method must be refined or analytic, not {method!r}")
+        values = _as_tensor(z)
+        if values.ndim != 2 or values.shape[1] != len(self.channels):
+            raise InputError(f"z must have the shape (snapshots, {len(self.channels)}), not {tuple(values.shape)}")
+        try:
+            stds = None if std is None else _as_tensor(std).broadcast_to(values.shape)
+        except RuntimeError:
+            raise InputError(f"std of shape {np.shape(std)} does not broadcast to z's {tuple(values.shape)}") from None
+        size = max(1, CHUNK_CELLS // len(self.channels))
+        parts = [
+            self._estimate_chunk(
+                values[start : start + size], None if stds is None else stds[start : start + size], method
+            )
+            for start in track(range(0, max(1, len(values)), size), "Estimating")
+        ]
+        columns: dict[str, Any] = {}
+        for field in fields(Estimate):
+            column = torch.cat([getattr(part, field.name) for part in parts]).to(values.device)
+            column = column.to(values.dtype) if column.is_floating_point() else column
+            columns[field.name] = column if isinstance(z, Tensor) else column.numpy()
+        return Estimate(**columns)
+
+    def _estimate_chunk(self, z: Tensor, std: Tensor | None, method: Method) -> Estimate[Tensor]:
+        layout, frame_rad = self.learned.layout, self._model.twin.frame_rad
+        z = z.to(frame_rad)
+        share, floor = self._default_deviations
+        default = torch.maximum(share * z.abs(), floor)
+        if std is not None:
+            std = std.to(frame_rad)
+            if (bad := ((std <= 0) & ~z.isnan()).any(dim=0)).any():
+                raise InputError(
+                    f"deviations must be positive: {listing(self.channels[i] for i in bad.nonzero()[:, 0])}"
+                )
+            z = z.masked_fill(std.isinf(), math.nan)
+        std = default if std is None else torch.where(std.isnan(), default, std)
+        solve = methods.refined if method == "refined" else methods.analytic
+        solution = solve(self._model, self._envelope, layout.split(z, std.clamp(*STD_RANGE), frame_rad))
+        return Estimate.of(solution, layout, frame_rad)
+
+    @cached_property
+    def _default_deviations(self) -> Tensor:
+        sources = self.learned.layout.source_buses
+        rules = [Deviations().share_and_floor(channel, at_source=channel.bus in sources) for channel in self.channels]
+        return torch.tensor(rules, dtype=torch.float64, device=self.device).T
+
+    @torch.no_grad()
+    def forward(self, states: pd.DataFrame | Snapshots, branch: Branch = "mixture") -> pd.DataFrame:
+        """The learned power flow: P and Q at each load node, as a readings table, from the voltages of all nodes."""
+        if branch not in get_args(Branch):
+            raise InputError(f"the branch must be mixture, twin or dipdnn, not {branch!r}")
+        if not isinstance(states, Snapshots):
+            states = Snapshots.from_table(validate_readings(states.drop(columns=states.filter(like="_std"))))
+        learned, layout, twin = self.learned, self.learned.layout, self.learned.model.twin
+        voltages = torch.tensor(states.select(layout.outputs[: learned.model.voltages]).values)
+        if (absent := voltages.isnan().any(dim=0)).any():
+            raise InputError(f"the states lack {listing(layout.outputs[i] for i in absent.nonzero()[:, 0])}")
+        voltages[:, len(self.nodes) :] = wrapped(voltages[:, len(self.nodes) :].deg2rad() - twin.frame_rad)
+        by_twin = learned.forward.of_twin(twin, voltages, torch.tensor(layout.sources))
+        by_dipdnn = learned.dipdnn(voltages[:, learned.spread.columns])[:, twin.sources :]
+        weight = {"mixture": float(learned.forward.twin_weight), "twin": 1.0, "dipdnn": 0.0}[branch]
+        powers = (
+            by_dipdnn.lerp(by_twin, weight).masked_fill(~learned.model.prior.is_read[twin.sources :], math.nan).numpy()
+        )
+        return Snapshots(
+            states.timestamps, tuple(layout.inputs[twin.sources :]), powers, np.full_like(powers, np.nan)
+        ).to_table()
+
+
+# Any positive deviation works; beyond these, nothing changes but the risk of overflow.
+STD_RANGE = (1e-12, 1e9)
+
+
+def load(path: str | PathLike[str], *, device: str | torch.device = "auto") -> Estimator:
+    """Open a model file."""
+    return Estimator(read_model(path), device)
+
+
+def _as_tensor(values: Any) -> Tensor:
+    if not isinstance(values, Tensor):
+        values = np.ma.filled(np.ma.asarray(values, dtype=np.result_type(np.asarray(values), np.float32)), np.nan)
+        values = torch.from_numpy(np.require(values, requirements=["C", "W"]))
+    return values if values.dtype in (torch.float32, torch.float64) else values.double()

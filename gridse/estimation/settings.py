@@ -1,0 +1,45 @@
+"""The options of training, and the choice of device."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+
+from gridse.errors import InputError
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How the DipDNN is built and trained. The defaults serve every feeder that we tried."""
+
+    steps: int = 3000
+    rate: float = 4e-2
+    blocks: int = 3
+    slope: float | None = None
+    """The paper's fixed Leaky ReLU slope; by default each unit learns its own."""
+    penalty: float = 1e-2
+    """The weight of the inverse-weight penalty."""
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        rules = {
+            "steps must be from 1 to 1,000,000": 1 <= self.steps <= 1_000_000,
+            "rate must be positive": 0 < self.rate < math.inf,
+            "blocks must be from 1 to 32": 1 <= self.blocks <= 32,
+            "slope must be from 0.05 to 20": self.slope is None or 0.05 <= self.slope <= 20,
+            "penalty must not be negative": 0 <= self.penalty < math.inf,
+            "seed must be from 0 to 2^63 - 1": 0 <= self.seed < 2**63,
+        }
+        if not all(rules.values()):
+            raise InputError(*(rule for rule, holds in rules.items() if not holds))
+
+
+def choose_device(device: str | torch.device) -> torch.device:
+    """`auto` is CUDA where there is one."""
+    if device == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if str(device).partition(":")[0] not in ("cpu", "cuda"):
+        raise InputError(f"the device must be auto, cpu or cuda, not {device!r}")
+    if str(device) != "cpu" and not torch.cuda.is_available():
+        raise InputError("CUDA was asked for, but torch sees no CUDA device; use --device cpu")
+    return torch.device(device)

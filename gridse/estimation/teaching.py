@@ -1,0 +1,112 @@
+"""Train the DipDNN on the history, and on operating points beyond it that the twin labels."""
+
+import copy
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from gridse.estimation.branch import Spread
+from gridse.estimation.prior import Prior
+from gridse.estimation.settings import Settings
+from gridse.estimation.twin import Twin
+from gridse.invertible import Curve, DipDNN, fit
+from gridse.invertible.affine import correct, precondition
+from gridse.invertible.dipdnn import inverse_weight_penalty
+
+LESSONS = 16_000
+LEVEL_RANGE = (0.0, 3.5)
+SWING_RANGE = (0.0, 2.5)
+PLAUSIBLE_PU = (0.7, 1.3)
+FORWARD_WEIGHT = 0.03
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Inputs, and the magnitudes and angles that go with them."""
+
+    x: Tensor
+    voltages: Tensor
+
+
+def lessons(twin: Twin, prior: Prior, history: Tensor) -> Examples:
+    """Operating points set from the history alone: a snapshot scaled, plus a scaled difference of two others."""
+    first, second, third = history[torch.randint(len(history), (3, LESSONS))]
+    reach = torch.rand(LESSONS, 1, dtype=history.dtype)
+    level = 1 + reach * (torch.empty_like(reach).uniform_(*LEVEL_RANGE) - 1)
+    swing = reach * torch.empty_like(reach).uniform_(*SWING_RANGE)
+    x = torch.where(prior.is_source, first, level * first) + swing * (second - third)
+    # Some independent variation too, for the directions that the history never took.
+    x += 0.1 * reach * prior.scale * prior.is_read * torch.randn_like(x)
+    drive, solved = twin.solve(x)
+    voltages = twin.outputs(drive)[:, : 2 * len(twin.response)]
+    vm_pu = voltages[:, : len(twin.response)]
+    kept = solved & ((vm_pu > PLAUSIBLE_PU[0]) & (vm_pu < PLAUSIBLE_PU[1])).all(dim=1)
+    return Examples(x[kept], voltages[kept])
+
+
+def train_dipdnn(
+    history: Examples,
+    validation: Examples,
+    taught: Examples,
+    *,
+    columns: Tensor,
+    slope: Tensor,
+    untaught: Tensor,
+    settings: Settings,
+    device: torch.device,
+) -> tuple[DipDNN, Spread, Curve]:
+    """Precondition with the linear map `slope`, and train both directions.
+
+    `untaught` spans the directions of the voltages in which the twin is known to be wrong; its labels count for
+    nothing there.
+    """
+    x, voltages = torch.cat([history.x, taught.x]), torch.cat([history.voltages, taught.voltages])
+    dipdnn = DipDNN(len(columns), blocks=settings.blocks, slope=settings.slope).double()
+    precondition(dipdnn.x_end, dipdnn.y_end, slope, voltages[:, columns], x)
+
+    def on_device(values: Tensor) -> Tensor:
+        return values.to(device, torch.float32)
+
+    # The fixed ends are applied once, in float64; the layers between them train in float32.
+    layers = copy.deepcopy(dipdnn.layers).to(device, torch.float32)
+    is_taught = (torch.arange(len(x)) >= len(history.x))[:, None]
+    data = [on_device(values) for values in (dipdnn.x_end(voltages[:, columns]), dipdnn.y_end(x), is_taught)]
+    checked = on_device(dipdnn.x_end(validation.voltages[:, columns])), on_device(dipdnn.y_end(validation.x))
+    to_pu = on_device(dipdnn.x_end.inverse_matrix)
+    to_shares = on_device(dipdnn.y_end.inverse_matrix / x.std(dim=0).clamp_min(1e-9))
+    free = on_device(torch.linalg.qr(untaught[:, columns].T)[0])
+    start_pu, start_share = (((data[0] - data[1]) @ end).norm(dim=1).mean() + 1e-12 for end in (to_pu, to_shares))
+
+    def loss(hidden_v: Tensor, hidden_x: Tensor, by_twin: Tensor) -> Tensor:
+        weights = layers.weights()
+        inverses = layers.inverse_weights(weights)
+        error_pu = (layers.inverse(hidden_x, inverses) - hidden_v) @ to_pu
+        error_pu = error_pu - by_twin * (error_pu @ free @ free.T)
+        # Lengths, not squares, or the farthest lessons would outweigh the whole history.
+        few = len(hidden_v) // 4
+        forward = ((layers(hidden_v[:few], weights) - hidden_x[:few]) @ to_shares).norm(dim=1).mean() / start_share
+        penalty = settings.penalty * inverse_weight_penalty(inverses)
+        return error_pu.norm(dim=1).mean() / start_pu + FORWARD_WEIGHT * forward + penalty
+
+    def validation_error_pu() -> Tensor:
+        return (
+            ((layers.inverse(checked[1]) - checked[0]) @ to_pu).square().sum(dim=1).mean().div(len(columns) / 2).sqrt()
+        )
+
+    curve = fit(
+        layers,
+        loss,
+        data,
+        validation_error_pu,
+        steps=settings.steps,
+        rate=settings.rate,
+        seed=settings.seed,
+        description="Training the DipDNN",
+    )
+    dipdnn.layers.load_state_dict(layers.state_dict())
+    with torch.no_grad():
+        error = dipdnn.inverse(x) - voltages[:, columns]
+        free = free.to("cpu", torch.float64)
+        correct(dipdnn.x_end, dipdnn.inverse(x), error - is_taught * (error @ free @ free.T))
+        return dipdnn, Spread.fit(columns, dipdnn.inverse(x), voltages), curve

@@ -1,0 +1,51 @@
+"""The base of the model's parts, and the few tensor operations that several of them share."""
+
+import math
+from dataclasses import dataclass, fields, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Tensors:
+    """A record whose fields are all tensors, so that it can be moved, sliced and stored as one."""
+
+    def tensors(self) -> dict[str, Tensor]:
+        """The fields by name."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def to(self, device: torch.device, dtype: torch.dtype = torch.float64) -> Self:
+        """The same on another device, or with real numbers of another precision."""
+        moved = {k: v.to(device, dtype if v.is_floating_point() else v.dtype) for k, v in self.tensors().items()}
+        return replace(self, **moved)
+
+    def rows(self, which: Tensor | slice) -> Self:
+        """Some rows of every field."""
+        return replace(self, **{name: tensor[which] for name, tensor in self.tensors().items()})
+
+    def put(self, which: Tensor | slice, other: Self) -> None:
+        """Overwrite some rows of every field."""
+        for name, tensor in self.tensors().items():
+            tensor[which] = getattr(other, name)
+
+
+@dataclass(frozen=True, eq=False)
+class Readings(Tensors):
+    """Readings of the inputs and of the outputs, with their variances. NaN is a reading that is absent."""
+
+    x: Tensor
+    x_variance: Tensor
+    y: Tensor
+    y_variance: Tensor
+
+
+def wrapped(angle_rad: Tensor) -> Tensor:
+    """The same angle, from -pi to pi."""
+    return angle_rad - 2 * math.pi * torch.round(angle_rad / (2 * math.pi))
+
+
+def column_means(values: Tensor, default: float = 0.0) -> Tensor:
+    """The mean of each column's present values."""
+    return values.nanmean(dim=0).nan_to_num(default)
