@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from gridse.estimation.fusion import TINY, Fused, Point, Update
+from gridse.estimation.fusion import TINY, Fused, Update
 from gridse.estimation.model import Model
 from gridse.estimation.prior import TAIL_DEGREES
 from gridse.estimation.tensors import Readings, Tensors
@@ -29,6 +29,7 @@ SUSPECT_SIGMAS = {"fit": 4.5, "input": 6.0}
 MOST_SET_ASIDE = 6
 MOST_SET_ASIDE_SHARE = 0.02
 MAX_LINEARISATIONS = 8
+LINEAR_RANGE_PU = 0.1
 BATCH_CELLS = 1_500_000
 
 
@@ -117,17 +118,24 @@ def _examine(model: Model, readings: Readings) -> tuple[Fused, _Verdict]:
     return Fused(**fused), _Verdict(**verdict)
 
 
-def _settle(
-    model: Model, readings: Readings, point: Point | None = None, tries: int = MAX_LINEARISATIONS
-) -> tuple[Fused, _Verdict]:
-    """Update, and go on by Newton's method where the readings are precise enough to tell."""
-    update = Update(model, readings, point)
+def _settle(model: Model, readings: Readings) -> tuple[Fused, _Verdict]:
+    """Update, and go on by Newton's method where the readings are precise enough to tell.
+
+    A snapshot on which Newton's method does not settle keeps its first answer, whose bars allow for that.
+    """
+    update = Update(model, readings)
     fused, verdict = update.result(), _verdict(update)
-    rows = torch.nonzero(update.unsettled() & ~verdict.wild)[:, 0]
-    if len(rows) and tries > 1:
-        again, next_verdict = _settle(model, readings.rows(rows), update.next_point().rows(rows), tries - 1)
-        fused.put(rows[again.solved], again.rows(again.solved))
-        verdict.put(rows[again.solved], next_verdict.rows(again.solved))
+    rows = torch.arange(len(readings.x), device=readings.x.device)
+    going = update.unsettled() & ~verdict.wild
+    for _ in range(MAX_LINEARISATIONS):
+        if not going.any():
+            break
+        rows, point = rows[going], update.next_point().rows(going)
+        update = Update(model, readings.rows(rows), point)
+        again, going = update.result(), update.unsettled()
+        settled = again.solved & ~going
+        fused.put(rows[settled], again.rows(settled))
+        verdict.put(rows[settled], _verdict(update).rows(settled))
     return fused, verdict
 
 
@@ -140,6 +148,7 @@ def _verdict(update: Update) -> _Verdict:
     oddness = (filled.pull.square() / model.prior.precision.diagonal()).masked_fill_(filled.is_open, 0.0)
     redundancy = update.present.sum(dim=1)
     fit_sigmas = _chi_square_sigmas(update.chi_square, redundancy)
+    weak_odds = _weak_odds(update)
     # The inputs' tests are dear, so they run only where something cheap is amiss.
     alarmed = (
         (squared[:, :count].amax(dim=1) > ALARM_SIGMAS["voltage"] ** 2)
@@ -147,6 +156,7 @@ def _verdict(update: Update) -> _Verdict:
         | (oddness.amax(dim=1) > ALARM_SIGMAS["prior"] ** 2)
         | (fit_sigmas > ALARM_SIGMAS["fit"])
         | (update.amplitudes.abs() > ALARM_SIGMAS["voltage"] * update.std)[:, : update.shared].any(dim=1)
+        | (weak_odds + LOG_ODDS_OF_JUNK > 0).any(dim=1)
         | ~update.prediction.solved
     )
     rows = torch.nonzero(alarmed & (redundancy > 0))[:, 0]
@@ -157,9 +167,9 @@ def _verdict(update: Update) -> _Verdict:
     junk_std = torch.cat(
         [update.fitted.new_full((len(rows), count), JUNK_VOLTAGE_PU), _junk_flows(update, rows)], dim=1
     )
-    gain = junk_std.square() * sharpness[rows]
-    output_odds = (squared[rows] * gain / (1 + gain) - gain.log1p()) / 2
+    output_odds = _reading_odds(squared[rows], junk_std.square() * sharpness[rows])
     input_odds, input_sigmas = _input_odds(update, rows, oddness[rows])
+    input_odds.scatter_reduce_(1, filled.slots[rows], weak_odds[rows], "amax")
     odds = torch.cat([input_odds, output_odds.masked_fill(~update.present[rows], -math.inf)], dim=1)
     best, worst = odds.nan_to_num(-math.inf).max(dim=1)
     worst = torch.where(best + LOG_ODDS_OF_JUNK > 0, worst, -1)
@@ -170,12 +180,28 @@ def _verdict(update: Update) -> _Verdict:
     )
     is_wild = wild > ALARM_SIGMAS["prior"] ** 2 * usual.clamp_min(1)
     refuted = input_sigmas.gather(1, wildest[:, None])[:, 0].square() > (update.chi_square[rows] - redundancy[rows]) / 2
+    refuted |= update.departure_pu(rows) > LINEAR_RANGE_PU
     derailed = ~update.prediction.solved[rows]
     first = is_wild & (derailed | (refuted & verdict.contradicted[rows]))
     verdict.wild[rows] = first
     verdict.worst[rows] = torch.where(first, wildest, worst.masked_fill(derailed, -1))
     verdict.contradicted[rows] |= input_sigmas.amax(dim=1) > SUSPECT_SIGMAS["input"]
     return verdict
+
+
+def _reading_odds(squared: Tensor, gain: Tensor) -> Tensor:
+    """The log-likelihood ratio of junk, given a squared normalised residual and how much wider junk would be."""
+    return (squared * gain / (1 + gain) - gain.log1p()) / 2
+
+
+def _weak_odds(update: Update) -> Tensor:
+    """The same for the weak readings of open inputs, which are tested like redundant ones."""
+    filled, readings = update.filled, update.readings
+    read, variance = readings.x.gather(1, filled.slots), readings.x_variance.gather(1, filled.slots)
+    misfit = read - filled.x.gather(1, filled.slots) - update.amplitudes[:, update.shared :]
+    left = (variance - update.covariance.diagonal(dim1=1, dim2=2)[:, update.shared :]).clamp_min(1e-3 * variance)
+    gain = (read.square() + update.model.prior.scale[filled.slots].square()) * left / variance.square()
+    return _reading_odds(misfit.square() / left, gain).nan_to_num_(-math.inf).masked_fill_(~filled.in_use, -math.inf)
 
 
 def _junk_flows(update: Update, rows: Tensor) -> Tensor:

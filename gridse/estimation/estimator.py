@@ -2,10 +2,10 @@
 
 import copy
 import math
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from functools import cached_property
 from os import PathLike
-from typing import Any, Generic, Literal, TypeVar, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
@@ -18,8 +18,8 @@ from gridse.estimation.checks import reading_faults
 from gridse.estimation.learned import Learned
 from gridse.estimation.methods import Method
 from gridse.estimation.model_file import read_model, write_model
-from gridse.estimation.outcome import Estimate, Outcome
-from gridse.estimation.settings import choose_device
+from gridse.estimation.outcome import Array, Estimate, Outcome
+from gridse.estimation.device import choose_device
 from gridse.estimation.tensors import wrapped
 from gridse.invertible import DipDNN
 from gridse.progress import track
@@ -28,9 +28,10 @@ from gridse.tables.readings import parse_readings, validate_readings
 from gridse.tables.schema import Channel, Deviations, Node
 from gridse.tables.snapshots import Snapshots
 
-Array = TypeVar("Array", np.ndarray, Tensor)
 Branch = Literal["mixture", "twin", "dipdnn"]
 CHUNK_CELLS = 2_000_000
+# Any positive deviation works; beyond these, nothing changes but the risk of overflow.
+STD_RANGE = (1e-12, 1e9)
 
 
 class Estimator:
@@ -150,13 +151,16 @@ class Estimator:
         rules = [Deviations().share_and_floor(channel, at_source=channel.bus in sources) for channel in self.channels]
         return torch.tensor(rules, dtype=torch.float64, device=self.device).T
 
-    @torch.no_grad()
-    def forward(self, states: pd.DataFrame | Snapshots, branch: Branch = "mixture") -> pd.DataFrame:
+    def forward(self, states: pd.DataFrame, branch: Branch = "mixture") -> pd.DataFrame:
         """The learned power flow: P and Q at each load node, as a readings table, from the voltages of all nodes."""
+        voltages = validate_readings(states.drop(columns=states.filter(like="_std").columns))
+        return self.forward_snapshots(Snapshots.from_table(voltages), branch).to_table()
+
+    @torch.no_grad()
+    def forward_snapshots(self, states: Snapshots, branch: Branch = "mixture") -> Snapshots:
+        """`forward`, on arrays."""
         if branch not in get_args(Branch):
             raise InputError(f"the branch must be mixture, twin or dipdnn, not {branch!r}")
-        if not isinstance(states, Snapshots):
-            states = Snapshots.from_table(validate_readings(states.drop(columns=states.filter(like="_std"))))
         learned, layout, twin = self.learned, self.learned.layout, self.learned.model.twin
         voltages = torch.tensor(states.select(layout.outputs[: learned.model.voltages]).values)
         if (absent := voltages.isnan().any(dim=0)).any():
@@ -168,13 +172,7 @@ class Estimator:
         powers = (
             by_dipdnn.lerp(by_twin, weight).masked_fill(~learned.model.prior.is_read[twin.sources :], math.nan).numpy()
         )
-        return Snapshots(
-            states.timestamps, tuple(layout.inputs[twin.sources :]), powers, np.full_like(powers, np.nan)
-        ).to_table()
-
-
-# Any positive deviation works; beyond these, nothing changes but the risk of overflow.
-STD_RANGE = (1e-12, 1e9)
+        return Snapshots(states.timestamps, tuple(layout.inputs[twin.sources :]), powers, np.full_like(powers, np.nan))
 
 
 def load(path: str | PathLike[str], *, device: str | torch.device = "auto") -> Estimator:

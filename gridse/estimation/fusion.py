@@ -120,21 +120,23 @@ class Update:
         """The open inputs' posterior, as the next point to linearise at."""
         return Point(self._x(), self.prediction.drive, self._next_slack())
 
+    def departure_pu(self, rows: Tensor | slice = ALL) -> Tensor:
+        """The largest distance of a predicted voltage from where the stored Jacobian was taken."""
+        return (self.prediction.outputs[rows, : self.model.voltages] - self.model.sensitivity.centre).abs_().amax(dim=1)
+
     def _x(self) -> Tensor:
         return self.filled.x.scatter_add(1, self.filled.slots, self.amplitudes[:, self.shared :])
 
-    def _by_open_inputs(self, change: Tensor) -> Tensor:
-        return (change.gather(1, self.filled.slots)[:, None] @ self._slopes)[:, 0]
-
     def _next_slack(self) -> Tensor:
-        return (LEAST_SLOPE_ERROR * self._by_open_inputs(self._x() - self.at)).square_()
+        return self._slack_of(LEAST_SLOPE_ERROR * (self._x() - self.at).gather(1, self.filled.slots))
 
     def _first_slack(self) -> Tensor:
         if not self.filled.slots.shape[1]:
             return self.std.new_zeros(())
-        change = self.prediction.outputs[:, : self.model.voltages] - self.model.sensitivity.centre
-        slope_error = LEAST_SLOPE_ERROR + 2 * change.abs_().amax(dim=1, keepdim=True)
-        return ((slope_error * self.std[:, self.shared :]).square()[:, None] @ self._slopes.square())[:, 0]
+        return self._slack_of((LEAST_SLOPE_ERROR + 2 * self.departure_pu()[:, None]) * self.std[:, self.shared :])
+
+    def _slack_of(self, open_errors: Tensor) -> Tensor:
+        return (open_errors.square()[:, None] @ self._slopes.square())[:, 0]
 
     def _stored_slopes(self) -> Tensor:
         slopes, count = self.model.sensitivity.jacobian[self.filled.slots], self.model.voltages
@@ -179,7 +181,7 @@ class Update:
     def _solve(self, moved_on: bool) -> None:
         count, outputs = self.model.voltages, self.prediction.outputs
         if moved_on:
-            outputs = outputs - self._by_open_inputs(self.at - self.filled.x)
+            outputs = outputs - ((self.at - self.filled.x).gather(1, self.filled.slots)[:, None] @ self._slopes)[:, 0]
         innovation = (self.readings.y - outputs).nan_to_num_(0.0)
         innovation[:, count // 2 : count] = wrapped(innovation[:, count // 2 : count])
         weighed = innovation * self.weight

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from gridse.errors import listing
 from gridse.estimation.branch import Spread
 from gridse.estimation.envelope import Envelope
 from gridse.estimation.forward import Forward
@@ -25,3 +26,21 @@ class Learned:
     span: Span
     notes: dict[str, Any]
     """What reports tell of the training: its settings, curve and counts."""
+
+    def summary(self) -> list[str]:
+        """What a user should know of the training, one sentence a line."""
+        layout, model, notes = self.layout, self.model, self.notes
+        lines = [
+            f"Learned {len(layout.nodes):,} nodes and {len(layout.flows):,} metered flows from {notes['snapshots']:,} "
+            f"snapshots, with {notes['readings_set_aside']:,} readings set aside."
+        ]
+        if not notes["has_angles"]:
+            lines.append("The history has no angles, so they are only weakly known, and leave out transformer shifts.")
+        if unread := [channel for channel, read in zip(layout.inputs, model.prior.is_read, strict=True) if not read]:
+            lines.append(f"The history never read {listing(unread, 3)}; the bars allow for that.")
+        if factors := len(model.error.unexplained_factors()):
+            lines.append(
+                f"The voltages also move in {factors} ways that the injections do not explain, as regulators and "
+                f"unmetered loads do. The DipDNN has a share of {model.trust:.2f} in the estimate."
+            )
+        return lines

@@ -1,7 +1,6 @@
 """What the history says of the inputs: a wide prior that stands in for silent meters."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -11,7 +10,7 @@ from gridse.estimation.tensors import Tensors, column_means
 NOMINAL_SOURCE_PU = 1.0
 SOURCE_STD_FLOOR_PU = 0.002
 SOURCE_SCALE_PU = 0.1
-# A reading whose deviation is above this share of its input's scale is weighed against the prior.
+# A reading whose deviation is above this share of both itself and its input's scale is weighed against the prior.
 WEAK_SHARE = 0.05
 TAIL_DEGREES = 4.0
 EM_ROUNDS = 3
@@ -56,14 +55,10 @@ class Prior(Tensors):
     is_read: Tensor
     """An input that the history never read is held at its mean; its effect is part of what the twin leaves unexplained."""
 
-    @cached_property
-    def weak_variance(self) -> Tensor:
-        """The variance above which a reading is weak."""
-        return (WEAK_SHARE * self.scale).square()
-
     def open_inputs(self, x: Tensor, variance: Tensor) -> Tensor:
         """Which inputs have no reading, or a weak one."""
-        return (x.isnan() | (variance > self.weak_variance)) & self.is_read
+        size = torch.maximum(self.scale, x.abs().mul_(~self.is_source))
+        return (variance <= size.mul_(WEAK_SHARE).square_()).logical_not_().logical_and_(self.is_read)
 
     def widening(self, distance: Tensor, count: Tensor) -> Tensor:
         """The factor on the prior's variances, given the squared distance of this many inputs."""

@@ -1,7 +1,7 @@
 """Train an estimator on a history of readings."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from os import PathLike
 
@@ -21,7 +21,8 @@ from gridse.estimation.layout import Layout
 from gridse.estimation.learned import Learned
 from gridse.estimation.model import Model
 from gridse.estimation.physics import fit_physics, residuals, screened, with_unexplained
-from gridse.estimation.settings import Settings, choose_device
+from gridse.estimation.settings import Settings
+from gridse.estimation.device import choose_device
 from gridse.estimation.teaching import Examples, lessons, train_dipdnn
 from gridse.estimation.tensors import Readings
 from gridse.progress import log
@@ -46,30 +47,28 @@ def train(
     conventions: Conventions | None = None,
     unmetered_source: bool = False,
     device: str | torch.device = "auto",
+    faults: Sequence[str] = (),
 ) -> Estimator:
     """Learn a feeder from its readings alone. Every fifth week is held out, and plays no part.
 
-    `source_bus` names the infeed, or several. `unmetered_source` says that it is right that it has no reading.
+    `source_bus` names the infeed, or several. `unmetered_source` confirms that it has no row in the readings.
+    `faults` are those that the caller found in the readings, to be raised together with any found here.
     """
     settings, conventions, device = settings or Settings(), conventions or Conventions(), choose_device(device)
-    source_buses = list(dict.fromkeys(str(bus) for bus in (source_bus if _is_many(source_bus) else [source_bus])))  # type: ignore[union-attr]
-    faults: list[str] = []
+    several = source_bus if isinstance(source_bus, Iterable) and not isinstance(source_bus, str) else [source_bus]
+    source_buses = list(dict.fromkeys(str(bus).strip() for bus in several))
     if not isinstance(readings, Snapshots):
-        table, faults = parse_readings(readings)
-        readings = Snapshots.from_table(table)
+        table, own_faults = parse_readings(readings)
+        readings, faults = Snapshots.from_table(table), [*faults, *own_faults]
     span = Span.of(readings.timestamps)
     history = conventions.standardise(readings.rows(~span.held_out(readings.timestamps))).without_empty_channels()
-    if faults := faults + history_faults(history, source_buses, conventions, unmetered_source=unmetered_source):
+    if faults := [*faults, *history_faults(history, source_buses, conventions, unmetered_source=unmetered_source)]:
         raise InputError(*faults)
     layout = Layout.of(history.channels, source_buses)
     history = history.select(layout.channels).with_default_stds(deviations or Deviations(), source_buses)
-    with torch.random.fork_rng(devices=[]), torch.inference_mode(False), torch.enable_grad():
+    with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.default_generator.manual_seed(settings.seed)
         return Estimator(_learn(layout, history, span, settings, conventions, device), device)
-
-
-def _is_many(value: object) -> bool:
-    return isinstance(value, Iterable) and not isinstance(value, str)
 
 
 def _learn(

@@ -10,8 +10,8 @@ import networkx as nx
 import numpy as np
 import pandapower as pp
 import pandas as pd
-from pandapower.pypower.idx_brch import BR_R, BR_X, F_BUS, T_BUS
-from pandapower.pypower.idx_bus import BASE_KV
+from pandapower.pypower.idx_brch import BR_B, BR_G, BR_R, BR_X, F_BUS, SHIFT, T_BUS, TAP
+from pandapower.pypower.idx_bus import BASE_KV, BS, GS
 from pandapower.topology import create_nxgraph
 from scipy import sparse
 
@@ -124,6 +124,32 @@ class Feeder:
             for label, line in zip(self.line_labels, lines.itertuples(), strict=True)
             if line.from_bus in station or line.to_bus in station
         ]
+
+    def branches(self) -> pd.DataFrame:
+        """Every energised branch between two points as a pi model behind an ideal transformer; lines come first."""
+        rows, base_mva = self.net._ppc["internal"]["branch"].real, self.net.sn_mva
+        return pd.DataFrame(
+            {
+                "from_point": rows[:, F_BUS].astype(int),
+                "to_point": rows[:, T_BUS].astype(int),
+                "z_pu": (rows[:, BR_R] + 1j * rows[:, BR_X]) / base_mva,
+                "y_shunt_pu": (rows[:, BR_G] + 1j * rows[:, BR_B]) * base_mva,
+                "ratio": np.where(rows[:, TAP] == 0, 1.0, rows[:, TAP]),
+                "shift_rad": np.radians(rows[:, SHIFT]),
+            }
+        )
+
+    def shunts_pu(self) -> np.ndarray:
+        """The admittance to ground at each point."""
+        rows = self.net._ppc["internal"]["bus"].real
+        return rows[:, GS] + 1j * rows[:, BS]
+
+    def with_line_factors(self, r_factor: np.ndarray, x_factor: np.ndarray) -> "Feeder":
+        """A copy whose energised lines have their resistance and reactance multiplied."""
+        net = copy.deepcopy(self.net)
+        net.line.loc[self.line_labels.index, "r_ohm_per_km"] *= r_factor
+        net.line.loc[self.line_labels.index, "x_ohm_per_km"] *= x_factor
+        return Feeder.from_net(net, self.name)
 
     def layout(self) -> tuple[dict[str, list[float]], list[tuple[str, str]]]:
         """Each bus's position on a map, and the pairs of buses that are joined."""

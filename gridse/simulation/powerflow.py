@@ -64,6 +64,13 @@ def node_consumption(feeder: Feeder, operation: Operation) -> np.ndarray:
     return (operation.load_mva - operation.pv_mw) @ at_loads - operation.generator_mva @ at_generators
 
 
+def node_rated_mva(feeder: Feeder) -> np.ndarray:
+    """The rated load at each node."""
+    rated_mva = np.zeros(len(feeder.network.nodes), dtype=complex)
+    np.add.at(rated_mva, feeder.node_of(feeder.elements("load").bus), ratings(feeder).load_mva)
+    return rated_mva
+
+
 def solve_batch(network: Network, s_mva: np.ndarray, source_vm_pu: np.ndarray) -> np.ndarray:
     """Iterate `V = W V_source - Z conj(S/V)`; returns the voltage at every point, shape (hours, points)."""
     loaded = np.flatnonzero(s_mva.any(axis=0))

@@ -2,22 +2,25 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import get_args
 
 import numpy as np
 import pandapower as pp
 import pandas as pd
 
-from gridse.errors import InputError
+from gridse.errors import InputError, listing
 from gridse.simulation.builtin import BUILT_IN, build_net
 from gridse.simulation.feeder import Feeder
 from gridse.simulation.meters import exact_channels, read_meters
+from gridse.simulation.network_file import read_net
 from gridse.simulation.operation import operate
 from gridse.simulation.powerflow import ratings, solve
 from gridse.simulation.scenario import MeterSet, Scenario
 from gridse.tables.snapshots import Snapshots
 
 MAX_BUS_HOURS = 50_000_000
+FeederSource = str | Path | pp.pandapowerNet | Feeder
 HourChoice = Callable[[pd.DatetimeIndex], np.ndarray]
 
 
@@ -53,25 +56,38 @@ class Simulation:
             rng=np.random.default_rng([scenario.noise_seed, 1 + get_args(MeterSet).index(meters)]),
         )
 
+    def summary(self) -> list[str]:
+        """What a user should know, one sentence a line."""
+        lines = [
+            f"Simulated {len(self.exact):,} synthetic hours on {self.feeder.name} ({len(self.feeder.bus_labels):,} buses)."
+        ]
+        if self.runpp_difference_pu:
+            lines.append(f"A sample agrees with pandapower's runpp within {self.runpp_difference_pu:.0e} pu.")
+        if len(self.unsolved):
+            lines.append(f"{len(self.unsolved):,} hours have no power-flow solution and are left out.")
+        if self.feeder.dead_buses:
+            lines.append(f"These buses are de-energised and are left out: {listing(self.feeder.dead_buses)}.")
+        return lines
+
     def rows(self, which: np.ndarray) -> "Simulation":
         """Some of the solved hours."""
         return replace(self, exact=self.exact.rows(which))
 
 
-def open_feeder(feeder: "str | pp.pandapowerNet | Feeder") -> Feeder:
-    """A built-in feeder by its name, or a copy of a net."""
+def open_feeder(feeder: FeederSource) -> Feeder:
+    """A built-in feeder by its name, a network file, or a copy of a net."""
     if isinstance(feeder, Feeder):
         return feeder
     if isinstance(feeder, pp.pandapowerNet):
         return Feeder.from_net(feeder, feeder.name or "the network")
-    if feeder not in BUILT_IN:
-        raise InputError(f"unknown feeder {feeder!r}; the built-in ones are {', '.join(BUILT_IN)}")
-    return Feeder.from_net(build_net(feeder), feeder)
+    if feeder in BUILT_IN:
+        return Feeder.from_net(build_net(str(feeder)), str(feeder))
+    if not Path(feeder).is_file():
+        raise InputError(f"the feeder {str(feeder)!r} is neither a file nor one of {', '.join(BUILT_IN)}")
+    return Feeder.from_net(read_net(Path(feeder)), Path(feeder).stem)
 
 
-def simulate(
-    feeder: "str | pp.pandapowerNet | Feeder", scenario: Scenario | None = None, *, only: HourChoice | None = None
-) -> Simulation:
+def simulate(feeder: FeederSource, scenario: Scenario | None = None, *, only: HourChoice | None = None) -> Simulation:
     """Simulate a synthetic history on a feeder. `only` picks the hours to solve, given all of them."""
     feeder, scenario = open_feeder(feeder), scenario or Scenario()
     if scenario.hours * len(feeder.bus_labels) > MAX_BUS_HOURS:
@@ -81,5 +97,7 @@ def simulate(
         operation = operation.rows(only(operation.timestamps))
     flows = solve(feeder, operation)
     solved = np.isfinite(flows.v_pu).all(axis=1)
+    if only is None and not solved.any():
+        raise InputError(f"no hour has a power-flow solution on {feeder.name}; lower --load-scale or --pv-scale")
     exact = exact_channels(feeder.network, flows, feeder.head, operation.timestamps).rows(solved)
     return Simulation(feeder, scenario, exact, operation.timestamps[~solved], flows.runpp_difference_pu)

@@ -42,3 +42,7 @@ class Conventions:
             [(unit * (sign if c.bus else 1.0)) if c.quantity in POWERS else 1.0 for c in snapshots.channels]
         )
         return replace(snapshots, values=snapshots.values * factors, stds=snapshots.stds * np.abs(factors))
+
+
+STANDARD = Conventions("mw", "consumption")
+"""For tables that gridse made itself."""

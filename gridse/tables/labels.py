@@ -35,6 +35,7 @@ def _label(cell: object) -> str:
     if isinstance(cell, float | np.floating) and float(cell).is_integer():
         return str(int(cell))
     text = cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
+    text = re.sub(r"^'(?=[=+\-@])", "", text)  # the mark that keeps a spreadsheet from running a label as a formula
     # Labels that look alike are alike: no-break spaces and decomposed accents come with copied text.
     return re.sub(r"\s", " ", unicodedata.normalize("NFC", text)).strip()
 

@@ -1,0 +1,5 @@
+"""`python -m gridse`."""
+
+from gridse.cli.app import main
+
+main()

@@ -1,0 +1,36 @@
+"""The `gridse` command. Commands import what they need when they run, so that `--help` answers at once."""
+
+import logging
+import sys
+
+import typer
+
+from gridse.cli import estimating, scoring, simulating
+from gridse.errors import GridseError, InputError
+
+app = typer.Typer(
+    help="State estimation for distribution feeders, learned from meter readings.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(scoring.run)
+app.command()(simulating.simulate)
+app.command()(estimating.train)
+app.command()(estimating.estimate)
+app.command()(scoring.validate)
+app.command()(scoring.stress)
+
+
+def main() -> None:
+    """Exit with 0 when done, 2 when the input is at fault, and 1 for anything else."""
+    log = logging.getLogger("gridse")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        app(prog_name="gridse")
+    except (GridseError, OSError) as error:
+        print(f"gridse: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,39 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from gridse.estimation.settings import Settings
+
+STEPS = Settings.steps
+
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model that `gridse train` wrote.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result.")]
+Device = Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where to compute; auto is CUDA where there is one.")]
+ReportFolder = Annotated[Path, Option(metavar="DIR", help="Where to write results.json and report.html.")]
+Steps = Annotated[int, Option(help="Training steps of the DipDNN.")]
+Baselines = Annotated[bool, Option(help="Train regression, the MLP and the untaught DipDNN to compare with.")]
+VmMin = Annotated[float, Option(help="The lower voltage limit, in pu.")]
+VmMax = Annotated[float, Option(help="The upper voltage limit, in pu.")]
+
+Feeder = Annotated[str, Option(metavar="NAME|FILE", help="bus8, ieee123, or a pandapower or MATPOWER file.")]
+Hours = Annotated[int, Option(help="The length of the history.")]
+Meters = Annotated[Literal["injections", "smart", "phasor"], Option(help="Which meters the history has.")]
+Noise = Annotated[float, Option(help="Scales the default deviations; 0 gives exact readings.")]
+PvScale = Annotated[float, Option(help="Scales the PV.")]
+LoadScale = Annotated[float, Option(help="Scales the loads.")]
+Seed = Annotated[int, Option(help="Fixes customers, weather and PV siting.")]
+NoiseSeed = Annotated[int, Option(help="Fixes the meter noise, and nothing else.")]
+Zone = Annotated[Literal["AEP", "COMED", "DOM", "DUQ", "PJME"], Option(help="The PJM zone whose style the load has.")]
+
+DateOrder = Annotated[Literal["day-first", "month-first"] | None, Option(help="Settles dates such as 01/02/2024.")]
+Decimal = Annotated[Literal[".", ","] | None, Option(help="Settles numbers such as 1,234.")]
+Timezone = Annotated[str | None, Option(metavar="ZONE", help="Of timestamps without an offset, such as Europe/Berlin.")]
+PowerUnit = Annotated[Literal["mw", "kw"] | None, Option(help="What the p_mw and q_mvar columns really hold.")]
+Sign = Annotated[Literal["consumption", "generation"] | None, Option(help="Which is positive at a bus.")]
+PowerStd = Annotated[float, Option(help="Default deviation of power and current, as a share of the reading.")]
+VmStd = Annotated[float, Option(help="Default deviation of a voltage, in pu.")]
+SourceVmStd = Annotated[float, Option(help="Default deviation of the source's voltage, in pu.")]
+VaStd = Annotated[float, Option(help="Default deviation of an angle, in mrad.")]

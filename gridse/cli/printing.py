@@ -1,0 +1,31 @@
+"""Results on the terminal."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from gridse.report.page import Page
+
+
+def say(sentences: Iterable[str]) -> None:
+    """One sentence a line."""
+    for sentence in sentences:
+        print(sentence)
+
+
+def show(page: "Page", folder: Path) -> None:
+    """A report's main tables and its verdict."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    console = Console(markup=False, highlight=False, emoji=False)
+    for table in page.headline:
+        shown = Table(*table.header, box=box.SIMPLE_HEAD, title_justify="left")
+        for row in table.rows:
+            shown.add_row(*row)
+        console.print(table.title, shown)
+    say(
+        [*page.verdict, *page.results.get("notes", []), f"Wrote {folder / 'results.json'} and {folder / 'report.html'}"]
+    )

@@ -1,0 +1,59 @@
+"""The options that say how to read a table, as one object."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gridse.cli import options as o
+from gridse.tables.schema import Deviations
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from gridse.estimation.estimator import Estimator
+    from gridse.tables.conventions import Conventions
+    from gridse.tables.snapshots import Snapshots
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Each field is an option of the commands that read a readings table."""
+
+    date_order: o.DateOrder = None
+    decimal: o.Decimal = None
+    timezone: o.Timezone = None
+    power_unit: o.PowerUnit = None
+    sign: o.Sign = None
+    power_std: o.PowerStd = Deviations.power_share
+    vm_std: o.VmStd = Deviations.vm_pu
+    source_vm_std: o.SourceVmStd = Deviations.source_vm_pu
+    va_std: o.VaStd = 1.0
+
+    @property
+    def deviations(self) -> Deviations:
+        """Of readings that state none."""
+        return Deviations(
+            self.power_std,
+            vm_pu=self.vm_std,
+            source_vm_pu=self.source_vm_std,
+            va_degree=math.degrees(self.va_std / 1000),
+        )
+
+    @property
+    def conventions(self) -> "Conventions":
+        """The unit and sign of power."""
+        from gridse.tables.conventions import Conventions
+
+        return Conventions(self.power_unit, self.sign)
+
+    def parse(self, path: Path) -> "tuple[pd.DataFrame, list[str]]":
+        """A table's usable rows, and its faults."""
+        from gridse.tables.readings import parse_readings
+
+        return parse_readings(path, date_order=self.date_order, decimal=self.decimal, timezone=self.timezone)
+
+    def snapshots(self, path: Path, estimator: "Estimator") -> "Snapshots":
+        """A table, checked against a model and with every deviation filled in."""
+        checked = estimator.checked(*self.parse(path), conventions=self.conventions)
+        return checked.with_default_stds(self.deviations, estimator.learned.layout.source_buses)

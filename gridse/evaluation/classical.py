@@ -1,0 +1,208 @@
+"""Weighted least squares on a given network, by power-grid-model: the classical estimator that we measure against."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import power_grid_model as pgm
+
+from gridse.evaluation.scores import Voltages
+from gridse.simulation.feeder import Feeder
+from gridse.tables.schema import POWERS, Channel, Deviations, Node
+from gridse.tables.snapshots import Snapshots
+
+WATTS_PER_MW = 1e6
+IDEAL_SOURCE_VA = 1e20
+MAX_ITERATIONS = 100
+# Exact readings would make the normal equations singular; their weights only need to be in proportion.
+LEAST_STD_SHARE = 1e-2
+
+
+@dataclass(frozen=True)
+class PseudoReadings:
+    """The mean and deviation [MVA] to assume for each node's consumption where it has no reading."""
+
+    mean_mva: np.ndarray
+    std_mva: np.ndarray
+
+
+class LeastSquares:
+    """A network in power-grid-model, with a sensor wherever gridse's tables can have a reading.
+
+    It takes no current magnitudes, since it has no sensor for them.
+    """
+
+    def __init__(self, feeder: Feeder, nodes: Sequence[Node], pseudo: PseudoReadings | None = None) -> None:
+        self.feeder, self.network, self.nodes, self.pseudo = feeder, feeder.network, nodes, pseudo
+        self.loaded = np.flatnonzero(self.network.injecting)
+        self._ids = 0
+        self.grid = self._grid()
+
+    def __call__(self, readings: Snapshots) -> Voltages:
+        model, update = self.prepare(readings)
+        return self.voltages(model, self.solve(model, update))
+
+    def prepare(self, readings: Snapshots) -> tuple[pgm.PowerGridModel, dict[str, np.ndarray]]:
+        """The model with the sensors that these readings need, and the readings as its batch update."""
+        readings = readings.with_default_stds(Deviations(), self.feeder.source_buses)
+        sensors = {
+            "sym_voltage_sensor": self._voltage_sensors(readings),
+            "sym_power_sensor": self._power_sensors(readings),
+        }
+        inputs, update = dict(self.grid), {}
+        for kind, (fixed, varying) in sensors.items():
+            inputs[kind] = self._new(
+                kind, len(fixed["measured_object"]), **fixed, **{k: v[0] for k, v in varying.items()}
+            )
+            update[kind] = pgm.initialize_array("update", kind, (len(readings), len(inputs[kind])))
+            for name, values in (varying | {"id": inputs[kind]["id"]}).items():
+                update[kind][name] = values
+        return pgm.PowerGridModel(inputs, system_frequency=self.feeder.net.f_hz), update
+
+    def solve(
+        self,
+        model: pgm.PowerGridModel,
+        update: dict[str, np.ndarray],
+        *,
+        method: str = "newton_raphson",
+        threads: int = 0,
+    ) -> Any:
+        """The batch estimate, as power-grid-model returns it."""
+        return model.calculate_state_estimation(
+            calculation_method=method,
+            update_data=update,
+            threading=threads,
+            max_iterations=MAX_ITERATIONS,
+            error_tolerance=1e-6,
+            output_component_types={"node": ["u_pu", "u_angle"]},
+            continue_on_batch_error=True,
+        )["node"]
+
+    def voltages(self, model: pgm.PowerGridModel, result: Any) -> Voltages:
+        """The result at the wanted nodes; NaN in snapshots that failed, and at nodes that the network lacks."""
+        network = self.network
+        angle_rad = result["u_angle"] - result["u_angle"][:, network.node_points[network.sources[:1]]]
+        point = dict(zip(network.nodes, network.node_points, strict=True))
+        columns = [point.get(node, -1) for node in self.nodes]
+        vm_pu, va_degree = (
+            np.pad(a, ((0, 0), (0, 1)), constant_values=np.nan)[:, columns]
+            for a in (result["u_pu"], np.degrees(angle_rad))
+        )
+        if model.batch_error is not None:
+            vm_pu[model.batch_error.failed_scenarios] = va_degree[model.batch_error.failed_scenarios] = np.nan
+        return Voltages(vm_pu, va_degree)
+
+    def _new(self, kind: str, count: int, **values: Any) -> np.ndarray:
+        array = pgm.initialize_array("input", kind, count)
+        array["id"] = self._ids + np.arange(count)
+        self._ids += count
+        for name, value in values.items():
+            array[name] = value
+        return array
+
+    def _grid(self) -> dict[str, np.ndarray]:
+        network, branches, shunts_pu = self.network, self.feeder.branches(), self.feeder.shunts_pu()
+        base_ohm, grounded = np.square(network.base_kv), np.flatnonzero(shunts_pu)
+        z_ohm = branches.z_pu.to_numpy() * base_ohm[branches.to_point]
+        y_siemens = branches.y_shunt_pu.to_numpy() / base_ohm[branches.to_point]
+        shunt_siemens = (shunts_pu / base_ohm)[grounded]
+        return {
+            "node": self._new("node", len(base_ohm), u_rated=1000 * network.base_kv),
+            "generic_branch": self._new(
+                "generic_branch",
+                len(branches),
+                from_node=branches.from_point,
+                to_node=branches.to_point,
+                from_status=1,
+                to_status=1,
+                r1=z_ohm.real,
+                x1=z_ohm.imag,
+                g1=y_siemens.real,
+                b1=y_siemens.imag,
+                k=branches.ratio,
+                theta=branches.shift_rad,
+                sn=0,
+            ),
+            "shunt": self._new(
+                "shunt",
+                len(grounded),
+                node=grounded,
+                status=1,
+                g1=shunt_siemens.real,
+                b1=shunt_siemens.imag,
+                g0=0,
+                b0=0,
+            ),
+            "source": self._new(
+                "source",
+                len(network.sources),
+                node=network.node_points[network.sources],
+                status=1,
+                u_ref=np.abs(network.source_v_pu),
+                u_ref_angle=np.angle(network.source_v_pu),
+                sk=IDEAL_SOURCE_VA,
+            ),
+            "sym_load": self._new(
+                "sym_load",
+                len(self.loaded),
+                node=network.node_points[self.loaded],
+                status=1,
+                type=0,
+                p_specified=0,
+                q_specified=0,
+            ),
+        }
+
+    def _voltage_sensors(self, readings: Snapshots) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        magnitudes = readings.select([Channel("vm_pu", node.bus) for node in self.network.nodes])
+        used = ~np.isnan(magnitudes.values).all(axis=0)
+        angles = Voltages.read(readings, self.network.nodes).va_degree[:, used]
+        points = self.network.node_points[used]
+        volts = 1000 * self.network.base_kv[points]
+        values, stds = (
+            magnitudes.values[:, used],
+            np.maximum(magnitudes.stds[:, used], LEAST_STD_SHARE * Deviations().source_vm_pu),
+        )
+        # In an update NaN means "as before", so an absent reading needs an infinite deviation.
+        varying = {
+            "u_measured": np.nan_to_num(values, nan=1.0) * volts,
+            "u_sigma": np.where(np.isnan(values), math.inf, stds * volts),
+        }
+        if not np.isnan(angles).all():
+            varying["u_sigma"][np.isnan(angles) & ~np.isnan(angles).all(axis=0)] = math.inf
+            varying["u_angle_measured"] = np.radians(
+                np.where(np.isnan(angles).all(axis=0), np.nan, np.nan_to_num(angles))
+            )
+        return {"measured_object": points}, varying
+
+    def _power_sensors(self, readings: Snapshots) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        network, terminal = self.network, pgm.MeasuredTerminalType
+        flows = [c for c in readings.channels if c.quantity == "p_mw" and c.line in network.lines]
+        places = [Channel("p_mw", network.nodes[index].bus) for index in self.loaded] + flows
+        branch_ids = self.grid["generic_branch"]["id"][[network.lines.index(str(flow.line)) for flow in flows]]
+        fixed = {
+            "measured_object": np.concatenate([self.grid["sym_load"]["id"], branch_ids]),
+            "measured_terminal_type": [terminal.load] * len(self.loaded)
+            + [terminal.branch_from if flow.side == "from" else terminal.branch_to for flow in flows],
+        }
+        varying = {}
+        for quantity, letter, part in zip(POWERS, "pq", (np.real, np.imag), strict=True):
+            read = readings.select([place._replace(quantity=quantity) for place in places])
+            mean, std = np.zeros(len(places)), np.full(len(places), math.inf)
+            if self.pseudo is not None:
+                mean[: len(self.loaded)], std[: len(self.loaded)] = (
+                    part(self.pseudo.mean_mva[self.loaded]),
+                    part(self.pseudo.std_mva[self.loaded]),
+                )
+            least = LEAST_STD_SHARE * np.maximum(
+                Deviations().power_share * np.abs(read.values), Deviations().power_floor_mw
+            )
+            absent = np.isnan(read.values)
+            varying[f"{letter}_measured"] = WATTS_PER_MW * np.where(absent, mean, read.values)
+            varying[f"{letter}_sigma"] = WATTS_PER_MW * np.where(absent, std, np.maximum(read.stds, least))
+        # It wants the two deviations of a sensor both finite or both infinite.
+        silent = np.isinf(varying["p_sigma"]) | np.isinf(varying["q_sigma"])
+        varying["p_sigma"][silent] = varying["q_sigma"][silent] = math.inf
+        return fixed, varying

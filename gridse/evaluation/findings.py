@@ -1,0 +1,65 @@
+"""What a validation or a stress test finds: the contents of results.json, and the arrays that its report draws."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from gridse.estimation.estimator import Estimator
+from gridse.estimation.outcome import Outcome
+from gridse.evaluation.scores import Limits, Record, Voltages
+
+FeederMap = tuple[dict[str, list[float]], list[tuple[str, str]]]
+
+
+@dataclass(frozen=True)
+class Detail:
+    """The refined estimate of one case, and what it is compared with."""
+
+    meters: str
+    outcome: Outcome
+    reference: Voltages | None
+    reference_name: str = "true"
+    scored: Voltages | None = None
+    """What was compared with the reference, where that is not the outcome's estimate."""
+
+    @property
+    def estimate(self) -> Voltages:
+        """The voltages to draw."""
+        return self.scored or Voltages.of(self.outcome.estimate)
+
+
+@dataclass
+class Findings:
+    """Grows as cases are scored."""
+
+    title: str
+    estimator: Estimator
+    limits: Limits
+    synthetic: bool = False
+    feeder_map: FeederMap | None = None
+    scores: list[Record] = field(default_factory=list)
+    forward: list[Record] = field(default_factory=list)
+    sweep: list[Record] = field(default_factory=list)
+    cases: list[Record] = field(default_factory=list)
+    details: dict[str, Detail] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    verdict: list[str] = field(default_factory=list)
+    """Sentences for the top of the report, beyond those that follow from the scores."""
+
+    def results(self) -> dict[str, Any]:
+        """The part that goes into results.json."""
+        learned = self.estimator.learned
+        return {
+            "title": self.title,
+            "data": "synthetic" if self.synthetic else "as given",
+            "limits_pu": [self.limits.low_pu, self.limits.high_pu],
+            "scores": self.scores,
+            "forward": self.forward,
+            "pv_sweep": self.sweep,
+            "cases": self.cases,
+            "training": {
+                **learned.notes,
+                "twin_weight": float(learned.forward.twin_weight),
+                "dipdnn_trust": learned.model.trust,
+            },
+            "notes": self.notes,
+        }

@@ -1,0 +1,36 @@
+"""The main job: simulate a feeder, train on its readings, validate, and stress."""
+
+from dataclasses import replace
+
+import torch
+
+from gridse.estimation.settings import Settings
+from gridse.estimation.training import train
+from gridse.evaluation.findings import Findings
+from gridse.evaluation.panel import rivals
+from gridse.evaluation.scores import Limits
+from gridse.evaluation.stress import score_simulation, stress, sweep_pv
+from gridse.evaluation.validation import CASE
+from gridse.simulation.simulate import Simulation
+from gridse.tables.conventions import STANDARD
+
+STRESS_SCALE = 3.0
+
+
+def run_job(simulation: Simulation, settings: Settings, limits: Limits, device: str | torch.device) -> Findings:
+    """Only the readings reach training; the truth and the network are for scoring."""
+    feeder, scenario = simulation.feeder, simulation.scenario
+    readings = simulation.read(scenario.meters)
+    estimator = train(readings, feeder.source_buses, settings=settings, conventions=STANDARD, device=device)
+    findings = Findings(
+        f"{feeder.name}: validation and stress test", estimator, limits, synthetic=True, feeder_map=feeder.layout()
+    )
+    span = estimator.learned.span
+    held_out = span.unseen(readings.timestamps)
+    panel = rivals(findings, readings.rows(~held_out), feeder)
+    unsolved = simulation.unsolved[span.unseen(simulation.unsolved)]
+    score_simulation(findings, panel, CASE, replace(simulation.rows(held_out), unsolved=unsolved))
+    for load_scale in (1.0, STRESS_SCALE):
+        stress(findings, panel, feeder, scenario, STRESS_SCALE, load_scale)
+    sweep_pv(findings, panel, feeder, scenario)
+    return findings

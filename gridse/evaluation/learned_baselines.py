@@ -1,0 +1,148 @@
+"""Baselines that learn the map from injections to voltages: regression, an MLP, and the DipDNN without teaching.
+
+All get the estimator's own training and validation snapshots, with the same bad readings removed and gaps filled.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gridse.estimation.branch import AnalyticInverse
+from gridse.estimation.estimator import Estimator
+from gridse.estimation.settings import Settings
+from gridse.estimation.teaching import Examples, train_dipdnn
+from gridse.estimation.tensors import Readings, wrapped
+from gridse.evaluation.scores import Voltages
+from gridse.invertible import fit
+from gridse.progress import log
+from gridse.tables.schema import Deviations
+from gridse.tables.snapshots import Snapshots
+from gridse.tables.weeks import validation_rows
+
+RIDGES = (1e-12, 1e-8, 1e-6, 1e-4, 1e-3, 1e-2, 3e-2, 1e-1, 3e-1, 1.0)
+MLP_WIDTH = 256
+MLP_RATES = (1e-3, 5e-3)
+LEAST_LABELLED_SHARE = 0.75
+InputMap = Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class FromInputs:
+    """A method that sees only the source's magnitude and the injections."""
+
+    estimator: Estimator
+    voltages: InputMap
+
+    @torch.no_grad()
+    def __call__(self, readings: Snapshots) -> Voltages:
+        model, read = self.estimator.learned.model, _split(self.estimator, readings)
+        vm_pu, va_rad = self.voltages(model.prior.impute(read.x, read.x_variance)[0]).chunk(2, dim=1)
+        return Voltages(vm_pu.numpy(), wrapped(va_rad + model.twin.frame_rad).rad2deg().numpy())
+
+
+def twin_alone(estimator: Estimator) -> FromInputs:
+    """The twin's power flow, without the DipDNN or the redundant readings."""
+    twin = estimator.learned.model.twin
+    return FromInputs(estimator, lambda x: twin.outputs(twin.solve(x)[0])[:, : 2 * len(twin.response)])
+
+
+def train_baselines(estimator: Estimator, history: Snapshots) -> dict[str, FromInputs]:
+    """The three learned baselines, or none if the history reads too few phasors to label them."""
+    learned, count = estimator.learned, estimator.learned.model.voltages
+    read = _split(estimator, history)
+    if len(history) < 48 or (~read.y[:, :count].isnan()).double().mean() < LEAST_LABELLED_SHARE:
+        return {}
+    log.info("Training the baselines")
+    estimate, known = estimator.assess(history).estimate, history.select(estimator.channels)
+    known.values[~np.isnan(estimate.set_aside)] = np.nan
+    read = _split(estimator, known)
+    x = learned.model.prior.impute(read.x, read.x_variance)[0]
+    fused = torch.cat(
+        [
+            torch.tensor(estimate.vm_pu),
+            wrapped(torch.tensor(estimate.va_degree).deg2rad() - learned.model.twin.frame_rad),
+        ],
+        dim=1,
+    )
+    voltages = torch.where(read.y[:, :count].isnan(), fused, read.y[:, :count])
+    checks = torch.tensor(validation_rows(len(x)))
+    training, validation = Examples(x[~checks], voltages[~checks]), Examples(x[checks], voltages[checks])
+
+    settings = Settings(**learned.notes["settings"])
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(settings.seed)
+        slope, regression = _regression(training, validation)
+        mlp = _mlp(training, validation, regression, settings, estimator.device)
+        columns = learned.spread.columns
+        dipdnn, spread, _ = train_dipdnn(
+            training,
+            validation,
+            Examples(x[:0], voltages[:0]),
+            columns=columns,
+            slope=slope[:, columns],
+            untaught=voltages[:0],
+            settings=settings,
+            device=estimator.device,
+        )
+    maps = {"untaught": AnalyticInverse.of(dipdnn, spread), "regression": regression, "mlp": mlp}
+    return {name: FromInputs(estimator, voltages_of) for name, voltages_of in maps.items()}
+
+
+def _split(estimator: Estimator, readings: Snapshots) -> Readings:
+    layout = estimator.learned.layout
+    known = readings.select(layout.channels).with_default_stds(Deviations(), layout.source_buses)
+    return layout.split(torch.tensor(known.values), torch.tensor(known.stds), estimator.learned.model.twin.frame_rad)
+
+
+def _regression(training: Examples, validation: Examples) -> tuple[Tensor, InputMap]:
+    """Ridge regression, with the penalty that does best on the validation snapshots."""
+    centre, scale, level = training.x.mean(dim=0), training.x.std(dim=0).clamp_min(1e-9), training.voltages.mean(dim=0)
+    terms = (training.x - centre) / scale
+    gram, moments = terms.T @ terms / len(terms), terms.T @ (training.voltages - level) / len(terms)
+    identity = torch.eye(len(gram), dtype=gram.dtype)
+    slopes = [torch.linalg.solve(gram + ridge * identity, moments) / scale[:, None] for ridge in RIDGES]
+    slope = min(slopes, key=lambda slope: float(((validation.x - centre) @ slope + level - validation.voltages).norm()))
+    return slope, lambda x: (x - centre) @ slope + level
+
+
+def _mlp(
+    training: Examples, validation: Examples, regression: InputMap, settings: Settings, device: torch.device
+) -> InputMap:
+    """Two hidden layers that learn what the regression misses, which is the start that the DipDNN gets too."""
+    centre, scale = training.x.mean(dim=0), training.x.std(dim=0).clamp_min(1e-9)
+    size_pu = (training.voltages - regression(training.x)).std().clamp_min(1e-15)
+    data, checked = (
+        [
+            ((part.x - centre) / scale).to(device, torch.float32),
+            ((part.voltages - regression(part.x)) / size_pu).to(device, torch.float32),
+        ]
+        for part in (training, validation)
+    )
+
+    def trained(rate: float) -> tuple[float, nn.Module]:
+        last = nn.Linear(MLP_WIDTH, training.voltages.shape[1])
+        nn.init.zeros_(last.weight), nn.init.zeros_(last.bias)
+        net = nn.Sequential(
+            nn.Linear(len(centre), MLP_WIDTH), nn.SiLU(), nn.Linear(MLP_WIDTH, MLP_WIDTH), nn.SiLU(), last
+        ).to(device)
+
+        def loss(x: Tensor, target: Tensor) -> Tensor:
+            return (net(x) - target).square().mean()
+
+        fit(
+            net,
+            loss,
+            data,
+            lambda: loss(*checked),
+            steps=settings.steps,
+            rate=rate,
+            seed=settings.seed,
+            description="Training the MLP",
+        )
+        return loss(*checked).item(), net.to("cpu", torch.float64)
+
+    _, best = min(map(trained, MLP_RATES), key=lambda result: result[0])
+    return lambda x: regression(x) + size_pu * best((x - centre) / scale)

@@ -1,0 +1,162 @@
+"""The report of a validation or stress test."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gridse.estimation.outcome import most_rejected
+from gridse.evaluation.findings import Findings
+from gridse.evaluation.scores import Record
+from gridse.report import plots
+from gridse.report.page import Block, Page, Table
+from gridse.tables.schema import Status
+
+METHODS = {
+    "refined": "gridse's default: the analytic inverse, refined with the physics twin and every reading.",
+    "analytic": "The DipDNN's closed-form inverse alone. The twin taught it on operating points beyond the history.",
+    "twin": "The learned twin's power flow alone.",
+    "untaught": "The DipDNN trained on the history alone, without the twin's teaching.",
+    "regression": "Ridge regression from injections to voltages.",
+    "mlp": "Two hidden layers of 256 on top of that regression.",
+    "wls": "Weighted least squares (power-grid-model), given the network; in a simulation, the true one.",
+    "wls-wrong-network": "The same, with each line's impedance off by up to 30%.",
+}
+COLUMNS = {
+    "error_pu": ("error [pu]", "{:.1e}"),
+    "vm_rms_pu": ("|V| RMS [pu]", "{:.1e}"),
+    "vm_worst_pu": ("|V| worst [pu]", "{:.1e}"),
+    "va_rms_degree": ("angle RMS [°]", "{:.1e}"),
+    "va_worst_degree": ("angle worst [°]", "{:.1e}"),
+    "vm_coverage": ("|V| in 95% bar", "{:.1%}"),
+    "va_coverage": ("angle in 95% bar", "{:.1%}"),
+    "missed_violations": ("missed violations", "{:,}"),
+    "false_violations": ("false violations", "{:,}"),
+    "failed_snapshots": ("failed snapshots", "{:,}"),
+}
+# The verdict calls a case trustworthy below this error, if its 95% bars cover this share.
+GOOD_ERROR_PU, GOOD_COVERAGE = 2e-3, 0.9
+
+
+def findings_page(findings: Findings) -> Page:
+    """Lay the findings out."""
+    page = Page(findings.title, _verdict(findings), findings.results())
+    for meters in dict.fromkeys(record["meters"] for record in findings.scores):
+        records = [record for record in findings.scores if record["meters"] == meters]
+        page.headline.append(_pivot(f"Error [pu] from {meters} readings", records, "method", "error_pu"))
+    if findings.scores:
+        used = [[name, text] for name, text in METHODS.items() if any(r["method"] == name for r in findings.scores)]
+        page.sections["Methods side by side"] = [
+            "Error is the RMS distance between estimated and true phasors, over all buses and snapshots. Only refined and "
+            "wls use voltage and flow readings; the other methods see the injections and the source's voltmeter.",
+            *page.headline,
+            *(f"{name}: {text}" for name, text in used),
+        ]
+    for case in findings.details:
+        page.sections[f"Case {case}"] = _case(findings, case)
+    compared = {case: detail for case, detail in findings.details.items() if detail.reference is not None}
+    across = [plots.calibration(compared)] if compared else []
+    if findings.sweep:
+        axes = "PV, as a multiple of the history's", "error [pu]"
+        across.append(
+            plots.lines(
+                "Error against PV, from exact injections", findings.sweep, "pv_scale", "error_pu", "method", axes
+            )
+        )
+    page.sections["Error bars and extrapolation"] = [across] if across else []
+    page.sections["The model"] = _model(findings)
+    page.sections["Notes"] = list(findings.notes)
+    return page
+
+
+def _verdict(findings: Findings) -> list[str]:
+    sentences = []
+    for case, detail in findings.details.items():
+        estimate, nodes = detail.outcome.estimate, detail.outcome.nodes
+        by_method = {r["method"]: r for r in findings.scores if (r["case"], r["meters"]) == (case, detail.meters)}
+        if "refined" not in by_method:
+            continue
+        ours, errors = by_method["refined"], plots.node_errors_pu(detail)
+        covered = min(share for share in (ours["vm_coverage"], ours["va_coverage"]) if share is not None)
+        own_error_pu = np.sqrt(max(ours["error_pu"] ** 2 - ours.get("meter_noise_pu", 0.0) ** 2, 0.0))
+        if covered < GOOD_COVERAGE:
+            trust = "do not rely on the bars here"
+        else:
+            trust = (
+                "the estimate can be trusted"
+                if own_error_pu < GOOD_ERROR_PU
+                else "the estimate is rough, and its bars say so"
+            )
+        rival = by_method.get("wls", {}).get("error_pu")
+        against = f" (least squares given the network: {rival:.1e})" if rival is not None else ""
+        against += (
+            f", of which the meters' own noise is {ours['meter_noise_pu']:.1e}" if "meter_noise_pu" in ours else ""
+        )
+        sentences.append(
+            f"{case}: {trust}. From {detail.meters} readings it errs by {ours['error_pu']:.1e} pu{against}, most at bus "
+            f"{nodes[int(np.nanargmax(errors))]} ({np.nanmax(errors):.1e}). Its 95% bars cover {covered:.0%}, and "
+            f"{np.mean(estimate.status >= Status.extrapolated):.0%} of snapshots are flagged extrapolated or suspect."
+        )
+    return sentences + findings.verdict + (["All data here is synthetic."] if findings.synthetic else [])
+
+
+def _case(findings: Findings, case: str) -> list[Block]:
+    detail = findings.details[case]
+    facts = next(record for record in findings.cases if record["case"] == case)
+    blocks: list[Block] = [f"From {detail.meters} readings. " + " ".join(detail.outcome.summary())]
+    if "reverse_flow_hours" in facts:
+        blocks.append(
+            f"True voltages run from {facts['vm_min_pu']:.3f} to {facts['vm_max_pu']:.3f} pu, and the feeder exports in "
+            f"{facts['reverse_flow_hours']:,} hours."
+        )
+    for meters in dict.fromkeys(record["meters"] for record in findings.scores if record["case"] == case):
+        records = [record for record in findings.scores if (record["case"], record["meters"]) == (case, meters)]
+        title = (
+            f"From {meters} readings ({records[0]['violations']:,} bus-snapshots lie outside "
+            f"{findings.limits.low_pu:g} to {findings.limits.high_pu:g} pu)"
+        )
+        rows = [[r["method"], *(_cell(r[key], form) for key, (_, form) in COLUMNS.items())] for r in records]
+        blocks.append(
+            Table(title, ["method", *(name for name, _ in COLUMNS.values())], rows, folded=meters != detail.meters)
+        )
+    blocks.append(plots.case_plots(detail, findings.limits, findings.feeder_map))
+    if len(counts := most_rejected(detail.outcome.rejected).head(10)):
+        rows = [[str(meter), f"{count:,}"] for meter, count in counts.items()]
+        blocks.append(Table("Meters most often set aside", ["meter", "snapshots"], rows))
+    return blocks
+
+
+def _model(findings: Findings) -> list[Block]:
+    learned = findings.estimator.learned
+    weight, notes = float(learned.forward.twin_weight), learned.notes
+    blocks: list[Block] = [
+        f"Trained on {notes['snapshots']:,} snapshots, with {notes['readings_set_aside']:,} readings set aside; every "
+        "fifth week was held out. The DipDNN was also taught on operating points beyond the history, which the twin labelled.",
+        f"The learned mixture weight of the forward model is {weight:.4f} for the twin and {1 - weight:.4f} for the "
+        f"DipDNN. In the refined estimate, validation data gave the DipDNN a share of {learned.model.trust:.2f}.",
+    ]
+    if findings.forward:
+        blocks += [
+            _pivot(
+                "Forward model: relative error of power, from exact voltages",
+                findings.forward,
+                "branch",
+                "relative_error",
+            ),
+            "Powers follow from tiny differences of voltage, so a model learned from noisy readings is far less exact "
+            "forwards than in the inverse.",
+        ]
+    return [*blocks, plots.training_curves(notes["curve"])]
+
+
+def _pivot(title: str, records: Sequence[Record], row_key: str, value_key: str) -> Table:
+    cases, names = (list(dict.fromkeys(record[key] for record in records)) for key in ("case", row_key))
+    values = {(record[row_key], record["case"]): record[value_key] for record in records}
+    return Table(
+        title,
+        [row_key, *cases],
+        [[name, *(_cell(values.get((name, case)), "{:.1e}") for case in cases)] for name in names],
+    )
+
+
+def _cell(value: float | None, form: str) -> str:
+    return "-" if value is None else form.format(value)

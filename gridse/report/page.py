@@ -1,0 +1,96 @@
+"""The one report builder: a verdict, then sections of text, tables and plots, in a file that opens offline."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from html import escape
+from importlib.resources import files
+from pathlib import Path
+from string import Template
+from typing import Any
+
+import plotly.graph_objects as go
+from plotly.offline import get_plotlyjs
+
+RESULTS, REPORT = "results.json", "report.html"
+FIGURE_HEIGHT_PX = 380
+
+
+@dataclass(frozen=True)
+class Table:
+    """Text in rows, for a page or a terminal. A folded table starts closed on a page."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    folded: bool = False
+
+
+@dataclass(frozen=True)
+class Plot:
+    """A figure under its title. Plotly reads tags in its texts, so users' labels go through `escape` first."""
+
+    title: str
+    figure: go.Figure
+
+
+Block = str | Table | Sequence[Plot]
+
+
+@dataclass
+class Page:
+    """A report, and the figures behind it."""
+
+    title: str
+    verdict: list[str]
+    results: dict[str, Any]
+    headline: list[Table] = field(default_factory=list)
+    """What a terminal shows."""
+    sections: dict[str, list[Block]] = field(default_factory=dict)
+
+    def write(self, folder: Path) -> None:
+        """Write results.json and report.html."""
+        (folder / RESULTS).write_text(json.dumps(self.results, indent=1, allow_nan=False), encoding="utf-8")
+        (folder / REPORT).write_text(self.html(), encoding="utf-8")
+
+    def html(self) -> str:
+        """The page."""
+        body = [
+            f"<h2>{escape(name)}</h2>" + "".join(_block(block, f"plot-{i}-{j}") for j, block in enumerate(blocks))
+            for i, (name, blocks) in enumerate(self.sections.items())
+            if blocks
+        ]
+        return Template(files("gridse.report").joinpath("page.html").read_text(encoding="utf-8")).substitute(
+            title=escape(self.title),
+            verdict="".join(_block(sentence, "") for sentence in self.verdict),
+            body="\n".join(body),
+            plotly=get_plotlyjs(),
+        )
+
+
+def _block(block: Block, name: str) -> str:
+    if isinstance(block, str):
+        return f"<p>{escape(block)}</p>"
+    if isinstance(block, Table):
+        rows = [_row("th", block.header), *(_row("td", row) for row in block.rows)]
+        table = f'<div class="scroll"><table>{"".join(rows)}</table></div>'
+        title = escape(block.title)
+        return f"<details><summary>{title}</summary>{table}</details>" if block.folded else f"<h3>{title}</h3>{table}"
+    return '<div class="figures">' + "".join(_plot(plot, f"{name}-{i}") for i, plot in enumerate(block)) + "</div>"
+
+
+def _row(tag: str, cells: Sequence[str]) -> str:
+    return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+
+def _plot(plot: Plot, name: str) -> str:
+    plot.figure.update_layout(
+        template="plotly_white",
+        height=FIGURE_HEIGHT_PX,
+        margin={"l": 10, "r": 10, "t": 30, "b": 10},
+        legend={"orientation": "h", "yanchor": "bottom", "y": 1.0},
+    )
+    drawing = plot.figure.to_html(
+        full_html=False, include_plotlyjs=False, div_id=name, config={"responsive": True, "displaylogo": False}
+    )
+    return f"<div><h3>{escape(plot.title)}</h3>{drawing}</div>"

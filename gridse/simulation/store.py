@@ -1,0 +1,68 @@
+"""A simulation as a folder: its readings, its truth, its network, and the scenario that makes it again."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from gridse.errors import InputError
+from gridse.simulation.feeder import Feeder
+from gridse.simulation.network_file import read_net, write_net
+from gridse.simulation.scenario import Scenario
+from gridse.simulation.simulate import Simulation
+from gridse.tables.writers import write_table
+
+FORMAT_VERSION = 1
+READINGS, TRUTH, SCENARIO, NETWORK = "readings.parquet", "truth.parquet", "scenario.json", "network.json"
+FILES = (READINGS, TRUTH, SCENARIO, NETWORK)
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A simulation's folder, and what its scenario.json says."""
+
+    folder: Path
+    feeder_name: str
+    source_buses: list[str]
+    scenario: Scenario
+
+    def feeder(self) -> Feeder:
+        """The true network. Training never calls this."""
+        return Feeder.from_net(read_net(self.folder / NETWORK), self.feeder_name)
+
+
+def write_simulation(simulation: Simulation, folder: Path) -> None:
+    """Write the files into a folder, which should be a staged one."""
+    feeder = simulation.feeder
+    folder.mkdir(exist_ok=True)
+    write_table(simulation.readings, folder / READINGS)
+    write_table(simulation.truth, folder / TRUTH)
+    write_net(feeder.net, folder / NETWORK)
+    description = {
+        "format_version": FORMAT_VERSION,
+        "data": "synthetic",
+        "feeder": feeder.name,
+        "source_buses": feeder.source_buses,
+        **asdict(simulation.scenario),
+        "solved_hours": len(simulation.exact),
+        "unsolved_hours": len(simulation.unsolved),
+        "runpp_difference_pu": simulation.runpp_difference_pu,
+        "de_energised_buses": feeder.dead_buses,
+    }
+    (folder / SCENARIO).write_text(json.dumps(description, indent=2), encoding="utf-8")
+
+
+def read_stored(folder: Path) -> Stored:
+    """Open a simulation's folder."""
+    path = folder / SCENARIO
+    if not path.is_file():
+        raise InputError(f"{folder} is not a simulation: it has no {SCENARIO}")
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{path} has a newer format version than this gridse reads; upgrade gridse")
+        scenario = Scenario(**{name: stored[name] for name in asdict(Scenario())})
+        return Stored(folder, str(stored["feeder"]), [str(bus) for bus in stored["source_buses"]], scenario)
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged ({type(error).__name__}: {error})") from error
