@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from gridse.estimation.training import train
     from gridse.simulation.scenario import Scenario
     from gridse.simulation.simulate import simulate
+    from gridse.tables.conventions import Conventions
     from gridse.tables.readings import read_readings
     from gridse.tables.schema import Deviations, Status
-    from gridse.tables.conventions import Conventions
 
 __all__ = [
     "Conventions",

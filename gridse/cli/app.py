@@ -25,10 +25,8 @@ app.command()(scoring.stress)
 
 def main() -> None:
     """Exit with 0 when done, 2 when the input is at fault, and 1 for anything else."""
-    log = logging.getLogger("gridse")
-    log.addHandler(logging.StreamHandler())
-    log.setLevel(logging.INFO)
-    log.propagate = False
+    logging.basicConfig(format="%(message)s", level=logging.ERROR)
+    logging.getLogger("gridse").setLevel(logging.INFO)
     try:
         app(prog_name="gridse")
     except (GridseError, OSError) as error:

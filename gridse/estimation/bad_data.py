@@ -83,7 +83,7 @@ def impossible(model: Model, readings: Readings) -> Tensor:
     prior, nodes = model.prior, model.voltages // 2
     limit_mva = POSSIBLE_FEEDER_LOADS * prior.scale[~prior.is_source].sum() / 2
     values = torch.cat([readings.x, readings.y], dim=1)
-    high = torch.full_like(values[0], torch.finfo(values.dtype).max ** 0.25)
+    high = values.new_full(values.shape[1:], torch.finfo(values.dtype).max ** 0.25)
     high[: len(prior.scale)] = limit_mva
     low = -high
     for magnitudes in (slice(model.twin.sources), slice(len(prior.scale), len(prior.scale) + nodes)):
@@ -104,18 +104,15 @@ def _examine(model: Model, readings: Readings) -> tuple[Fused, _Verdict]:
     widths, order = (
         model.prior.open_inputs(readings.x, readings.x_variance).sum(dim=1).sort(descending=True, stable=True)
     )
-    widths_list, parts, start = widths.tolist(), [], 0
-    while start < len(order):
-        cells = (widths_list[start] + 4) * (readings.y.shape[1] + readings.x.shape[1])
+    widths_list, start = widths.tolist(), 0
+    parts: list[tuple[Fused, _Verdict]] = []
+    while start < len(order) or not parts:
+        cells = (max(widths_list[start : start + 1], default=0) + 4) * (readings.y.shape[1] + readings.x.shape[1])
         stop = start + max(1, BATCH_CELLS // cells)
         parts.append(_settle(model, readings.rows(order[start:stop])))
         start = stop
-    back = order.argsort()
-    fused, verdict = (
-        {name: torch.cat([part[i].tensors()[name] for part in parts])[back] for name in parts[0][i].tensors()}
-        for i in (0, 1)
-    )
-    return Fused(**fused), _Verdict(**verdict)
+    (fused, verdicts), back = zip(*parts, strict=True), order.argsort()
+    return Fused.joined(fused).rows(back), _Verdict.joined(verdicts).rows(back)
 
 
 def _settle(model: Model, readings: Readings) -> tuple[Fused, _Verdict]:
@@ -144,10 +141,13 @@ def _verdict(update: Update) -> _Verdict:
     sharpness = (update.weight - update.weight.square() * update.common_variance).clamp_min_(
         1e-6 * update.weight + TINY
     )
-    squared = update.weighed.square() / sharpness
+    # The model's errors are neither quite independent nor Gaussian, so a misfit counts half where they dominate.
+    share = update.own_variance * update.weight
+    squared = update.weighed.square() / (sharpness * (1 + share))
     oddness = (filled.pull.square() / model.prior.precision.diagonal()).masked_fill_(filled.is_open, 0.0)
     redundancy = update.present.sum(dim=1)
-    fit_sigmas = _chi_square_sigmas(update.chi_square, redundancy)
+    leniency = 1 + 2 * share.sum(dim=1) / redundancy.clamp_min(1)
+    fit_sigmas = _chi_square_sigmas(update.chi_square / leniency, redundancy)
     weak_odds = _weak_odds(update)
     # The inputs' tests are dear, so they run only where something cheap is amiss.
     alarmed = (
@@ -185,7 +185,7 @@ def _verdict(update: Update) -> _Verdict:
     first = is_wild & (derailed | (refuted & verdict.contradicted[rows]))
     verdict.wild[rows] = first
     verdict.worst[rows] = torch.where(first, wildest, worst.masked_fill(derailed, -1))
-    verdict.contradicted[rows] |= input_sigmas.amax(dim=1) > SUSPECT_SIGMAS["input"]
+    verdict.contradicted[rows] |= input_sigmas.amax(dim=1) > SUSPECT_SIGMAS["input"] * leniency[rows]
     return verdict
 
 

@@ -41,7 +41,7 @@ def history_faults(
         )
     if len(history) < LEAST_HISTORY:
         faults.append(
-            f"too few hours: training needs {LEAST_HISTORY} snapshots outside the held-out weeks, and has {len(history)}"
+            f"too few hours: training needs {LEAST_HISTORY} snapshots that are not held out, and has {len(history)}"
         )
     if not any(c.quantity == "p_mw" for c in customers):
         faults.append("there is no P reading at any bus but the source, so there is no power flow to learn")

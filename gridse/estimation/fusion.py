@@ -64,7 +64,9 @@ class Update:
 
         noise = readings.x_variance.nan_to_num(0.0).masked_fill_(filled.is_open, 0.0)
         growth = model.error.growth(self.prediction.drive)
-        self.own_variance = torch.addmm(growth @ model.error.own_variance, noise, model.sensitivity.rest_shares)
+        self.own_variance = model.error.independent(self.prediction.drive, growth).addmm_(
+            noise, model.sensitivity.rest_shares
+        )
         # Amplitudes are in units of their prior deviations, so that an exact reading is not an infinite weight.
         shared_std = torch.cat(
             [noise @ model.sensitivity.mode_shares, growth[:, model.error.factor_growth]], dim=1

@@ -59,6 +59,8 @@ class Identified:
     posterior: Posterior
     kernel: Tensor
     drive: Tensor
+    node_information: Tensor
+    """What a usual node's readings say of its own row."""
 
 
 def identify(
@@ -109,7 +111,7 @@ def identify(
         model_variance = torch.cat([posterior.rows.square() @ posterior.variance @ part for part in spread])
         if settled >= rounds:
             break
-    return Identified(twin, fitted, posterior, used_kernel, drive)
+    return Identified(twin, fitted, posterior, used_kernel, drive, gram.columns * gram.rows.diagonal().median())
 
 
 def frames(y: Tensor, nominal_rad: Tensor, sources: Tensor) -> Tensor:
@@ -149,7 +151,7 @@ class _Gram:
             parts.append(torch.diag(weight) - weighted.T @ torch.linalg.solve(inner, weighted))
         self.rows = parts[0] + parts[1]
         shares = [weight.sum() / mean_weight.sum() for weight in mean_weight.chunk(2)]
-        self.columns = sum(share * part.T @ part for share, part in zip(shares, design, strict=True))
+        self.columns = shares[0] * design[0].T @ design[0] + shares[1] * design[1].T @ design[1]
 
     def posterior(self, kernel: Tensor, column_prior: Tensor) -> Posterior:
         (rows, row_gain), (columns, column_gain) = _whiten(kernel, self.rows), _whiten(column_prior, self.columns)
@@ -194,7 +196,7 @@ def _conjugate_gradients(operator: Callable[[Tensor], Tensor], target: Tensor, s
     size = first = (left * direction).sum()
     for _ in range(CG_STEPS):
         # `size` is about the squared distance from the solution, in posterior standard deviations.
-        if size <= max(1.0, 1e-5 * first):
+        if size <= max(1.0, 1e-5 * float(first)):
             break
         image = operator(direction)
         length = size / (direction * image).sum()
@@ -228,7 +230,7 @@ def _floored(kernel: Tensor) -> Tensor:
 
 
 def load_kernel(kernel: Tensor, fitted: Tensor, loads: Tensor) -> Tensor:
-    """The kernel between load nodes. One without a voltmeter is like the average node, plus as much again of its own."""
+    """The kernel between load nodes. One without a voltmeter is the average node, plus as much of its own."""
     picks = (loads[:, None] == fitted).to(kernel.dtype)
     blind = picks.sum(dim=1) == 0
     picks[blind] = 1 / len(fitted)

@@ -36,7 +36,7 @@ class Layout:
 
     @classmethod
     def of(cls, channels: Sequence[Channel], source_buses: Collection[str]) -> "Layout":
-        """The layout of a history with these channels. A voltage can be read later at any node but an unmetered source."""
+        """The layout of a history. Later, a voltage can be read at any node but an unmetered source."""
         nodes = dict.fromkeys(channel.node for channel in channels if channel.node is not None)
         phases = list(dict.fromkeys(node.phase for node in nodes)) or [None]
         for bus in source_buses:

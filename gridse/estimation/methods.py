@@ -65,7 +65,7 @@ def analytic(model: Model, envelope: Envelope, readings: Readings) -> Solution:
     growth = error.growth(drive)
     variance = readings.x_variance.nan_to_num(0.0).masked_fill_(filled.is_open, 0.0) @ jacobian.square()
     variance += (
-        growth @ error.own_variance[:, :count] + growth[:, error.factor_growth] @ error.factors[:, :count].square()
+        error.independent(drive, growth)[:, :count] + growth[:, error.factor_growth] @ error.factors[:, :count].square()
     )
     # Where the twin is the better branch, its disagreement is the DipDNN's error.
     variance += (1 - model.trust) ** 2 * (mismatch + mean_mismatch) / 2

@@ -1,7 +1,8 @@
 """Everything that training learns, and the voltages that it predicts from the inputs."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -38,10 +39,9 @@ class Model:
 
     def to(self, device: torch.device, dtype: torch.dtype = torch.float64) -> "Model":
         """The same on another device, or at another precision."""
-        parts = {field.name: getattr(self, field.name) for field in fields(self)}
-        return replace(
-            self, **{name: part.to(device, dtype) for name, part in parts.items() if isinstance(part, Tensors)}
-        )
+        parts: dict[str, Any] = {field.name: getattr(self, field.name) for field in fields(self)}
+        parts |= {name: part.to(device, dtype) for name, part in parts.items() if isinstance(part, Tensors)}
+        return Model(**parts)
 
     @property
     def analytic(self) -> AnalyticInverse:

@@ -99,12 +99,11 @@ def _assemble(header: dict[str, Any], tensors: dict[str, Tensor]) -> Learned:
     with torch.random.fork_rng(devices=[]):
         dipdnn = DipDNN(features, blocks=layers // 2, slope=header["notes"]["settings"]["slope"]).double()
     dipdnn.load_state_dict(part("dipdnn"))
+    span = Span(pd.Timestamp(header["span"][0]), pd.Timestamp(header["span"][1]))
     others: dict[str, Any] = {name: kind(**part(name)) for name, kind in OTHER_PARTS.items()}
     physics: dict[str, Any] = {name: kind(**part(name)) for name, kind in MODEL_PARTS.items()}
     model = Model(**physics, inverse=AnalyticInverse.of(dipdnn, others["spread"]), trust=float(header["trust"]))
-    return Learned(
-        layout, model, dipdnn, **others, span=Span(*map(pd.Timestamp, header["span"])), notes=header["notes"]
-    )
+    return Learned(layout, model, dipdnn, **others, span=span, notes=header["notes"])
 
 
 def _digest(tensors: dict[str, Tensor]) -> str:

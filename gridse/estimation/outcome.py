@@ -133,7 +133,9 @@ class Outcome:
 def most_rejected(rejected: pd.DataFrame) -> pd.Series:
     """How often each meter's readings were set aside, most often first."""
     counts = rejected.groupby(list(Channel._fields), dropna=False).size().sort_values(ascending=False, kind="stable")
-    return counts.set_axis([str(Channel(*(None if pd.isna(part) else part for part in key))) for key in counts.index])
+    return counts.set_axis(
+        [str(Channel._make(None if pd.isna(part) else part for part in key)) for key in counts.index]
+    )
 
 
 def _listed(

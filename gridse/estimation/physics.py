@@ -18,6 +18,9 @@ from gridse.estimation.uncertainty import add_unexplained, fit_error
 
 WILD_SIGMAS = 7.0
 SCREEN_ROUNDS = 2
+TRIMMED_SHARE = 0.005
+NOISY_BELOW = 50.0
+PLAIN_OVERSTATEMENT = 100.0
 ROUGH_ROUNDS = 3
 FINAL_ROUNDS = 6
 
@@ -27,6 +30,7 @@ def fit_physics(layout: Layout, history: Readings, frame_rad: Tensor, rough: Mod
     nodes, sources = len(layout.nodes), torch.tensor(layout.sources)
     prior = fit_prior(history.x, len(sources))
     x, x_variance = prior.impute(history.x, history.x_variance)
+    x = _explored(x, column_means(history.x_variance.masked_fill(history.x.isnan(), math.nan)), len(sources))
     voltages, flows = history.y.tensor_split([2 * nodes], dim=1)
     voltage_variance, flow_variance = history.y_variance.tensor_split([2 * nodes], dim=1)
     start = flat_twin(frame_rad, sources, torch.tensor(layout.loads))
@@ -49,6 +53,26 @@ def fit_physics(layout: Layout, history: Readings, frame_rad: Tensor, rough: Mod
     error = fit_error(identified, fitted, torch.nonzero(~has_voltmeter)[:, 0])
     twin = _with_blind_rows(fitted.twin, identified.fitted, sources)
     return Model(twin, prior, Sensitivity.of(twin, prior, flow_sizes(twin, identified.drive)), error)
+
+
+def _explored(x: Tensor, noise_variance: Tensor, sources: int) -> Tensor:
+    """The inputs less their variation in directions where it is mostly meter noise.
+
+    Noise moves no voltage, so a fit would confidently find no impedance there. Without it, the prior stays in charge.
+    """
+    std = noise_variance[sources:].sqrt().clamp_min(1e-12)
+    scaled = (x - x.mean(dim=0))[:, sources:] / std
+    values, vectors = torch.linalg.eigh(scaled.T @ scaled / len(x))
+    edge = 1.2 * (1 + math.sqrt(len(std) / len(x))) ** 2
+    noise_share = torch.where(values < edge, 1.0, 1 / values) * (values < NOISY_BELOW)
+    return torch.cat([x[:, :sources], x[:, sources:] - (scaled @ vectors * noise_share) @ vectors.T * std], dim=1)
+
+
+def overstatement(model: Model, readings: Readings) -> float:
+    """How many times too large the stated variances are, where that is plain, as for exact data without deviations."""
+    missed = residuals(model, readings).values[:, : model.voltages].square()
+    ratio = float((readings.y_variance[:, : model.voltages] / missed).nanmedian())
+    return min(ratio / PLAIN_OVERSTATEMENT, 1e12) if ratio > PLAIN_OVERSTATEMENT else 1.0
 
 
 def flow_sizes(twin: Twin, drive: Tensor) -> Tensor:
@@ -86,7 +110,9 @@ def residuals(model: Model, readings: Readings) -> Residuals:
 def with_unexplained(model: Model, validation: Readings) -> Model:
     """The model, knowing how far it misses snapshots that it was not fitted to."""
     missed = residuals(model, validation)
-    rows = ~missed.values.isnan().all(dim=1)
+    # A few snapshots whose gaps were filled badly would pass for a factor.
+    size = (missed.values.square() / missed.expected.diagonal()).nanmean(dim=1)
+    rows = size <= size.nanquantile(1 - TRIMMED_SHARE)
     if rows.sum() < 2:
         return model
     meter_variance = validation.y_variance.masked_fill(missed.values.isnan(), math.nan)[rows]
@@ -95,7 +121,7 @@ def with_unexplained(model: Model, validation: Readings) -> Model:
 
 
 def screened(history: Readings, sources: int) -> Readings:
-    """The history less its wild readings, good or bad: one gross error pulls a least-squares fit further than many gaps."""
+    """The history less its wild readings, good or bad: one gross error harms a fit more than many gaps."""
     x = history.x.masked_fill(_wild(history.x, torch.arange(history.x.shape[1]) >= sources), math.nan)
     for _ in range(SCREEN_ROUNDS):
         x = x.masked_fill(_odd(fit_prior(x, sources), x), math.nan)

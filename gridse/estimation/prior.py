@@ -53,7 +53,7 @@ class Prior(Tensors):
     """Each input's usual size."""
     is_source: Tensor
     is_read: Tensor
-    """An input that the history never read is held at its mean; its effect is part of what the twin leaves unexplained."""
+    """False for an input that nothing is known of: it is held at its mean, and its effect counts as unexplained."""
 
     def open_inputs(self, x: Tensor, variance: Tensor) -> Tensor:
         """Which inputs have no reading, or a weak one."""

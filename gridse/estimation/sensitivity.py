@@ -17,7 +17,7 @@ SMALL_FEEDER_INPUTS = 24
 
 @dataclass(frozen=True, eq=False)
 class Sensitivity(Tensors):
-    """The Jacobian at the history's mean, and its few modes that meters can see. The rest counts as independent noise."""
+    """The Jacobian at the history's mean, and its few modes that meters can see. The rest counts as independent."""
 
     jacobian: Tensor
     """Shape (inputs, outputs)."""

@@ -1,6 +1,7 @@
 """The base of the model's parts, and the few tensor operations that several of them share."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Self
 
@@ -24,6 +25,13 @@ class Tensors:
     def rows(self, which: Tensor | slice) -> Self:
         """Some rows of every field."""
         return replace(self, **{name: tensor[which] for name, tensor in self.tensors().items()})
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """The rows of several records, one after another."""
+        if len(parts) == 1:
+            return parts[0]
+        return cls(**{name: torch.cat([getattr(part, name) for part in parts]) for name in parts[0].tensors()})
 
     def put(self, which: Tensor | slice, other: Self) -> None:
         """Overwrite some rows of every field."""

@@ -13,6 +13,7 @@ from gridse.errors import InputError
 from gridse.estimation.bad_data import judge, without
 from gridse.estimation.branch import AnalyticInverse
 from gridse.estimation.checks import flipped_history_faults, history_faults
+from gridse.estimation.device import choose_device
 from gridse.estimation.envelope import Envelope
 from gridse.estimation.estimator import Estimator
 from gridse.estimation.forward import Forward, mixture_weight
@@ -20,9 +21,8 @@ from gridse.estimation.identify import frames
 from gridse.estimation.layout import Layout
 from gridse.estimation.learned import Learned
 from gridse.estimation.model import Model
-from gridse.estimation.physics import fit_physics, residuals, screened, with_unexplained
+from gridse.estimation.physics import fit_physics, overstatement, residuals, screened, with_unexplained
 from gridse.estimation.settings import Settings
-from gridse.estimation.device import choose_device
 from gridse.estimation.teaching import Examples, lessons, train_dipdnn
 from gridse.estimation.tensors import Readings
 from gridse.progress import log
@@ -95,7 +95,8 @@ def _learn(
     # Where the rough model cannot say which reading is wrong, the screen's word stands.
     screened_out = torch.cat([rough.x.isnan() & ~read.x.isnan(), rough.y.isnan() & ~read.y.isnan()], dim=1)
     aside |= screened_out & (judged.suspect | (judged.redundancy == 0))[:, None]
-    clean = without(read, aside)
+    clean, excess = without(read, aside), overstatement(model, rough.rows(checks))
+    clean = replace(clean, x_variance=clean.x_variance / excess, y_variance=clean.y_variance / excess)
     physics = fit_physics(layout, clean.rows(~checks), frame_rad, model)
 
     log.info("Training the DipDNN on %s", device.type)
@@ -152,4 +153,4 @@ def _trust(physics: Model, inverse: AnalyticInverse, validation: Readings) -> fl
     gain, size = (gap * misfit).nansum(dim=1), gap.square().sum(dim=1)
     share = gain.sum() / size.sum()
     standard_error = (gain - share * size).square().sum().sqrt() / size.sum()
-    return min(float(share), 1.0) if share > max(LEAST_TRUST, TRUST_SIGMAS * standard_error) else 0.0
+    return min(float(share), 1.0) if share > max(LEAST_TRUST, TRUST_SIGMAS * float(standard_error)) else 0.0

@@ -57,7 +57,7 @@ class Twin(Tensors):
         return self.drive(x, vm_pu * va_rad.cos(), vm_pu * va_rad.sin())
 
     def solve(self, x: Tensor, drive: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """Iterate to the power flow's solution, from a first `drive` if there is one. Returns it, and which converged."""
+        """Iterate to the solution's drive, from a first one if given. Also says which snapshots converged."""
         if drive is None:
             drive = torch.cat([x[:, : self.sources], torch.zeros_like(x[:, self.sources :])], dim=1)
         result, solved = torch.empty_like(x), torch.zeros(len(x), dtype=torch.bool, device=x.device)

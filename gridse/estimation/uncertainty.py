@@ -11,7 +11,7 @@ from gridse.estimation.flows import FittedFlows
 from gridse.estimation.identify import Identified
 from gridse.estimation.noise import FactorNoise, covariance_with_gaps, excess_factors
 from gridse.estimation.tensors import Tensors, column_means
-from gridse.estimation.twin import regressors
+from gridse.estimation.twin import Twin, regressors
 
 FLOOR_PU = 1e-7
 # At a node that never had a voltmeter, nothing in the history fixes the level.
@@ -19,8 +19,9 @@ BLIND_STD_PU = 0.03
 # An unexplained swing of magnitude comes with a swing of angle, larger by about X/R.
 X_OVER_R = 2.0
 FACTORS_PER_PART = 3
-# What the factors leave out is taken as independent, which it is not quite; precise readings would notice.
-REST_MARGIN = 2.0
+# A flow's errors of P, Q and current are taken as independent, which they are not quite.
+FLOW_MARGIN = 2.0
+FAR_LEVERAGE, FAR_MARGIN = 20.0, 3.0
 FILL_ROUNDS = 4
 
 
@@ -46,9 +47,24 @@ class ModelError(Tensors):
     leverage: Tensor
     """Shape (inputs, 3, rank): a leverage is the squared length of the drive times one of these matrices."""
 
+    local_variance: Tensor
+    """Of each load node's own impedance, which errs at that node alone as its current leaves `mean_current`."""
+    mean_current: Tensor
+    local_columns: Tensor
+    """The load nodes' magnitudes, then their angles, among the outputs."""
+
+    def independent(self, drive: Tensor, growth: Tensor) -> Tensor:
+        """The variance of each output's independent part, shape (snapshots, outputs)."""
+        real, imag = (drive[:, -len(self.mean_current) :] - self.mean_current).square_().chunk(2, dim=1)
+        return (growth @ self.own_variance).index_add_(
+            1, self.local_columns, ((real + imag) * self.local_variance).repeat(1, 2)
+        )
+
     def growth(self, drive: Tensor) -> Tensor:
         """The factor on each part's variance, shape (snapshots, ways of growing)."""
-        leverage = (drive @ self.leverage.flatten(1)).square_().view(len(drive), 3, -1).sum(dim=2)
+        leverage = (drive @ self.leverage.flatten(1)).square_().unflatten(1, (3, -1)).sum(dim=2)
+        # Far out, the error also gathers at other nodes than it does in the history, which one factor cannot show.
+        leverage *= (1 + leverage / FAR_LEVERAGE).clamp_max_(FAR_MARGIN)
         return torch.cat([leverage, (leverage[:, :1] / 2).clamp_min(1), torch.ones_like(leverage[:, :1])], dim=1)
 
     def covariance(self, growth: Tensor) -> Tensor:
@@ -75,13 +91,13 @@ def fit_error(identified: Identified, flows: FittedFlows, blind: Tensor) -> Mode
         modes[:, growth * nodes + identified.fitted] = (posterior.rows * mode_variance.sqrt()).T
         modes = _principal(modes)
         factors.append(modes[:FACTORS_PER_PART])
-        own[growth] = REST_MARGIN * modes[FACTORS_PER_PART:].square().sum(dim=0)
+        own[growth] = modes[FACTORS_PER_PART:].square().sum(dim=0)
         forms.append(turned * (sizes @ posterior.variance) @ turned.T)
 
     flow_forms = sum(unit @ flows.covariance @ unit.T for unit in units) / 2
     flow_variance = (flow_forms * second_moment).sum(dim=(1, 2))
     to_outputs = torch.cat([drive.new_ones(2 * count), twin.flow_ka_per_pu.square()])
-    own[Growth.flow, 2 * nodes :] = REST_MARGIN * flow_variance.repeat(3) * to_outputs
+    own[Growth.flow, 2 * nodes :] = FLOW_MARGIN * flow_variance.repeat(3) * to_outputs
     forms.append((flow_forms / flow_variance[:, None, None]).sum(dim=0))
 
     own[Growth.none] = FLOOR_PU**2
@@ -90,7 +106,29 @@ def fit_error(identified: Identified, flows: FittedFlows, blind: Tensor) -> Mode
     unfitted = blind[~torch.isin(blind, identified.fitted) & torch.isin(blind, twin.loads)]
     own[Growth.none, nodes + unfitted] = BLIND_STD_PU**2
     growths = torch.cat([torch.full((len(part),), growth) for growth, part in enumerate(factors)])
-    return ModelError(torch.cat(factors), growths, own, leverage_maps(forms, second_moment))
+    leverage = leverage_maps(forms, second_moment)
+    return ModelError(
+        torch.cat(factors), growths, own, leverage, _local_variance(identified), *local_places(twin, drive)
+    )
+
+
+def local_places(twin: Twin, drive: Tensor) -> tuple[Tensor, Tensor]:
+    """`mean_current` and `local_columns`."""
+    return drive[:, twin.sources :].mean(dim=0), torch.cat([twin.loads, len(twin.response) + twin.loads])
+
+
+def _local_variance(identified: Identified) -> Tensor:
+    """What one node's voltmeter alone says of its impedance, given that it may be as large as a usual one."""
+    twin = identified.twin
+    usual = twin.response[twin.loads, twin.sources :].diagonal().square().sum(dim=0).mean()
+    information = identified.node_information
+    scale = (information.diagonal() + 1 / usual).rsqrt()
+    scaled = (information + torch.eye(len(scale), dtype=scale.dtype) / usual) * scale * scale[:, None]
+    variance = (
+        torch.linalg.pinv(scaled + 1e-13 * torch.eye(len(scale), dtype=scale.dtype), hermitian=True).diagonal()
+        * scale.square()
+    )
+    return variance.view(2, -1)[:, twin.sources :].amax(dim=0)
 
 
 def leverage_maps(forms: list[Tensor], second_moment: Tensor) -> Tensor:

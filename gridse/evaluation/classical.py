@@ -41,8 +41,14 @@ class LeastSquares:
         self.grid = self._grid()
 
     def __call__(self, readings: Snapshots) -> Voltages:
+        """By its default method, which is the faster and fails least; Newton-Raphson gets the snapshots that fail."""
         model, update = self.prepare(readings)
-        return self.voltages(model, self.solve(model, update))
+        found = self.voltages(model, self.solve(model, update))
+        if (failed := np.isnan(found.vm_pu).all(axis=1)).any():
+            rest = {kind: array[failed] for kind, array in update.items()}
+            again = self.voltages(model, self.solve(model, rest, method="newton_raphson"))
+            found.vm_pu[failed], found.va_degree[failed] = again.vm_pu, again.va_degree
+        return found
 
     def prepare(self, readings: Snapshots) -> tuple[pgm.PowerGridModel, dict[str, np.ndarray]]:
         """The model with the sensors that these readings need, and the readings as its batch update."""
@@ -66,7 +72,7 @@ class LeastSquares:
         model: pgm.PowerGridModel,
         update: dict[str, np.ndarray],
         *,
-        method: str = "newton_raphson",
+        method: str = "iterative_linear",
         threads: int = 0,
     ) -> Any:
         """The batch estimate, as power-grid-model returns it."""
@@ -83,6 +89,9 @@ class LeastSquares:
     def voltages(self, model: pgm.PowerGridModel, result: Any) -> Voltages:
         """The result at the wanted nodes; NaN in snapshots that failed, and at nodes that the network lacks."""
         network = self.network
+        if model.batch_error is not None:
+            for values in result.values():
+                values[model.batch_error.failed_scenarios] = np.nan
         angle_rad = result["u_angle"] - result["u_angle"][:, network.node_points[network.sources[:1]]]
         point = dict(zip(network.nodes, network.node_points, strict=True))
         columns = [point.get(node, -1) for node in self.nodes]
@@ -90,8 +99,6 @@ class LeastSquares:
             np.pad(a, ((0, 0), (0, 1)), constant_values=np.nan)[:, columns]
             for a in (result["u_pu"], np.degrees(angle_rad))
         )
-        if model.batch_error is not None:
-            vm_pu[model.batch_error.failed_scenarios] = va_degree[model.batch_error.failed_scenarios] = np.nan
         return Voltages(vm_pu, va_degree)
 
     def _new(self, kind: str, count: int, **values: Any) -> np.ndarray:

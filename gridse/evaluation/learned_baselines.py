@@ -87,7 +87,7 @@ def train_baselines(estimator: Estimator, history: Snapshots) -> dict[str, FromI
             settings=settings,
             device=estimator.device,
         )
-    maps = {"untaught": AnalyticInverse.of(dipdnn, spread), "regression": regression, "mlp": mlp}
+    maps: dict[str, InputMap] = {"untaught": AnalyticInverse.of(dipdnn, spread), "regression": regression, "mlp": mlp}
     return {name: FromInputs(estimator, voltages_of) for name, voltages_of in maps.items()}
 
 

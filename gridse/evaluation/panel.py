@@ -33,7 +33,7 @@ def rivals(findings: Findings, history: Snapshots | None, feeder: Feeder | None)
         panel |= baselines
         if not baselines:
             findings.notes.append(
-                "Regression, the MLP and the untaught DipDNN are left out: they need a history of phasors at most buses."
+                "Regression, the MLP and the untaught DipDNN are left out: they need a history of phasors."
             )
     if feeder is not None and find_spec("power_grid_model") is None:
         findings.notes.append(

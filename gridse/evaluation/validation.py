@@ -95,7 +95,7 @@ def _withhold(
         findings.scores.append({"case": CASE, "meters": meters, "method": name, **record})
     findings.details[CASE] = Detail(meters, outcome, reference, "read", estimates["refined"])
     findings.notes.append(
-        f"There is no truth, so each voltmeter was withheld in turn and its magnitude estimated from the other readings. "
+        f"There is no truth, so each voltmeter was withheld in turn and estimated from the other readings. "
         f"The errors include those meters' own noise of {noise_pu:.2g} pu, and say nothing of angles. "
         f"{int(wrong.sum()):,} readings that were set aside as bad are not scored."
     )

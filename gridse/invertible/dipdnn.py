@@ -12,7 +12,7 @@ MAX_LOG_SCALE = 3.0
 
 
 class TriangularLayers(nn.Module):
-    """Lower and upper triangular layers in turn, each with a Leaky ReLU. They start as the identity if the slopes learn.
+    """Lower and upper triangular layers in turn, with Leaky ReLUs. With learned slopes they start as the identity.
 
     A unit's kink has a position of its own. That is the paper's layer with its bias split in two, and it lets the
     kinks lie anywhere in the data while the layer is the identity.

@@ -46,7 +46,7 @@ def findings_page(findings: Findings) -> Page:
     if findings.scores:
         used = [[name, text] for name, text in METHODS.items() if any(r["method"] == name for r in findings.scores)]
         page.sections["Methods side by side"] = [
-            "Error is the RMS distance between estimated and true phasors, over all buses and snapshots. Only refined and "
+            "Error is the RMS distance between estimated and true phasors, over all buses. Only refined and "
             "wls use voltage and flow readings; the other methods see the injections and the source's voltmeter.",
             *page.headline,
             *(f"{name}: {text}" for name, text in used),
@@ -92,8 +92,9 @@ def _verdict(findings: Findings) -> list[str]:
             f", of which the meters' own noise is {ours['meter_noise_pu']:.1e}" if "meter_noise_pu" in ours else ""
         )
         sentences.append(
-            f"{case}: {trust}. From {detail.meters} readings it errs by {ours['error_pu']:.1e} pu{against}, most at bus "
-            f"{nodes[int(np.nanargmax(errors))]} ({np.nanmax(errors):.1e}). Its 95% bars cover {covered:.0%}, and "
+            f"{case}: {trust}. From {detail.meters} readings it errs by {ours['error_pu']:.1e} pu{against}, "
+            f"most at bus {nodes[int(np.nanargmax(errors))]} ({np.nanmax(errors):.1e}). "
+            f"Its 95% bars cover {covered:.0%}, and "
             f"{np.mean(estimate.status >= Status.extrapolated):.0%} of snapshots are flagged extrapolated or suspect."
         )
     return sentences + findings.verdict + (["All data here is synthetic."] if findings.synthetic else [])
@@ -105,8 +106,8 @@ def _case(findings: Findings, case: str) -> list[Block]:
     blocks: list[Block] = [f"From {detail.meters} readings. " + " ".join(detail.outcome.summary())]
     if "reverse_flow_hours" in facts:
         blocks.append(
-            f"True voltages run from {facts['vm_min_pu']:.3f} to {facts['vm_max_pu']:.3f} pu, and the feeder exports in "
-            f"{facts['reverse_flow_hours']:,} hours."
+            f"True voltages run from {facts['vm_min_pu']:.3f} to {facts['vm_max_pu']:.3f} pu, and the feeder "
+            f"exports in {facts['reverse_flow_hours']:,} hours."
         )
     for meters in dict.fromkeys(record["meters"] for record in findings.scores if record["case"] == case):
         records = [record for record in findings.scores if (record["case"], record["meters"]) == (case, meters)]
@@ -130,7 +131,7 @@ def _model(findings: Findings) -> list[Block]:
     weight, notes = float(learned.forward.twin_weight), learned.notes
     blocks: list[Block] = [
         f"Trained on {notes['snapshots']:,} snapshots, with {notes['readings_set_aside']:,} readings set aside; every "
-        "fifth week was held out. The DipDNN was also taught on operating points beyond the history, which the twin labelled.",
+        "fifth week was held out. The DipDNN was also taught by the twin, on operating points beyond the history.",
         f"The learned mixture weight of the forward model is {weight:.4f} for the twin and {1 - weight:.4f} for the "
         f"DipDNN. In the refined estimate, validation data gave the DipDNN a share of {learned.model.trust:.2f}.",
     ]

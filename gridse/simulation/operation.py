@@ -81,7 +81,8 @@ def operate(ratings: Ratings, scenario: Scenario) -> Operation:
 def _customers(rated_mva: np.ndarray, shape: np.ndarray, rngs: dict[str, np.random.Generator]) -> np.ndarray:
     given, size = parameters()["load"], (len(shape), len(rated_mva))
     calm = np.maximum(np.abs(rated_mva) / given["single_customer_mw"], 1) ** -0.25
-    common = shape[:, None] ** rngs["customers"].uniform(*given["shape_power"], size=len(rated_mva))
+    lowest, highest = given["shape_power"]
+    common = shape[:, None] ** rngs["customers"].uniform(lowest, highest, len(rated_mva))
     own = lognormal(wander(rngs["p"], *size, given["memory"]), calm * given["spread"])
     q_ratio = lognormal(wander(rngs["q"], *size, given["q_ratio_memory"]), calm * given["q_ratio_spread"])
     return common * own * (rated_mva.real + 1j * rated_mva.imag * q_ratio)
@@ -92,6 +93,6 @@ def _pv_capacity_mw(rated_mw: np.ndarray, rng: np.random.Generator) -> np.ndarra
     capacity_mw = np.zeros(len(rated_mw))
     if len(customers):
         sites = rng.choice(customers, max(1, round(given["customer_share"] * len(customers))), replace=False)
-        sizes = rated_mw[sites] * rng.uniform(*given["relative_size"], size=len(sites))
+        sizes = rated_mw[sites] * rng.uniform(given["relative_size"][0], given["relative_size"][1], len(sites))
         capacity_mw[sites] = sizes / sizes.sum() * given["capacity_share"] * rated_mw[customers].sum()
     return capacity_mw

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import get_args
+from typing import TypeAlias, get_args
 
 import numpy as np
 import pandapower as pp
@@ -20,7 +20,7 @@ from gridse.simulation.scenario import MeterSet, Scenario
 from gridse.tables.snapshots import Snapshots
 
 MAX_BUS_HOURS = 50_000_000
-FeederSource = str | Path | pp.pandapowerNet | Feeder
+FeederSource: TypeAlias = str | Path | pp.pandapowerNet | Feeder
 HourChoice = Callable[[pd.DatetimeIndex], np.ndarray]
 
 
@@ -58,9 +58,7 @@ class Simulation:
 
     def summary(self) -> list[str]:
         """What a user should know, one sentence a line."""
-        lines = [
-            f"Simulated {len(self.exact):,} synthetic hours on {self.feeder.name} ({len(self.feeder.bus_labels):,} buses)."
-        ]
+        lines = [f"Simulated {len(self.exact):,} synthetic hours on {self.feeder.name}."]
         if self.runpp_difference_pu:
             lines.append(f"A sample agrees with pandapower's runpp within {self.runpp_difference_pu:.0e} pu.")
         if len(self.unsolved):

@@ -23,7 +23,7 @@ def side_output(path: Path, ending: str) -> Path:
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
-    """Write a table. In CSV, a label that looks like a formula gets a leading apostrophe, which the readers take off."""
+    """Write a table. In CSV, a label like a formula gets a leading apostrophe, which the readers take off."""
     check_ending(path)
     if path.suffix.lower() == ".parquet":
         table.to_parquet(path, index=False)
