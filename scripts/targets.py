@@ -1,0 +1,130 @@
+"""Measure the figures of docs/results.md: python scripts/targets.py GROUP... (no group lists them)."""
+
+import os
+import sys
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.io import loadmat
+
+from gridse import Estimator, Scenario, Status, simulate, train
+from gridse.evaluation.corruption import drop_readings, one_in_each, silence_meters, spoil
+from gridse.evaluation.findings import Findings
+from gridse.evaluation.learned_baselines import train_baselines, twin_alone
+from gridse.evaluation.panel import least_squares, score_forward
+from gridse.evaluation.scores import Limits, Record, Voltages, score
+from gridse.simulation.simulate import FeederSource, Simulation
+from gridse.tables.schema import Channel
+from gridse.tables.snapshots import Snapshots
+from gridse.tables.weeks import Span
+
+
+@dataclass
+class Year:
+    """A simulated year, its training weeks, and its held-out weeks as they are and at 3x PV."""
+
+    whole: Simulation
+    seen: np.ndarray
+    cases: dict[str, Simulation]
+
+    @classmethod
+    def of(cls, feeder: FeederSource, **options: object) -> "Year":
+        whole = simulate(feeder, Scenario(**options))
+        span = Span.of(whole.exact.timestamps)
+        held_out = span.held_out(whole.exact.timestamps)
+        pv3 = simulate(whole.feeder, replace(whole.scenario, pv_scale=3), only=span.held_out)
+        return cls(whole, ~held_out, {"held-out": whole.rows(held_out), "3x PV": pv3})
+
+    def train(self, history: Snapshots, **options: object) -> Estimator:
+        start = time.perf_counter()
+        estimator = train(history, self.whole.feeder.source_buses, **options)
+        print(f"  (trained in {time.perf_counter() - start:.0f} s, trust {estimator.learned.model.trust:.2f})")
+        return estimator
+
+
+def show(label: str, estimator: Estimator, truth: Snapshots, readings: Snapshots, method: object = "refined") -> Record:
+    """Print one method's scores. `method` is a name of the estimator's, or a baseline."""
+    estimate = estimator.assess(readings, method).estimate if isinstance(method, str) else None
+    found = method(readings) if estimate is None else Voltages.of(estimate)
+    record = score(found, Voltages.read(truth, estimator.nodes), Limits())
+    line = f"  {label:46} {record['error_pu']:.2e} pu, |V| {record['vm_rms_pu']:.2e}"
+    if estimate is not None:
+        line += f", covered {record['vm_coverage']:.1%} and {record['va_coverage']:.1%}"
+        line += "".join(f", {status.name} {np.mean(estimate.status == status):.1%}" for status in list(Status)[1:])
+    print(line + (f", failed {record['failed_snapshots']}" if record["failed_snapshots"] else ""), flush=True)
+    return record
+
+
+def exact() -> None:
+    """IEEE 123 from exact readings."""
+    year = Year.of("ieee123", noise=0)
+    history = year.whole.read("phasor")
+    estimator = year.train(history)
+    rivals = {"twin": twin_alone(estimator), **train_baselines(estimator, history.rows(year.seen))}
+    findings = Findings("", estimator, Limits())
+    for case, simulation in year.cases.items():
+        for name, method in {"refined": "refined", "analytic": "analytic", **rivals}.items():
+            show(f"{case}, {name}", estimator, simulation.exact, simulation.read("injections"), method)
+        score_forward(findings, case, simulation.exact)
+    print(pd.DataFrame(findings.forward))
+    y = torch.tensor(year.cases["3x PV"].exact.select(estimator.learned.layout.inputs).values)
+    x = estimator.dipdnn.inverse(y)
+    again = estimator.dipdnn(x)
+    print(f"  round trips {(again - y).abs().max():.0e}, {(estimator.dipdnn.inverse(again) - x).abs().max():.0e}")
+
+
+def reference() -> None:
+    """The real 8-bus states, from GRIDSE_DATA."""
+    states = loadmat(Path(os.environ["GRIDSE_DATA"], "feeders/bus8/Node8_randPF_solar.mat"))
+    columns = {Channel("vm_pu", str(bus + 1)): states["v_vec"][:, bus] for bus in range(8)}
+    columns |= {Channel("va_degree", str(bus + 1)): states["theta_vec"][:, bus] for bus in range(8)}
+    for quantity, key in (("p_mw", "P_vec"), ("q_mvar", "Q_vec")):
+        columns |= {Channel(quantity, str(bus + 1)): states[key][:, bus] for bus in range(1, 8)}
+    values = np.column_stack(list(columns.values()))
+    history = Snapshots(pd.date_range("2017", periods=8760, freq="h"), tuple(columns), values, values * np.nan)
+    estimator = train(history, "1")
+    held_out = estimator.learned.span.held_out(history.timestamps)
+    truth = history.rows(held_out)
+    for name, method in {
+        "refined": "refined",
+        "analytic": "analytic",
+        **train_baselines(estimator, history.rows(~held_out)),
+    }.items():
+        show(name, estimator, truth, truth.select(estimator.learned.layout.inputs), method)
+
+
+def readings() -> None:
+    """Noisy, silent and bad meters on both feeders."""
+    for feeder in ("ieee123", "bus8"):
+        print(feeder)
+        year, rng = Year.of(feeder), np.random.default_rng(0)
+        history = year.whole.read("phasor")
+        estimator = year.train(history)
+        dirty = year.train(drop_readings(spoil(history, rng.random(history.values.shape) < 0.005), 0.05, rng))
+        classical = least_squares(estimator, year.whole.feeder, history.rows(year.seen))
+        for case, simulation in year.cases.items():
+            truth, smart = simulation.exact, simulation.read("smart")
+            silent = silence_meters(smart, 0.2, rng)
+            show(f"{case}, exact injections", estimator, truth, simulation.read("injections", noise=0))
+            for name, method in {"refined": "refined", **classical}.items():
+                show(f"{case}, {name}", estimator, truth, smart, method)
+            show(f"{case}, 20% of meters silent", estimator, truth, silent)
+            show(f"{case}, the same, wls", estimator, truth, silent, classical["wls"])
+            show(f"{case}, 20% of readings lost", estimator, truth, drop_readings(smart, 0.2, rng))
+            spoiled = spoil(smart, one_in_each(smart, rng))
+            show(f"{case}, a gross error in each", estimator, truth, spoiled)
+            show(f"{case}, the same, wls", estimator, truth, spoiled, classical["wls"])
+            show(f"{case}, after a dirty history", dirty, truth, smart)
+
+
+GROUPS = {group.__name__: group for group in (exact, reference, readings)}
+
+if __name__ == "__main__":
+    for chosen in sys.argv[1:] or GROUPS:
+        print(f"{chosen}: {GROUPS[chosen].__doc__}")
+        if sys.argv[1:]:
+            GROUPS[chosen]()

@@ -1,0 +1,120 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import phasors
+
+METHODS = {"refined", "analytic", "twin", "untaught", "regression", "mlp", "wls", "wls-wrong-network"}
+
+
+def scores(folder):
+    return pd.DataFrame(json.loads(Path(folder, "results.json").read_text())["scores"])
+
+
+@pytest.fixture
+def model(bus8, tmp_path):
+    bus8.estimator.save(tmp_path / "model")
+    return "model"
+
+
+def test_run_does_the_whole_job(gridse):
+    output = gridse("run", "--feeder", "bus8", "--hours", 1000, "--steps", 50)
+    table = scores("out/bus8")
+    for meters in ("smart", "injections"):
+        assert table[table.meters == meters].groupby("case").method.agg(set).to_dict() == dict.fromkeys(
+            ["held-out", "pv3", "pv3-load3"], METHODS
+        )
+    assert table.query("method == 'refined' and meters == 'smart' and case != 'pv3-load3'").error_pu.max() < 1e-3
+    assert "regression" in output and "synthetic" in output
+    page = Path("out/bus8/report.html").read_text()
+    for part in (
+        "RMS error by bus",
+        "Voltage over time",
+        "Error against PV",
+        "Training loss",
+        "mixture weight",
+        "Calibration",
+    ):
+        assert part in page
+    assert "<script src" not in page
+    assert "--overwrite" in gridse("run", "--feeder", "bus8", status=2)
+
+
+def test_the_steps_one_by_one(gridse):
+    gridse("simulate", "--feeder", "bus8", "--hours", 1000, "--out", "sim")
+    gridse("train", "sim", "--out", "model", "--steps", 50)
+    gridse("train", "sim/readings.parquet", "--source-bus", 1, "--out", "again", "--steps", 50)
+    assert Path("model").read_bytes() == Path("again").read_bytes()
+    gridse("estimate", "model", "sim/readings.parquet", "--out", "states.csv")
+    truth = pd.read_parquet("sim/truth.parquet").dropna(subset="bus")
+    misses = np.abs(phasors(pd.read_csv("states.csv")) - phasors(truth)).reshape(1000, 8)
+    assert list(pd.read_csv("states.rejected.csv"))[-3:] == ["value", "expected", "reason"]
+
+    gridse("validate", "model", "sim/readings.parquet", "--truth", "sim/truth.parquet", "--network", "sim/network.json")
+    validated = scores("out/validate").set_index("method")
+    assert set(validated.index) == METHODS
+    assert validated.error_pu["refined"] == pytest.approx(np.sqrt(np.mean(misses[672:840] ** 2)), rel=1e-3)
+    gridse("stress", "model", "sim", "--load-scale", 1.5, "--no-baselines")
+    assert set(scores("out/stress").case) == {"pv3-load1.5"}
+
+
+def test_a_file_as_people_save_it_gives_the_clean_result(gridse, bus8, model):
+    table = bus8.held_out.rows(slice(5)).read("smart").to_table()
+    table.to_parquet("clean.parquet")
+    saved = table.assign(p_kw=table.pop("p_mw") * 1000, p_kw_std=table.pop("p_mw_std") * 1000, note="x")[::-1]
+    text = saved.rename(columns=str.upper).to_csv(sep=";", decimal=",", index=False, date_format="%d.%m.%Y %H:%M")
+    Path("saved.csv").write_text("Meter export\n\n" + text, encoding="utf-8-sig", newline="\r\n")
+    for name in ("clean.parquet", "saved.csv"):
+        gridse("estimate", model, name, "--out", f"{name}.parquet")
+    pd.testing.assert_frame_equal(pd.read_parquet("saved.csv.parquet"), pd.read_parquet("clean.parquet.parquet"))
+
+
+def test_bad_readings_are_named_and_deviation_options_count(gridse, bus8, model):
+    table = bus8.held_out.rows(slice(5)).read("smart").to_table().filter(regex="(?<!_std)$")
+    table.loc[table.bus == "4", "vm_pu"] += 0.03
+    table.to_csv("readings.csv", index=False)
+    assert "vm_pu at bus 4 (5)" in gridse("estimate", model, "readings.csv", "--out", "states.csv")
+    rejected = pd.read_csv("states.rejected.csv")
+    np.testing.assert_allclose(rejected.value - rejected.expected, 0.03, atol=0.007)
+    assert "5 ok" in gridse("estimate", model, "readings.csv", "--out", "states.csv", "--vm-std", 0.05, "--overwrite")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("run --feeder nowhere", "neither a file nor one of bus8"),
+        ("run --feeder bus8 --hours 10", "too few hours"),
+        ("run --vm-min 1.1", "voltage limits"),
+        ("simulate --feeder bus8 --out sim --hours 0", "--hours"),
+        ("simulate --feeder bus8 --out sim --meters all", "--meters"),
+        ("simulate --feeder bus8 --out model/sim", "model is a file"),
+        ("train empty.csv --source-bus 1 --out new", "empty"),
+        ("train . --out new", "not a simulation"),
+        ("estimate model absent.csv --out states.csv", "absent.csv"),
+        ("estimate empty.csv empty.csv --out states.csv", "not a gridse model"),
+        ("estimate model empty.csv --out states.txt", ".csv or .parquet"),
+        ("estimate model empty.csv --out empty.csv --overwrite", "also an input"),
+    ],
+)
+def test_bad_input_exits_with_2_names_the_cause_and_leaves_nothing(gridse, model, arguments, cause):
+    Path("empty.csv").touch()
+    assert cause in gridse(*arguments.split(), status=2)
+    assert sorted(path.name for path in Path().iterdir()) == ["empty.csv", "model"]
+
+
+def test_a_failure_while_writing_leaves_nothing(gridse, monkeypatch):
+    def full_disk(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("gridse.simulation.store.write_net", full_disk)
+    assert "No space left" in gridse("simulate", "--feeder", "bus8", "--hours", 5, "--out", "new/sim", status=1)
+    assert not list(Path().iterdir())
+
+
+def test_help_imports_no_torch():
+    script = "import sys; sys.modules.update(torch=None, pandas=None); from gridse.cli.app import main; main()"
+    assert "estimate" in subprocess.check_output([sys.executable, "-c", script, "--help"], text=True)

@@ -1,0 +1,40 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from support import QUICK, World
+
+from gridse import Scenario, simulate, train
+
+settings.register_profile("gridse", derandomize=True, deadline=None, database=None, max_examples=30)
+settings.load_profile("gridse")
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    if "GRIDSE_DATA" not in os.environ:
+        pytest.skip("GRIDSE_DATA does not name the folder of public data")
+    return Path(os.environ["GRIDSE_DATA"])
+
+
+@pytest.fixture(scope="session")
+def bus8():
+    """A year on the 8-bus feeder, with a model of its noisy phasor history."""
+    return World.of("bus8", Scenario())
+
+
+@pytest.fixture(scope="session")
+def ieee123():
+    """Twenty weeks on IEEE 123, with a model of its noisy phasor history."""
+    return World.of("ieee123", Scenario(hours=20 * 168))
+
+
+@pytest.fixture(scope="session")
+def exact_bus8(bus8):
+    return train(bus8.history.read("phasor", noise=0), "1", settings=QUICK)
+
+
+@pytest.fixture(scope="session")
+def short_bus8():
+    return simulate("bus8", Scenario(hours=1000))

@@ -1,0 +1,67 @@
+import copy
+
+import numpy as np
+import pandapower as pp
+import pandapower.networks
+import pytest
+from pandapower.estimation import estimate
+from support import changed
+
+from gridse import Scenario, simulate
+from gridse.evaluation.classical import LeastSquares
+from gridse.evaluation.panel import wrong_network
+from gridse.evaluation.scores import Voltages, rms
+
+KINDS = {"p_mw": "p", "q_mvar": "q", "vm_pu": "v"}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["bus8", "ieee123"])
+def test_it_agrees_with_pandapowers_estimator(name):
+    simulation = simulate(name, Scenario(hours=3))
+    feeder, readings = simulation.feeder, simulation.read("smart")
+    classical = LeastSquares(feeder, feeder.network.nodes)
+    model, update = classical.prepare(readings)
+    ours = classical.voltages(model, classical.solve(model, update, method="newton_raphson"))
+    # The default method weighs P and Q alike, so it lands a fraction of the noise away.
+    assert classical(readings).distance_pu(ours).max() < 4e-4
+    buses, lines = (dict(zip(labels, labels.index, strict=True)) for labels in (feeder.bus_labels, feeder.line_labels))
+    for row in range(3):
+        net = copy.deepcopy(feeder.net)
+        for channel, value, std in zip(readings.channels, readings.values[row], readings.stds[row], strict=True):
+            if channel.quantity in KINDS:
+                place = (
+                    ("line", value, std, lines[channel.line], channel.side)
+                    if channel.line
+                    else ("bus", value, std, buses[channel.bus])
+                )
+                pp.create_measurement(net, KINDS[channel.quantity], *place)
+        assert estimate(net, init="results", zero_injection="no_inj_bus")["success"]
+        theirs = Voltages(net.res_bus_est.vm_pu.to_numpy(), net.res_bus_est.va_degree.to_numpy())
+        assert Voltages(ours.vm_pu[row], ours.va_degree[row]).distance_pu(theirs).max() < 1e-4
+
+
+@pytest.mark.parametrize("meters", ["injections", "smart", "phasor"])
+def test_exact_readings_give_the_truth_through_phase_shifts(meters):
+    simulation = simulate(pandapower.networks.create_cigre_network_mv(), Scenario(hours=5, noise=0))
+    nodes = simulation.feeder.network.nodes
+    found = LeastSquares(simulation.feeder, nodes)(simulation.read(meters))
+    assert found.distance_pu(Voltages.read(simulation.exact, nodes)).max() < 1e-5
+
+
+def test_an_absent_reading_is_not_the_last_one_and_a_failure_is_not_zero(short_bus8):
+    simulation = short_bus8.rows(slice(3))
+    nodes, exact = simulation.feeder.network.nodes, simulation.read("smart", noise=0)
+    readings = changed(exact, "p_mw", "5", lambda p: np.nan, rows=1)
+    readings.values[2] = np.nan
+    distance = LeastSquares(simulation.feeder, nodes)(readings).distance_pu(Voltages.read(simulation.exact, nodes))
+    assert distance[:2].max() < 1e-5
+    assert np.isnan(distance[2]).all()
+
+
+def test_the_wrong_network_is_off_by_up_to_30_percent_and_it_shows(short_bus8):
+    feeder = short_bus8.feeder
+    wrong = wrong_network(feeder)
+    assert 0.2 < np.abs(wrong.net.line.x_ohm_per_km / feeder.net.line.x_ohm_per_km - 1).max() <= 0.3
+    found = LeastSquares(wrong, feeder.network.nodes)(short_bus8.read("smart"))
+    assert rms(found.distance_pu(Voltages.read(short_bus8.exact, feeder.network.nodes))) > 2e-3

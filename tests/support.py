@@ -1,0 +1,59 @@
+"""What several test modules share."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from gridse import Estimator, Settings, simulate, train
+from gridse.evaluation.scores import Limits, Voltages, score
+from gridse.simulation.simulate import Simulation
+
+QUICK = Settings(steps=60)
+
+
+@dataclass
+class World:
+    history: Simulation
+    estimator: Estimator
+
+    @classmethod
+    def of(cls, feeder, scenario, **options):
+        history = simulate(feeder, scenario)
+        return cls(
+            history, train(history.read(scenario.meters), history.feeder.source_buses, settings=QUICK, **options)
+        )
+
+    @cached_property
+    def held_out(self):
+        return self.history.rows(self.estimator.learned.span.held_out(self.history.exact.timestamps))
+
+    @cached_property
+    def pv3(self):
+        scenario = replace(self.history.scenario, pv_scale=3)
+        return simulate(self.history.feeder, scenario, only=self.estimator.learned.span.held_out)
+
+
+def scored(estimator, simulation, readings, method="refined"):
+    outcome = estimator.assess(readings, method)
+    record = score(Voltages.of(outcome.estimate), Voltages.read(simulation.exact, estimator.nodes), Limits())
+    return record | {"status": outcome.estimate.status, "rejected": outcome.rejected}
+
+
+def column(snapshots, quantity, bus):
+    return next(i for i, c in enumerate(snapshots.channels) if (c.quantity, c.bus) == (quantity, bus))
+
+
+def changed(snapshots, quantity, bus, change, rows=slice(None)):
+    values, index = snapshots.values.copy(), column(snapshots, quantity, bus)
+    values[rows, index] = change(values[rows, index])
+    return replace(snapshots, values=values)
+
+
+def assert_honest(record, low=0.9, high=0.99):
+    assert low <= record["vm_coverage"] <= high, record["vm_coverage"]
+    assert low <= record["va_coverage"] <= high, record["va_coverage"]
+
+
+def phasors(table):
+    return (table.vm_pu * np.exp(1j * np.radians(table.va_degree))).to_numpy()
