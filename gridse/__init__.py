@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from gridse.errors import GridseError, InputError
 
 if TYPE_CHECKING:
+    from gridse.api import train
     from gridse.estimation.estimator import Estimator, load
     from gridse.estimation.settings import Settings
-    from gridse.estimation.training import train
     from gridse.simulation.scenario import Scenario
     from gridse.simulation.simulate import simulate
     from gridse.tables.conventions import Conventions
@@ -41,7 +41,7 @@ _MODULES = {
     "load": "estimation.estimator",
     "read_readings": "tables.readings",
     "simulate": "simulation.simulate",
-    "train": "estimation.training",
+    "train": "api",
 }
 
 

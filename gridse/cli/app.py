@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from gridse.cli import estimating, scoring, simulating
+from gridse.cli import estimating, importing, scoring, simulating
 from gridse.errors import GridseError, InputError
 
 app = typer.Typer(
@@ -17,6 +17,7 @@ app = typer.Typer(
 )
 app.command()(scoring.run)
 app.command()(simulating.simulate)
+app.command("import")(importing.import_)
 app.command()(estimating.train)
 app.command()(estimating.estimate)
 app.command()(scoring.validate)

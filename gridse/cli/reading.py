@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gridse.cli import options as o
 from gridse.tables.schema import Deviations
@@ -47,11 +47,16 @@ class Reading:
 
         return Conventions(self.power_unit, self.sign)
 
+    @property
+    def spelling(self) -> dict[str, Any]:
+        """The options that settle how dates and numbers are written."""
+        return {"date_order": self.date_order, "decimal": self.decimal, "timezone": self.timezone}
+
     def parse(self, path: Path) -> "tuple[pd.DataFrame, list[str]]":
         """A table's usable rows, and its faults."""
         from gridse.tables.readings import parse_readings
 
-        return parse_readings(path, date_order=self.date_order, decimal=self.decimal, timezone=self.timezone)
+        return parse_readings(path, **self.spelling)
 
     def snapshots(self, path: Path, estimator: "Estimator") -> "Snapshots":
         """A table, checked against a model and with every deviation filled in."""

@@ -1,5 +1,6 @@
 """`gridse run`, `gridse validate` and `gridse stress`."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,10 +15,11 @@ from gridse.errors import InputError
 from gridse.files import check_outputs, staged
 
 if TYPE_CHECKING:
+    from gridse.estimation.outcome import Outcome
     from gridse.evaluation.findings import Findings
 
 REPORT_FILES = ("results.json", "report.html")
-MODEL, SIMULATION = "model.safetensors", "simulation"
+MODEL, SIMULATION, PREDICTED = "model.safetensors", "simulation", "states.parquet"
 
 
 @with_option_groups
@@ -42,7 +44,7 @@ def run(
 
     out = out or Path("out", Path(feeder).stem)
     outputs = [out / name for name in (*REPORT_FILES, MODEL)] + [out / SIMULATION / name for name in FILES]
-    check_outputs(outputs, overwrite=overwrite, inputs=[Path(feeder)])
+    check_outputs(outputs, overwrite=overwrite, inputs=simulating.inputs(feeder))
     options = Settings(steps=steps), Limits(vm_min, vm_max), choose_device(device)
     simulation = simulating.simulate(feeder)
     findings = run_job(simulation, *options)
@@ -105,10 +107,19 @@ def validate(
 @with_option_groups
 def stress(
     model: o.ModelFile,
-    history: Annotated[Path, Argument(metavar="SIMULATION_DIR", help="The simulation that the model was trained on.")],
+    history: Annotated[
+        Path, Argument(metavar="SIMULATION_DIR|READINGS", help="A simulation's folder, or real readings.")
+    ],
     *,
-    pv_scale: Annotated[float, Option(help="A multiple of the history's PV.")] = 3.0,
+    pv_scale: Annotated[float, Option(help="A multiple of the simulation's PV, or of the --pv-table.")] = 3.0,
     load_scale: Annotated[float, Option(help="A multiple of the history's load.")] = 1.0,
+    add_pv: Annotated[
+        list[str] | None, Option(metavar="BUS=KW", help="New PV to add to readings; repeat it for several.")
+    ] = None,
+    pv_table: Annotated[
+        Path | None, Option(metavar="FILE", help="The output of the PV that the readings contain, by bus.")
+    ] = None,
+    pv_profile: o.PvProfile = None,
     out: o.ReportFolder = Path("out", "stress"),
     baselines: o.Baselines = True,
     vm_min: o.VmMin = 0.95,
@@ -117,27 +128,61 @@ def stress(
     device: o.Device = "auto",
     overwrite: o.Overwrite = False,
 ) -> None:
-    """Test a model at more PV or load than it was trained on."""
+    """Test a model at more PV or load than it has seen. Given readings, predict their voltages with more."""
+    import pandas as pd
+
     from gridse.estimation.estimator import load
+    from gridse.evaluation import what_if
     from gridse.evaluation.findings import Findings
     from gridse.evaluation.scores import Limits
     from gridse.evaluation.stress import stress_stored
+    from gridse.simulation.profile_files import read_pv_profile
     from gridse.simulation.store import READINGS, read_stored
 
-    check_outputs([out / name for name in REPORT_FILES], overwrite=overwrite)
+    check_outputs([out / name for name in (*REPORT_FILES, PREDICTED)], overwrite=overwrite, inputs=[history])
     findings = Findings(
         f"Stress test of {model.name} on {history.name}", load(model, device=device), Limits(vm_min, vm_max)
     )
-    stored = read_stored(history)
-    readings = reading.snapshots(history / READINGS, findings.estimator)
-    stress_stored(findings, stored, readings if baselines else None, pv_scale, load_scale)
-    _report(findings, out)
+    if history.is_dir():
+        if add_pv or pv_table or pv_profile:
+            raise InputError("--add-pv, --pv-table and --pv-profile go with a readings table, not with a simulation")
+        stored = read_stored(history)
+        readings = reading.snapshots(history / READINGS, findings.estimator)
+        stress_stored(findings, stored, readings if baselines else None, pv_scale, load_scale)
+        _report(findings, out)
+        return
+    readings = reading.snapshots(history, findings.estimator)
+    if not (add_pv or pv_table or load_scale != 1):
+        raise InputError(
+            "readings do not tell PV from load: give new PV with --add-pv BUS=KW, or the PV to scale with --pv-table"
+        )
+    added_mw = existing_mw = pd.DataFrame()
+    if add_pv:
+        profile = None if pv_profile is None else read_pv_profile(pv_profile, **reading.spelling)
+        added_mw = what_if.added_pv_mw(readings.timestamps, _capacities_kw(add_pv), profile, reading.timezone)
+    if pv_table:
+        existing_mw = what_if.existing_pv_mw(
+            readings.timestamps, read_pv_profile(pv_table, **reading.spelling), reading.timezone
+        )
+    _report(findings, out, what_if.what_if(findings, readings, added_mw, existing_mw, pv_scale, load_scale))
 
 
-def _report(findings: "Findings", out: Path) -> None:
+def _capacities_kw(entries: list[str]) -> dict[str, float]:
+    capacities_kw: dict[str, float] = {}
+    for entry in entries:
+        if not (match := re.fullmatch(r"(.+)=\s*(\d+(?:\.\d*)?)\s*(?:kw)?", entry.strip(), re.IGNORECASE)):
+            raise InputError(f"--add-pv takes a bus and a capacity in kW, such as 66=250, not {entry!r}")
+        capacities_kw[match[1].strip()] = capacities_kw.get(match[1].strip(), 0.0) + float(match[2])
+    return capacities_kw
+
+
+def _report(findings: "Findings", out: Path, predicted: "Outcome | None" = None) -> None:
     from gridse.report.findings_page import findings_page
+    from gridse.tables.writers import write_table
 
     page = findings_page(findings)
     with staged(out) as scratch:
         page.write(scratch)
+        if predicted is not None:
+            write_table(predicted.states(), scratch / PREDICTED)
     show(page, out)

@@ -28,12 +28,32 @@ class Simulating:
     seed: o.Seed = Scenario.seed
     noise_seed: o.NoiseSeed = Scenario.noise_seed
     zone: o.Zone = Scenario.zone
+    regulators: o.Regulators = Scenario.regulators
+    unmetered: o.Unmetered = Scenario.unmetered
+    open_switches: o.Open = None
+    close_switches: o.Close = None
+    switch_hour: o.SwitchHour = Scenario.switch_hour
+    load_profile: o.LoadProfile = None
+    pv_profile: o.PvProfile = None
+    date_order: o.DateOrder = None
+    decimal: o.Decimal = None
+    timezone: o.Timezone = None
+
+    def inputs(self, feeder: str) -> list[Path]:
+        """The files that no output may replace."""
+        return [path for path in (Path(feeder), self.load_profile, self.pv_profile) if path is not None]
 
     def simulate(self, feeder: str) -> "Simulation":
         """Simulate, and say how it went."""
-        scenario = Scenario(**asdict(self))
+        from gridse.simulation.profile_files import read_load_profile, read_pv_profile
         from gridse.simulation.simulate import simulate
 
+        given = asdict(self)
+        spelling = {name: given.pop(name) for name in ("date_order", "decimal", "timezone")}
+        given |= {name: tuple(given[name] or ()) for name in ("open_switches", "close_switches")}
+        for name, read in (("load_profile", read_load_profile), ("pv_profile", read_pv_profile)):
+            given[name] = given[name] and read(given[name], **spelling)
+        scenario = Scenario(**given)
         simulation = simulate(feeder, scenario)
         say(simulation.summary())
         return simulation
@@ -53,7 +73,7 @@ def simulate(
     from gridse.simulation.store import FILES, write_simulation
 
     choose_device(device)
-    check_outputs([out / name for name in FILES], overwrite=overwrite, inputs=[Path(feeder)])
+    check_outputs([out / name for name in FILES], overwrite=overwrite, inputs=simulating.inputs(feeder))
     simulation = simulating.simulate(feeder)
     with staged(out) as scratch:
         write_simulation(simulation, scratch)

@@ -24,8 +24,10 @@ LEAST_EVIDENCE = 0.5
 POSSIBLE_PU = (0.2, 2.0)
 POSSIBLE_FEEDER_LOADS = 300.0
 
-ALARM_SIGMAS = {"voltage": 3.8, "flow": 2.5, "prior": 6.0, "fit": 2.0}
-SUSPECT_SIGMAS = {"fit": 4.5, "input": 6.0}
+ALARM_SIGMAS = {"voltage": 3.8, "flow": 2.5, "prior": 6.0, "fit": 2.0, "input": 3.2}
+SUSPECT_SIGMAS = {"fit": 3.6, "input": 4.2}
+# Several voltmeters rarely fail together; more likely the network has changed under them.
+FAILED_VOLTMETERS, FAILED_VOLTMETER_SHARE = 2, 0.01
 MOST_SET_ASIDE = 6
 MOST_SET_ASIDE_SHARE = 0.02
 MAX_LINEARISATIONS = 8
@@ -70,9 +72,16 @@ def judge(model: Model, readings: Readings, *, most_aside: int | None = None) ->
 
     unread = readings.x.isnan().all(dim=1) & (fused.redundancy == 0)
     suspect = verdict.contradicted | (verdict.worst >= 0) | ~fused.solved | unread
+    voltmeters, count = aside[:, inputs : inputs + model.voltages], model.voltages
+    suspect |= voltmeters.sum(dim=1) > FAILED_VOLTMETERS + (FAILED_VOLTMETER_SHARE * fused.redundancy).floor()
     # Readings that contradict the model put it in doubt by as much, as if one factor had caused the whole excess.
     excess = (fused.chi_square - fused.redundancy).nan_to_num(0.0).clamp(0, 1e12) * suspect
-    variance = (fused.variance * (1 + excess[:, None])).nan_to_num(1.0).clamp_max(1.0)
+    variance = fused.variance * (1 + excess[:, None])
+    rows = torch.nonzero(suspect)[:, 0]
+    # And the voltmeters that were set aside may have been right.
+    misses = torch.where(voltmeters[rows], readings.y[rows, :count] - fused.voltages[rows], math.nan)
+    variance[rows] += misses.square_().nanmean(dim=1, keepdim=True).nan_to_num_(0.0)
+    variance = variance.nan_to_num_(1.0).clamp_max_(1.0)
     variance[~fused.solved] = 1.0
     parts = replace(fused, variance=variance).tensors()
     return Judged(**parts, aside_x=aside[:, :inputs], aside_y=aside[:, inputs:], suspect=suspect)
@@ -156,6 +165,7 @@ def _verdict(update: Update) -> _Verdict:
         | (oddness.amax(dim=1) > ALARM_SIGMAS["prior"] ** 2)
         | (fit_sigmas > ALARM_SIGMAS["fit"])
         | (update.amplitudes.abs() > ALARM_SIGMAS["voltage"] * update.std)[:, : update.shared].any(dim=1)
+        | (_rough_input_squares(update).amax(dim=1) > ALARM_SIGMAS["input"] ** 2)
         | (weak_odds + LOG_ODDS_OF_JUNK > 0).any(dim=1)
         | ~update.prediction.solved
     )
@@ -187,6 +197,16 @@ def _verdict(update: Update) -> _Verdict:
     verdict.worst[rows] = torch.where(first, wildest, worst.masked_fill(derailed, -1))
     verdict.contradicted[rows] |= input_sigmas.amax(dim=1) > SUSPECT_SIGMAS["input"] * leniency[rows]
     return verdict
+
+
+def _rough_input_squares(update: Update) -> Tensor:
+    """A lower bound on each input's squared normalised residual, from the voltages and the first source alone."""
+    count = update.model.voltages
+    slopes, weight = update.model.sensitivity.jacobian[:, :count], update.weight[:, :count]
+    weighted = weight * slopes[0]
+    source = weighted @ slopes[0] + update.std[:, 0].clamp_min(1e-15) ** -2
+    sharpness = weight @ slopes.square().T - (weighted @ slopes.T).square_() / source[:, None]
+    return (update.weighed[:, :count] @ slopes.T).square_().div_(sharpness.clamp_min_(TINY))
 
 
 def _reading_odds(squared: Tensor, gain: Tensor) -> Tensor:

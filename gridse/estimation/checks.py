@@ -25,7 +25,12 @@ SAMPLED_SNAPSHOTS = 2000
 
 
 def history_faults(
-    history: Snapshots, source_buses: Collection[str], conventions: Conventions, *, unmetered_source: bool
+    history: Snapshots,
+    source_buses: Collection[str],
+    conventions: Conventions,
+    *,
+    unmetered_source: bool,
+    has_network: bool,
 ) -> list[str]:
     """Why a history cannot be trained on."""
     faults, channels = [], history.channels
@@ -33,7 +38,7 @@ def history_faults(
     if not source_buses:
         faults.append("name the source with --source-bus")
     unread = [bus for bus in source_buses if not any(c.bus == bus for c in channels)]
-    if unread and not unmetered_source:
+    if unread and not (unmetered_source or has_network):
         known = listing(dict.fromkeys(c.bus for c in channels if c.bus))
         faults.append(
             f"the source bus {listing(unread)} is not in the readings, whose buses are {known}; "
@@ -45,8 +50,11 @@ def history_faults(
         )
     if not any(c.quantity == "p_mw" for c in customers):
         faults.append("there is no P reading at any bus but the source, so there is no power flow to learn")
-    if not any(c.quantity == "vm_pu" for c in customers):
-        faults.append("there is no voltage magnitude at any bus but the source, and impedances show only in voltages")
+    if not has_network and not any(c.quantity == "vm_pu" for c in customers):
+        faults.append(
+            "there is no voltage magnitude at any bus but the source, and impedances show only in voltages; "
+            "add voltmeters or a --network"
+        )
     sample = {c: pd.Series(values).dropna() for c, values in zip(channels, _sample(history).values.T, strict=True)}
     if conventions.power_unit is None:
         total_mw = sum(sample[c].abs().median() for c in customers if c.quantity == "p_mw" and len(sample[c]))
@@ -68,7 +76,8 @@ def history_faults(
 
 def flipped_history_faults(twin: Twin, prior: Prior, conventions: Conventions) -> list[str]:
     """Consumption lowers the voltage, most of all at its own bus."""
-    rise = twin.response[twin.loads, twin.sources :, 0] * prior.scale[twin.sources :].chunk(2)[0]
+    weights = (prior.scale * prior.is_read)[twin.sources :].chunk(2)[0]
+    rise = twin.response[twin.loads, twin.sources :, 0] * weights
     own, others = rise.trace(), rise.mean(dim=0).sum()
     exports = prior.mean[twin.sources :].chunk(2)[0].sum() < 0
     # A regulator can raise all voltages with the load, so each sign alone proves nothing.

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from gridse.estimation.identify import Identified, load_kernel
+from gridse.estimation.identify import Identified
+from gridse.estimation.kernel import load_kernel
+from gridse.estimation.noise import MEDIAN_SQUARE, OUTLIER_SIGMAS
 from gridse.estimation.twin import Twin, regressors
 from gridse.progress import track
 
 ROUNDS = 8
-OUTLIER_SIGMAS = 5.0
 IMAGINARY_SHARE = 0.1
 
 
@@ -98,8 +99,7 @@ def _fit_flow(
         from_loads = (power_variance.view(len(v_pu), 2, loads) @ row.view(2, -1)[0, -loads:].square()).T
         expected = variance + torch.cat([from_loads, ka_per_pu.square() * from_loads.mean(dim=0, keepdim=True)])
         if round_:
-            # The median of a squared normal is 0.455.
-            typical = (residual.square() / 0.455 - expected).nanmedian(dim=1, keepdim=True).values
+            typical = (residual.square() / MEDIAN_SQUARE - expected).nanmedian(dim=1, keepdim=True).values
             unexplained = typical.clamp_min(0) + (1e-9 * read.abs().nanmean(dim=1, keepdim=True)).square() + 1e-24
         weight = (1 / (expected + unexplained)).nan_to_num(0.0)
         if round_:

@@ -12,42 +12,15 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from gridse.estimation.noise import VARIANCE_FLOOR, FactorNoise, covariance_with_gaps, excess_factors
-from gridse.estimation.tensors import column_means, wrapped
-from gridse.estimation.twin import Twin, regressors
+from gridse.estimation.kernel import Posterior, next_kernel, prior_of_columns
+from gridse.estimation.noise import VARIANCE_FLOOR, FactorNoise, InputNoise, refit_noise
+from gridse.estimation.twin import Twin, complex_misfit, drive_as_read, regressors
 from gridse.progress import track
 
 MAX_ROUNDS = 24
 KERNEL_ROUNDS = 3
 CG_STEPS = 12
-# Of the kernel's diagonal: keeps room for an impedance of a node's own that the history did not show.
-KERNEL_FLOOR = 2e-3
 FIRST_DROP_PU = 0.2
-OUTLIER_SIGMAS = 5.0
-SHIFT_STEP_RAD = math.radians(30)
-SOURCE_OFFSET_RAD = 1e-3
-
-
-@dataclass(frozen=True)
-class InputNoise:
-    """How the inputs' errors move the voltages: (modes, voltages), and each mode's variance in each snapshot."""
-
-    modes: Tensor
-    variance: Tensor
-
-    def with_factors(self, weight: Tensor, factors: Tensor) -> FactorNoise:
-        """The whole noise, given further factors and the independent parts' weights."""
-        amplitudes = torch.cat([self.variance, weight.new_ones(len(weight), len(factors))], dim=1)
-        return FactorNoise(weight, torch.cat([self.modes, factors]), amplitudes)
-
-
-@dataclass(frozen=True)
-class Posterior:
-    """The uncertainty of the fitted rows: `rows @ (variance ** 0.5 * normal draws) @ columns.T`."""
-
-    rows: Tensor
-    columns: Tensor
-    variance: Tensor
 
 
 @dataclass(frozen=True)
@@ -85,20 +58,20 @@ def identify(
     model_variance = torch.zeros_like(own_variance)
     misfit, settled = math.inf, 0
     for round_ in track(range(MAX_ROUNDS), "Identifying the twin"):
-        drive = _drive(twin, x, y)
+        drive = drive_as_read(twin, x, y)
         design = regressors(drive, count)
         modelled = twin.outputs(drive)[:, columns]
-        residual = _misfit(read, modelled)
+        residual = complex_misfit(read, modelled)
         weight = (1 / (own_variance + extra)).masked_fill(read.isnan(), 0.0)
         noise = known.with_factors(weight, factors)
         # While the fit still gains fast, its residuals are misfit and say nothing of the noise.
         previous, misfit = misfit, float(residual.abs().mean())
         settled += bool(settled or misfit > 0.5 * previous)
         if settled:
-            noise, own_variance, factors = _refit_noise(residual, noise, extra, own_variance, model_variance, known)
+            noise, own_variance, factors = refit_noise(residual, noise, extra, own_variance, model_variance, known)
         gram = _Gram(design, noise)
         for _ in range(KERNEL_ROUNDS if settled else 1):
-            column_prior = _column_prior(kernel, twin, fitted, drive, all_angles=bool(has_angles.all()))
+            column_prior = prior_of_columns(kernel, twin, fitted, drive, all_angles=bool(has_angles.all()))
             posterior = gram.posterior(kernel, column_prior)
             offset = _flat(twin.response[fitted]) - prior_mean
             step = _newton_step(residual, offset, design, noise, posterior, kernel, column_prior)
@@ -106,29 +79,12 @@ def identify(
             twin = _with_rows(twin, fitted, prior_mean + offset + step)
             used_kernel = kernel
             if round_:
-                kernel = _next_kernel(offset + step, posterior, kernel, column_prior, count)
+                kernel = next_kernel(offset + step, posterior, kernel, column_prior, count)
         spread = [(part @ posterior.columns).square().mean(dim=0) for part in design]
         model_variance = torch.cat([posterior.rows.square() @ posterior.variance @ part for part in spread])
         if settled >= rounds:
             break
     return Identified(twin, fitted, posterior, used_kernel, drive, gram.columns * gram.rows.diagonal().median())
-
-
-def frames(y: Tensor, nominal_rad: Tensor, sources: Tensor) -> Tensor:
-    """Each node's nominal angle, plus the transformer shifts that the voltage readings `y` show."""
-    nodes = len(nominal_rad)
-    mean_rad = torch.atan2(y[:, nodes:].sin().nanmean(dim=0), y[:, nodes:].cos().nanmean(dim=0))
-    shift_rad = SHIFT_STEP_RAD * torch.round(wrapped(mean_rad - nominal_rad) / SHIFT_STEP_RAD)
-    has_angle = ~mean_rad.isnan()
-    if has_angle.any():
-        # A node without angles is behind the same transformers as the one whose magnitude moves most like its own.
-        swing = (y[:, :nodes] - column_means(y[:, :nodes])).nan_to_num(0.0).T
-        nearest = torch.cdist(swing, swing[has_angle]).argmin(dim=1)
-        shift_rad = torch.where(has_angle, shift_rad, shift_rad[has_angle][nearest])
-    # A source's angle is its frame. The first is the reference; another may keep a steady angle to it.
-    offset_rad = wrapped(mean_rad - nominal_rad)[sources].nan_to_num(0.0)
-    shift_rad[sources] = offset_rad * (offset_rad.abs() > SOURCE_OFFSET_RAD)
-    return nominal_rad + shift_rad.nan_to_num(0.0)
 
 
 def flat_twin(frame_rad: Tensor, sources: Tensor, loads: Tensor) -> Twin:
@@ -144,12 +100,8 @@ class _Gram:
 
     def __init__(self, design: tuple[Tensor, Tensor], noise: FactorNoise) -> None:
         mean_weight = noise.weight.mean(dim=0)
-        parts = []
-        for weight, factors in zip(mean_weight.chunk(2), noise.mean_factors().chunk(2, dim=1), strict=True):
-            weighted = factors * weight
-            inner = torch.eye(len(factors), dtype=weight.dtype) + weighted @ factors.T
-            parts.append(torch.diag(weight) - weighted.T @ torch.linalg.solve(inner, weighted))
-        self.rows = parts[0] + parts[1]
+        nodes = len(mean_weight) // 2
+        self.rows = noise.mean_precision(slice(nodes)) + noise.mean_precision(slice(nodes, None))
         shares = [weight.sum() / mean_weight.sum() for weight in mean_weight.chunk(2)]
         self.columns = shares[0] * design[0].T @ design[0] + shares[1] * design[1].T @ design[1]
 
@@ -204,84 +156,6 @@ def _conjugate_gradients(operator: Callable[[Tensor], Tensor], target: Tensor, s
         previous, size = size, (left * scaling * left).sum()
         direction = scaling * left + size / previous * direction
     return solution
-
-
-def _next_kernel(offset: Tensor, posterior: Posterior, kernel: Tensor, column_prior: Tensor, sources: int) -> Tensor:
-    """One step of expectation-maximisation. Z's prior holds the kernel twice, so the step goes half way."""
-    is_load = torch.arange(offset.shape[1]) % (offset.shape[1] // 2) >= sources
-    root = torch.linalg.cholesky(column_prior[is_load][:, is_load])
-    mean, columns = (
-        torch.linalg.solve_triangular(root, m[is_load], upper=False) for m in (offset.T, posterior.columns)
-    )
-    spread = posterior.variance @ columns.square().sum(dim=0)
-    target = (mean.T @ mean + posterior.rows * spread @ posterior.rows.T) / len(root)
-    half = torch.linalg.cholesky(kernel)
-    ratio = torch.linalg.solve_triangular(half, torch.linalg.solve_triangular(half, target, upper=False).T, upper=False)
-    values, vectors = torch.linalg.eigh(ratio)
-    turned = half @ vectors
-    kernel = turned * values.clamp_min(0).sqrt() @ turned.T
-    return _floored(kernel)
-
-
-def _floored(kernel: Tensor) -> Tensor:
-    size = (kernel.diagonal() + 0.1 * kernel.diagonal().median()).sqrt()
-    values, vectors = torch.linalg.eigh(kernel / size / size[:, None])
-    return size[:, None] * (vectors * values.clamp_min(KERNEL_FLOOR) @ vectors.T) * size
-
-
-def load_kernel(kernel: Tensor, fitted: Tensor, loads: Tensor) -> Tensor:
-    """The kernel between load nodes. One without a voltmeter is the average node, plus as much of its own."""
-    picks = (loads[:, None] == fitted).to(kernel.dtype)
-    blind = picks.sum(dim=1) == 0
-    picks[blind] = 1 / len(fitted)
-    return picks @ kernel @ picks.T + torch.diag(blind * kernel.diagonal().mean())
-
-
-def _column_prior(kernel: Tensor, twin: Twin, fitted: Tensor, drive: Tensor, *, all_angles: bool) -> Tensor:
-    between_loads = load_kernel(kernel, fitted, twin.loads)
-    free = 1 / (KERNEL_FLOOR * kernel.diagonal().median()) * 1e-2
-    # Shunts turn the no-load angle as a load would. Where angles go unread, take them for about the size of the load.
-    currents = drive[:, twin.sources :].view(len(drive), 2, -1).mean(dim=0)
-    turn = free if all_angles else (currents @ between_loads * currents).sum() + 1e-12 * free
-    each_source = torch.eye(twin.sources, dtype=kernel.dtype)
-    return torch.block_diag(free * each_source, between_loads, turn * each_source, between_loads)
-
-
-def _refit_noise(
-    residual: Tensor, noise: FactorNoise, extra: Tensor, own_variance: Tensor, model_variance: Tensor, known: InputNoise
-) -> tuple[FactorNoise, Tensor, Tensor]:
-    """Take the noise from the residuals, since stated deviations may be wrong, and give outliers no weight."""
-    present = noise.weight > 0
-    seen = present.any(dim=0)
-    covariance = covariance_with_gaps(residual, noise, own_variance)[seen][:, seen]
-    expected = known.modes.T * known.variance.mean(dim=0) @ known.modes + torch.diag(own_variance)
-    found = excess_factors(covariance, expected[seen][:, seen], len(residual), most=min(16, int(seen.sum()) // 4))
-    factors = residual.new_zeros(len(found), len(seen))
-    factors[:, seen] = found
-    noise = known.with_factors(noise.weight, factors)
-    squared = (residual - noise.common(residual)).square().masked_fill(~present, math.nan)
-    # The median of a squared normal is 0.455.
-    limit = OUTLIER_SIGMAS**2 * (squared.nanmedian(dim=0).values / 0.455 + model_variance + extra + VARIANCE_FLOOR)
-    kept = squared <= limit
-    own_variance = (
-        column_means(squared.masked_fill(~kept, math.nan), 1.0) + (noise.common_variance() + model_variance) * seen
-    )
-    own_variance = own_variance.clamp_min(max(VARIANCE_FLOOR, 1e-2 * float(own_variance[seen].median())))
-    weight = (1 / (own_variance + extra)).masked_fill(~kept, 0.0)
-    return known.with_factors(weight, factors), own_variance, factors
-
-
-def _drive(twin: Twin, x: Tensor, y: Tensor) -> Tensor:
-    """Currents at the read voltages, or at the twin's where a reading is absent or wild."""
-    modelled = twin.outputs(twin.solve(x)[0])
-    return twin.drive_at(x, torch.where((y - modelled).abs() < 0.3, y, modelled))
-
-
-def _misfit(read: Tensor, modelled: Tensor) -> Tensor:
-    """The residual's real and imaginary parts [pu]. Near the real axis they stand for magnitude and angle."""
-    completed = torch.where(read.isnan(), modelled, read)
-    difference = torch.polar(*completed.chunk(2, dim=1)) - torch.polar(*modelled.chunk(2, dim=1))
-    return torch.cat([difference.real, difference.imag], dim=1).masked_fill(read.isnan(), 0.0)
 
 
 def _apply(rows: Tensor, design: tuple[Tensor, Tensor]) -> Tensor:

@@ -29,8 +29,8 @@ from gridse.tables.schema import Channel, Node
 from gridse.tables.weeks import Span
 
 FORMAT_VERSION = 1
-MODEL_PARTS = {"twin": Twin, "prior": Prior, "sensitivity": Sensitivity, "error": ModelError}
-OTHER_PARTS = {"spread": Spread, "forward": Forward, "envelope": Envelope}
+MODEL_PARTS: dict[str, Any] = {"twin": Twin, "prior": Prior, "sensitivity": Sensitivity, "error": ModelError}
+OTHER_PARTS: dict[str, Any] = {"spread": Spread, "forward": Forward, "envelope": Envelope}
 
 
 def write_model(learned: Learned, path: str | PathLike[str]) -> None:
@@ -89,11 +89,11 @@ def _assemble(header: dict[str, Any], tensors: dict[str, Tensor]) -> Learned:
 
     stored = header["layout"]
     layout = Layout(
-        nodes=tuple(Node(*node) for node in stored["nodes"]),
+        nodes=tuple(Node._make(node) for node in stored["nodes"]),
         sources=tuple(stored["sources"]),
         loads=tuple(stored["loads"]),
-        flows=tuple(Channel(*flow) for flow in stored["flows"]),
-        channels=tuple(Channel(*channel) for channel in stored["channels"]),
+        flows=tuple(Channel._make(flow) for flow in stored["flows"]),
+        channels=tuple(Channel._make(channel) for channel in stored["channels"]),
     )
     layers, features = tensors["dipdnn.layers.bias"].shape
     with torch.random.fork_rng(devices=[]):

@@ -1,6 +1,7 @@
 """A network model as plain arrays, in per unit on 1 MVA."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -10,9 +11,42 @@ from gridse.tables.schema import Node
 
 
 @dataclass(frozen=True)
+class Branches:
+    """Pi models, each behind an ideal transformer at its from end."""
+
+    from_points: np.ndarray
+    to_points: np.ndarray
+    z_pu: np.ndarray
+    y_shunt_pu: np.ndarray
+    turns: np.ndarray
+    """The complex ratio, phase shift included."""
+
+    def currents(self, side: str, points: int) -> sparse.csr_array:
+        """The matrix from the points' voltages to the currents into the branches at one side."""
+        own, across = 1 / self.z_pu + self.y_shunt_pu / 2, -1 / self.z_pu
+        if side == "from":
+            per_from, per_to = own / np.abs(self.turns) ** 2, across / self.turns.conj()
+        else:
+            per_from, per_to = across / self.turns, own
+        cells = np.tile(np.arange(len(own)), 2), np.concatenate([self.from_points, self.to_points])
+        return sparse.csr_array((np.concatenate([per_from, per_to]), cells), shape=(len(own), points))
+
+    def admittance(self, points: int) -> sparse.csr_array:
+        """Their part of the admittance matrix."""
+        ends = sparse.eye_array(points, format="csr")
+        return sparse.csr_array(
+            ends[self.from_points].T @ self.currents("from", points)
+            + ends[self.to_points].T @ self.currents("to", points)
+        )
+
+
+@dataclass(frozen=True)
 class Network:
-    """The energised part of a network. A *point* is a row of the admittance matrix: a closed switch makes two
-    nodes one point, and the open end of a line is a point without a node."""
+    """The energised part of a network.
+
+    A *point* is a row of the admittance matrix: a closed switch makes two nodes one point, and the open end of a line
+    is a point without a node.
+    """
 
     nodes: tuple[Node, ...]
     node_points: np.ndarray
@@ -21,23 +55,46 @@ class Network:
     source_v_pu: np.ndarray
     injecting: np.ndarray
     """For each node, whether it has load or generation."""
+    rated_mva: np.ndarray
+    """The size of each node's loads and generators."""
     y_pu: sparse.csr_array
     base_kv: np.ndarray
+    branches: Branches
+    """The lines come first."""
     lines: tuple[str, ...]
-    line_points: np.ndarray
-    """Shape (lines, 2): the from and the to end."""
-    line_series_pu: np.ndarray
-    line_y_pu: dict[str, sparse.csr_array]
-    """For each side, the matrix from the points' voltages to the currents into the lines."""
+    transformers: np.ndarray
+    """Indices into `branches`."""
 
-    def responses(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """W and Z of `V = W V_source - Z I`, for every point's voltage and currents drawn at these nodes."""
+    def responses(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """W and Z of `V = W V_source - Z I`, for every point's voltage and currents drawn at these points."""
         source_points = self.node_points[self.sources]
-        free = np.setdiff1d(np.arange(self.y_pu.shape[0]), source_points)
+        free = np.setdiff1d(np.arange(len(self.base_kv)), source_points)
         factors = splu(sparse.csc_array(self.y_pu[free][:, free]))
-        w = np.zeros((self.y_pu.shape[0], len(source_points)), dtype=complex)
+        w = np.zeros((len(self.base_kv), len(source_points)), dtype=complex)
         w[source_points, np.arange(len(source_points))] = 1
         w[free] = -factors.solve(self.y_pu[free][:, source_points].toarray())
-        z = np.zeros((self.y_pu.shape[0], len(nodes)), dtype=complex)
-        z[free] = factors.solve((free[:, None] == self.node_points[nodes]).astype(complex))
+        z = np.zeros((len(self.base_kv), len(points)), dtype=complex)
+        z[free] = factors.solve((free[:, None] == points).astype(complex))
         return w, z
+
+    def line_end(self, line: str, side: str) -> tuple[int, np.ndarray]:
+        """The point at a line's end, and the row that gives the current into the line there from the points' voltages."""
+        index = self._line_indices[line]
+        points = self.branches.from_points if side == "from" else self.branches.to_points
+        return int(points[index]), self.branches.currents(side, len(self.base_kv))[[index]].toarray()[0]
+
+    def with_branches(self, branches: Branches) -> "Network":
+        """The network with other figures for the same branches."""
+        change = branches.admittance(len(self.base_kv)) - self.branches.admittance(len(self.base_kv))
+        return replace(self, branches=branches, y_pu=sparse.csr_array(self.y_pu + change))
+
+    def changed(self, r_factor: np.ndarray, x_factor: np.ndarray, ratio_factor: np.ndarray) -> "Network":
+        """The network with each line's R and X, and each transformer's ratio, multiplied."""
+        z_pu, turns, lines = self.branches.z_pu.copy(), self.branches.turns.copy(), len(self.lines)
+        z_pu[:lines] = z_pu[:lines].real * r_factor + 1j * z_pu[:lines].imag * x_factor
+        turns[self.transformers] *= ratio_factor
+        return self.with_branches(replace(self.branches, z_pu=z_pu, turns=turns))
+
+    @cached_property
+    def _line_indices(self) -> dict[str, int]:
+        return {line: index for index, line in enumerate(self.lines)}

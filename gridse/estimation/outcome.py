@@ -21,6 +21,7 @@ Array = TypeVar("Array", np.ndarray, Tensor)
 STATE_COLUMNS = ("vm_pu", "va_degree", "vm_pu_std", "va_degree_std")
 # An injection that the model has no place for matters from this share of the feeder's usual load.
 MATERIAL_SHARE = 0.005
+CHANGED_SHARE, CHANGED_EXCESS = 0.3, 4.0
 
 
 @dataclass(frozen=True)
@@ -124,10 +125,30 @@ class Outcome:
             lines.append(
                 f"{untested:,} snapshots had no redundancy to test with, so a bad reading there goes unnoticed."
             )
+        if (stretch := _suspect_stretch(estimate.status == Status.suspect)) is not None:
+            share, ongoing = np.mean(estimate.status[stretch] == Status.suspect), stretch.stop == total
+            period = f"since {self.timestamps[stretch.start]}" + (
+                "" if ongoing else f" until {self.timestamps[stretch.stop - 1]}"
+            )
+            lines.append(
+                f"The network has probably changed: {period}, {share:.0%} of the snapshots contradict the model. "
+                "Check the switch states, and train again on readings from after the change."
+            )
         for reason, group in self.rejected.groupby("reason"):
             worst = ", ".join(f"{name} ({count:,})" for name, count in most_rejected(group).head(3).items())
             lines.append(f"{len(group):,} readings were set aside ({reason}), most often {worst}.")
         return lines
+
+
+def _suspect_stretch(suspect: np.ndarray) -> slice | None:
+    """The run of snapshots in which suspect ones most exceed their usual share, if that is too much for chance."""
+    total = np.append(0, np.cumsum(suspect - CHANGED_SHARE))
+    rise = total - np.minimum.accumulate(total)
+    if rise.max() < CHANGED_EXCESS:
+        return None
+    stop = int(rise.argmax())
+    # A few quiet snapshots at the end are no sign that the network changed back.
+    return slice(int(total[:stop].argmin()), len(suspect) if total[stop] - total[-1] < CHANGED_EXCESS else stop)
 
 
 def most_rejected(rejected: pd.DataFrame) -> pd.Series:

@@ -1,28 +1,29 @@
-"""Fit the physics side of the model to a history, while its gaps are filled and its gross errors are found."""
+"""Fit the physics side of the model to a history: from the readings alone, or by calibrating a network."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
+from gridse.estimation.calibration import Calibrated, calibrate
 from gridse.estimation.flows import fit_flows
-from gridse.estimation.identify import InputNoise, flat_twin, identify
+from gridse.estimation.identify import flat_twin, identify
 from gridse.estimation.layout import Layout
 from gridse.estimation.model import Model
+from gridse.estimation.network_twin import Wiring
+from gridse.estimation.noise import InputNoise
 from gridse.estimation.prior import Prior, fit_prior
+from gridse.estimation.screening import explored
 from gridse.estimation.sensitivity import Sensitivity
-from gridse.estimation.tensors import Readings, column_means, wrapped
+from gridse.estimation.tensors import Readings, column_means
 from gridse.estimation.twin import Twin, real_form
-from gridse.estimation.uncertainty import add_unexplained, fit_error
+from gridse.estimation.uncertainty import calibration_error, fit_error, principal_factors
+from gridse.estimation.unmetered import Unmetered
 
-WILD_SIGMAS = 7.0
-SCREEN_ROUNDS = 2
-TRIMMED_SHARE = 0.005
-NOISY_BELOW = 50.0
-PLAIN_OVERSTATEMENT = 100.0
 ROUGH_ROUNDS = 3
 FINAL_ROUNDS = 6
+UNMETERED_MODES = 16
 
 
 def fit_physics(layout: Layout, history: Readings, frame_rad: Tensor, rough: Model | None = None) -> Model:
@@ -30,7 +31,7 @@ def fit_physics(layout: Layout, history: Readings, frame_rad: Tensor, rough: Mod
     nodes, sources = len(layout.nodes), torch.tensor(layout.sources)
     prior = fit_prior(history.x, len(sources))
     x, x_variance = prior.impute(history.x, history.x_variance)
-    x = _explored(x, column_means(history.x_variance.masked_fill(history.x.isnan(), math.nan)), len(sources))
+    x = explored(x, column_means(history.x_variance.masked_fill(history.x.isnan(), math.nan)), len(sources))
     voltages, flows = history.y.tensor_split([2 * nodes], dim=1)
     voltage_variance, flow_variance = history.y_variance.tensor_split([2 * nodes], dim=1)
     start = flat_twin(frame_rad, sources, torch.tensor(layout.loads))
@@ -38,6 +39,7 @@ def fit_physics(layout: Layout, history: Readings, frame_rad: Tensor, rough: Mod
         noise = InputNoise(real_form(start.response, len(sources))[: len(sources)], x_variance[:, : len(sources)])
     else:
         noise = InputNoise(rough.sensitivity.modes[:, : 2 * nodes], x_variance @ rough.sensitivity.mode_shares)
+        voltage_variance = voltage_variance + x_variance @ rough.sensitivity.rest_shares[:, : 2 * nodes]
     identified = identify(
         x, noise, voltages, voltage_variance, start, sources, rounds=FINAL_ROUNDS if rough else ROUGH_ROUNDS
     )
@@ -52,98 +54,34 @@ def fit_physics(layout: Layout, history: Readings, frame_rad: Tensor, rough: Mod
     has_voltmeter[sources] = prior.is_read[: len(sources)]
     error = fit_error(identified, fitted, torch.nonzero(~has_voltmeter)[:, 0])
     twin = _with_blind_rows(fitted.twin, identified.fitted, sources)
-    return Model(twin, prior, Sensitivity.of(twin, prior, flow_sizes(twin, identified.drive)), error)
+    return Model(twin, prior, Sensitivity.of(twin, prior, twin.flow_sizes(identified.drive)), error)
 
 
-def _explored(x: Tensor, noise_variance: Tensor, sources: int) -> Tensor:
-    """The inputs less their variation in directions where it is mostly meter noise.
+def calibrate_physics(wiring: Wiring, history: Readings) -> tuple[Model, Calibrated]:
+    """The same from a network that may be wrong. Its unmetered loads become inputs that are always open."""
+    layout, network = wiring.layout, wiring.network
+    sources, count = len(layout.sources), 2 * len(layout.nodes)
+    metered = fit_prior(history.x, sources)
+    x, x_variance = metered.impute(history.x, history.x_variance)
+    rated_mva = dict(zip(network.nodes, network.rated_mva, strict=True))
+    unmetered = Unmetered.of(x, metered.is_read, x.new_tensor([rated_mva[layout.nodes[i]] for i in layout.loads]))
 
-    Noise moves no voltage, so a fit would confidently find no impedance there. Without it, the prior stays in charge.
-    """
-    std = noise_variance[sources:].sqrt().clamp_min(1e-12)
-    scaled = (x - x.mean(dim=0))[:, sources:] / std
-    values, vectors = torch.linalg.eigh(scaled.T @ scaled / len(x))
-    edge = 1.2 * (1 + math.sqrt(len(std) / len(x))) ** 2
-    noise_share = torch.where(values < edge, 1.0, 1 / values) * (values < NOISY_BELOW)
-    return torch.cat([x[:, :sources], x[:, sources:] - (scaled @ vectors * noise_share) @ vectors.T * std], dim=1)
+    def prior_with(weights: Tensor) -> Prior:
+        extra = x.new_zeros(x.shape[1]).index_copy(0, unmetered.columns, unmetered.own_variance)
+        return fit_prior(
+            torch.where(metered.is_read, history.x, unmetered.complete(x, weights)), sources, extra_variance=extra
+        )
 
-
-def overstatement(model: Model, readings: Readings) -> float:
-    """How many times too large the stated variances are, where that is plain, as for exact data without deviations."""
-    missed = residuals(model, readings).values[:, : model.voltages].square()
-    ratio = float((readings.y_variance[:, : model.voltages] / missed).nanmedian())
-    return min(ratio / PLAIN_OVERSTATEMENT, 1e12) if ratio > PLAIN_OVERSTATEMENT else 1.0
-
-
-def flow_sizes(twin: Twin, drive: Tensor) -> Tensor:
-    """The root mean square of each flow output."""
-    return twin.outputs(drive)[:, 2 * len(twin.response) :].square().mean(dim=0).sqrt()
-
-
-@dataclass(frozen=True)
-class Residuals:
-    """Readings of the outputs less their prediction from the inputs alone, NaN where there is no reading."""
-
-    values: Tensor
-    x: Tensor
-    expected: Tensor
-    """The covariance that the meters' noise, the filled gaps and the fit's uncertainty account for."""
-
-
-def residuals(model: Model, readings: Readings) -> Residuals:
-    """How a model misses some snapshots."""
-    x, x_variance = model.prior.impute(readings.x, readings.x_variance)
-    prediction, jacobian, nodes = model.predict(x), model.sensitivity.jacobian, model.voltages // 2
-    values = (readings.y - prediction.outputs).masked_fill(~prediction.solved[:, None], math.nan)
-    values[:, nodes : 2 * nodes] = wrapped(values[:, nodes : 2 * nodes])
-    # A silent source would dwarf everything else.
-    values[(readings.x.isnan() & model.prior.is_source & model.prior.is_read).any(dim=1)] = math.nan
-    variance = torch.where(model.prior.is_source, column_means(readings.x_variance), x_variance.mean(dim=0))
-    expected = jacobian.T * variance @ jacobian + model.error.covariance(
-        model.error.growth(prediction.drive).mean(dim=0)
-    )
-    return Residuals(
-        values, x, expected + torch.diag(column_means(readings.y_variance.masked_fill(values.isnan(), math.nan)))
-    )
-
-
-def with_unexplained(model: Model, validation: Readings) -> Model:
-    """The model, knowing how far it misses snapshots that it was not fitted to."""
-    missed = residuals(model, validation)
-    # A few snapshots whose gaps were filled badly would pass for a factor.
-    size = (missed.values.square() / missed.expected.diagonal()).nanmean(dim=1)
-    rows = size <= size.nanquantile(1 - TRIMMED_SHARE)
-    if rows.sum() < 2:
-        return model
-    meter_variance = validation.y_variance.masked_fill(missed.values.isnan(), math.nan)[rows]
-    error = add_unexplained(model.error, missed.values[rows], missed.expected, meter_variance, model.voltages // 2)
-    return replace(model, error=error)
-
-
-def screened(history: Readings, sources: int) -> Readings:
-    """The history less its wild readings, good or bad: one gross error harms a fit more than many gaps."""
-    x = history.x.masked_fill(_wild(history.x, torch.arange(history.x.shape[1]) >= sources), math.nan)
-    for _ in range(SCREEN_ROUNDS):
-        x = x.masked_fill(_odd(fit_prior(x, sources), x), math.nan)
-    return replace(history, x=x, y=history.y.masked_fill(_wild(history.y, torch.tensor(True)), math.nan))
-
-
-def _wild(values: Tensor, is_skewed: Tensor) -> Tensor:
-    """Far beyond the column's central range."""
-    if not values.shape[1]:
-        return values.isnan()
-    low, high = values[:: 1 + len(values) // 4000].nanquantile(values.new_tensor([0.03, 0.97]), dim=0)
-    room = torch.where(is_skewed, 3.0, 1.0) * (high - low) + 1e-3 * high.abs()
-    return (values < low - room) | (values > high + room)
-
-
-def _odd(prior: Prior, x: Tensor) -> Tensor:
-    """Far from where the snapshot's other inputs put it."""
-    filled, _ = prior.impute(x, torch.zeros_like(x))
-    pull = (filled - prior.mean) @ prior.precision
-    oddness = pull.square() / prior.precision.diagonal()
-    others = ((filled - prior.mean) * pull).sum(dim=1, keepdim=True) - oddness
-    return oddness > WILD_SIGMAS**2 * prior.widening(others, prior.is_read.sum() - 1).clamp_min(1)
+    start, prior = wiring.twin(network), prior_with(unmetered.weights)
+    sensitivity = Sensitivity.of(start, prior, start.flow_sizes(start.solve(x)[0]))
+    effects = sensitivity.jacobian[unmetered.columns, :count] * unmetered.own_variance.sqrt()[:, None]
+    unknown = principal_factors(effects.T @ effects)[: min(len(effects), UNMETERED_MODES)]
+    variance = torch.cat([x_variance @ sensitivity.mode_shares, x.new_ones(len(x), len(unknown))], dim=1)
+    noise = InputNoise(torch.cat([sensitivity.modes[:, :count], unknown]), variance)
+    calibrated = calibrate(wiring, unmetered, x, noise, history.y[:, :count], history.y_variance[:, :count])
+    twin, prior = calibrated.twin, prior_with(calibrated.unmetered_weights)
+    sensitivity = Sensitivity.of(twin, prior, twin.flow_sizes(calibrated.drive))
+    return Model(twin, prior, sensitivity, calibration_error(calibrated)), calibrated
 
 
 def _with_blind_rows(twin: Twin, fitted: Tensor, sources: Tensor) -> Twin:

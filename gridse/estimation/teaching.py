@@ -32,7 +32,7 @@ class Examples:
 def lessons(twin: Twin, prior: Prior, history: Tensor) -> Examples:
     """Operating points set from the history alone: a snapshot scaled, plus a scaled difference of two others."""
     first, second, third = history[torch.randint(len(history), (3, LESSONS))]
-    reach = torch.rand(LESSONS, 1, dtype=history.dtype)
+    reach = torch.rand(LESSONS, 1, dtype=history.dtype).sqrt()
     level = 1 + reach * (torch.empty_like(reach).uniform_(*LEVEL_RANGE) - 1)
     swing = reach * torch.empty_like(reach).uniform_(*SWING_RANGE)
     x = torch.where(prior.is_source, first, level * first) + swing * (second - third)

@@ -89,6 +89,10 @@ class Twin(Tensors):
         i_ka = torch.hypot(real_i, imag_i) * self.flow_ka_per_pu
         return torch.cat([torch.hypot(real, imag), torch.atan2(imag, real), p_mw, q_mvar, i_ka], dim=1)
 
+    def flow_sizes(self, drive: Tensor) -> Tensor:
+        """The root mean square of each flow output."""
+        return self.outputs(drive)[:, 2 * len(self.response) :].square().mean(dim=0).sqrt()
+
     def jacobian(self, x: Tensor, scale: Tensor) -> Tensor:
         """How the outputs move with each input at one point, shape (inputs, outputs), by central differences."""
         step = 1e-3 * scale
@@ -107,3 +111,16 @@ def regressors(drive: Tensor, sources: int) -> tuple[Tensor, Tensor]:
     real, imag = drive[:, : (drive.shape[1] + sources) // 2], drive[:, (drive.shape[1] + sources) // 2 :]
     imag = torch.cat([torch.zeros_like(drive[:, :sources]), imag], dim=1)
     return torch.cat([real, -imag], dim=1), torch.cat([imag, real], dim=1)
+
+
+def drive_as_read(twin: Twin, x: Tensor, y: Tensor) -> Tensor:
+    """Currents at the read voltages, or at the twin's where a reading is absent or wild."""
+    modelled = twin.outputs(twin.solve(x)[0])[:, : y.shape[1]]
+    return twin.drive_at(x, torch.where((y - modelled).abs() < 0.3, y, modelled))
+
+
+def complex_misfit(read: Tensor, modelled: Tensor) -> Tensor:
+    """The residual's real and imaginary parts [pu]. Near the real axis they stand for magnitude and angle."""
+    completed = torch.where(read.isnan(), modelled, read)
+    difference = torch.polar(*completed.chunk(2, dim=1)) - torch.polar(*modelled.chunk(2, dim=1))
+    return torch.cat([difference.real, difference.imag], dim=1).masked_fill(read.isnan(), 0.0)

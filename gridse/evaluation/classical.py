@@ -110,26 +110,30 @@ class LeastSquares:
         return array
 
     def _grid(self) -> dict[str, np.ndarray]:
-        network, branches, shunts_pu = self.network, self.feeder.branches(), self.feeder.shunts_pu()
-        base_ohm, grounded = np.square(network.base_kv), np.flatnonzero(shunts_pu)
-        z_ohm = branches.z_pu.to_numpy() * base_ohm[branches.to_point]
-        y_siemens = branches.y_shunt_pu.to_numpy() / base_ohm[branches.to_point]
+        network, branches = self.network, self.network.branches
+        base_ohm = np.square(network.base_kv)
+        z_ohm, y_siemens = (
+            branches.z_pu * base_ohm[branches.to_points],
+            branches.y_shunt_pu / base_ohm[branches.to_points],
+        )
+        shunts_pu = (network.y_pu - branches.admittance(len(base_ohm))).diagonal()
+        grounded = np.flatnonzero(np.abs(shunts_pu) > 1e-12 * np.abs(network.y_pu.diagonal()))
         shunt_siemens = (shunts_pu / base_ohm)[grounded]
         return {
             "node": self._new("node", len(base_ohm), u_rated=1000 * network.base_kv),
             "generic_branch": self._new(
                 "generic_branch",
-                len(branches),
-                from_node=branches.from_point,
-                to_node=branches.to_point,
+                len(z_ohm),
+                from_node=branches.from_points,
+                to_node=branches.to_points,
                 from_status=1,
                 to_status=1,
                 r1=z_ohm.real,
                 x1=z_ohm.imag,
                 g1=y_siemens.real,
                 b1=y_siemens.imag,
-                k=branches.ratio,
-                theta=branches.shift_rad,
+                k=np.abs(branches.turns),
+                theta=np.angle(branches.turns),
                 sn=0,
             ),
             "shunt": self._new(

@@ -39,6 +39,8 @@ class Findings:
     scores: list[Record] = field(default_factory=list)
     forward: list[Record] = field(default_factory=list)
     sweep: list[Record] = field(default_factory=list)
+    predictions: list[Record] = field(default_factory=list)
+    """By node, where readings were stressed and there is no truth."""
     cases: list[Record] = field(default_factory=list)
     details: dict[str, Detail] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -55,6 +57,7 @@ class Findings:
             "scores": self.scores,
             "forward": self.forward,
             "pv_sweep": self.sweep,
+            "predictions": self.predictions,
             "cases": self.cases,
             "training": {
                 **learned.notes,

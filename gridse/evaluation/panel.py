@@ -67,7 +67,7 @@ def least_squares(estimator: Estimator, feeder: Feeder, history: Snapshots | Non
 def wrong_network(feeder: Feeder, seed: int = 0) -> Feeder:
     """The feeder with each line's impedance off by a uniform draw."""
     factors = 1 + WRONG_NETWORK_SPREAD * np.random.default_rng(seed).uniform(-1, 1, len(feeder.line_labels))
-    return feeder.with_line_factors(factors, factors)
+    return feeder.changed(factors, factors)
 
 
 def score_case(findings: Findings, panel: Panel, case: str, meters: str, readings: Snapshots, truth: Snapshots) -> None:

@@ -84,7 +84,7 @@ def sweep_pv(findings: Findings, panel: Panel, feeder: Feeder, scenario: Scenari
 
     def sample(timestamps: pd.DatetimeIndex) -> np.ndarray:
         unseen = np.flatnonzero(estimator.learned.span.unseen(timestamps))
-        return np.sort(np.random.default_rng(0).permutation(unseen)[:SWEEP_HOURS])
+        return np.isin(np.arange(len(timestamps)), np.random.default_rng(0).permutation(unseen)[:SWEEP_HOURS])
 
     methods = {"refined": lambda readings: Voltages.of(estimator.assess(readings).estimate), **panel}
     for scale in track(SWEEP_SCALES, "Sweeping PV"):

@@ -1,6 +1,7 @@
 """The report of a validation or stress test."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from gridse.evaluation.findings import Findings
 from gridse.evaluation.scores import Record
 from gridse.report import plots
 from gridse.report.page import Block, Page, Table
-from gridse.tables.schema import Status
+from gridse.tables.schema import Node, Status
 
 METHODS = {
     "refined": "gridse's default: the analytic inverse, refined with the physics twin and every reading.",
@@ -50,6 +51,12 @@ def findings_page(findings: Findings) -> Page:
             "wls use voltage and flow readings; the other methods see the injections and the source's voltmeter.",
             *page.headline,
             *(f"{name}: {text}" for name, text in used),
+        ]
+    if findings.predictions:
+        page.headline.append(_predictions("The highest predicted voltages", findings.predictions, 10))
+        page.sections["Predicted voltages"] = [
+            *page.headline,
+            replace(_predictions("All buses", findings.predictions, None), folded=True),
         ]
     for case in findings.details:
         page.sections[f"Case {case}"] = _case(findings, case)
@@ -147,6 +154,20 @@ def _model(findings: Findings) -> list[Block]:
             "forwards than in the inverse.",
         ]
     return [*blocks, plots.training_curves(notes["curve"])]
+
+
+def _predictions(title: str, records: Sequence[Record], most: int | None) -> Table:
+    rows = [
+        [
+            str(Node(r["bus"], r["phase"])),
+            f"{r['vm_max_before_pu']:.4f}",
+            f"{r['vm_max_pu']:.4f} ± {plots.SIGMAS_95 * r['vm_max_pu_std']:.4f}",
+            f"{r['violations_before']:,}",
+            f"{r['violations']:,} ({r['sure_violations']:,} to {r['possible_violations']:,})",
+        ]
+        for r in sorted(records, key=lambda record: -record["vm_max_pu"])[:most]
+    ]
+    return Table(title, ["bus", "peak before [pu]", "peak after [pu]", "violations before", "violations after"], rows)
 
 
 def _pivot(title: str, records: Sequence[Record], row_key: str, value_key: str) -> Table:

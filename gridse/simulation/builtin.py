@@ -8,6 +8,8 @@ import numpy as np
 import pandapower as pp
 import pandas as pd
 
+from gridse.simulation.regulators import CONTROL_COLUMNS
+
 BUILT_IN = ("bus8", "ieee123")
 FREQUENCY_HZ = 60.0
 FEET_PER_MILE = 5280
@@ -65,8 +67,13 @@ def build_net(name: str) -> pp.pandapowerNet:
     if "regulators" in tables:
         for (label, *ends), bank in tables["regulators"].groupby(["regulator", "from_bus", "to_bus"]):
             taps = {"tap_pos": bank.tap.mean(), "tap_neutral": 0, "tap_min": -TAP_LIMIT, "tap_max": TAP_LIMIT}
+            control = bank[CONTROL_COLUMNS].mean().to_dict()
+            # With fewer phases, each carries more than the equivalent's current.
+            control["ct_primary_a"] *= len(bank) / 3
             changer = {"tap_side": "lv", "tap_step_percent": TAP_STEP_PERCENT, "tap_changer_type": "Ratio"}
-            _add_transformer(net, label, index[ends], REGULATOR_MVA, 1j * REGULATOR_VK_PERCENT, **taps, **changer)
+            _add_transformer(
+                net, label, index[ends], REGULATOR_MVA, 1j * REGULATOR_VK_PERCENT, **taps, **changer, **control
+            )
     if "transformers" in tables:
         for row in tables["transformers"].itertuples():
             z_percent = complex(row.r_percent, row.x_percent)

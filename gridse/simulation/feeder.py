@@ -2,6 +2,7 @@
 
 import copy
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,12 +12,12 @@ import numpy as np
 import pandapower as pp
 import pandas as pd
 from pandapower.pypower.idx_brch import BR_B, BR_G, BR_R, BR_X, F_BUS, SHIFT, T_BUS, TAP
-from pandapower.pypower.idx_bus import BASE_KV, BS, GS
+from pandapower.pypower.idx_bus import BASE_KV
 from pandapower.topology import create_nxgraph
 from scipy import sparse
 
-from gridse.errors import InputError
-from gridse.estimation.network import Network
+from gridse.errors import InputError, listing
+from gridse.estimation.network import Branches, Network
 from gridse.tables.schema import Node
 
 MAX_BUSES = 3000
@@ -63,6 +64,11 @@ class Feeder:
         in_service = self.net._ppc["internal"]["branch_is"][: len(self.net.line)]
         return _labels(self.net.line)[in_service]
 
+    @cached_property
+    def transformer_index(self) -> pd.Index:
+        """The energised two-winding transformers, which follow the lines among the branches."""
+        return self.net.trafo.index[self.net._ppc["internal"]["branch_is"][len(self.net.line) :][: len(self.net.trafo)]]
+
     @property
     def dead_buses(self) -> list[str]:
         """Buses that no source reaches; tables leave them out."""
@@ -86,15 +92,21 @@ class Feeder:
     def network(self) -> Network:
         """The arrays that the solver and the calibration work on."""
         internal, base_mva = self.net._ppc["internal"], self.net.sn_mva
-        branches = internal["branch"][: len(self.line_labels)].real
+        rows = internal["branch"].real
         grids = self.elements("ext_grid")
         sources = self.node_of(grids.bus)
         points = self.net._pd2ppc_lookups["bus"][self.bus_labels.index]
         if len(set(points[sources])) < len(sources):
             raise InputError(f"{self.name} has two ext_grids on one bus, or on buses that a closed switch joins")
-        injecting = np.zeros(len(points), dtype=bool)
+        injecting, rated_mva = np.zeros(len(points), dtype=bool), np.zeros(len(points))
         for kind in ("load", "sgen", *OTHER_INJECTIONS):
-            injecting[self.node_of(self.elements(kind).bus)] = True
+            table = self.elements(kind)
+            injecting[self.node_of(table.bus)] = True
+            np.add.at(
+                rated_mva,
+                self.node_of(table.bus),
+                np.hypot.reduce(table.filter(regex="^[pq]s?_m").fillna(0).to_numpy(float), axis=1, initial=0),
+            )
         injecting[sources] = False
         return Network(
             nodes=tuple(Node(label) for label in self.bus_labels),
@@ -104,13 +116,16 @@ class Feeder:
             injecting=injecting,
             y_pu=sparse.csr_array(internal["Ybus"] * base_mva),
             base_kv=internal["bus"][:, BASE_KV].real.copy(),
+            rated_mva=rated_mva,
+            branches=Branches(
+                from_points=rows[:, F_BUS].astype(int),
+                to_points=rows[:, T_BUS].astype(int),
+                z_pu=(rows[:, BR_R] + 1j * rows[:, BR_X]) / base_mva,
+                y_shunt_pu=(rows[:, BR_G] + 1j * rows[:, BR_B]) * base_mva,
+                turns=np.where(rows[:, TAP] == 0, 1.0, rows[:, TAP]) * np.exp(1j * np.radians(rows[:, SHIFT])),
+            ),
             lines=tuple(self.line_labels),
-            line_points=branches[:, [F_BUS, T_BUS]].astype(int),
-            line_series_pu=(branches[:, BR_R] + 1j * branches[:, BR_X]) / base_mva,
-            line_y_pu={
-                side: sparse.csr_array(internal[key] * base_mva)[: len(branches)]
-                for side, key in (("from", "Yf"), ("to", "Yt"))
-            },
+            transformers=len(self.line_labels) + np.arange(len(self.transformer_index)),
         )
 
     @cached_property
@@ -125,31 +140,28 @@ class Feeder:
             if line.from_bus in station or line.to_bus in station
         ]
 
-    def branches(self) -> pd.DataFrame:
-        """Every energised branch between two points as a pi model behind an ideal transformer; lines come first."""
-        rows, base_mva = self.net._ppc["internal"]["branch"].real, self.net.sn_mva
-        return pd.DataFrame(
-            {
-                "from_point": rows[:, F_BUS].astype(int),
-                "to_point": rows[:, T_BUS].astype(int),
-                "z_pu": (rows[:, BR_R] + 1j * rows[:, BR_X]) / base_mva,
-                "y_shunt_pu": (rows[:, BR_G] + 1j * rows[:, BR_B]) * base_mva,
-                "ratio": np.where(rows[:, TAP] == 0, 1.0, rows[:, TAP]),
-                "shift_rad": np.radians(rows[:, SHIFT]),
-            }
-        )
-
-    def shunts_pu(self) -> np.ndarray:
-        """The admittance to ground at each point."""
-        rows = self.net._ppc["internal"]["bus"].real
-        return rows[:, GS] + 1j * rows[:, BS]
-
-    def with_line_factors(self, r_factor: np.ndarray, x_factor: np.ndarray) -> "Feeder":
-        """A copy whose energised lines have their resistance and reactance multiplied."""
+    def changed(self, r_factor: np.ndarray, x_factor: np.ndarray, ratio_factor: np.ndarray | float = 1.0) -> "Feeder":
+        """A copy with each energised line's R and X, and each energised transformer's ratio, multiplied."""
         net = copy.deepcopy(self.net)
         net.line.loc[self.line_labels.index, "r_ohm_per_km"] *= r_factor
         net.line.loc[self.line_labels.index, "x_ohm_per_km"] *= x_factor
+        net.trafo.loc[self.transformer_index, "vn_hv_kv"] *= ratio_factor
         return Feeder.from_net(net, self.name)
+
+    def switched(self, to_open: Sequence[str], to_close: Sequence[str]) -> "Feeder":
+        """A copy with some switches changed. It must feed the same buses."""
+        net, labels = copy.deepcopy(self.net), _labels(self.net.switch)
+        if unknown := [name for name in (*to_open, *to_close) if name not in labels.to_numpy()]:
+            raise InputError(
+                f"{self.name} has no switch {listing(unknown)}; its switches are: {listing(labels) or 'none'}"
+            )
+        if both := set(to_open) & set(to_close):
+            raise InputError(f"switch {listing(sorted(both))} is to be both opened and closed")
+        net.switch.loc[labels.isin(to_open), "closed"], net.switch.loc[labels.isin(to_close), "closed"] = False, True
+        switched = Feeder.from_net(net, self.name)
+        if differing := sorted(set(self.dead_buses) ^ set(switched.dead_buses)):
+            raise InputError(f"the switching must keep the same buses energised, but it changes {listing(differing)}")
+        return switched
 
     def layout(self) -> tuple[dict[str, list[float]], list[tuple[str, str]]]:
         """Each bus's position on a map, and the pairs of buses that are joined."""

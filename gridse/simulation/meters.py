@@ -34,9 +34,8 @@ def exact_channels(
         for quantity, values in by_quantity.items()
     }
     for line, side in head:
-        index = network.lines.index(line)
-        point = network.line_points[index, int(side == "to")]
-        i_pu = flows.v_pu @ network.line_y_pu[side][[index]].toarray()[0]
+        point, admittances = network.line_end(line, side)
+        i_pu = flows.v_pu @ admittances
         s_mva = flows.v_pu[:, point] * i_pu.conj()
         i_ka = np.abs(i_pu) / (np.sqrt(3) * network.base_kv[point])
         for quantity, values in (("p_mw", s_mva.real), ("q_mvar", s_mva.imag), ("i_ka", i_ka)):

@@ -2,20 +2,20 @@
 
 import copy
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandapower as pp
+import pandas as pd
 from scipy import sparse
 
-from gridse.errors import GridseError
-from gridse.estimation.network import Network
+from gridse.errors import GridseError, InputError
 from gridse.progress import track
+from gridse.simulation.batch_flow import solve_batch, source_phasors
 from gridse.simulation.feeder import OTHER_INJECTIONS, Feeder, runpp, solved_points
 from gridse.simulation.operation import Operation, Ratings
+from gridse.simulation.regulators import Regulators
 
-TOLERANCE_PU = 1e-13
-MAX_STEPS = 1000
-BATCH_HOURS = 256
 CHECKED_HOURS = 8
 CHECK_TOLERANCE_PU = 1e-8
 CONTROLLED_ELEMENTS = ("dcline", "svc", "ssc", "tcsc", "vsc")
@@ -36,24 +36,39 @@ def ratings(feeder: Feeder) -> Ratings:
     described = generators["type"].astype(str) + " " + generators["name"].astype(str)
     load_mva, generator_mva = (((t.p_mw + 1j * t.q_mvar) * t.scaling).to_numpy(complex) for t in (loads, generators))
     is_pv = described.str.contains(r"\bpv|solar|photovolt", case=False).to_numpy(bool)
-    return Ratings(load_mva, generator_mva, is_pv, np.abs(feeder.network.source_v_pu))
+    return Ratings(
+        load_mva, generator_mva, is_pv, np.abs(feeder.network.source_v_pu), feeder.bus_labels[loads.bus].tolist()
+    )
 
 
-def solve(feeder: Feeder, operation: Operation) -> Flows:
-    """Solve every hour, and hold a sample of the batched solutions to `runpp`."""
+def solve(feeder: Feeder, operation: Operation, *, regulate: bool = False) -> Flows:
+    """Solve every hour, and hold a sample of the batched solutions to `runpp`. Regulators act if told to."""
+    regulators = Regulators.of(feeder) if regulate else None
     if not _batchable(feeder):
+        if regulate:
+            raise InputError("--regulators active needs a network of constant-power loads and static generators")
         return solve_by_runpp(feeder, operation)
-    network, s_mva = feeder.network, node_consumption(feeder, operation)
-    v_pu = solve_batch(network, s_mva, operation.source_vm_pu)
-    solved = np.flatnonzero(np.isfinite(v_pu[:, 0]))
+    base, s_mva = feeder.network, node_consumption(feeder, operation)
+    taps = pd.DataFrame(index=range(len(s_mva)))
+    if regulators is not None:
+        taps = pd.DataFrame(
+            regulators.taps(s_mva, source_phasors(base, operation.source_vm_pu)), columns=regulators.table.index
+        )
+    v_pu, points = np.empty((len(s_mva), len(base.base_kv)), dtype=complex), base.node_points[base.sources]
+    settings, setting_of_hour = np.unique(taps.to_numpy(float), axis=0, return_inverse=True)
+    for index, setting in enumerate(settings):
+        network, hours = base if regulators is None else regulators.network(setting), setting_of_hour == index
+        v_pu[hours] = solved_pu = solve_batch(network, s_mva[hours], operation.source_vm_pu[hours])
+        infeed_mva = solved_pu[:, points] * (solved_pu @ network.y_pu[points].T).conj()
+        # A source also supplies whatever a closed switch joins to it.
+        s_mva[np.ix_(hours, base.sources)] -= infeed_mva + s_mva[hours] @ (base.node_points[:, None] == points)
+
+    solved = np.flatnonzero(np.isfinite(v_pu).all(axis=1))
     sample = np.unique(solved[np.linspace(0, len(solved) - 1, CHECKED_HOURS if len(solved) else 0).astype(int)])
-    difference_pu = float(np.abs(solve_by_runpp(feeder, operation.rows(sample)).v_pu - v_pu[sample]).max(initial=0))
+    reference_pu = solve_by_runpp(feeder, operation.rows(sample), taps.iloc[sample], start_pu=v_pu[sample]).v_pu
+    difference_pu = float(np.abs(reference_pu - v_pu[sample]).max(initial=0))
     if not difference_pu <= CHECK_TOLERANCE_PU:
         raise GridseError(f"the batched power flow differs from pandapower's by {difference_pu:.1e} pu")
-    points = network.node_points[network.sources]
-    infeed_mva = v_pu[:, points] * (v_pu @ network.y_pu[points].T).conj()
-    # A source also supplies whatever a closed switch joins to it.
-    s_mva[:, network.sources] -= infeed_mva + s_mva @ (network.node_points[:, None] == points)
     return Flows(v_pu, s_mva, difference_pu)
 
 
@@ -71,61 +86,65 @@ def node_rated_mva(feeder: Feeder) -> np.ndarray:
     return rated_mva
 
 
-def solve_batch(network: Network, s_mva: np.ndarray, source_vm_pu: np.ndarray) -> np.ndarray:
-    """Iterate `V = W V_source - Z conj(S/V)`; returns the voltage at every point, shape (hours, points)."""
-    loaded = np.flatnonzero(s_mva.any(axis=0))
-    w, z = network.responses(loaded)
-    points = network.node_points[loaded]
-    z_loaded = np.ascontiguousarray(z[points].T)
-    v_pu = (source_vm_pu * network.source_v_pu / np.abs(network.source_v_pu)) @ w.T
-    for start in range(0, len(v_pu), BATCH_HOURS):
-        rows = slice(start, start + BATCH_HOURS)
-        v_pu[rows] -= _currents(v_pu[rows, points], s_mva[rows, loaded], z_loaded) @ z.T
-    return v_pu
-
-
-def _currents(no_load_pu: np.ndarray, s_mva: np.ndarray, z_pu: np.ndarray) -> np.ndarray:
-    i_pu = np.full(s_mva.shape, np.nan, dtype=complex)
-    open_rows, v_pu = np.arange(len(s_mva)), no_load_pu
-    with np.errstate(all="ignore"):  # hours without a solution diverge
-        for _ in range(MAX_STEPS):
-            drawn = (s_mva / v_pu).conj()
-            previous, v_pu = v_pu, no_load_pu - drawn @ z_pu
-            done = np.abs(v_pu - previous).max(axis=1, initial=0) < TOLERANCE_PU
-            if done.any():
-                i_pu[open_rows[done]] = drawn[done]
-                open_rows, v_pu, no_load_pu, s_mva = (rows[~done] for rows in (open_rows, v_pu, no_load_pu, s_mva))
-            if not len(open_rows):
-                break
-    return i_pu
-
-
-def solve_by_runpp(feeder: Feeder, operation: Operation) -> Flows:
-    """One call of pandapower for each hour."""
+def solve_by_runpp(
+    feeder: Feeder, operation: Operation, taps: pd.DataFrame | None = None, *, start_pu: np.ndarray | None = None
+) -> Flows:
+    """One call of pandapower for each hour. `start_pu` is where to start those on which its own start diverges."""
     net, network, hours = copy.deepcopy(feeder.net), feeder.network, len(operation.timestamps)
     loads, generators, grids = (feeder.elements(kind).index for kind in ("load", "sgen", "ext_grid"))
     pv = pp.create_sgens(net, net.load.bus[loads].to_numpy(), 0.0) if len(loads) else []
     net.load["scaling"], net.sgen["scaling"] = 1.0, 1.0
-    shunts = feeder.elements("shunt")
+    shunts, buses = feeder.elements("shunt"), net.bus.index.get_indexer(feeder.bus_labels.index)
+    shunt_rows, shunt_nodes = net.shunt.index.get_indexer(shunts.index), feeder.node_of(shunts.bus)
     # As tight as rounding allows, which depends on the stiffest branch.
     tolerance_mva = max(1e-11, 1e-14 * abs(network.y_pu).max())
-    v_pu = np.full((hours, network.y_pu.shape[0]), np.nan, dtype=complex)
+    v_pu = np.full((hours, len(network.base_kv)), np.nan, dtype=complex)
     s_mva = np.full((hours, len(network.nodes)), np.nan, dtype=complex)
+    options: dict[str, Any] = {}
     for hour in track(range(hours), "Solving with pandapower"):
         for table, index, power in (("load", loads, operation.load_mva), ("sgen", generators, operation.generator_mva)):
-            net[table].loc[index, "p_mw"], net[table].loc[index, "q_mvar"] = power[hour].real, power[hour].imag
-        net.sgen.loc[pv, "p_mw"] = operation.pv_mw[hour]
-        net.ext_grid.loc[grids, "vm_pu"] = operation.source_vm_pu[hour]
-        try:
-            runpp(net, tolerance_mva)
-        except pp.LoadflowNotConverged:
+            _set(net[table], index, p_mw=power[hour].real, q_mvar=power[hour].imag)
+        _set(net.sgen, pv, p_mw=operation.pv_mw[hour])
+        _set(net.ext_grid, grids, vm_pu=operation.source_vm_pu[hour])
+        if taps is not None:
+            _set(net.trafo, taps.columns, tap_pos=taps.iloc[hour].to_numpy(float))
+        tries = [options, {}] if options else [{}]
+        if start_pu is not None:
+            start = (
+                pd.Series(start_pu[hour, network.node_points], buses)
+                .reindex(range(len(net.bus)), fill_value=1)
+                .to_numpy()
+            )
+            tries.append({"init_vm_pu": np.abs(start).round(3), "init_va_degree": np.angle(start, deg=True).round(1)})
+        if not any(_converges(net, tolerance_mva, attempt) for attempt in tries):
+            options = {}
             continue
         v_pu[hour] = solved_points(net)
-        s_mva[hour] = (net.res_bus.p_mw + 1j * net.res_bus.q_mvar)[feeder.bus_labels.index]
+        s_mva[hour] = _powers_mva(net.res_bus)[buses]
         # pandapower counts shunts as consumption; they belong to the network.
-        shunt_mva = (net.res_shunt.p_mw + 1j * net.res_shunt.q_mvar)[shunts.index].to_numpy(complex)
-        np.subtract.at(s_mva[hour], feeder.node_of(shunts.bus), shunt_mva)
+        np.subtract.at(s_mva[hour], shunt_nodes, _powers_mva(net.res_shunt)[shunt_rows])
+        if start_pu is None:
+            options = {"recycle": {"bus_pq": True, "gen": True, "trafo": False}}
     return Flows(v_pu, s_mva)
+
+
+def _converges(net: pp.pandapowerNet, tolerance_mva: float, options: dict[str, Any]) -> bool:
+    try:
+        runpp(net, tolerance_mva, **options)
+    except pp.LoadflowNotConverged:
+        return False
+    return True
+
+
+def _set(table: pd.DataFrame, index: Any, **columns: np.ndarray) -> None:
+    for name, values in columns.items():
+        column = table[name].to_numpy(float, copy=True)
+        column[table.index.get_indexer(index)] = values
+        table[name] = column
+
+
+def _powers_mva(results: pd.DataFrame) -> np.ndarray:
+    return results["p_mw"].to_numpy(float) + 1j * results["q_mvar"].to_numpy(float)
 
 
 def _batchable(feeder: Feeder) -> bool:

@@ -1,10 +1,12 @@
 """What to simulate."""
 
-import math
-from dataclasses import dataclass
-from typing import Literal, get_args
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from gridse.errors import InputError
+
+if TYPE_CHECKING:
+    from gridse.simulation.profile_files import Profile, Weather
 
 MeterSet = Literal["injections", "smart", "phasor"]
 Zone = Literal["AEP", "COMED", "DOM", "DUQ", "PJME"]
@@ -27,19 +29,42 @@ class Scenario:
     noise_seed: int = 0
     """Fixes meter noise, and nothing else."""
     zone: Zone = "PJME"
+    regulators: Literal["fixed", "active"] = "fixed"
+    unmetered: float = 0.0
+    """The share of the buses with load or generation that have no customer's meter."""
+    open_switches: tuple[str, ...] = ()
+    close_switches: tuple[str, ...] = ()
+    switch_hour: int = 0
+    """The hour, from 0, at which those switches change."""
+    load_profile: "Profile | None" = field(default=None, compare=False, repr=False)
+    pv_profile: "Profile | Weather | None" = field(default=None, compare=False, repr=False)
+
+    def options(self) -> dict[str, Any]:
+        """Everything but the profiles."""
+        return {part.name: getattr(self, part.name) for part in fields(self) if part.compare}
 
     def __post_init__(self) -> None:
         faults = []
         if not 1 <= self.hours <= MAX_HOURS:
             faults.append(f"--hours must be from 1 to {MAX_HOURS:,}, not {self.hours}")
-        for name, choices in (("meters", get_args(MeterSet)), ("zone", get_args(Zone))):
+        for name, choices in (
+            ("meters", get_args(MeterSet)),
+            ("zone", get_args(Zone)),
+            ("regulators", ("fixed", "active")),
+        ):
             if getattr(self, name) not in choices:
                 faults.append(f"--{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}")
         for name in ("noise", "pv_scale", "load_scale"):
             if not 0 <= getattr(self, name) <= MAX_SCALE:
                 faults.append(f"--{name.replace('_', '-')} must be from 0 to {MAX_SCALE}, not {getattr(self, name)}")
         for name in ("seed", "noise_seed"):
-            if not 0 <= getattr(self, name) < math.pow(2, 63):
+            if not 0 <= getattr(self, name) < 2**63:
                 faults.append(f"--{name.replace('_', '-')} must be a whole number from 0 to 2^63 - 1")
+        if not 0 <= self.unmetered < 1:
+            faults.append(f"--unmetered must be a share from 0 to below 1, not {self.unmetered}")
+        if not 0 <= self.switch_hour < max(self.hours, 1):
+            faults.append(f"--switch-hour must be from 0 to below --hours, not {self.switch_hour}")
+        if self.switch_hour and not (self.open_switches or self.close_switches):
+            faults.append("--switch-hour needs a switch to --open or --close")
         if faults:
             raise InputError(*faults)

@@ -14,9 +14,10 @@ from gridse.simulation.builtin import BUILT_IN, build_net
 from gridse.simulation.feeder import Feeder
 from gridse.simulation.meters import exact_channels, read_meters
 from gridse.simulation.network_file import read_net
-from gridse.simulation.operation import operate
+from gridse.simulation.operation import operate, streams
 from gridse.simulation.powerflow import ratings, solve
 from gridse.simulation.scenario import MeterSet, Scenario
+from gridse.tables.schema import Node
 from gridse.tables.snapshots import Snapshots
 
 MAX_BUS_HOURS = 50_000_000
@@ -33,6 +34,8 @@ class Simulation:
     exact: Snapshots
     unsolved: pd.DatetimeIndex
     runpp_difference_pu: float
+    unknown_hours: int
+    """How many hours a profile has a gap in."""
 
     @property
     def truth(self) -> pd.DataFrame:
@@ -44,13 +47,20 @@ class Simulation:
         """What the scenario's meters read."""
         return self.read(self.scenario.meters).to_table()
 
+    @property
+    def metered(self) -> set[Node]:
+        """The nodes with a customer's meter."""
+        network = self.feeder.network
+        customers = streams(self.scenario.seed)["meters"].permutation(np.flatnonzero(network.injecting))
+        return {network.nodes[index] for index in customers[round(self.scenario.unmetered * len(customers)) :]}
+
     def read(self, meters: MeterSet, *, noise: float | None = None) -> Snapshots:
         """What a meter set reads; each set has noise of its own."""
-        network, scenario = self.feeder.network, self.scenario
+        scenario = self.scenario
         return read_meters(
             self.exact,
             meters,
-            metered={node for node, injecting in zip(network.nodes, network.injecting, strict=True) if injecting},
+            metered=self.metered,
             source_buses=self.feeder.source_buses,
             noise=scenario.noise if noise is None else noise,
             rng=np.random.default_rng([scenario.noise_seed, 1 + get_args(MeterSet).index(meters)]),
@@ -61,6 +71,10 @@ class Simulation:
         lines = [f"Simulated {len(self.exact):,} synthetic hours on {self.feeder.name}."]
         if self.runpp_difference_pu:
             lines.append(f"A sample agrees with pandapower's runpp within {self.runpp_difference_pu:.0e} pu.")
+        for profile in (self.scenario.load_profile, self.scenario.pv_profile):
+            lines += () if profile is None else profile.notes
+        if self.unknown_hours:
+            lines.append(f"{self.unknown_hours:,} hours that a profile has no value for are left out.")
         if len(self.unsolved):
             lines.append(f"{len(self.unsolved):,} hours have no power-flow solution and are left out.")
         if self.feeder.dead_buses:
@@ -86,16 +100,28 @@ def open_feeder(feeder: FeederSource) -> Feeder:
 
 
 def simulate(feeder: FeederSource, scenario: Scenario | None = None, *, only: HourChoice | None = None) -> Simulation:
-    """Simulate a synthetic history on a feeder. `only` picks the hours to solve, given all of them."""
+    """Simulate a synthetic history on a feeder. `only` marks the hours to solve, given all of them."""
     feeder, scenario = open_feeder(feeder), scenario or Scenario()
     if scenario.hours * len(feeder.bus_labels) > MAX_BUS_HOURS:
         raise InputError(f"--hours times the {len(feeder.bus_labels):,} buses is above the limit of {MAX_BUS_HOURS:,}")
+    switching = scenario.open_switches or scenario.close_switches
+    switched = feeder.switched(scenario.open_switches, scenario.close_switches) if switching else feeder
     operation = operate(ratings(feeder), scenario)
-    if only is not None:
-        operation = operation.rows(only(operation.timestamps))
-    flows = solve(feeder, operation)
-    solved = np.isfinite(flows.v_pu).all(axis=1)
+    if not operation.is_known.any():
+        raise InputError("the profiles have no hour in which every column has a value, or none in common")
+    chosen = operation.is_known & (True if only is None else only(operation.timestamps))
+    later = np.arange(len(chosen)) >= scenario.switch_hour
+    parts, differences_pu = [], []
+    for state, hours in ((feeder, chosen & ~later), (switched, chosen & later)):
+        if hours.any() or state is switched:
+            flows = solve(state, operation.rows(hours), regulate=scenario.regulators == "active")
+            parts.append(exact_channels(state.network, flows, feeder.head, operation.timestamps[hours]))
+            differences_pu.append(flows.runpp_difference_pu)
+    exact = Snapshots.joined(parts)
+    solved = np.isfinite(exact.values).all(axis=1)
     if only is None and not solved.any():
         raise InputError(f"no hour has a power-flow solution on {feeder.name}; lower --load-scale or --pv-scale")
-    exact = exact_channels(feeder.network, flows, feeder.head, operation.timestamps).rows(solved)
-    return Simulation(feeder, scenario, exact, operation.timestamps[~solved], flows.runpp_difference_pu)
+    unknown_hours = int((~operation.is_known).sum())
+    return Simulation(
+        feeder, scenario, exact.rows(solved), exact.timestamps[~solved], max(differences_pu), unknown_hours
+    )

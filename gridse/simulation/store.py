@@ -1,19 +1,24 @@
 """A simulation as a folder: its readings, its truth, its network, and the scenario that makes it again."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import pandas as pd
 
 from gridse.errors import InputError
 from gridse.simulation.feeder import Feeder
 from gridse.simulation.network_file import read_net, write_net
+from gridse.simulation.profile_files import Profile, Weather
 from gridse.simulation.scenario import Scenario
 from gridse.simulation.simulate import Simulation
 from gridse.tables.writers import write_table
 
 FORMAT_VERSION = 1
 READINGS, TRUTH, SCENARIO, NETWORK = "readings.parquet", "truth.parquet", "scenario.json", "network.json"
-FILES = (READINGS, TRUTH, SCENARIO, NETWORK)
+PROFILES = ("load_profile", "pv_profile")
+FILES = (READINGS, TRUTH, SCENARIO, NETWORK, *(f"{name}.parquet" for name in PROFILES))
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,10 @@ def write_simulation(simulation: Simulation, folder: Path) -> None:
         "data": "synthetic",
         "feeder": feeder.name,
         "source_buses": feeder.source_buses,
-        **asdict(simulation.scenario),
+        **simulation.scenario.options(),
+        "profiles": {
+            name: _write_profile(getattr(simulation.scenario, name), folder / f"{name}.parquet") for name in PROFILES
+        },
         "solved_hours": len(simulation.exact),
         "unsolved_hours": len(simulation.unsolved),
         "runpp_difference_pu": simulation.runpp_difference_pu,
@@ -60,9 +68,29 @@ def read_stored(folder: Path) -> Stored:
         stored = json.loads(path.read_bytes())
         if stored["format_version"] > FORMAT_VERSION:
             raise InputError(f"{path} has a newer format version than this gridse reads; upgrade gridse")
-        scenario = Scenario(**{name: stored[name] for name in asdict(Scenario())})
+        scenario = Scenario(
+            **{
+                name: tuple(stored[name]) if isinstance(usual, tuple) else stored[name]
+                for name, usual in Scenario().options().items()
+            },
+            **{name: _read_profile(stored["profiles"][name], folder / f"{name}.parquet") for name in PROFILES},
+        )
         return Stored(folder, str(stored["feeder"]), [str(bus) for bus in stored["source_buses"]], scenario)
     except InputError:
         raise
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, FileNotFoundError) as error:
         raise InputError(f"{path} is damaged ({type(error).__name__}: {error})") from error
+
+
+def _write_profile(profile: Profile | Weather | None, path: Path) -> dict[str, Any] | None:
+    """A stress test simulates again, long after the user's own file may have gone."""
+    if profile is None:
+        return None
+    profile.table.to_parquet(path)
+    return {name: value for name, value in vars(profile).items() if name != "table"}
+
+
+def _read_profile(description: dict[str, Any] | None, path: Path) -> Any:
+    if description is None:
+        return None
+    return (Weather if "site" in description else Profile)(pd.read_parquet(path), **description)

@@ -54,6 +54,16 @@ class Snapshots:
                 stds[cells] = readings[std_column(name)].to_numpy(float)[mask]
         return cls(pd.DatetimeIndex(timestamps), channels, values, stds)
 
+    @classmethod
+    def joined(cls, parts: Sequence["Snapshots"]) -> "Snapshots":
+        """The snapshots of several parts that have the same channels."""
+        if len(parts) == 1:
+            return parts[0]
+        timestamps = parts[0].timestamps.append([part.timestamps for part in parts[1:]])
+        return cls(
+            timestamps, parts[0].channels, np.vstack([p.values for p in parts]), np.vstack([p.stds for p in parts])
+        )
+
     def to_table(self) -> pd.DataFrame:
         """One row for each timestamp and place that has a reading."""
         places = {place: index for index, place in enumerate(dict.fromkeys(c[1:] for c in self.channels))}

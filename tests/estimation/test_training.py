@@ -19,7 +19,7 @@ from gridse.tables.weeks import Span
 
 def test_exact_readings_give_the_true_impedances(bus8, exact_bus8):
     network, twin = bus8.history.feeder.network, exact_bus8.learned.model.twin
-    w, z = network.responses(np.arange(1, 8))
+    w, z = network.responses(network.node_points[1:])
     np.testing.assert_allclose(torch.view_as_complex(twin.response.contiguous()), np.hstack([w, -z]), atol=1e-8)
 
 

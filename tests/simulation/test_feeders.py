@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 from scipy.io import loadmat
 
+from gridse.simulation.batch_flow import solve_batch
 from gridse.simulation.builtin import build_net, feeder_tables
-from gridse.simulation.powerflow import solve_batch
 from gridse.simulation.simulate import open_feeder
 
 

@@ -34,7 +34,9 @@ def test_a_generated_year_has_the_real_zones_statistics(zone, data_dir):
 
 @pytest.fixture(scope="module")
 def ratings():
-    return Ratings(np.full(50, 0.04 + 0.02j), np.zeros(0), np.zeros(0, dtype=bool), np.ones(1))
+    return Ratings(
+        np.full(50, 0.04 + 0.02j), np.zeros(0), np.zeros(0, dtype=bool), np.ones(1), [str(bus) for bus in range(50)]
+    )
 
 
 def test_customers_vary_about_as_real_smart_meters_do(ratings):
