@@ -42,7 +42,9 @@ class Year:
     def train(self, history: Snapshots, **options: object) -> Estimator:
         start = time.perf_counter()
         estimator = train(history, self.whole.feeder.source_buses, **options)
-        print(f"  (trained in {time.perf_counter() - start:.0f} s, trust {estimator.learned.model.trust:.2f})")
+        print(
+            f"  (trained in {time.perf_counter() - start:.0f} s, trust {estimator.learned.model.trust.main_share:.2f})"
+        )
         return estimator
 
 

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from gridse.cli import estimating, importing, scoring, simulating
+from gridse.cli import estimating, importing, scoring, simulating, training
 from gridse.errors import GridseError, InputError
 
 app = typer.Typer(
@@ -18,7 +18,7 @@ app = typer.Typer(
 app.command()(scoring.run)
 app.command()(simulating.simulate)
 app.command("import")(importing.import_)
-app.command()(estimating.train)
+app.command()(training.train)
 app.command()(estimating.estimate)
 app.command()(scoring.validate)
 app.command()(scoring.stress)

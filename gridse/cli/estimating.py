@@ -1,7 +1,7 @@
-"""`gridse train` and `gridse estimate`."""
+"""`gridse estimate`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -9,90 +9,7 @@ from gridse.cli import options as o
 from gridse.cli.groups import with_option_groups
 from gridse.cli.printing import say
 from gridse.cli.reading import Reading
-from gridse.errors import listing
 from gridse.files import check_outputs, staged
-
-if TYPE_CHECKING:
-    from gridse.simulation.feeder import Feeder
-
-
-@with_option_groups
-def train(
-    readings: Annotated[Path, Argument(metavar="READINGS", help="A readings table, or a simulation's folder.")],
-    *,
-    out: Annotated[Path, Option(metavar="MODEL", help="The model file to write.")],
-    source_bus: o.SourceBus = None,
-    network: Annotated[Path | None, Option(metavar="FILE", help="A network that may be wrong, to calibrate.")] = None,
-    unmetered_source: Annotated[
-        bool, Option("--unmetered-source", help="The source has no row in the readings.")
-    ] = False,
-    steps: o.Steps = o.STEPS,
-    slope: Annotated[
-        float | None, Option(help="A fixed Leaky ReLU slope, as in the paper, in place of learned ones.")
-    ] = None,
-    seed: Annotated[int, Option(help="Fixes the training.")] = 0,
-    reading: Reading,
-    device: o.Device = "auto",
-    overwrite: o.Overwrite = False,
-) -> None:
-    """Learn a feeder from a history of readings. Every fifth week is held out."""
-    from gridse import api
-    from gridse.estimation.settings import Settings
-    from gridse.tables.conventions import STANDARD
-    from gridse.tables.snapshots import Snapshots
-    from gridse.tables.writers import side_output
-
-    conventions = reading.conventions
-    if readings.is_dir():
-        from gridse.simulation.store import READINGS, read_stored
-
-        source_bus, readings, conventions = (
-            source_bus or read_stored(readings).source_buses,
-            readings / READINGS,
-            STANDARD,
-        )
-    beside = [side_output(out, "network.json"), side_output(out, "lines.csv")] if network else []
-    check_outputs([out, *beside], overwrite=overwrite, inputs=[readings, *filter(None, [network])])
-    settings, feeder = Settings(steps=steps, slope=slope, seed=seed), None
-    if network is not None:
-        from gridse.simulation.simulate import open_feeder
-
-        feeder = open_feeder(network)
-    table, faults = reading.parse(readings)
-    estimator = api.train(
-        Snapshots.from_table(table),
-        source_bus or (),
-        network=feeder,
-        faults=faults,
-        settings=settings,
-        deviations=reading.deviations,
-        conventions=conventions,
-        unmetered_source=unmetered_source,
-        device=device,
-    )
-    sentences = estimator.learned.summary()
-    with staged(out.parent) as scratch:
-        estimator.save(scratch / out.name)
-        if feeder is not None:
-            sentences += _write_calibration(
-                feeder, estimator.learned.notes["calibration"], *(scratch / path.name for path in beside)
-            )
-    say([*sentences, f"Wrote {', '.join(map(str, [out, *beside]))}"])
-
-
-def _write_calibration(feeder: "Feeder", corrections: dict[str, Any], *paths: Path) -> list[str]:
-    from gridse.simulation.calibrated import calibrated_feeder, changed_ratios, wrong_lines
-    from gridse.simulation.network_file import write_net
-    from gridse.tables.writers import write_table
-
-    lines = wrong_lines(feeder, corrections)
-    write_net(calibrated_feeder(feeder, corrections).net, paths[0])
-    write_table(lines, paths[1])
-    named = f": {listing(lines.line)}" if len(lines) else ""
-    return [
-        f"The history shows {len(lines)} of {len(feeder.line_labels)} lines to be wrong{named}.",
-        *changed_ratios(feeder, corrections),
-    ]
 
 
 @with_option_groups

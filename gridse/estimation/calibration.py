@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from gridse.estimation.network import Network
 from gridse.estimation.network_twin import Wiring
@@ -76,9 +77,18 @@ class Calibrated:
 
 
 def calibrate(
-    wiring: Wiring, unmetered: Unmetered, x: Tensor, noise_of_x: InputNoise, y: Tensor, y_variance: Tensor
+    wiring: Wiring,
+    unmetered: Unmetered,
+    slopes: Tensor,
+    x: Tensor,
+    noise_of_x: InputNoise,
+    y: Tensor,
+    y_variance: Tensor,
 ) -> Calibrated:
-    """Fit to filled inputs `x` and voltage readings `y`, by Gauss-Newton under a prior whose width is learned too."""
+    """Fit by Gauss-Newton, under a prior whose width is learned too.
+
+    `x` are the filled inputs, `y` the readings of the first outputs, and `slopes` how the unmetered inputs move those.
+    """
     lines, others = len(wiring.network.lines), len(wiring.network.transformers)
     parts = dict(zip(FIRST_STDS, torch.arange(2 * lines + others).split([lines, lines, others]), strict=True))
     count, stds = 2 * lines + others + unmetered.weights.numel(), dict(FIRST_STDS)
@@ -87,21 +97,23 @@ def calibrate(
     usual = y_variance.nanmedian(dim=0).values.nan_to_num(1.0)
     extra, own_variance, factors = (y_variance - usual).clamp_min(0), usual.clamp_min(VARIANCE_FLOOR), y[:0]
     is_pinned = torch.zeros(count, dtype=torch.bool)
-    misfit, settled = math.inf, False
+    misfit, settled, voltages = math.inf, False, 2 * len(wiring.layout.nodes)
     for round_ in track(range(ROUNDS + 1), "Calibrating the network"):
         network = wiring.network.changed(*_factors(parameters, lines, others))
         twin, weights = wiring.twin(network), parameters[2 * lines + others :].view_as(unmetered.weights)
-        drive = drive_as_read(twin, unmetered.complete(x, weights), y)
-        residual = complex_misfit(y, twin.outputs(drive)[:, : y.shape[1]])
+        drive = drive_as_read(twin, unmetered.complete(x, weights), y[:, :voltages])
+        modelled = twin.outputs(drive)[:, : y.shape[1]]
+        residual = (y - modelled).nan_to_num(0.0)
+        residual[:, :voltages] = complex_misfit(y[:, :voltages], modelled[:, :voltages])
         noise = noise_of_x.with_factors((1 / (own_variance + extra)).masked_fill(y.isnan(), 0.0), factors)
-        previous, misfit = misfit, float(residual.abs().mean())
+        previous, misfit = misfit, float(residual[:, :voltages].abs().mean())
         settled = settled or (round_ >= SETTLING_ROUNDS and misfit > 0.5 * previous > 0)
         if settled:
             noise, own_variance, factors = refit_noise(
                 residual, noise, extra, own_variance, 0 * own_variance, noise_of_x
             )
 
-        terms = _terms(wiring, network, twin, unmetered, drive.mean(dim=0))
+        terms = _terms(wiring, network, slopes, unmetered.maps(drive.mean(dim=0)))
         series = drive @ terms.maps
         information = terms.fold(
             (terms.patterns @ noise.mean_precision() @ terms.patterns.T) * (series.T @ series), count
@@ -145,7 +157,7 @@ def _factors(parameters: Tensor, lines: int, others: int) -> tuple[np.ndarray, n
     return (size - angle).exp().numpy(), (size + angle).exp().numpy(), ratio.exp().numpy()
 
 
-def _terms(wiring: Wiring, network: Network, twin: Twin, unmetered: Unmetered, mean_drive: Tensor) -> Terms:
+def _terms(wiring: Wiring, network: Network, slopes: Tensor, shapes: Tensor) -> Terms:
     """A change in a branch acts as currents drawn at its two ends, which are linear in the drive."""
     branches, lines = network.branches, len(network.lines)
     by_drive, per_current = wiring.point_voltages(network), wiring.node_responses(network)
@@ -164,7 +176,8 @@ def _terms(wiring: Wiring, network: Network, twin: Twin, unmetered: Unmetered, m
     )
     pattern, current, owners = (torch.tensor(np.concatenate(part)) for part in zip(*complex_terms, strict=True))
     patterns = [torch.cat([pattern.real, pattern.imag], dim=1), torch.cat([-pattern.imag, pattern.real], dim=1)]
-    effects, regressors = unmetered.terms(twin, mean_drive)
+    patterns = [functional.pad(part, (0, slopes.shape[1] - part.shape[1])) for part in patterns]
+    effects, regressors = slopes.repeat_interleave(shapes.shape[1], dim=0), shapes.repeat(1, len(slopes))
     return Terms(
         torch.cat([*patterns, effects]),
         torch.cat([current.real.T, current.imag.T, regressors], dim=1),

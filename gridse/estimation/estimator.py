@@ -16,10 +16,11 @@ from gridse.errors import InputError, listing
 from gridse.estimation import methods
 from gridse.estimation.checks import reading_faults
 from gridse.estimation.device import choose_device
+from gridse.estimation.estimate import Array, Estimate
 from gridse.estimation.learned import Learned
 from gridse.estimation.methods import Method
 from gridse.estimation.model_file import read_model, write_model
-from gridse.estimation.outcome import Array, Estimate, Outcome
+from gridse.estimation.outcome import Outcome
 from gridse.estimation.tensors import wrapped
 from gridse.invertible import DipDNN
 from gridse.progress import track

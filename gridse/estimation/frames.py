@@ -19,10 +19,14 @@ def frames(y: Tensor, nominal_rad: Tensor, sources: Tensor) -> Tensor:
     has_angle = ~mean_rad.isnan()
     if has_angle.any():
         # A node without angles is behind the same transformers as the one whose magnitude moves most like its own.
-        swing = (y[:, :nodes] - column_means(y[:, :nodes])).nan_to_num(0.0).T
-        nearest = torch.cdist(swing, swing[has_angle]).argmin(dim=1)
+        nearest = most_alike(y[:, :nodes], y[:, :nodes][:, has_angle])
         shift_rad = torch.where(has_angle, shift_rad, shift_rad[has_angle][nearest])
     # A source's angle is its frame. The first is the reference; another may keep a steady angle to it.
     offset_rad = wrapped(mean_rad - nominal_rad)[sources].nan_to_num(0.0)
     shift_rad[sources] = offset_rad * (offset_rad.abs() > SOURCE_OFFSET_RAD)
     return nominal_rad + shift_rad.nan_to_num(0.0)
+
+
+def most_alike(vm_pu: Tensor, others_pu: Tensor) -> Tensor:
+    """For each node, the other node whose magnitude moves most like its own."""
+    return torch.cdist(*((part - column_means(part)).nan_to_num(0.0).T for part in (vm_pu, others_pu))).argmin(dim=1)

@@ -15,9 +15,9 @@ from gridse.estimation.model import Model
 from gridse.estimation.tensors import Readings, Tensors, wrapped
 
 # The stored Jacobian is that of the history's mean. Its relative error elsewhere is about this, plus twice the
-# largest change of a voltage. Where that could show in a reading, the snapshot is linearised afresh.
+# largest change of a voltage. Where that could show in the estimate, the snapshot is linearised afresh.
 LEAST_SLOPE_ERROR = 0.02
-VISIBLE_SLACK = 0.25
+VISIBLE_SLACK = 0.1
 TINY = 1e-30
 ALL = slice(None)
 
@@ -115,8 +115,10 @@ class Update:
         """Which snapshots would gain from being linearised afresh."""
         if not self.filled.slots.shape[1]:
             return torch.zeros_like(self._broken)
-        slack = torch.maximum(self._slack, self._next_slack())
-        return (slack > VISIBLE_SLACK * self._variance).logical_and_(self.present).any(dim=1) & self.prediction.solved
+        count = self.model.voltages
+        slack = torch.maximum(self._slack, self._next_slack())[:, :count].mean(dim=1)
+        variance = (self.common_variance + self.own_variance)[:, :count].mean(dim=1)
+        return (slack > VISIBLE_SLACK * variance) & self.present.any(dim=1) & self.prediction.solved
 
     def next_point(self) -> Point:
         """The open inputs' posterior, as the next point to linearise at."""

@@ -24,6 +24,23 @@ FIRST_DROP_PU = 0.2
 
 
 @dataclass(frozen=True)
+class RowErrors:
+    """The errors of the fitted nodes' magnitudes, or of their angles."""
+
+    covariance: Tensor
+    """Between the nodes, on average over the history."""
+    form: Tensor
+    """The quadratic form in the drive that gives their total variance."""
+
+    @classmethod
+    def of(cls, posterior: Posterior, drive: Tensor, unit: Tensor) -> "RowErrors":
+        """`unit` holds the regressors of each unit drive."""
+        turned, rows = unit @ posterior.columns, posterior.rows
+        by_mode = posterior.variance @ (turned * (drive.T @ drive @ turned)).sum(dim=0) / len(drive)
+        return cls(rows * by_mode @ rows.T, turned * (rows.square().sum(dim=0) @ posterior.variance) @ turned.T)
+
+
+@dataclass(frozen=True)
 class Identified:
     """A twin without flows, the nodes whose rows were fitted, and what is known of those."""
 
@@ -32,6 +49,8 @@ class Identified:
     posterior: Posterior
     kernel: Tensor
     drive: Tensor
+    magnitudes: RowErrors
+    angles: RowErrors
     node_information: Tensor
     """What a usual node's readings say of its own row."""
 
@@ -54,7 +73,7 @@ def identify(
     twin, factors = start, x.new_zeros(0, len(columns))
     first_variance = FIRST_DROP_PU / x[:, count:].square().mean(dim=0).sqrt().sum().clamp_min(1e-9)
     kernel = first_variance * (torch.eye(len(fitted), dtype=x.dtype) + 1)
-    prior_mean = _flat(start.response[fitted])
+    prior_mean = flat_rows(start.response[fitted])
     model_variance = torch.zeros_like(own_variance)
     misfit, settled = math.inf, 0
     for round_ in track(range(MAX_ROUNDS), "Identifying the twin"):
@@ -73,10 +92,10 @@ def identify(
         for _ in range(KERNEL_ROUNDS if settled else 1):
             column_prior = prior_of_columns(kernel, twin, fitted, drive, all_angles=bool(has_angles.all()))
             posterior = gram.posterior(kernel, column_prior)
-            offset = _flat(twin.response[fitted]) - prior_mean
+            offset = flat_rows(twin.response[fitted]) - prior_mean
             step = _newton_step(residual, offset, design, noise, posterior, kernel, column_prior)
             residual = residual - _apply(step, design)
-            twin = _with_rows(twin, fitted, prior_mean + offset + step)
+            twin = with_rows(twin, fitted, prior_mean + offset + step)
             used_kernel = kernel
             if round_:
                 kernel = next_kernel(offset + step, posterior, kernel, column_prior, count)
@@ -84,7 +103,12 @@ def identify(
         model_variance = torch.cat([posterior.rows.square() @ posterior.variance @ part for part in spread])
         if settled >= rounds:
             break
-    return Identified(twin, fitted, posterior, used_kernel, drive, gram.columns * gram.rows.diagonal().median())
+    magnitudes, angles = (
+        RowErrors.of(posterior, drive, unit) for unit in regressors(torch.eye(x.shape[1], dtype=x.dtype), count)
+    )
+    return Identified(
+        twin, fitted, posterior, used_kernel, drive, magnitudes, angles, gram.columns * gram.rows.diagonal().median()
+    )
 
 
 def flat_twin(frame_rad: Tensor, sources: Tensor, loads: Tensor) -> Twin:
@@ -162,11 +186,13 @@ def _apply(rows: Tensor, design: tuple[Tensor, Tensor]) -> Tensor:
     return torch.cat([design[0] @ rows.T, design[1] @ rows.T], dim=1)
 
 
-def _flat(response: Tensor) -> Tensor:
+def flat_rows(response: Tensor) -> Tensor:
+    """Each row's real parts, then its imaginary ones."""
     return response.transpose(1, 2).flatten(1)
 
 
-def _with_rows(twin: Twin, fitted: Tensor, rows: Tensor) -> Twin:
+def with_rows(twin: Twin, fitted: Tensor, rows: Tensor) -> Twin:
+    """The twin with these flat rows."""
     response = twin.response.clone()
     response[fitted] = rows.view(len(fitted), 2, -1).transpose(1, 2)
     return replace(twin, response=response)

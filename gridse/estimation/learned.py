@@ -41,6 +41,6 @@ class Learned:
         if factors := len(model.error.unexplained_factors()):
             lines.append(
                 f"The voltages also move in {factors} ways that the injections do not explain, as regulators and "
-                f"unmetered loads do. The DipDNN has a share of {model.trust:.2f} in the estimate."
+                f"unmetered loads do. The DipDNN has a share of {model.trust.main_share:.2f} in the estimate."
             )
         return lines

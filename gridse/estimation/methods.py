@@ -59,7 +59,8 @@ def analytic(model: Model, envelope: Envelope, readings: Readings) -> Solution:
     voltages = model.analytic(filled.x)
     drive = model.twin.drive_at(filled.x, voltages)
     outputs = model.twin.outputs(drive)
-    mismatch = (outputs[:, :count] - voltages).square_()
+    gap = voltages - outputs[:, :count]
+    mismatch = (gap - model.trust.part_of(gap) if len(model.trust.shares) else gap).square_()
     mean_mismatch = mismatch.mean(dim=1, keepdim=True)
 
     growth = error.growth(drive)
@@ -68,7 +69,7 @@ def analytic(model: Model, envelope: Envelope, readings: Readings) -> Solution:
         error.independent(drive, growth)[:, :count] + growth[:, error.factor_growth] @ error.factors[:, :count].square()
     )
     # Where the twin is the better branch, its disagreement is the DipDNN's error.
-    variance += (1 - model.trust) ** 2 * (mismatch + mean_mismatch) / 2
+    variance += (mismatch + mean_mismatch) / 2
     if filled.slots.shape[1]:
         effects = Factors.all_own(jacobian[filled.slots] * filled.in_use[:, :, None])
         variance += effects.variance(filled.covariance())

@@ -12,6 +12,7 @@ from gridse.estimation.factors import pairs_of
 from gridse.estimation.prior import Prior
 from gridse.estimation.sensitivity import Sensitivity
 from gridse.estimation.tensors import Tensors
+from gridse.estimation.trust import Trust
 from gridse.estimation.twin import Twin
 from gridse.estimation.uncertainty import ModelError
 
@@ -33,9 +34,8 @@ class Model:
     prior: Prior
     sensitivity: Sensitivity
     error: ModelError
+    trust: Trust
     inverse: AnalyticInverse | None = None
-    trust: float = 0.0
-    """The DipDNN's share in the predicted voltages, earned on validation data."""
 
     def to(self, device: torch.device, dtype: torch.dtype = torch.float64) -> "Model":
         """The same on another device, or at another precision."""
@@ -66,11 +66,11 @@ class Model:
 
     def predict(self, x: Tensor, drive: Tensor | None = None) -> Prediction:
         """Start from the analytic inverse, or from an earlier drive, and iterate the twin to its solution."""
-        analytic = self.inverse(x) if self.inverse is not None and (drive is None or self.trust) else None
+        analytic = self.inverse(x) if self.inverse is not None and (drive is None or len(self.trust.shares)) else None
         if drive is None and analytic is not None:
             drive = self.twin.drive_at(x, analytic)
         drive, solved = self.twin.solve(x, drive)
         outputs = self.twin.outputs(drive)
-        if analytic is not None and self.trust:
-            outputs[:, : self.voltages].lerp_(analytic, self.trust)
+        if analytic is not None and len(self.trust.shares):
+            outputs[:, : self.voltages] += self.trust.part_of(analytic - outputs[:, : self.voltages])
         return Prediction(outputs, drive, solved)

@@ -21,6 +21,7 @@ from gridse.estimation.learned import Learned
 from gridse.estimation.model import Model
 from gridse.estimation.prior import Prior
 from gridse.estimation.sensitivity import Sensitivity
+from gridse.estimation.trust import Trust
 from gridse.estimation.twin import Twin
 from gridse.estimation.uncertainty import ModelError
 from gridse.files import atomic
@@ -29,7 +30,13 @@ from gridse.tables.schema import Channel, Node
 from gridse.tables.weeks import Span
 
 FORMAT_VERSION = 1
-MODEL_PARTS: dict[str, Any] = {"twin": Twin, "prior": Prior, "sensitivity": Sensitivity, "error": ModelError}
+MODEL_PARTS: dict[str, Any] = {
+    "twin": Twin,
+    "prior": Prior,
+    "sensitivity": Sensitivity,
+    "error": ModelError,
+    "trust": Trust,
+}
 OTHER_PARTS: dict[str, Any] = {"spread": Spread, "forward": Forward, "envelope": Envelope}
 
 
@@ -46,7 +53,6 @@ def write_model(learned: Learned, path: str | PathLike[str]) -> None:
     header = {
         "format_version": FORMAT_VERSION,
         "layout": {name: getattr(layout, name) for name in ("nodes", "sources", "loads", "flows", "channels")},
-        "trust": learned.model.trust,
         "span": [learned.span.first.isoformat(), learned.span.last.isoformat()],
         "notes": learned.notes,
         "sha256": _digest(tensors),
@@ -102,7 +108,7 @@ def _assemble(header: dict[str, Any], tensors: dict[str, Tensor]) -> Learned:
     span = Span(pd.Timestamp(header["span"][0]), pd.Timestamp(header["span"][1]))
     others: dict[str, Any] = {name: kind(**part(name)) for name, kind in OTHER_PARTS.items()}
     physics: dict[str, Any] = {name: kind(**part(name)) for name, kind in MODEL_PARTS.items()}
-    model = Model(**physics, inverse=AnalyticInverse.of(dipdnn, others["spread"]), trust=float(header["trust"]))
+    model = Model(**physics, inverse=AnalyticInverse.of(dipdnn, others["spread"]))
     return Learned(layout, model, dipdnn, **others, span=span, notes=header["notes"])
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from gridse.estimation.calibration import Calibrated, calibrate
+from gridse.estimation.few_angles import AnglePlan, with_phasor_meters
 from gridse.estimation.flows import fit_flows
 from gridse.estimation.identify import flat_twin, identify
 from gridse.estimation.layout import Layout
@@ -17,8 +18,9 @@ from gridse.estimation.prior import Prior, fit_prior
 from gridse.estimation.screening import explored
 from gridse.estimation.sensitivity import Sensitivity
 from gridse.estimation.tensors import Readings, column_means
+from gridse.estimation.trust import Trust
 from gridse.estimation.twin import Twin, real_form
-from gridse.estimation.uncertainty import calibration_error, fit_error, principal_factors
+from gridse.estimation.uncertainty import calibration_error, fit_error
 from gridse.estimation.unmetered import Unmetered
 
 ROUGH_ROUNDS = 3
@@ -40,9 +42,13 @@ def fit_physics(layout: Layout, history: Readings, frame_rad: Tensor, rough: Mod
     else:
         noise = InputNoise(rough.sensitivity.modes[:, : 2 * nodes], x_variance @ rough.sensitivity.mode_shares)
         voltage_variance = voltage_variance + x_variance @ rough.sensitivity.rest_shares[:, : 2 * nodes]
+    plan = AnglePlan.of(voltages, voltage_variance, sources)
     identified = identify(
-        x, noise, voltages, voltage_variance, start, sources, rounds=FINAL_ROUNDS if rough else ROUGH_ROUNDS
+        x, noise, plan.y, plan.y_variance, start, sources, rounds=FINAL_ROUNDS if rough else ROUGH_ROUNDS
     )
+    if len(plan.meters):
+        from_inputs = noise.variance @ noise.modes.square()
+        identified = with_phasor_meters(identified, x, voltages, voltage_variance + from_inputs, plan.meters)
 
     position = {node: index for index, node in enumerate(layout.nodes)}
     flow_nodes = torch.tensor(
@@ -52,15 +58,18 @@ def fit_physics(layout: Layout, history: Readings, frame_rad: Tensor, rough: Mod
     fitted = fit_flows(identified, x_variance, flows.reshape(shape), flow_variance.reshape(shape), flow_nodes)
     has_voltmeter = ~voltages[:, :nodes].isnan().all(dim=0)
     has_voltmeter[sources] = prior.is_read[: len(sources)]
-    error = fit_error(identified, fitted, torch.nonzero(~has_voltmeter)[:, 0])
+    error = fit_error(identified, fitted, torch.nonzero(~has_voltmeter)[:, 0], plan.borrowed_variance)
     twin = _with_blind_rows(fitted.twin, identified.fitted, sources)
-    return Model(twin, prior, Sensitivity.of(twin, prior, twin.flow_sizes(identified.drive)), error)
+    return Model(
+        twin, prior, Sensitivity.of(twin, prior, twin.flow_sizes(identified.drive)), error, Trust.none(2 * nodes)
+    )
 
 
 def calibrate_physics(wiring: Wiring, history: Readings) -> tuple[Model, Calibrated]:
     """The same from a network that may be wrong. Its unmetered loads become inputs that are always open."""
     layout, network = wiring.layout, wiring.network
-    sources, count = len(layout.sources), 2 * len(layout.nodes)
+    # The flows' P and Q are fitted too: they show how much the unmetered loads draw.
+    sources, count = len(layout.sources), 2 * len(layout.nodes) + 2 * len(layout.flows)
     metered = fit_prior(history.x, sources)
     x, x_variance = metered.impute(history.x, history.x_variance)
     rated_mva = dict(zip(network.nodes, network.rated_mva, strict=True))
@@ -74,14 +83,18 @@ def calibrate_physics(wiring: Wiring, history: Readings) -> tuple[Model, Calibra
 
     start, prior = wiring.twin(network), prior_with(unmetered.weights)
     sensitivity = Sensitivity.of(start, prior, start.flow_sizes(start.solve(x)[0]))
-    effects = sensitivity.jacobian[unmetered.columns, :count] * unmetered.own_variance.sqrt()[:, None]
-    unknown = principal_factors(effects.T @ effects)[: min(len(effects), UNMETERED_MODES)]
+    slopes, meter_std = (
+        sensitivity.jacobian[unmetered.columns, :count],
+        column_means(history.y_variance[:, :count], math.inf).sqrt(),
+    )
+    effects = slopes * unmetered.own_variance.sqrt()[:, None]
+    unknown = torch.linalg.svd(effects / meter_std, full_matrices=False)[0].T[:UNMETERED_MODES] @ effects
     variance = torch.cat([x_variance @ sensitivity.mode_shares, x.new_ones(len(x), len(unknown))], dim=1)
     noise = InputNoise(torch.cat([sensitivity.modes[:, :count], unknown]), variance)
-    calibrated = calibrate(wiring, unmetered, x, noise, history.y[:, :count], history.y_variance[:, :count])
+    calibrated = calibrate(wiring, unmetered, slopes, x, noise, history.y[:, :count], history.y_variance[:, :count])
     twin, prior = calibrated.twin, prior_with(calibrated.unmetered_weights)
     sensitivity = Sensitivity.of(twin, prior, twin.flow_sizes(calibrated.drive))
-    return Model(twin, prior, sensitivity, calibration_error(calibrated)), calibrated
+    return Model(twin, prior, sensitivity, calibration_error(calibrated), Trust.none(2 * len(layout.nodes))), calibrated
 
 
 def _with_blind_rows(twin: Twin, fitted: Tensor, sources: Tensor) -> Twin:

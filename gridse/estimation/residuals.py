@@ -6,17 +6,14 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from gridse.estimation.branch import AnalyticInverse
 from gridse.estimation.model import Model
 from gridse.estimation.tensors import Readings, column_means, wrapped
 from gridse.estimation.unexplained import add_unexplained
 
 LEAST_SNAPSHOTS = 2
+UNMETERED_MARGIN = 4.0
 TRIMMED_SHARE = 0.005
 PLAIN_OVERSTATEMENT = 100.0
-# The DipDNN is trusted only where its gain on validation data is this many standard errors.
-TRUST_SIGMAS = 4.0
-LEAST_TRUST = 0.02
 
 
 @dataclass(frozen=True)
@@ -39,6 +36,8 @@ def residuals(model: Model, readings: Readings) -> Residuals:
     silent = readings.x.isnan() & model.prior.is_source
     skipped = (silent & (silent.double().mean(dim=0) < 0.5)).any(dim=1)
     values[skipped], variance = math.nan, column_means(x_variance[~skipped])
+    # A factor knows nothing of the outputs that are not read, so none may stand in for a load that has no meter.
+    variance = torch.where(readings.x.isnan().all(dim=0), UNMETERED_MARGIN * variance, variance)
     expected = jacobian.T * variance @ jacobian + model.error.covariance(
         model.error.growth(prediction.drive).mean(dim=0)
     )
@@ -65,16 +64,3 @@ def overstatement(model: Model, readings: Readings) -> float:
     missed = residuals(model, readings).values[:, : model.voltages].square()
     ratio = float((readings.y_variance[:, : model.voltages] / missed).nanmedian())
     return min(ratio / PLAIN_OVERSTATEMENT, 1e12) if ratio > PLAIN_OVERSTATEMENT else 1.0
-
-
-def earned_trust(physics: Model, inverse: AnalyticInverse, validation: Readings) -> float:
-    """The least-squares share of the DipDNN's disagreement with the twin that the validation readings bear out."""
-    missed = residuals(physics, validation)
-    misfit = missed.values[:, : physics.voltages]
-    gap = (inverse(missed.x) - physics.predict(missed.x).outputs[:, : physics.voltages]).masked_fill(
-        misfit.isnan(), 0.0
-    )
-    gain, size = (gap * misfit).nansum(dim=1), gap.square().sum(dim=1)
-    share = gain.sum() / size.sum()
-    standard_error = (gain - share * size).square().sum().sqrt() / size.sum()
-    return min(float(share), 1.0) if share > max(LEAST_TRUST, TRUST_SIGMAS * float(standard_error)) else 0.0

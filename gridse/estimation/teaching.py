@@ -19,6 +19,8 @@ LEVEL_RANGE = (0.0, 3.5)
 SWING_RANGE = (0.0, 2.5)
 PLAUSIBLE_PU = (0.7, 1.3)
 FORWARD_WEIGHT = 0.03
+UNTAUGHT_WEIGHT = 0.05
+SHAPE_COUNTS = (2, 4, 8, 16)
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,48 @@ class Examples:
     voltages: Tensor
 
 
-def lessons(twin: Twin, prior: Prior, history: Tensor) -> Examples:
+@dataclass(frozen=True)
+class Teacher:
+    """The twin, and in the directions where it is known to be wrong, its usual miss as a linear map of the inputs."""
+
+    twin: Twin
+    directions: Tensor
+    """Orthonormal, shape (directions, voltages)."""
+    slope: Tensor
+    offset: Tensor
+
+    @classmethod
+    def fit(cls, twin: Twin, unexplained: Tensor, history: Examples, validation: Examples) -> "Teacher":
+        """Regress the misses on the sources and on as many of the loads' main shapes as validation bears out."""
+        directions, sources = torch.linalg.svd(unexplained, full_matrices=False)[2], twin.sources
+        plain = cls(twin, directions, history.x.new_zeros(history.x.shape[1], len(directions)), directions[:, 0] * 0)
+        if not len(directions):
+            return plain
+        misses, checked = ((part.voltages - plain(part.x)[0]) @ directions.T for part in (history, validation))
+        centre = history.x.mean(dim=0)
+        shapes = torch.linalg.eigh(torch.cov(history.x[:, sources:].T))[1].flip(1)
+        candidates = []
+        for count in SHAPE_COUNTS:
+            basis = torch.block_diag(torch.eye(sources, dtype=centre.dtype), shapes[:, :count])
+            candidates.append(basis @ torch.linalg.pinv((history.x - centre) @ basis, rtol=1e-6) @ misses)
+        errors = [((validation.x - centre) @ slope + misses.mean(dim=0) - checked).norm() for slope in candidates]
+        slope = candidates[int(torch.stack(errors).argmin())]
+        return cls(twin, directions, slope, misses.mean(dim=0) - centre @ slope)
+
+    def __call__(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The voltages, and which snapshots have a solution."""
+        drive, solved = self.twin.solve(x)
+        return self.twin.outputs(drive)[:, : self.directions.shape[1]] + (
+            x @ self.slope + self.offset
+        ) @ self.directions, solved
+
+    def denoised(self, examples: Examples) -> Examples:
+        """The twin's voltages, plus what the examples show where it is wrong."""
+        voltages = self(examples.x)[0]
+        return Examples(examples.x, voltages + (examples.voltages - voltages) @ self.directions.T @ self.directions)
+
+
+def lessons(teacher: Teacher, prior: Prior, history: Tensor) -> Examples:
     """Operating points set from the history alone: a snapshot scaled, plus a scaled difference of two others."""
     first, second, third = history[torch.randint(len(history), (3, LESSONS))]
     reach = torch.rand(LESSONS, 1, dtype=history.dtype).sqrt()
@@ -38,9 +81,8 @@ def lessons(twin: Twin, prior: Prior, history: Tensor) -> Examples:
     x = torch.where(prior.is_source, first, level * first) + swing * (second - third)
     # Some independent variation too, for the directions that the history never took.
     x += 0.1 * reach * prior.scale * prior.is_read * torch.randn_like(x)
-    drive, solved = twin.solve(x)
-    voltages = twin.outputs(drive)[:, : 2 * len(twin.response)]
-    vm_pu = voltages[:, : len(twin.response)]
+    voltages, solved = teacher(x)
+    vm_pu = voltages.chunk(2, dim=1)[0]
     kept = solved & ((vm_pu > PLAUSIBLE_PU[0]) & (vm_pu < PLAUSIBLE_PU[1])).all(dim=1)
     return Examples(x[kept], voltages[kept])
 
@@ -58,8 +100,8 @@ def train_dipdnn(
 ) -> tuple[DipDNN, Spread, Curve]:
     """Precondition with the linear map `slope`, and train both directions.
 
-    `untaught` spans the directions of the voltages in which the twin is known to be wrong; its labels count for
-    nothing there.
+    `untaught` spans the directions of the voltages in which the twin is known to be wrong; its lessons count for
+    little there.
     """
     x, voltages = torch.cat([history.x, taught.x]), torch.cat([history.voltages, taught.voltages])
     dipdnn = DipDNN(len(columns), blocks=settings.blocks, slope=settings.slope).double()
@@ -82,7 +124,7 @@ def train_dipdnn(
         weights = layers.weights()
         inverses = layers.inverse_weights(weights)
         error_pu = (layers.inverse(hidden_x, inverses) - hidden_v) @ to_pu
-        error_pu = error_pu - by_twin * (error_pu @ free @ free.T)
+        error_pu = error_pu - (1 - UNTAUGHT_WEIGHT) * by_twin * (error_pu @ free @ free.T)
         # Lengths, not squares, or the farthest lessons would outweigh the whole history.
         few = len(hidden_v) // 4
         forward = ((layers(hidden_v[:few], weights) - hidden_x[:few]) @ to_shares).norm(dim=1).mean() / start_share
@@ -106,7 +148,8 @@ def train_dipdnn(
     )
     dipdnn.layers.load_state_dict(layers.state_dict())
     with torch.no_grad():
-        error = dipdnn.inverse(x) - voltages[:, columns]
-        free = free.to("cpu", torch.float64)
-        correct(dipdnn.x_end, dipdnn.inverse(x), error - is_taught * (error @ free @ free.T))
-        return dipdnn, Spread.fit(columns, dipdnn.inverse(x), voltages), curve
+        # Errors in the untaught directions are mostly chance, which a closed-form fit would only memorise.
+        outside = torch.eye(len(columns), dtype=x.dtype) - (free @ free.T).to(x)
+        correct(dipdnn.x_end, dipdnn.inverse(x), (dipdnn.inverse(x) - voltages[:, columns]) @ outside)
+        estimated = voltages[:, columns] + (dipdnn.inverse(x) - voltages[:, columns]) @ outside
+        return dipdnn, Spread.fit(columns, estimated, voltages), curve

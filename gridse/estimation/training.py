@@ -25,12 +25,14 @@ from gridse.estimation.model import Model
 from gridse.estimation.network import Network
 from gridse.estimation.network_twin import Wiring, network_channels, network_faults
 from gridse.estimation.physics import calibrate_physics, fit_physics
-from gridse.estimation.residuals import earned_trust, overstatement, with_unexplained
+from gridse.estimation.residuals import overstatement, with_unexplained
 from gridse.estimation.screening import screened
 from gridse.estimation.settings import Settings
-from gridse.estimation.teaching import Examples, lessons, train_dipdnn
+from gridse.estimation.teaching import Examples, Teacher, lessons, train_dipdnn
 from gridse.estimation.tensors import Readings
+from gridse.estimation.trust import Trust
 from gridse.estimation.uncertainty import FLOOR_PU
+from gridse.estimation.unexplained import add_turning
 from gridse.progress import log
 from gridse.tables.conventions import Conventions
 from gridse.tables.readings import parse_readings
@@ -131,23 +133,27 @@ def _learn(
     if (~judged.solved).double().mean() > MOST_UNSOLVED_SHARE:
         raise InputError("no power flow fits the history; check its units, its source bus, and any network given")
     judged, clean, checks = judged.rows(judged.solved), clean.rows(judged.solved), checks[judged.solved]
-    labels, columns = (
-        _labels(model, judged.x, judged.voltages),
-        torch.cat([sources, model.twin.loads, nodes + model.twin.loads]),
-    )
+    columns = torch.cat([sources, model.twin.loads, nodes + model.twin.loads])
+    fused = [Examples(judged.x[rows], judged.voltages[rows]) for rows in (~checks, checks)]
+    teacher = Teacher.fit(model.twin, model.error.unexplained_factors()[:, : 2 * nodes], *fused)
+    history_examples, validation = (teacher.denoised(part) for part in fused)
     dipdnn, spread, curve = train_dipdnn(
-        Examples(judged.x[~checks], labels[~checks]),
-        Examples(judged.x[checks], labels[checks]),
-        lessons(model.twin, model.prior, judged.x[~checks]),
+        history_examples,
+        validation,
+        lessons(teacher, model.prior, history_examples.x),
         columns=columns,
-        slope=model.sensitivity.jacobian[:, columns],
-        untaught=model.error.unexplained_factors(),
+        slope=(model.sensitivity.jacobian[:, : 2 * nodes] + teacher.slope @ teacher.directions)[:, columns],
+        untaught=teacher.directions,
         settings=settings,
         device=device,
     )
-    inverse = AnalyticInverse.of(dipdnn, spread)
-    model = replace(physics, inverse=inverse, trust=earned_trust(physics, inverse, clean.rows(checks)))
-    model = with_unexplained(model, clean.rows(checks))
+    inverse, by_twin = AnalyticInverse.of(dipdnn, spread), physics.predict(validation.x).outputs[:, : 2 * nodes]
+    trust = Trust.earned(teacher.directions, inverse(validation.x) - by_twin, validation.voltages - by_twin)
+    if len(teacher.directions):
+        physics = replace(physics, error=add_turning(physics.error, by_twin, validation.voltages))
+    model = with_unexplained(replace(physics, inverse=inverse, trust=trust), clean.rows(checks))
+    if len(trust.shares):
+        judged = judge(model, clean, most_aside=0)
 
     drive = model.twin.drive_at(judged.x, judged.voltages)
     error_pu = model.error.covariance(model.error.growth(drive).mean(dim=0)).diagonal()[: 2 * nodes].median().sqrt()
@@ -173,10 +179,3 @@ def _cleaned(model: Model, read: Readings, rough: Readings, checks: Tensor) -> t
     aside |= screened_out & (judged.suspect | (judged.redundancy == 0))[:, None]
     clean, excess = without(read, aside), overstatement(model, rough.rows(checks))
     return replace(clean, x_variance=clean.x_variance / excess, y_variance=clean.y_variance / excess), int(aside.sum())
-
-
-def _labels(model: Model, x: Tensor, fused: Tensor) -> Tensor:
-    """The twin's voltages, plus what the readings show in the directions that it leaves unexplained."""
-    voltages = model.predict(x).outputs[:, : model.voltages]
-    free = torch.linalg.qr(model.error.unexplained_factors()[:, : model.voltages].T)[0]
-    return voltages + (fused - voltages) @ free @ free.T

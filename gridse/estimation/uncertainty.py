@@ -75,20 +75,19 @@ class ModelError(Tensors):
         return self.factors[material & (self.factor_growth == Growth.unexplained)]
 
 
-def fit_error(identified: Identified, flows: FittedFlows, blind: Tensor) -> ModelError:
+def fit_error(identified: Identified, flows: FittedFlows, blind: Tensor, borrowed_variance: Tensor) -> ModelError:
     """The error that follows from the fit's posterior. `blind` are the nodes whose magnitude was never read."""
-    twin, drive, posterior = flows.twin, identified.drive, identified.posterior
+    twin, drive = flows.twin, identified.drive
     nodes, count = len(twin.response), len(twin.flow_nodes)
     own = floors(twin, drive)
     units = regressors(torch.eye(drive.shape[1], dtype=drive.dtype), twin.sources)
-    second_moment, sizes = drive.T @ drive / len(drive), posterior.rows.square().sum(dim=0)
-    factors, forms = [], []
-    for growth, unit in zip((Growth.magnitude, Growth.angle), units, strict=True):
-        turned = unit @ posterior.columns
-        mode_variance = posterior.variance @ (turned * (second_moment @ turned)).sum(dim=0)
-        covariance = posterior.rows * mode_variance @ posterior.rows.T
-        factors.append(_split(covariance, growth * nodes + identified.fitted, own[growth], FACTORS_PER_PART))
-        forms.append(turned * (sizes @ posterior.variance) @ turned.T)
+    second_moment, parts = drive.T @ drive / len(drive), (identified.magnitudes, identified.angles)
+    forms = [part.form for part in parts]
+    factors = [
+        _split(part.covariance, growth * nodes + identified.fitted, own[growth], FACTORS_PER_PART)
+        for growth, part in zip((Growth.magnitude, Growth.angle), parts, strict=True)
+    ]
+    own[Growth.unexplained, nodes : 2 * nodes] = borrowed_variance
 
     flow_forms = sum(unit @ flows.covariance @ unit.T for unit in units) / 2
     flow_variance = (flow_forms * second_moment).sum(dim=(1, 2))
@@ -113,7 +112,9 @@ def calibration_error(calibrated: Calibrated) -> ModelError:
     between_terms = calibrated.covariance[terms.owners][:, terms.owners]
     on_average = between_terms * (terms.maps.T @ second_moment @ terms.maps)
     factors, forms = [], []
-    for growth, patterns in zip((Growth.magnitude, Growth.angle), terms.patterns.chunk(2, dim=1), strict=True):
+    for growth, patterns in zip(
+        (Growth.magnitude, Growth.angle), terms.patterns[:, : 2 * nodes].chunk(2, dim=1), strict=True
+    ):
         columns = growth * nodes + torch.arange(nodes)
         factors.append(_split(patterns.T @ on_average @ patterns, columns, own[growth], 2 * FACTORS_PER_PART))
         forms.append(terms.maps @ (between_terms * (patterns @ patterns.T)) @ terms.maps.T)

@@ -6,12 +6,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from gridse.estimation.few_angles import X_OVER_R
 from gridse.estimation.noise import FactorNoise, covariance_with_gaps, excess_factors
 from gridse.estimation.tensors import column_means
 from gridse.estimation.uncertainty import Growth, ModelError, principal_factors
 
-# An unexplained swing of magnitude comes with a swing of angle, larger by about X/R.
-X_OVER_R = 2.0
 FILL_ROUNDS = 4
 KNOWN_FACTORS = 8
 
@@ -41,7 +40,8 @@ def add_unexplained(
         excess = _own_excess(covariance, base + found.T @ found + torch.diag(excess), excess, counts[used])
 
     factors, own = residual.new_zeros(len(found), len(used)), error.own_variance.clone()
-    factors[:, used], own[Growth.unexplained, used] = found, excess
+    factors[:, used] = found
+    own[Growth.unexplained, used] += excess
     beyond = column_means(residual.square()) - 1.2 * expected.diagonal()
     lone_currents = seen & currents & ~(used.roll(int(currents.sum())) & used.roll(2 * int(currents.sum())))
     own[Growth.unexplained, lone_currents] = beyond.clamp_min(0)[lone_currents]
@@ -60,3 +60,15 @@ def _own_excess(covariance: Tensor, modelled: Tensor, excess: Tensor, counts: Te
     observed = (precision @ covariance * precision).sum(dim=1) * given_others.square()
     excess = excess + observed - given_others
     return excess * (excess > 4 * math.sqrt(2) * given_others / counts.sqrt())
+
+
+def add_turning(error: ModelError, by_twin: Tensor, voltages: Tensor) -> ModelError:
+    """Where magnitudes are not the twin's, currents and angles are off in proportion: too little for meters to show."""
+    (twin_pu, twin_rad), (vm_pu, _) = by_twin.chunk(2, dim=1), voltages.chunk(2, dim=1)
+    turn = error.factors.new_zeros(1, error.factors.shape[1])
+    # An angle falls with the square of the voltage.
+    turn[0, vm_pu.shape[1] : by_twin.shape[1]] = (
+        (2 * (vm_pu - twin_pu).mean(dim=1, keepdim=True) * twin_rad).square().mean(dim=0).sqrt()
+    )
+    growths = torch.cat([error.factor_growth, torch.tensor([Growth.angle])])
+    return replace(error, factors=torch.cat([error.factors, turn]), factor_growth=growths)

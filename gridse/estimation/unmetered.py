@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from gridse.estimation.prior import NOMINAL_SOURCE_PU
-from gridse.estimation.twin import Twin, real_form
 
 COMMON_SHAPES = 2
 # Before the history has its say, an unmetered input is as uncertain as this share of its size.
@@ -63,16 +62,9 @@ class Unmetered:
         shapes = torch.nn.functional.pad(x @ self.shapes - self.offsets, (1, 0), value=1.0)
         return x.index_copy(1, self.columns, shapes @ weights.T)
 
-    def terms(self, twin: Twin, mean_drive: Tensor) -> tuple[Tensor, Tensor]:
-        """For each weight, how its input moves the voltages, and its shape as a map from the drive.
-
-        Both are taken at nominal voltage, where a current is its power's conjugate; that only slows the fit a little.
-        """
-        signs = torch.ones_like(mean_drive)
-        signs[self.sources + len(twin.loads) :] = -1
-        is_source = torch.arange(len(signs)) < self.sources
-        one = is_source / mean_drive[is_source].sum()
-        shapes = signs[:, None] * self.shapes
-        maps = torch.cat([one[:, None], shapes - one[:, None] * (mean_drive @ shapes)], dim=1)
-        effects = (signs[:, None] * real_form(twin.response, self.sources))[self.columns]
-        return effects.repeat_interleave(maps.shape[1], dim=0), maps.repeat(1, len(self.columns))
+    def maps(self, mean_drive: Tensor) -> Tensor:
+        """The constant and the shapes as maps from the drive, taking each current for its power's conjugate."""
+        place = torch.arange(len(mean_drive))
+        is_source, is_q = place < self.sources, place >= (len(place) + self.sources) // 2
+        one, shapes = is_source / mean_drive[is_source].sum(), torch.where(is_q[:, None], -self.shapes, self.shapes)
+        return torch.cat([one[:, None], shapes - one[:, None] * (mean_drive @ shapes)], dim=1)

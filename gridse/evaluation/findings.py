@@ -62,7 +62,7 @@ class Findings:
             "training": {
                 **learned.notes,
                 "twin_weight": float(learned.forward.twin_weight),
-                "dipdnn_trust": learned.model.trust,
+                "dipdnn_trust": learned.model.trust.main_share,
             },
             "notes": self.notes,
         }

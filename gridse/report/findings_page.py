@@ -140,7 +140,7 @@ def _model(findings: Findings) -> list[Block]:
         f"Trained on {notes['snapshots']:,} snapshots, with {notes['readings_set_aside']:,} readings set aside; every "
         "fifth week was held out. The DipDNN was also taught by the twin, on operating points beyond the history.",
         f"The learned mixture weight of the forward model is {weight:.4f} for the twin and {1 - weight:.4f} for the "
-        f"DipDNN. In the refined estimate, validation data gave the DipDNN a share of {learned.model.trust:.2f}.",
+        f"DipDNN. In the refined estimate, validation data gave the DipDNN a share of {learned.model.trust.main_share:.2f}.",
     ]
     if findings.forward:
         blocks += [
