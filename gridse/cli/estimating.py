@@ -9,7 +9,7 @@ from gridse.cli import options as o
 from gridse.cli.groups import with_option_groups
 from gridse.cli.printing import say
 from gridse.cli.reading import Reading
-from gridse.files import check_outputs, staged
+from gridse.files import check_outputs
 
 
 @with_option_groups
@@ -27,14 +27,19 @@ def estimate(
 ) -> None:
     """Estimate every voltage, with error bars. Readings that are set aside go to STEM.rejected.csv."""
     from gridse.estimation.estimator import load
-    from gridse.tables.writers import check_ending, side_output, write_table
+    from gridse.estimation.streaming import estimate_file
+    from gridse.tables.writers import check_ending, side_output
 
     check_ending(out)
     rejected = side_output(out, "rejected.csv")
     check_outputs([out, rejected], overwrite=overwrite, inputs=[model, readings])
-    estimator = load(model, device=device)
-    outcome = estimator.assess(reading.snapshots(readings, estimator), method)
-    with staged(out.parent) as scratch:
-        write_table(outcome.states(), scratch / out.name)
-        write_table(outcome.rejected, scratch / rejected.name)
-    say([*outcome.summary(), f"Wrote {out} and {rejected}"])
+    summary = estimate_file(
+        load(model, device=device),
+        readings,
+        out,
+        method=method,
+        deviations=reading.deviations,
+        conventions=reading.conventions,
+        **reading.spelling,
+    )
+    say([*summary, f"Wrote {out} and {rejected}"])
