@@ -31,6 +31,7 @@ FAILED_VOLTMETERS, FAILED_VOLTMETER_SHARE = 2, 0.01
 MOST_SET_ASIDE = 6
 MOST_SET_ASIDE_SHARE = 0.02
 MAX_LINEARISATIONS = 8
+ODD_SIGMAS = 3.0
 LINEAR_RANGE_PU = 0.1
 BATCH_CELLS = 1_500_000
 
@@ -48,6 +49,8 @@ class Judged(Fused):
 class _Verdict(Tensors):
     worst: Tensor
     """The likeliest bad reading, as an index into inputs then outputs; -1 for none."""
+    odd: Tensor
+    """The input that the prior likes least, if it is odd at all and not the worst; else -1."""
     wild: Tensor
     """Whether it is so far out that the snapshot is not worth solving with it."""
     contradicted: Tensor
@@ -59,16 +62,20 @@ def judge(model: Model, readings: Readings, *, most_aside: int | None = None) ->
     aside = impossible(model, readings)
     if most_aside is None:
         most_aside = MOST_SET_ASIDE + int(MOST_SET_ASIDE_SHARE * aside.shape[1])
-    fused, verdict = _examine(model, without(readings, aside))
-    rows = torch.nonzero(verdict.worst >= 0)[:, 0]
-    for _ in range(most_aside):
-        if not len(rows):
-            break
-        aside[rows, verdict.worst[rows]] = True
-        again, next_verdict = _examine(model, without(readings.rows(rows), aside[rows]))
-        fused.put(rows, again)
-        verdict.put(rows, next_verdict)
-        rows = rows[next_verdict.worst >= 0]
+    first, (fused, verdict) = aside.clone(), _examine(model, without(readings, aside))
+    odd = verdict.odd.clone()
+    _peel(model, readings, aside, fused, verdict, most_aside)
+    # A large error in one power can pass, in linear tests, for several errors elsewhere. So try that story too.
+    rows = torch.nonzero((odd >= 0) & ((aside & ~first).sum(dim=1) > 1))[:, 0]
+    if len(rows):
+        other, some = first[rows].scatter_(1, odd[rows, None], True), readings.rows(rows)
+        again, next_verdict = _examine(model, without(some, other))
+        _peel(model, some, other, again, next_verdict, 1)
+        better = (next_verdict.worst < 0) & ~next_verdict.contradicted & again.solved
+        better &= (other.sum(dim=1) < aside[rows].sum(dim=1)) | verdict.contradicted[rows]
+        aside[rows[better]] = other[better]
+        fused.put(rows[better], again.rows(better))
+        verdict.put(rows[better], next_verdict.rows(better))
 
     unread = readings.x.isnan().all(dim=1) & (fused.redundancy == 0)
     suspect = verdict.contradicted | (verdict.worst >= 0) | ~fused.solved | unread
@@ -85,6 +92,19 @@ def judge(model: Model, readings: Readings, *, most_aside: int | None = None) ->
     variance[~fused.solved] = 1.0
     parts = replace(fused, variance=variance).tensors()
     return Judged(**parts, aside_x=aside[:, :inputs], aside_y=aside[:, inputs:], suspect=suspect)
+
+
+def _peel(model: Model, readings: Readings, aside: Tensor, fused: Fused, verdict: _Verdict, rounds: int) -> None:
+    """Set aside the worst reading of each snapshot that has one, and update again; all in place."""
+    rows = torch.nonzero(verdict.worst >= 0)[:, 0]
+    for _ in range(rounds):
+        if not len(rows):
+            break
+        aside[rows, verdict.worst[rows]] = True
+        again, next_verdict = _examine(model, without(readings.rows(rows), aside[rows]))
+        fused.put(rows, again)
+        verdict.put(rows, next_verdict)
+        rows = rows[next_verdict.worst >= 0]
 
 
 def impossible(model: Model, readings: Readings) -> Tensor:
@@ -170,7 +190,7 @@ def _verdict(update: Update) -> _Verdict:
         | ~update.prediction.solved
     )
     rows = torch.nonzero(alarmed & (redundancy > 0))[:, 0]
-    verdict = _Verdict(torch.full_like(redundancy, -1), torch.zeros_like(alarmed), fit_sigmas > SUSPECT_SIGMAS["fit"])
+    verdict = _Verdict(torch.full_like(redundancy, -1), torch.full_like(redundancy, -1), torch.zeros_like(alarmed), fit_sigmas > SUSPECT_SIGMAS["fit"])
     if not len(rows):
         return verdict
 
@@ -195,6 +215,7 @@ def _verdict(update: Update) -> _Verdict:
     first = is_wild & (derailed | (refuted & verdict.contradicted[rows]))
     verdict.wild[rows] = first
     verdict.worst[rows] = torch.where(first, wildest, worst.masked_fill(derailed, -1))
+    verdict.odd[rows] = wildest.masked_fill((wildest == verdict.worst[rows]) | (wild < ODD_SIGMAS**2), -1)
     verdict.contradicted[rows] |= input_sigmas.amax(dim=1) > SUSPECT_SIGMAS["input"] * leniency[rows]
     return verdict
 
