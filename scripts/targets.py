@@ -7,20 +7,25 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pandapower.networks as pn
 import pandas as pd
 import torch
 from scipy.io import loadmat
 
-from gridse import Estimator, Scenario, Status, simulate, train
+from gridse import Estimator, Scenario, Settings, Status, simulate, train
 from gridse.evaluation.corruption import drop_readings, one_in_each, silence_meters, spoil
 from gridse.evaluation.findings import Findings
 from gridse.evaluation.learned_baselines import train_baselines, twin_alone
-from gridse.evaluation.panel import least_squares, score_forward
+from gridse.evaluation.panel import least_squares, score_forward, wrong_network
 from gridse.evaluation.scores import Limits, Record, Voltages, score
+from gridse.simulation.scenario import MeterSet
 from gridse.simulation.simulate import FeederSource, Simulation
 from gridse.tables.schema import Channel
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import Span
+
+# On a fixed, fully metered network the refined estimate does not depend on how far the DipDNN was trained.
+BRIEF = Settings(steps=50)
 
 
 @dataclass
@@ -105,8 +110,8 @@ def readings() -> None:
         print(feeder)
         year, rng = Year.of(feeder), np.random.default_rng(0)
         history = year.whole.read("phasor")
-        estimator = year.train(history)
-        dirty = year.train(drop_readings(spoil(history, rng.random(history.values.shape) < 0.005), 0.05, rng))
+        estimator = year.train(history, settings=BRIEF)
+        dirty = year.train(drop_readings(spoil(history, rng.random(history.values.shape) < 0.005), 0.05, rng), settings=BRIEF)
         classical = least_squares(estimator, year.whole.feeder, history.rows(year.seen))
         for case, simulation in year.cases.items():
             truth, smart = simulation.exact, simulation.read("smart")
@@ -123,7 +128,65 @@ def readings() -> None:
             show(f"{case}, after a dirty history", dirty, truth, smart)
 
 
-GROUPS = {group.__name__: group for group in (exact, reference, readings)}
+def both_cases(label: str, year: Year, estimator: Estimator, meters: MeterSet = "smart", **rivals: object) -> None:
+    for case, simulation in year.cases.items():
+        for name, method in {"refined": "refined", **rivals}.items():
+            show(f"{label}, {case}, {name}", estimator, simulation.exact, simulation.read(meters), method)
+
+
+def own_feeder() -> None:
+    """Smart-meter history, a wrong network, unmetered loads, regulators and switching, on IEEE 123."""
+    year = Year.of("ieee123")
+    feeder, smart, phasor = year.whole.feeder, year.whole.read("smart"), year.whole.read("phasor")
+    both_cases("smart meters", year, year.train(smart, settings=BRIEF))
+    angles = phasor.select([Channel("va_degree", bus) for bus in ("48", "66", "83", "114")])
+    arrays = (np.hstack([getattr(part, name) for part in (smart, angles)]) for name in ("values", "stds"))
+    with_angles = Snapshots(smart.timestamps, smart.channels + angles.channels, *arrays)
+    both_cases("and four phasor meters", year, year.train(with_angles, settings=BRIEF))
+    estimator = year.train(smart, network=wrong_network(feeder), settings=BRIEF)
+    both_cases("wrong network", year, estimator, **least_squares(estimator, feeder, None))
+
+    estimator, before = year.train(phasor, settings=BRIEF), year.cases["held-out"]
+    for to_open, to_close in ((("Sw5",), ("Sw7",)), (("Sw3",), ("Sw7",)), ((), ("Sw7",)), ((), ("Sw8",))):
+        scenario = Scenario(open_switches=to_open, close_switches=to_close)
+        switched = simulate(feeder, scenario, only=estimator.learned.span.held_out)
+        show(f"open {to_open}, close {to_close}", estimator, switched.exact, switched.read("smart"))
+    # Those move voltages by 0.02 pu or more. Lengthening one line moves them less, and fewer of them.
+    for line, factor in (("L13", 2.0), ("L77", 3.0), ("L107", 2.5), ("L61", 6.0)):
+        factors = np.where(feeder.line_labels == line, factor, 1.0)
+        changed = simulate(feeder.changed(factors, factors), only=estimator.learned.span.held_out)
+        now, then = (Voltages.read(part.exact, estimator.nodes).vm_pu for part in (changed, before))
+        moved = changed.rows(np.abs(now - then).max(axis=1) >= 0.005)
+        show(f"{line} times {factor:g}, {len(moved.exact)} hours over 0.005 pu", estimator, moved.exact, moved.read("smart"))
+
+    year = Year.of("ieee123", unmetered=0.2)
+    history = year.whole.read("phasor")
+    estimator = year.train(history)
+    both_cases("unmetered", year, estimator, wls=least_squares(estimator, feeder, history.rows(year.seen))["wls"])
+
+    year = Year.of("ieee123", regulators="active")
+    history = year.whole.read("phasor")
+    estimator = year.train(history)
+    both_cases("regulators", year, estimator)
+    rivals = {"analytic": "analytic", "twin": twin_alone(estimator), **train_baselines(estimator, history.rows(year.seen))}
+    both_cases("regulators, injections", year, estimator, "injections", **rivals)
+
+
+def networks() -> None:
+    """pandapower's networks."""
+    for name, net in {
+        "CIGRE MV": pn.create_cigre_network_mv("pv_wind"),
+        "CIGRE LV": pn.create_cigre_network_lv(),
+        "Kerber village": pn.create_kerber_dorfnetz(),
+        "Oberrhein": pn.mv_oberrhein(),
+        "IEEE 14": pn.case14(),
+    }.items():
+        year = Year.of(net, hours=2016 if name == "IEEE 14" else 8760)
+        estimator = year.train(year.whole.read("phasor"), settings=BRIEF)
+        both_cases(name, year, estimator, wls=least_squares(estimator, year.whole.feeder, None)["wls"])
+
+
+GROUPS = {group.__name__: group for group in (exact, reference, readings, own_feeder, networks)}
 
 if __name__ == "__main__":
     for chosen in sys.argv[1:] or GROUPS:

@@ -20,7 +20,7 @@ from gridse.estimation.sensitivity import Sensitivity
 from gridse.estimation.tensors import Readings, column_means
 from gridse.estimation.trust import Trust
 from gridse.estimation.twin import Twin, real_form
-from gridse.estimation.uncertainty import calibration_error, fit_error
+from gridse.estimation.uncertainty import BLIND_STD_PU, Growth, calibration_error, fit_error
 from gridse.estimation.unmetered import Unmetered
 
 ROUGH_ROUNDS = 3
@@ -59,6 +59,9 @@ def fit_physics(layout: Layout, history: Readings, frame_rad: Tensor, rough: Mod
     has_voltmeter = ~voltages[:, :nodes].isnan().all(dim=0)
     has_voltmeter[sources] = prior.is_read[: len(sources)]
     error = fit_error(identified, fitted, torch.nonzero(~has_voltmeter)[:, 0], plan.borrowed_variance)
+    # A further source's angle is known as well as the mean of its readings.
+    offsets = nodes + sources[1:]
+    error.own_variance[Growth.none, offsets] += (voltage_variance / ~voltages.isnan()).reciprocal().nansum(dim=0).reciprocal()[offsets].clamp_max(BLIND_STD_PU**2)
     twin = _with_blind_rows(fitted.twin, identified.fitted, sources)
     return Model(
         twin, prior, Sensitivity.of(twin, prior, twin.flow_sizes(identified.drive)), error, Trust.none(2 * nodes)

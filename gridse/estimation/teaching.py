@@ -74,8 +74,10 @@ class Teacher:
 
 def lessons(teacher: Teacher, prior: Prior, history: Tensor) -> Examples:
     """Operating points set from the history alone: a snapshot scaled, plus a scaled difference of two others."""
-    first, second, third = history[torch.randint(len(history), (3, LESSONS))]
-    reach = torch.rand(LESSONS, 1, dtype=history.dtype).sqrt()
+    # Where the twin is wrong, the network's capacity must go to the history, which alone shows what is right.
+    count = 1 + len(history) // 6 if len(teacher.directions) else LESSONS
+    first, second, third = history[torch.randint(len(history), (3, count))]
+    reach = torch.rand(count, 1, dtype=history.dtype).sqrt()
     level = 1 + reach * (torch.empty_like(reach).uniform_(*LEVEL_RANGE) - 1)
     swing = reach * torch.empty_like(reach).uniform_(*SWING_RANGE)
     x = torch.where(prior.is_source, first, level * first) + swing * (second - third)
@@ -120,14 +122,17 @@ def train_dipdnn(
     free = on_device(torch.linalg.qr(untaught[:, columns].T)[0])
     start_pu, start_share = (((data[0] - data[1]) @ end).norm(dim=1).mean() + 1e-12 for end in (to_pu, to_shares))
 
+    doubt = 1 - UNTAUGHT_WEIGHT if len(untaught) else 0.0
+
     def loss(hidden_v: Tensor, hidden_x: Tensor, by_twin: Tensor) -> Tensor:
         weights = layers.weights()
         inverses = layers.inverse_weights(weights)
         error_pu = (layers.inverse(hidden_x, inverses) - hidden_v) @ to_pu
-        error_pu = error_pu - (1 - UNTAUGHT_WEIGHT) * by_twin * (error_pu @ free @ free.T)
+        error_pu = error_pu - doubt * by_twin * (error_pu @ free @ free.T)
         # Lengths, not squares, or the farthest lessons would outweigh the whole history.
         few = len(hidden_v) // 4
-        forward = ((layers(hidden_v[:few], weights) - hidden_x[:few]) @ to_shares).norm(dim=1).mean() / start_share
+        forward = ((layers(hidden_v[:few], weights) - hidden_x[:few]) @ to_shares).norm(dim=1)
+        forward = (forward * (1 - doubt * by_twin[:few, 0])).mean() / start_share
         penalty = settings.penalty * inverse_weight_penalty(inverses)
         return error_pu.norm(dim=1).mean() / start_pu + FORWARD_WEIGHT * forward + penalty
 
