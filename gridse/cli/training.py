@@ -1,7 +1,7 @@
 """`gridse train`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -9,11 +9,7 @@ from gridse.cli import options as o
 from gridse.cli.groups import with_option_groups
 from gridse.cli.printing import say
 from gridse.cli.reading import Reading
-from gridse.errors import listing
 from gridse.files import check_outputs, staged
-
-if TYPE_CHECKING:
-    from gridse.simulation.feeder import Feeder
 
 
 @with_option_groups
@@ -40,7 +36,6 @@ def train(
     from gridse.estimation.settings import Settings
     from gridse.tables.conventions import STANDARD
     from gridse.tables.snapshots import Snapshots
-    from gridse.tables.writers import side_output
 
     conventions = reading.conventions
     if readings.is_dir():
@@ -51,7 +46,11 @@ def train(
             readings / READINGS,
             STANDARD,
         )
-    beside = [side_output(out, "network.json"), side_output(out, "lines.csv")] if network else []
+    beside = []
+    if network is not None:
+        from gridse.simulation.calibration_files import calibration_paths, write_calibration
+
+        beside = calibration_paths(out)
     check_outputs([out, *beside], overwrite=overwrite, inputs=[readings, *filter(None, [network])])
     settings, feeder = Settings(steps=steps, slope=slope, seed=seed), None
     if network is not None:
@@ -74,22 +73,5 @@ def train(
     with staged(out.parent) as scratch:
         estimator.save(scratch / out.name)
         if feeder is not None:
-            sentences += _write_calibration(
-                feeder, estimator.learned.notes["calibration"], *(scratch / path.name for path in beside)
-            )
+            sentences += write_calibration(feeder, estimator.learned.notes["calibration"], scratch / out.name)
     say([*sentences, f"Wrote {', '.join(map(str, [out, *beside]))}"])
-
-
-def _write_calibration(feeder: "Feeder", corrections: dict[str, Any], *paths: Path) -> list[str]:
-    from gridse.simulation.calibrated import calibrated_feeder, changed_ratios, wrong_lines
-    from gridse.simulation.network_file import write_net
-    from gridse.tables.writers import write_table
-
-    lines = wrong_lines(feeder, corrections)
-    write_net(calibrated_feeder(feeder, corrections).net, paths[0])
-    write_table(lines, paths[1])
-    named = f": {listing(lines.line)}" if len(lines) else ""
-    return [
-        f"The history shows {len(lines)} of {len(feeder.line_labels)} lines to be wrong{named}.",
-        *changed_ratios(feeder, corrections),
-    ]

@@ -1,0 +1,1 @@
+"""Train and estimate many feeders from a manifest, on dask.distributed."""
