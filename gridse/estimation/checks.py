@@ -1,7 +1,7 @@
 """Faults that run through a whole table, and show only beside physics or a model: units, signs and unknown places."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
@@ -86,18 +86,30 @@ def flipped_history_faults(twin: Twin, prior: Prior, conventions: Conventions) -
     return []
 
 
-def reading_faults(readings: Snapshots, layout: Layout, prior: Prior, conventions: Conventions) -> list[str]:
-    """Why a model cannot use a table. Medians decide, so that a few bad readings stay a matter for the estimator."""
+def reading_faults(
+    readings: Snapshots,
+    layout: Layout,
+    prior: Prior,
+    conventions: Conventions,
+    *,
+    channels: Sequence[Channel] | None = None,
+) -> list[str]:
+    """Why a model cannot use a table. Medians decide, so that a few bad readings stay a matter for the estimator.
+
+    With the `channels` of a whole table, `readings` is already its sample: one snapshot in `sample_step`.
+    """
+    if channels is None:
+        readings, channels = _sample(readings), readings.channels
     faults, nodes, lines = [], set(layout.nodes), {flow.line for flow in layout.flows}
-    if unknown := dict.fromkeys(str(c.node) for c in readings.channels if c.node is not None and c.node not in nodes):
+    if unknown := dict.fromkeys(str(c.node) for c in channels if c.node is not None and c.node not in nodes):
         faults.append(
             f"the model does not know bus {listing(unknown)}; its buses are {listing(map(str, layout.nodes))}"
         )
-    if not any(c.node in nodes or c.line in lines - {None} for c in readings.channels):
+    if not any(c.node in nodes or c.line in lines - {None} for c in channels):
         return faults or ["none of the readings is at a place that the model knows"]
 
     sources = len(layout.sources)
-    powers = torch.tensor(_sample(readings).select(layout.inputs[sources:]).values)
+    powers = torch.tensor(readings.select(layout.inputs[sources:]).values)
     mean, scale = prior.mean[sources:].cpu(), prior.scale[sources:].cpu()
     usable = ~powers.isnan().all(dim=0) & (mean.abs() > 0.1 * scale)
     ratio = powers.abs().nanmedian(dim=0).values / scale
@@ -129,5 +141,10 @@ def unused_reason(channel: Channel) -> str:
     return "the history had no such meter"
 
 
+def sample_step(snapshot_count: int) -> int:
+    """The checks look at one snapshot in so many."""
+    return 1 + snapshot_count // SAMPLED_SNAPSHOTS
+
+
 def _sample(snapshots: Snapshots) -> Snapshots:
-    return snapshots.rows(slice(None, None, 1 + len(snapshots) // SAMPLED_SNAPSHOTS))
+    return snapshots.rows(slice(None, None, sample_step(len(snapshots))))

@@ -8,13 +8,13 @@ import pandas as pd
 from gridse.estimation.checks import unused_reason
 from gridse.estimation.estimate import Estimate
 from gridse.estimation.learned import Learned
+from gridse.estimation.summary import Summary, ranked, rejections
 from gridse.tables.schema import POWERS, Channel, Node, Status
 from gridse.tables.snapshots import Snapshots
 
 STATE_COLUMNS = ("vm_pu", "va_degree", "vm_pu_std", "va_degree_std")
 # An injection that the model has no place for matters from this share of the feeder's usual load.
 MATERIAL_SHARE = 0.005
-CHANGED_SHARE, CHANGED_EXCESS = 0.3, 4.0
 
 
 @dataclass(frozen=True)
@@ -56,58 +56,33 @@ class Outcome:
 
     def states(self) -> pd.DataFrame:
         """The states table."""
-        estimate, count, snapshots = self.estimate, len(self.nodes), len(self.timestamps)
-        buses, phases = (np.array(labels, dtype=object) for labels in zip(*self.nodes, strict=True))
-        table = {"timestamp": self.timestamps.repeat(count), "bus": np.tile(buses, snapshots)}
+        table = self.compact_states()
+        for name, column in table.select_dtypes("category").items():
+            table[name] = np.array([*column.cat.categories, None], dtype=object)[column.cat.codes]
+        return table
+
+    def compact_states(self) -> pd.DataFrame:
+        """The states table with its text as categories, which is quicker to make and to write."""
+        estimate, count = self.estimate, len(self.nodes)
+        node = np.tile(np.arange(count), len(self.timestamps))
+        buses, phases = zip(*self.nodes, strict=True)
+        table = {"timestamp": self.timestamps.repeat(count), "bus": pd.Categorical(buses).take(node)}
         if any(phases):
-            table["phase"] = np.tile(phases, snapshots)
-        table |= {name: getattr(estimate, name).ravel() for name in STATE_COLUMNS}
-        names = np.array([status.name for status in Status], dtype=object)
-        return pd.DataFrame(
-            table | {"residual": estimate.residual.repeat(count), "status": names[estimate.status].repeat(count)}
-        )
+            table["phase"] = pd.Categorical(phases).take(node)
+        table |= {name: getattr(estimate, name).flatten() for name in STATE_COLUMNS}
+        status = pd.Categorical.from_codes(estimate.status.repeat(count), [status.name for status in Status])
+        return pd.DataFrame(table | {"residual": estimate.residual.repeat(count), "status": status}, copy=False)
 
     def summary(self) -> list[str]:
         """What a user should know, one sentence a line."""
-        estimate, total = self.estimate, len(self.timestamps)
-        counts = ", ".join(f"{(estimate.status == status).sum():,} {status.name}" for status in Status)
-        lines = [f"{total:,} snapshots of {len(self.nodes):,} nodes: {counts}."]
-        if untested := int((estimate.redundancy == 0).sum()):
-            lines.append(
-                f"{untested:,} snapshots had no redundancy to test with, so a bad reading there goes unnoticed."
-            )
-        if (stretch := _suspect_stretch(estimate.status == Status.suspect)) is not None:
-            share, ongoing = np.mean(estimate.status[stretch] == Status.suspect), stretch.stop == total
-            period = f"since {self.timestamps[stretch.start]}" + (
-                "" if ongoing else f" until {self.timestamps[stretch.stop - 1]}"
-            )
-            lines.append(
-                f"The network has probably changed: {period}, {share:.0%} of the snapshots contradict the model. "
-                "Check the switch states, and train again on readings from after the change."
-            )
-        for reason, group in self.rejected.groupby("reason"):
-            worst = ", ".join(f"{name} ({count:,})" for name, count in most_rejected(group).head(3).items())
-            lines.append(f"{len(group):,} readings were set aside ({reason}), most often {worst}.")
-        return lines
-
-
-def _suspect_stretch(suspect: np.ndarray) -> slice | None:
-    """The run of snapshots in which suspect ones most exceed their usual share, if that is too much for chance."""
-    total = np.append(0, np.cumsum(suspect - CHANGED_SHARE))
-    rise = total - np.minimum.accumulate(total)
-    if rise.max() < CHANGED_EXCESS:
-        return None
-    stop = int(rise.argmax())
-    # A few quiet snapshots at the end are no sign that the network changed back.
-    return slice(int(total[:stop].argmin()), len(suspect) if total[stop] - total[-1] < CHANGED_EXCESS else stop)
+        summary = Summary(len(self.nodes))
+        summary.add(self.timestamps, self.estimate, self.rejected)
+        return summary.sentences()
 
 
 def most_rejected(rejected: pd.DataFrame) -> pd.Series:
     """How often each meter's readings were set aside, most often first."""
-    counts = rejected.groupby(list(Channel._fields), dropna=False).size().sort_values(ascending=False, kind="stable")
-    return counts.set_axis(
-        [str(Channel._make(None if pd.isna(part) else part for part in key)) for key in counts.index]
-    )
+    return ranked(rejections(rejected))
 
 
 def _listed(

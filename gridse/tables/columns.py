@@ -47,7 +47,7 @@ def _is_header(names: Sequence[str]) -> bool:
 HEADER = Header(_is_header, f"the columns bus (or line) and one of {', '.join(READING_COLUMNS)}")
 
 
-def known_columns(cells: pd.DataFrame) -> tuple[dict[str, pd.Series], list[str]]:
+def known_columns(cells: pd.DataFrame, *, is_continued: bool = False) -> tuple[dict[str, pd.Series], list[str]]:
     """The columns that are read, by their standard names, and the faults of the header."""
     names = [column_name(name) for name in cells.columns]
     known = [_known(name) for name in names]
@@ -62,7 +62,7 @@ def known_columns(cells: pd.DataFrame) -> tuple[dict[str, pd.Series], list[str]]
         if quantity not in columns and KILO_COLUMNS.get(quantity) not in columns:
             others = [name for name in names if re.fullmatch(pattern, name)]
             faults += [f"the column {name} cannot be used; give it as {quantity}, in that unit" for name in others]
-    return _without_units_row(columns), faults
+    return columns if is_continued else _without_units_row(columns), faults
 
 
 def is_measurement_table(columns: dict[str, pd.Series]) -> bool:

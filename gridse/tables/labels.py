@@ -7,6 +7,8 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
+from gridse.tables.evidence import Evidence
+
 
 def distinct_cells(cells: pd.Series) -> tuple[np.ndarray, pd.Index]:
     """Each row's position among the distinct cells, or -1 if empty. Work on these is done once, not once a row."""
@@ -16,12 +18,13 @@ def distinct_cells(cells: pd.Series) -> tuple[np.ndarray, pd.Index]:
         return pd.factorize(cells.astype(object).map(str, na_action="ignore"))
 
 
-def parse_labels(cells: pd.Series) -> pd.Series:
+def parse_labels(cells: pd.Series, evidence: Evidence | None = None) -> pd.Series:
     """Categorical text without outer spaces. The numbers 7 and 7.0 become `7`; the texts `007` and `NA` stay."""
     codes, distinct = distinct_cells(cells)
     texts = [_label(cell) for cell in distinct]
     # pandas writes a column of whole numbers that has gaps as 7.0, 8.0, ...
-    if all(re.fullmatch(r"((0|[1-9][0-9]*)\.0)?", text) for text in texts):
+    all_whole = all(re.fullmatch(r"((0|[1-9][0-9]*)\.0)?", text) for text in texts)
+    if any(texts) and not (evidence or Evidence()).anywhere(f"{cells.name} has text", not all_whole):
         texts = [text.removesuffix(".0") for text in texts]
     return _categorical(codes, texts, cells)
 
@@ -29,6 +32,12 @@ def parse_labels(cells: pd.Series) -> pd.Series:
 def relabel(labels: pd.Series, change: Callable[[str], str]) -> pd.Series:
     """Change each label. Several may become one, and one that becomes empty is missing."""
     return _categorical(labels.cat.codes.to_numpy(), [change(label) for label in labels.cat.categories], labels)
+
+
+def as_categories(labels: pd.Series) -> pd.Series:
+    """Labels that were parsed before, as `parse_labels` gives them."""
+    codes, distinct = pd.factorize(labels)
+    return _categorical(codes, list(distinct), labels)
 
 
 def _label(cell: object) -> str:

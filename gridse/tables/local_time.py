@@ -31,13 +31,30 @@ def local_to_utc(
     times: np.ndarray, local: np.ndarray, zone: ZoneInfo, series: np.ndarray, cells: pd.Series
 ) -> tuple[np.ndarray, list[str]]:
     """Convert the `local` times; the others are in UTC already. A time that cannot be placed is a fault, and NaT."""
+    first, second, faults = both_passes(times, local, zone, cells)
+    utc, order_faults = choose_passes(first, second, zone, series, cells)
+    return utc, faults + order_faults
+
+
+def both_passes(
+    times: np.ndarray, local: np.ndarray, zone: ZoneInfo, cells: pd.Series
+) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """The earliest and the latest instant that each time can mean. They differ only in the repeated hour."""
     codes, clock = pd.factorize(pd.DatetimeIndex(times), use_na_sentinel=False)
     both = [
         clock.tz_localize(zone, ambiguous=np.full(len(clock), summer), nonexistent="NaT").tz_convert(None).to_numpy()
         for summer in (True, False)
     ]
     first, second = (np.where(local, instants[codes], times) for instants in (np.minimum(*both), np.maximum(*both)))
-    skipped, repeated = local & np.isnat(first), first < second
+    problem = f"{{}} does not exist in {zone}, where daylight saving skips that hour"
+    return first, second, cell_faults(problem, cells, local & np.isnat(first))
+
+
+def choose_passes(
+    first: np.ndarray, second: np.ndarray, zone: ZoneInfo, series: np.ndarray, cells: pd.Series
+) -> tuple[np.ndarray, list[str]]:
+    """Tell from the order of the rows, from the day before to the day after, which of the two each one means."""
+    repeated = first < second
     utc = np.where(repeated, _NAT, first)
     for day in np.unique(first[repeated].astype("datetime64[D]")):
         near = np.flatnonzero((first >= day - _DAY) & (first < day + 2 * _DAY))
@@ -45,8 +62,7 @@ def local_to_utc(
             rows = near[positions]
             utc[rows] = _by_own_order(first[rows], second[rows])
         utc[near] = _by_neighbours(utc[near], first[near], second[near])
-    faults = cell_faults(f"{{}} does not exist in {zone}, where daylight saving skips that hour", cells, skipped)
-    faults += cell_faults(
+    faults = cell_faults(
         f"{{}} comes twice in {zone}, where daylight saving ends, and the order of the rows does not tell which is "
         "meant; add UTC offsets, or remove the rows",
         cells,

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from gridse.tables.evidence import Evidence
 from gridse.tables.faults import cell_faults, row_faults
 from gridse.tables.labels import parse_labels
 from gridse.tables.places import parse_keywords
@@ -15,15 +16,15 @@ TRAFO_SIDES = {"hv": "from", "lv": "to"}
 
 
 def from_measurements(
-    columns: dict[str, pd.Series], numbers: dict[str, np.ndarray]
+    columns: dict[str, pd.Series], numbers: dict[str, np.ndarray], evidence: Evidence
 ) -> tuple[dict[str, pd.Series], dict[str, np.ndarray], list[str]]:
     """The label columns and numbers of the usable rows, and the faults of the others."""
     rows = columns["element"].index
     values, stds = numbers["value"], numbers.get("std_dev", np.full(len(rows), np.nan))
     faults = clear_bad_numbers(values, stds, ("value", "std_dev"), rows)
-    kind, element_type = parse_keywords(columns["measurement_type"]), parse_keywords(columns["element_type"])
-    element = parse_labels(columns["element"]).astype(object)
-    side = parse_keywords(columns.get("side", pd.Series(np.nan, index=rows)))
+    kind, element_type = (parse_keywords(columns[name], evidence) for name in ("measurement_type", "element_type"))
+    element = parse_labels(columns["element"], evidence).astype(object)
+    side = parse_keywords(columns.get("side", pd.Series(np.nan, index=rows)).rename("element side"), evidence)
     at_bus, at_line, at_trafo = (element_type.eq(name).to_numpy() for name in ELEMENT_TYPES)
 
     filled = (kind.notna() | element_type.notna() | element.notna()).to_numpy() | ~np.isnan(values)

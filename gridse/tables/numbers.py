@@ -1,5 +1,6 @@
 """Cells as numbers, with a decimal point or comma."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
@@ -13,10 +14,12 @@ import pyarrow.compute as pc
 
 from gridse.errors import InputError
 from gridse.tables.cells import TEXT
+from gridse.tables.evidence import Evidence
 from gridse.tables.faults import cell_faults
 
 DecimalMark = Literal[".", ","]
 MISSING_WORDS = ("", "nan", "na", "n/a", "#n/a", "<na>", "null", "none")
+_VOTING_ROWS = 1000
 _GROUPING = " '\u2019"
 
 
@@ -39,7 +42,11 @@ class _Text:
 
 
 def parse_numbers(
-    columns: Mapping[str, pd.Series], *, decimal: DecimalMark | None = None, separator: str | None = None
+    columns: Mapping[str, pd.Series],
+    *,
+    decimal: DecimalMark | None = None,
+    separator: str | None = None,
+    evidence: Evidence | None = None,
 ) -> tuple[dict[str, np.ndarray], list[str]]:
     """Each column as a new float64 array, with NaN for empty and faulty cells, and the faults.
 
@@ -54,12 +61,14 @@ def parse_numbers(
         numbers[name], text = _take_apart(cells)
         if text is not None:
             texts[name] = text
-    evident = decimal or _evident_mark(texts.values())
+    evidence = evidence or Evidence()
+    evident = decimal or _evident_mark(texts, evidence)
     mark = evident or "."
     if evident is None and separator == ";":
         doubtful_marks = ".,"
     else:
-        doubtful_marks = "" if decimal or _groups_thousands(texts.values(), mark) else _OTHER_MARK[mark]
+        is_settled = decimal or evidence.anywhere("thousands are grouped", _groups_thousands(texts.values(), mark))
+        doubtful_marks = "" if is_settled else _OTHER_MARK[mark]
     faults = []
     for name, text in texts.items():
         if text.with_point is not None and mark == "." and "." not in doubtful_marks:
@@ -111,18 +120,28 @@ def _matching(text: pd.Series, pattern: str) -> np.ndarray:
     return text.str.fullmatch(f"({pattern})", na=False).to_numpy(bool)
 
 
-def _evident_mark(texts: Iterable[_Text]) -> str | None:
+def _evident_mark(texts: Mapping[str, _Text], evidence: Evidence) -> str | None:
     """The mark of most of the cells that can be read only one way."""
-    votes = dict.fromkeys(_PATTERNS, 0)
-    for text in texts:
+    counts = evidence.counts["decimal mark"]
+
+    def count(name: str, part: str, cells: pd.Series) -> None:
+        point, comma = (_matching(cells, pattern) for pattern in _PATTERNS.values())
+        counts[name, part, "."] += int((point & ~comma).sum())
+        counts[name, part, ","] += int((comma & ~point).sum())
+
+    for name, text in texts.items():
+        top = max(0, _VOTING_ROWS - counts[name, "rows"])
+        counts[name, "rows"] += len(text.cells)
+        count(name, "top", text.cells.iloc[:top])
         # The first rows nearly always settle it; the rest are searched only if they do not.
-        for cells in (text.cells.iloc[:1000], text.cells):
-            point, comma = (_matching(cells, pattern) for pattern in _PATTERNS.values())
-            votes["."] += int((point & ~comma).sum())
-            votes[","] += int((comma & ~point).sum())
-            if (point != comma).any():
-                break
-    return max(votes, key=votes.__getitem__) if any(votes.values()) else None
+        if not any(counts[name, "top", mark] for mark in _PATTERNS):
+            count(name, "rest", text.cells.iloc[top:])
+
+    def decide(counts: Counter[tuple[str, ...]]) -> str | None:
+        votes = {mark: sum(number for key, number in counts.items() if key[-1] == mark) for mark in _PATTERNS}
+        return max(votes, key=votes.__getitem__) if any(votes.values()) else None
+
+    return evidence.choose("decimal mark", decide)
 
 
 def _groups_thousands(texts: Iterable[_Text], mark: str) -> bool:

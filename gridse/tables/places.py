@@ -3,22 +3,25 @@
 import numpy as np
 import pandas as pd
 
+from gridse.tables.evidence import Evidence
 from gridse.tables.faults import cell_faults, row_faults
 from gridse.tables.labels import parse_labels, relabel
 from gridse.tables.numbers import MISSING_WORDS
 from gridse.tables.schema import PHASE_ANGLES_DEGREE, PLACE_COLUMNS, SIDES, VOLTAGES
 
 
-def parse_keywords(cells: pd.Series) -> pd.Series:
+def parse_keywords(cells: pd.Series, evidence: Evidence | None = None) -> pd.Series:
     """Labels from a fixed vocabulary, in which letter case means nothing and `NA` means none."""
-    return relabel(parse_labels(cells), lambda label: "" if label.lower() in MISSING_WORDS else label.lower())
+    labels = parse_labels(cells, evidence)
+    return relabel(labels, lambda label: "" if label.lower() in MISSING_WORDS else label.lower())
 
 
-def parse_places(columns: dict[str, pd.Series], rows: pd.Index) -> pd.DataFrame:
+def parse_places(columns: dict[str, pd.Series], rows: pd.Index, evidence: Evidence) -> pd.DataFrame:
     """The four place columns as categorical text; an absent one is all missing."""
     absent = pd.Series(np.nan, index=rows)
-    bus, line, side, phase = (columns.get(name, absent) for name in PLACE_COLUMNS)
-    bus, line, side, phase = parse_labels(bus), parse_labels(line), parse_keywords(side), parse_keywords(phase)
+    bus, line, side, phase = (columns.get(name, absent).rename(name) for name in PLACE_COLUMNS)
+    bus, line = parse_labels(bus, evidence), parse_labels(line, evidence)
+    side, phase = parse_keywords(side, evidence), parse_keywords(phase, evidence)
     # R and databases write NA or NULL for the one that does not apply; elsewhere NA is a name like any other.
     both = bus.notna() & line.notna()
     if both.any():

@@ -62,23 +62,29 @@ def _in_mega(
 
 
 def clear_voltages_not_in_pu(vm_pu: np.ndarray, bus: pd.Series) -> list[str]:
-    """Blank, in place, the voltages of buses whose median cannot be in pu, and name those buses.
+    """Blank, in place, the voltages of buses whose median cannot be in pu, and name those buses."""
+    live = vm_pu > DEAD_METER_VM_PU
+    by_bus = pd.Series(vm_pu[live]).groupby(bus.array[live], observed=True)
+    median = by_bus.median()
+    off, faults = buses_not_in_pu(median, by_bus.size(), bus[~np.isnan(vm_pu)].value_counts().reindex(median.index))
+    if faults:
+        vm_pu[bus.isin(off).to_numpy()] = np.nan
+    return faults
+
+
+def buses_not_in_pu(median: pd.Series, live: pd.Series, readings: pd.Series) -> tuple[pd.Index, list[str]]:
+    """The buses and their fault, from each one's median and count of live voltages, and its count of all.
 
     One wild reading or a dead meter is the estimator's to set aside. So a bus with too few readings for a median
     counts only if most buses are off as well.
     """
-    live = vm_pu > DEAD_METER_VM_PU
-    by_bus = pd.Series(vm_pu[live]).groupby(bus.array[live], observed=True)
-    median = by_bus.median()
     off = ~median.between(*PLAUSIBLE_VM_PU)
     if off.sum() <= len(off) / 2:
-        readings = bus[~np.isnan(vm_pu)].value_counts().reindex(median.index)
-        off &= (by_bus.size() >= FEWEST_FOR_MEDIAN) & (by_bus.size() > readings / 2)
+        off &= (live >= FEWEST_FOR_MEDIAN) & (live > readings / 2)
     if not off.any():
-        return []
-    vm_pu[bus.isin(median.index[off]).to_numpy()] = np.nan
+        return median.index[:0], []
     buses = listing(f"{name} (median {value:.4g})" for name, value in median[off].items())
-    return [
+    return median.index[off], [
         "vm_pu looks like kV or volts, not per unit; divide it by the bus's nominal voltage: "
         f"{'bus' if off.sum() == 1 else 'buses'} {buses}"
     ]

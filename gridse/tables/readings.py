@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,13 +10,31 @@ import pandas as pd
 from gridse.errors import InputError
 from gridse.tables.cells import Table, frame_table, read_table
 from gridse.tables.columns import HEADER, NUMBER_COLUMNS, is_measurement_table, known_columns, missing_columns
+from gridse.tables.evidence import Evidence
+from gridse.tables.faults import joined_faults
 from gridse.tables.measurement_table import from_measurements
 from gridse.tables.numbers import DecimalMark, parse_numbers
 from gridse.tables.places import check_places, parse_places, place_numbers
 from gridse.tables.quantities import clear_voltages_not_in_pu, standard_quantities
-from gridse.tables.repeats import merge_repeats
+from gridse.tables.repeats import Conflicts, merge_repeats
 from gridse.tables.schema import PLACE_COLUMNS, QUANTITIES
-from gridse.tables.timestamps import DateOrder, parse_timestamps
+from gridse.tables.timestamps import DateOrder, Instants, parse_instants
+
+NO_READINGS = "the table is empty: it holds no readings"
+
+
+class Rows(NamedTuple):
+    """A table's rows, each parsed by itself, less the empty ones."""
+
+    instants: Instants
+    places: pd.DataFrame
+    place: np.ndarray
+    """Each row's number by `place_numbers`."""
+    numbers: dict[str, np.ndarray]
+    measured: np.ndarray
+    """One bit for each quantity that the row has."""
+    usable: np.ndarray
+    """Whether its place is sound."""
 
 
 def read_readings(
@@ -68,7 +87,7 @@ def parse_readings(
         raise InputError(f"readings must be a DataFrame or a path, not {type(frame_or_path).__name__}")
     readings, faults = _parse(table, date_order, decimal, timezone)
     if not any(readings[name].notna().any() for name in QUANTITIES if name in readings):
-        raise InputError(*(prefix + fault for fault in faults or ["the table is empty: it holds no readings"]))
+        raise InputError(*(prefix + fault for fault in faults or [NO_READINGS]))
     return readings, [prefix + fault for fault in faults]
 
 
@@ -78,24 +97,30 @@ def _or_raise(readings: pd.DataFrame, faults: list[str]) -> pd.DataFrame:
     return readings
 
 
-def _parse(
-    table: Table, date_order: DateOrder | None, decimal: DecimalMark | None, timezone: str | None
-) -> tuple[pd.DataFrame, list[str]]:
-    columns, header_faults = known_columns(table.cells)
+def series_numbers(place: np.ndarray, measured: np.ndarray) -> np.ndarray:
+    """A place may have one row for each quantity, and then each of those runs through time by itself."""
+    return place << len(QUANTITIES) | measured
+
+
+def parse_rows(
+    table: Table, date_order: DateOrder | None, decimal: DecimalMark | None, timezone: str | None, evidence: Evidence
+) -> tuple[Rows | None, list[str]]:
+    """All that can be done for one chunk of a table, and the faults. There are no rows if a column is missing."""
+    columns, header_faults = known_columns(table.cells, is_continued=table.is_continued)
     faults = [*header_faults, *table.faults]
     if missing := missing_columns(columns, table.cells.columns):
-        return pd.DataFrame(), missing + faults
+        return None, missing + faults
 
     number_names = ("value", "std_dev") if is_measurement_table(columns) else NUMBER_COLUMNS
     number_cells = {name: columns[name] for name in number_names if name in columns}
-    numbers, number_faults = parse_numbers(number_cells, decimal=decimal, separator=table.separator)
+    numbers, number_faults = parse_numbers(number_cells, decimal=decimal, separator=table.separator, evidence=evidence)
     measurement_faults: list[str] = []
     if is_measurement_table(columns):
-        columns, numbers, measurement_faults = from_measurements(columns, numbers)
+        columns, numbers, measurement_faults = from_measurements(columns, numbers, evidence)
     rows = next(iter(columns.values())).index
     numbers, quantity_faults = standard_quantities(numbers, rows)
 
-    places = parse_places(columns, rows)
+    places = parse_places(columns, rows, evidence)
     place = place_numbers(places)
     measured = np.zeros(len(rows), dtype=np.int64)
     for bit, name in enumerate(QUANTITIES):
@@ -109,19 +134,29 @@ def _parse(
         numbers = {name: values[filled] for name, values in numbers.items()}
 
     usable, place_faults = check_places(places, numbers)
-    # A place may have one row for each quantity, and then each of those runs through time by itself.
-    series = place << len(QUANTITIES) | measured
-    times, time_faults = parse_timestamps(stamps, date_order=date_order, timezone=timezone, series=series)
-    if time_faults:
+    instants, time_faults = parse_instants(stamps, date_order, timezone, evidence)
+    faults += number_faults + measurement_faults + quantity_faults + place_faults + time_faults
+    return Rows(instants, places, place, numbers, measured, usable), faults
+
+
+def _parse(
+    table: Table, date_order: DateOrder | None, decimal: DecimalMark | None, timezone: str | None
+) -> tuple[pd.DataFrame, list[str]]:
+    rows, faults = parse_rows(table, date_order, decimal, timezone, Evidence())
+    if rows is None:
+        return pd.DataFrame(), joined_faults(faults)
+    instants, places, place, numbers, measured, usable = rows
+    times, order_faults = instants.settle(series_numbers(place, measured))
+    if instants.is_timed:
         usable &= times.notna().to_numpy()
     unit_faults = clear_voltages_not_in_pu(numbers["vm_pu"], places["bus"]) if "vm_pu" in numbers else []
 
     readings = pd.DataFrame({"timestamp": times, **places, **numbers}, copy=False)
     if not usable.all():
         readings, place = readings[usable], place[usable]
-    readings, repeat_faults = merge_repeats(readings, place)
-    faults += number_faults + measurement_faults + quantity_faults + place_faults + time_faults
-    return _with_text_labels(readings), faults + unit_faults + repeat_faults
+    conflicts = Conflicts()
+    readings = merge_repeats(readings, place, conflicts)
+    return _with_text_labels(readings), joined_faults(faults + order_faults) + unit_faults + conflicts.faults()
 
 
 def _with_text_labels(readings: pd.DataFrame) -> pd.DataFrame:

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from gridse.tables.faults import row_faults
+from gridse.tables.faults import joined_faults, row_faults
 from gridse.tables.local_time import could_be_repeated_hour
 from gridse.tables.schema import PLACE_COLUMNS, Channel
 
@@ -11,16 +11,38 @@ SAME_WITHIN = 1e-12
 """Relative. Spreadsheets keep 15 digits, and kW become MW with a rounding error."""
 
 
-def merge_repeats(table: pd.DataFrame, place: np.ndarray) -> tuple[pd.DataFrame, list[str]]:
+class Conflicts:
+    """The faults of repeats that conflict, gathered from a table's parts in time order."""
+
+    def __init__(self) -> None:
+        self._faults: list[str] = []
+        self._undecided: list[pd.DataFrame] = []
+
+    def add(self, rows: pd.DataFrame) -> None:
+        """Note the rows that conflict in the next part."""
+        rows = pd.concat([*self._undecided, rows])
+        times = pd.DatetimeIndex(rows["timestamp"])
+        # Whether daylight saving is to blame shows only once the day is over.
+        last_day = times.normalize() == times.normalize()[-1]
+        waits = last_day & could_be_repeated_hour(times[last_day]).all()
+        self._faults = joined_faults(self._faults + _conflict_faults(rows[~waits]))
+        self._undecided = [rows[waits]] if waits.any() else []
+
+    def faults(self) -> list[str]:
+        """Of all parts so far."""
+        return joined_faults(self._faults + [fault for rows in self._undecided for fault in _conflict_faults(rows)])
+
+
+def merge_repeats(table: pd.DataFrame, place: np.ndarray, conflicts: Conflicts) -> pd.DataFrame:
     """Sort by timestamp and place number, and join the rows that share both. Values that conflict are blanked."""
     instant = pd.factorize(table["timestamp"], sort=True, use_na_sentinel=False)[0]
     key = instant * (place.max(initial=0) + 1) + place
     if (key[1:] > key[:-1]).all():
-        return table, []
+        return table
     order = np.argsort(key, kind="stable")
     table, starts = table.take(order), np.diff(key[order], prepend=-1) > 0
     if starts.all():
-        return table, []
+        return table
     merged, first_rows = table[starts].copy(), np.flatnonzero(starts)
     conflict = np.zeros(len(merged), dtype=bool)
     for name in table.columns.drop(["timestamp", *PLACE_COLUMNS]):
@@ -29,7 +51,9 @@ def merge_repeats(table: pd.DataFrame, place: np.ndarray) -> tuple[pd.DataFrame,
         differs = ~np.isclose(low, high, rtol=SAME_WITHIN, atol=0, equal_nan=True)
         merged[name] = np.where(differs, np.nan, low)
         conflict |= differs
-    return merged, _conflict_faults(table[conflict[np.cumsum(starts) - 1]]) if conflict.any() else []
+    if conflict.any():
+        conflicts.add(table[conflict[np.cumsum(starts) - 1]])
+    return merged
 
 
 def _conflict_faults(rows: pd.DataFrame) -> list[str]:
@@ -48,5 +72,5 @@ def _conflict_faults(rows: pd.DataFrame) -> list[str]:
             first = rows.iloc[where.argmax()]
             place = Channel("", **first[list(PLACE_COLUMNS)].dropna()).place
             example = place if untimed.any() else f"{place} at {first['timestamp']}"
-            faults += row_faults(f"conflicting repeats, first for {example}{advice}", rows.index, where)
+            faults += row_faults(f"conflicting repeats, first for {{}}{advice}", rows.index, where, example)
     return faults

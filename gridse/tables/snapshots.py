@@ -36,12 +36,8 @@ class Snapshots:
         found = {
             Channel(name, **places[index]): index for name, mask in present.items() for index in np.unique(place[mask])
         }
-        channels = tuple(sorted(found, key=_channel_order))
-        if len(timestamps) * len(channels) > MAX_CELLS:
-            raise InputError(
-                f"{len(timestamps):,} timestamps by {len(channels):,} channels is more than the {MAX_CELLS:,} that fit "
-                "in one table; align the meters' clocks, or split the table"
-            )
+        channels = tuple(sorted(found, key=channel_order))
+        check_cells(len(timestamps), len(channels), MAX_CELLS)
         values, stds = np.full((2, len(timestamps), len(channels)), np.nan)
         for name, mask in present.items():
             column = np.zeros(len(places), dtype=int)
@@ -110,7 +106,17 @@ class Snapshots:
         return replace(self, stds=np.where(np.isnan(self.stds), defaults, self.stds))
 
 
-def _channel_order(channel: Channel) -> tuple[object, ...]:
+def check_cells(timestamps: int, channels: int, most: int) -> None:
+    """Refuse a table that would spread to too many cells, as one does whose meters each have their own times."""
+    if timestamps * channels > most:
+        raise InputError(
+            f"{timestamps:,} timestamps by {channels:,} channels is more than the {most:,} that fit "
+            "in one table; align the meters' clocks, or split the table"
+        )
+
+
+def channel_order(channel: Channel) -> tuple[object, ...]:
+    """The key that sorts channels: buses, then lines."""
     label = channel.line or channel.bus or ""
     # By length first, so that bus 2 comes before bus 10.
     place = (channel.line is not None, len(label), label, channel.side or "", channel.phase or "")

@@ -2,16 +2,21 @@
 
 import re
 import unicodedata
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Literal, NamedTuple, get_args
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from gridse.errors import InputError
+from gridse.tables.evidence import Evidence
 from gridse.tables.faults import cell_faults, row_faults
 from gridse.tables.labels import distinct_cells
-from gridse.tables.local_time import find_zone, local_to_utc
+from gridse.tables.local_time import both_passes, choose_passes, find_zone
 from gridse.tables.numbers import MISSING_WORDS
 
 DateOrder = Literal["day-first", "month-first"]
@@ -35,6 +40,8 @@ _SPELLINGS = [
     )
 ]
 _DIGITS_ONLY = re.compile(r"((?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d)((?:[0-2]\d)(?:[0-5]\d){0,2})?")
+_ISO = r"^\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d(\.\d{1,9})?)?"
+_ISO_BY_ZONE = {None: _ISO + "$", "UTC": _ISO + r"(Z|[+-][01]\d:[0-5]\d)$"}
 _UNIX_EPOCH = datetime(1970, 1, 1)
 _NAT = np.iinfo(np.int64).min
 
@@ -55,6 +62,27 @@ _COUNTS = (
 )
 
 
+class Instants(NamedTuple):
+    """What timestamps can mean, before the order of the rows is looked at."""
+
+    first: np.ndarray
+    second: np.ndarray
+    """Later than `first` only in the hour that daylight saving repeats."""
+    cells: pd.Series
+    zone: ZoneInfo | None = None
+    is_utc: bool = False
+    is_timed: bool = True
+    """False if all timestamps of the table are empty."""
+
+    def settle(self, series: np.ndarray) -> tuple[pd.Series, list[str]]:
+        """The timestamps, given each row's meter as a number, and the faults."""
+        times, faults = self.first, list[str]()
+        if self.zone is not None:
+            times, faults = choose_passes(self.first, self.second, self.zone, series, self.cells)
+        result = pd.Series(times, index=self.cells.index)
+        return result.dt.tz_localize("UTC") if self.is_utc else result, faults
+
+
 def parse_timestamps(
     cells: pd.Series,
     *,
@@ -68,27 +96,38 @@ def parse_timestamps(
     fault too, but are returned day first, so that other checks can go on. `series` gives each row's meter as a number:
     a meter's row order tells apart the two passes of the hour that daylight saving repeats.
     """
+    instants, faults = parse_instants(cells, date_order, timezone, Evidence())
+    times, order_faults = instants.settle(np.zeros(len(cells), dtype=int) if series is None else series)
+    return times, faults + order_faults
+
+
+def parse_instants(
+    cells: pd.Series, date_order: DateOrder | None, timezone: str | None, evidence: Evidence
+) -> tuple[Instants, list[str]]:
+    """The part of `parse_timestamps` that can be done for one chunk of a table."""
     if date_order not in (None, *get_args(DateOrder)):
         raise InputError(f"--date-order must be day-first or month-first, not {date_order!r}")
     zone = None if timezone is None else find_zone(timezone)
     codes, distinct = distinct_cells(cells)
+    distinct = _as_iso_times(distinct)
     empty = doubtful = np.zeros(len(distinct), dtype=bool)
     if isinstance(distinct, pd.DatetimeIndex):
         aware = np.full(len(distinct), distinct.tz is not None)
         clock = distinct if distinct.tz is None else distinct.tz_convert(None)
         ticks_ns = clock.where(clock.year.isin(YEARS)).as_unit("ns").asi8
+        date_order = date_order or _evident_order([], evidence)[0]
     else:
         texts = [_tidy(cell) for cell in distinct]
-        fields = [_fields(text) for text in _spell_out_numbers(texts)]
-        date_order, doubtful = (date_order, doubtful) if date_order else _evident_order(fields)
+        fields = [_fields(text) for text in _spell_out_numbers(texts, evidence)]
+        date_order, doubtful = (date_order, doubtful) if date_order else _evident_order(fields, evidence)
         ticks_ns = np.array([_ticks_ns(found, date_order) if found else _NAT for found in fields], dtype=np.int64)
         aware = np.array(["utc" in found or "sign" in found for found in fields], dtype=bool) & (ticks_ns != _NAT)
         empty = np.array([not text for text in texts], dtype=bool)
     times = np.append(ticks_ns, _NAT)[codes].view("datetime64[ns]")
     aware, doubtful = np.append(aware, False)[codes], np.append(doubtful, False)[codes]
     empty, unread = np.append(empty, True)[codes], np.isnat(times)
-    if empty.all():
-        return pd.Series(times, index=cells.index), []
+    if not evidence.anywhere("a timestamp is given", not empty.all()):
+        return Instants(times, times, cells, is_timed=False), []
     faults = row_faults("the timestamp is empty", cells.index, empty)
     faults += cell_faults(
         "the timestamp {} is not a date and time" + (f" in {date_order} order" if date_order else ""),
@@ -101,15 +140,28 @@ def parse_timestamps(
         doubtful,
     )
     local = ~aware & ~unread
+    second = times
+    is_utc = zone is not None or evidence.anywhere("a timestamp has an offset", aware.any())
     if zone is not None and local.any():
-        meters = np.zeros(len(cells), dtype=int) if series is None else series
-        times, zone_faults = local_to_utc(times, local, zone, meters, cells)
+        times, second, zone_faults = both_passes(times, local, zone, cells)
         faults += zone_faults
-    elif aware.any():
+    elif is_utc:
         faults += cell_faults("{} has no UTC offset, but other timestamps do; pass --timezone ZONE", cells, local)
         times[local] = np.datetime64("NaT")
-    result = pd.Series(times, index=cells.index)
-    return result.dt.tz_localize("UTC") if zone is not None or aware.any() else result, faults
+    return Instants(times, second, cells, zone, is_utc), faults
+
+
+def _as_iso_times(distinct: pd.Index) -> pd.Index:
+    """Convert text that is all plain ISO 8601 at once, many times faster than cell by cell. Else leave it."""
+    if len(distinct) and isinstance(distinct.dtype, pd.StringDtype):
+        texts = pa.array(distinct)
+        for zone, pattern in _ISO_BY_ZONE.items():
+            if pc.all(pc.match_substring_regex(texts, pattern)).as_py():
+                with suppress(pa.ArrowInvalid):  # 24:00, or a day that does not exist
+                    times = pd.DatetimeIndex(texts.cast(pa.timestamp("ns", zone)).to_pandas())
+                    if times.year.isin(YEARS[1:-1]).all():  # an offset can carry a time over the range's ends
+                        return times
+    return distinct
 
 
 def _tidy(cell: object) -> str:
@@ -117,13 +169,17 @@ def _tidy(cell: object) -> str:
     return "" if text in MISSING_WORDS or text == "nat" else text
 
 
-def _spell_out_numbers(texts: list[str]) -> list[str]:
+def _spell_out_numbers(texts: list[str], evidence: Evidence) -> list[str]:
     """Rewrite numbers as dates if all of them are of one kind; step numbers such as 0, 1, 2 are of none."""
     numbers = {text: text.replace(",", ".") for text in texts if re.fullmatch(r"\d+([.,]\d+)?", text)}
     compact = {text: _DIGITS_ONLY.fullmatch(number.removesuffix(".0")) for text, number in numbers.items()}
     spelled = {text: f"{match[1]}t{match[2] or '00'}" for text, match in compact.items() if match}
-    for count in _COUNTS if len(spelled) < len(numbers) else ():
-        if all(count.low <= float(number) < count.high for number in numbers.values()):
+    if not numbers:
+        return texts
+    are_counts = evidence.anywhere("a number is no compact date", len(spelled) < len(numbers))
+    for count in _COUNTS:
+        outside = not all(count.low <= float(number) < count.high for number in numbers.values())
+        if not evidence.anywhere(f"a number is outside {count}", outside) and are_counts:
             digits = 0 if count.seconds_per_unit > 1 else 3  # a fraction of a day is seldom exact
             seconds = {text: round(float(number) * count.seconds_per_unit, digits) for text, number in numbers.items()}
             spelled = {text: str(count.zero + timedelta(seconds=value)) for text, value in seconds.items()}
@@ -137,15 +193,16 @@ def _fields(text: str) -> dict[str, str]:
     return {}
 
 
-def _evident_order(fields: list[dict[str, str]]) -> tuple[DateOrder | None, np.ndarray]:
+def _evident_order(fields: list[dict[str, str]], evidence: Evidence) -> tuple[DateOrder | None, np.ndarray]:
     """The order that the dates prove, if any needs one, and which of them are in doubt for want of proof."""
     dates = [found for found in fields if "left" in found]
     day_first, month_first = (
-        any(int(found[day]) > 12 >= int(found[month]) for found in dates)
+        evidence.anywhere(f"a day is {day}", any(int(found[day]) > 12 >= int(found[month]) for found in dates))
         for day, month in (("left", "right"), ("right", "left"))
     )
     # No locale writes the month first with dots.
-    day_first |= not month_first and all(found["mark"] == "." for found in dates)
+    undotted = evidence.anywhere("a date has no dots", any(found["mark"] != "." for found in dates))
+    day_first |= not month_first and not undotted
 
     def in_doubt(found: dict[str, str]) -> bool:
         if len(found["year"]) == 2 and found["mark"] != ".":  # 24/01/02 could even be year first
@@ -153,7 +210,8 @@ def _evident_order(fields: list[dict[str, str]]) -> tuple[DateOrder | None, np.n
         return not (day_first or month_first) and int(found["left"]) != int(found["right"])
 
     order: DateOrder = "month-first" if month_first and not day_first else "day-first"
-    return order if dates else None, np.array(["left" in found and in_doubt(found) for found in fields], dtype=bool)
+    doubtful = np.array(["left" in found and in_doubt(found) for found in fields], dtype=bool)
+    return order if evidence.anywhere("a date needs an order", dates) else None, doubtful
 
 
 def _ticks_ns(found: dict[str, str], order: DateOrder | None) -> int:

@@ -1,14 +1,22 @@
 """Write tables as CSV or Parquet, by the name's ending."""
 
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet
 
 from gridse.errors import InputError
 
 ENDINGS = (".csv", ".parquet")
 # A spreadsheet runs a cell that starts so as a formula. A plain negative number is safe.
 FORMULA = r"^(?!-[0-9.]+$)(?=[=+\-@])"
+_TIME_UNITS_NS = (86_400 * 10**9, 10**9, 10**6, 10**3)
 
 
 def check_ending(path: Path) -> None:
@@ -34,3 +42,63 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
         for name, column in labels.items()
     }
     table.assign(**marked).to_csv(path, index=False)
+
+
+def finest_times(times: pd.DatetimeIndex) -> pd.DatetimeIndex:
+    """The few timestamps that need the most digits: any with a time of day, any with milliseconds, and so on."""
+    known = times.dropna().as_unit("ns")
+    return known[[int(finer.argmax()) for unit_ns in _TIME_UNITS_NS if (finer := known.asi8 % unit_ns != 0).any()]]
+
+
+@contextmanager
+def table_writer(path: Path, finest: pd.DatetimeIndex) -> Iterator[Callable[[pd.DataFrame], None]]:
+    """`write_table` for a table that comes in parts. `finest` is the `finest_times` of the whole."""
+    check_ending(path)
+    with path.open("wb") as file, ExitStack() as stack:
+        parquet: pyarrow.parquet.ParquetWriter | None = None
+
+        def write_parquet(table: pd.DataFrame) -> None:
+            nonlocal parquet
+            part = pa.Table.from_pandas(table, preserve_index=False, nthreads=1)
+            if parquet is None:
+                # Without Arrow's schema, categories are read back as plain text. Floats gain nothing from a dictionary.
+                coded = [field.name for field in part.schema if not pa.types.is_floating(field.type)]
+                writer = pyarrow.parquet.ParquetWriter(file, part.schema, use_dictionary=coded, store_schema=False)
+                parquet = stack.enter_context(writer)
+            parquet.write_table(part)
+
+        def write_csv(table: pd.DataFrame) -> None:
+            if not file.tell():
+                file.write((",".join(table.columns) + os.linesep).encode())
+            if len(table):
+                file.write(_csv_lines(table, finest))
+
+        yield write_parquet if path.suffix.lower() == ".parquet" else write_csv
+
+
+def _csv_lines(table: pd.DataFrame, finest: pd.DatetimeIndex) -> pa.Buffer:
+    # Arrow's own writer quotes all text or none, and pandas' is many times slower.
+    cells = [_csv_cells(column, finest) for _, column in table.items()]
+    lines = pc.binary_join_element_wise(*cells, _text(","), null_handling="replace")
+    ended = pa.concat_arrays([lines, pa.array([""], pa.large_string())])
+    return pc.binary_join(pa.LargeListArray.from_arrays([0, len(ended)], ended), _text(os.linesep))[0].as_buffer()
+
+
+def _text(text: str) -> pa.Scalar:
+    return pa.scalar(text, pa.large_string())
+
+
+def _csv_cells(column: pd.Series, finest: pd.DatetimeIndex) -> pa.Array:
+    if column.dtype.kind == "f":
+        values = column.to_numpy()
+        texts = pa.array(values, from_pandas=True).cast(pa.large_string())
+        # 1.0 and not 1, so that a column of whole numbers is read back as floats.
+        return pc.replace_substring_regex(texts, r"^(-?\d+)$", r"\1.0") if (values == np.trunc(values)).any() else texts
+    codes, distinct = pd.factorize(column)
+    if column.dtype.kind == "M":
+        # pandas leaves out the digits that no timestamp needs.
+        labels = distinct.append(finest).astype(str)
+    else:
+        labels = distinct.astype(str).str.replace(FORMULA, "'", regex=True)
+        labels = labels.where(~labels.str.contains(r'[,"\r\n]'), '"' + labels.str.replace('"', '""') + '"')
+    return pa.array(labels, pa.large_string()).take(pa.array(codes, mask=codes < 0))

@@ -1,0 +1,179 @@
+"""Parsed rows on disk, where DuckDB sorts them within a fixed amount of memory."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from gridse.errors import GridseError
+from gridse.tables.faults import first_row
+from gridse.tables.labels import as_categories
+from gridse.tables.local_time import choose_passes
+from gridse.tables.quantities import DEAD_METER_VM_PU, PLAUSIBLE_VM_PU, buses_not_in_pu
+from gridse.tables.readings import Rows, series_numbers
+from gridse.tables.schema import PLACE_COLUMNS, QUANTITIES, std_column
+
+MEMORY_LIMIT = "128MB"
+_NUMBERS = (*QUANTITIES, *map(std_column, QUANTITIES))
+_DAY_NS = 86_400 * 10**9
+_TIME = "datetime64[ns]"
+
+
+class RowStore:
+    """Takes a table's chunks in the file's order, and gives its usable rows in time order."""
+
+    def __init__(self, folder: Path) -> None:
+        import duckdb  # slow to import, and needed only for long tables
+
+        self._db = duckdb.connect(
+            config={
+                "memory_limit": MEMORY_LIMIT,
+                "temp_directory": str(folder),
+                "threads": 1,  # each needs memory of its own
+                "autoinstall_known_extensions": False,
+                "autoload_known_extensions": False,
+            }
+        )
+        self._db.execute("SET enable_progress_bar = false")
+        # `later_ns` and `stamp` are given only in the hour that daylight saving repeats.
+        self._db.execute(
+            "CREATE TABLE readings (number BIGINT, time_ns BIGINT, place INTEGER, bus INTEGER, measured TINYINT, "
+            f"usable BOOLEAN, later_ns BIGINT, stamp TEXT, {', '.join(f'{name} DOUBLE' for name in _NUMBERS)})"
+        )
+        self._places: dict[tuple[str | None, ...], int] = {}
+        self._buses: dict[str | None, int] = {None: -1}
+        self._columns: set[str] = set()
+        self._zone: ZoneInfo | None = None
+        self._is_utc, self._is_sorted, self._last_ns = False, True, np.iinfo(np.int64).min
+
+    def close(self) -> None:
+        """Free the memory and the disk."""
+        self._db.close()
+
+    def add(self, rows: Rows) -> None:
+        """Store the next chunk."""
+        if not len(rows.place):
+            return
+        instants = rows.instants
+        distinct = rows.places.iloc[np.unique(rows.place, return_index=True)[1]].astype(object)
+        numbering = np.zeros((2, rows.place.max() + 1), dtype=np.int32)
+        numbering[:, np.unique(rows.place)] = np.transpose(
+            [
+                (self._places.setdefault(place, len(self._places)), self._buses.setdefault(place[0], len(self._buses)))
+                for place in distinct.where(distinct.notna(), None).itertuples(index=False, name=None)
+            ]
+        )
+        time_ns, usable = instants.first.view(np.int64), rows.usable & ~(np.isnat(instants.first) & instants.is_timed)
+        columns = {"number": rows.places.index.to_numpy(), "time_ns": time_ns, "measured": rows.measured}
+        columns |= {"place": numbering[0, rows.place], "bus": numbering[1, rows.place], "usable": usable}
+        columns |= {name: pa.array(values, from_pandas=True) for name, values in rows.numbers.items()}
+        if (repeated := instants.first < instants.second).any():
+            stamps = np.full(len(repeated), None)
+            stamps[repeated] = [str(cell) for cell in instants.cells[repeated]]
+            columns |= {"later_ns": pa.array(instants.second.view(np.int64), mask=~repeated), "stamp": stamps}
+        self._db.register("chunk", pa.table(columns)).execute("INSERT INTO readings BY NAME FROM chunk")
+        self._db.unregister("chunk")
+        times_ns = np.append(self._last_ns, time_ns[usable])
+        self._is_sorted &= bool((times_ns[1:] >= times_ns[:-1]).all() and not repeated.any())
+        self._last_ns, self._is_utc = times_ns[-1], instants.is_utc
+        self._zone = instants.zone
+        self._columns |= rows.numbers.keys()
+
+    def settle_repeated_hours(self) -> list[str]:
+        """Place the rows in each hour that daylight saving repeats, from the days around it, and give the faults."""
+        faults: list[str] = []
+        while self._zone is not None:
+            ((day_ns,),) = self._db.execute("SELECT min(time_ns) FROM readings WHERE later_ns IS NOT NULL").fetchall()
+            if day_ns is None:
+                break
+            day_ns -= day_ns % _DAY_NS
+            near = self._db.execute(
+                "SELECT number, time_ns, coalesce(later_ns, time_ns) AS later_ns, place, measured, stamp FROM readings "
+                "WHERE time_ns >= ? AND time_ns < ? ORDER BY number",
+                [day_ns - _DAY_NS, day_ns + 3 * _DAY_NS],
+            ).df()
+            first, second = (near[name].to_numpy().view(_TIME) for name in ("time_ns", "later_ns"))
+            series = series_numbers(near["place"].to_numpy(np.int64), near["measured"].to_numpy(np.int64))
+            times, found = choose_passes(first, second, self._zone, series, near.set_index("number")["stamp"])
+            faults += found
+            chosen = pa.table({"number": near["number"], "time_ns": times.view(np.int64), "known": ~np.isnat(times)})
+            self._db.register("chosen", chosen.filter(first < second)).execute(
+                "UPDATE readings SET time_ns = chosen.time_ns, later_ns = NULL, usable = usable AND known "
+                "FROM chosen WHERE readings.number = chosen.number"
+            )
+        return sorted(faults, key=first_row)  # the example is to be the file's first, whichever year it is in
+
+    def buses_not_in_pu(self) -> tuple[pd.Index, list[str]]:
+        """The buses whose median voltage cannot be in pu, and their fault."""
+        (low, high), live = PLAUSIBLE_VM_PU, f"vm_pu > {DEAD_METER_VM_PU}"
+        counts = self._db.execute(
+            f"SELECT bus, count(vm_pu) AS readings, count(*) FILTER ({live}) AS live, "
+            f"greatest(count(*) FILTER ({live} AND vm_pu < {low}), count(*) FILTER (vm_pu > {high})) AS outside "
+            "FROM readings WHERE bus >= 0 GROUP BY bus HAVING live > 0"
+        ).df()
+        # The counts show that most medians are plausible, and only the others need a sort.
+        counts["median"] = 1.0
+        doubted = counts[2 * counts["outside"] >= counts["live"]]
+        counts = counts.set_index("bus")
+        if len(doubted):
+            # Not median(), which holds all values in memory.
+            middle = self._db.register("doubted", doubted).execute(
+                "SELECT bus, avg(vm_pu) FROM ("
+                "SELECT bus, vm_pu, live, row_number() OVER (PARTITION BY bus ORDER BY vm_pu) AS rank "
+                f"FROM readings JOIN doubted USING (bus) WHERE {live}"
+                ") WHERE 2 * rank BETWEEN live AND live + 2 GROUP BY bus"
+            )
+            counts.update(pd.Series(dict(middle.fetchall()), name="median"))
+        names = pd.Series({number: name for name, number in self._buses.items()}, dtype=object)
+        counts = counts.set_index(pd.CategoricalIndex(as_categories(names[counts.index]))).sort_index()
+        return buses_not_in_pu(counts["median"], counts["live"], counts["readings"])
+
+    def in_time_order(self, rows: int) -> Iterator[pd.DataFrame]:
+        """Tables of about so many rows, indexed by row number. Each has all the rows of its timestamps."""
+        numbers = [name for name in _NUMBERS if name in self._columns]
+        places = pd.DataFrame(list(self._places), columns=PLACE_COLUMNS, dtype=object)
+        labels = {name: as_categories(places[name]).array for name in PLACE_COLUMNS}
+        batches = self._db.sql(
+            f"SELECT {', '.join(['number', 'time_ns', 'place', *numbers])} FROM readings WHERE usable "
+            + ("" if self._is_sorted else "ORDER BY time_ns")
+        ).to_arrow_reader(rows)
+        for part in _whole_snapshots(batches):
+            times, place = pd.DatetimeIndex(part["time_ns"].to_numpy().view(_TIME)), part["place"].to_numpy()
+            columns = {"timestamp": times.tz_localize("UTC") if self._is_utc else times}
+            columns |= {name: column.take(place) for name, column in labels.items()}
+            columns |= {name: np.require(part[name].to_numpy(), requirements="W") for name in numbers}
+            yield pd.DataFrame(columns, copy=False).set_axis(part["number"].to_numpy(), copy=False)
+
+
+def _whole_snapshots(batches: pa.RecordBatchReader) -> Iterator[pa.Table]:
+    held: list[pa.RecordBatch] = []
+    for batch in batches:
+        time_ns = batch["time_ns"].to_numpy()
+        # The last timestamp may go on in the next batch.
+        if len(batch) and (held[-1]["time_ns"][-1].as_py() if held else time_ns[0]) != time_ns[-1]:
+            last = int(time_ns.searchsorted(time_ns[-1]))
+            yield pa.Table.from_batches([*held, batch[:last]])
+            held = [batch[last:]]
+        elif len(batch):
+            held.append(batch)
+    if held:
+        yield pa.Table.from_batches(held)
+
+
+@contextmanager
+def sorting_faults() -> Iterator[None]:
+    """Turn DuckDB's errors into those that the caller expects."""
+    import duckdb
+
+    try:
+        yield
+    except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
+        raise GridseError(f"the rows cannot be sorted; is there room in the temporary folder? ({error})") from error
+    except RuntimeError as error:
+        if str(error) == "Query interrupted":  # DuckDB's answer to Ctrl-C
+            raise KeyboardInterrupt from None
+        raise
