@@ -15,5 +15,6 @@ console = Console(stderr=True)
 
 def track(items: Sequence[Item], description: str) -> Iterable[Item]:
     """Iterate under a progress bar, where a person is watching."""
-    watched = console.is_terminal or console.is_jupyter
-    return rich_track(items, description, console=console, transient=True, disable=not watched or len(items) < 2)
+    if len(items) < 2 or not (console.is_terminal or console.is_jupyter):
+        return items
+    return rich_track(items, description, console=console, transient=True)

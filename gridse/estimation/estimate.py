@@ -1,7 +1,7 @@
 """An estimate as arrays, in the tables' units."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -33,25 +33,37 @@ class Estimate(Generic[Array]):
     """Shape (snapshots, channels): for each reading that was set aside, the value that the others imply. Else NaN."""
 
     @staticmethod
-    def of(solution: Solution, layout: Layout, frame_rad: Tensor) -> "Estimate[Tensor]":
-        """A solution in the tables' units."""
-        (vm_pu, va_rad), (vm_std, va_std) = solution.voltages.chunk(2, dim=1), solution.variance.sqrt().chunk(2, dim=1)
-        set_aside = vm_pu.new_full((len(vm_pu), len(layout.channels)), math.nan)
-        rows, slots = solution.aside.nonzero().T
-        if len(rows):
-            inputs, nodes = len(layout.inputs), len(layout.nodes)
-            is_angle = (slots >= inputs + nodes) & (slots < inputs + 2 * nodes)
-            expected = solution.expected[rows, slots]
-            expected[is_angle] = wrapped(expected[is_angle] + frame_rad[slots[is_angle] - inputs - nodes]).rad2deg()
-            set_aside[rows, torch.cat([layout.input_columns, layout.output_columns]).to(slots.device)[slots]] = expected
-        va_degree = wrapped(va_rad + frame_rad).rad2deg_()
+    def empty(z: Tensor, nodes: int) -> "Estimate[Tensor]":
+        """Room for the estimate of some readings."""
+        vm_pu, va_degree, vm_std, va_std = z.new_empty(4, len(z), nodes)
+        status, redundancy = (z.new_empty(len(z), dtype=dtype) for dtype in (torch.int8, torch.long))
         return Estimate(
-            vm_pu,
-            va_degree,
-            vm_std,
-            va_std.rad2deg(),
-            solution.residual,
-            solution.status,
-            solution.redundancy,
-            set_aside,
+            vm_pu, va_degree, vm_std, va_std, z.new_empty(len(z)), status, redundancy, z.new_full(z.shape, math.nan)
         )
+
+    def write(
+        self: "Estimate[Tensor]",
+        rows: Tensor | slice,
+        voltages: Tensor,
+        variance: Tensor,
+        frame_rad: Tensor,
+        *figures: Tensor,
+    ) -> None:
+        """Put in magnitudes then angles in each node's frame, and the residual, status and redundancy."""
+        (vm_pu, va_rad), (vm_std, va_std) = voltages.chunk(2, dim=1), variance.sqrt().chunk(2, dim=1)
+        parts = vm_pu, wrapped(va_rad + frame_rad).rad2deg_(), vm_std, va_std.rad2deg_(), *figures
+        for field, part in zip(fields(self), parts, strict=False):
+            column = getattr(self, field.name)
+            column[rows] = part if isinstance(rows, slice) else part.to(column)
+
+    def write_aside(
+        self: "Estimate[Tensor]", rows: Tensor, solution: Solution, layout: Layout, frame_rad: Tensor
+    ) -> None:
+        """Put in what the readings that were set aside should have been."""
+        places, slots = solution.aside.nonzero().T
+        inputs, nodes = len(layout.inputs), len(layout.nodes)
+        is_angle = (slots >= inputs + nodes) & (slots < inputs + 2 * nodes)
+        expected = solution.expected[places, slots]
+        expected[is_angle] = wrapped(expected[is_angle] + frame_rad[slots[is_angle] - inputs - nodes]).rad2deg()
+        columns = torch.cat([layout.input_columns, layout.output_columns]).to(rows.device)[slots.to(rows.device)]
+        self.set_aside[rows[places.to(rows.device)], columns] = expected.to(self.set_aside)

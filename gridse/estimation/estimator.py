@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from gridse.errors import InputError, listing
-from gridse.estimation import methods
 from gridse.estimation.checks import reading_faults
 from gridse.estimation.device import choose_device
+from gridse.estimation.engine import Engine
 from gridse.estimation.estimate import Array, Estimate
 from gridse.estimation.learned import Learned
 from gridse.estimation.methods import Method
@@ -23,16 +23,12 @@ from gridse.estimation.model_file import read_model, write_model
 from gridse.estimation.outcome import Outcome
 from gridse.estimation.tensors import wrapped
 from gridse.invertible import DipDNN
-from gridse.progress import track
 from gridse.tables.conventions import Conventions
 from gridse.tables.readings import parse_readings, validate_readings
 from gridse.tables.schema import Channel, Deviations, Node
 from gridse.tables.snapshots import Snapshots
 
 Branch = Literal["mixture", "twin", "dipdnn"]
-CHUNK_CELLS = 2_000_000
-# Any positive deviation works; beyond these, nothing changes but the risk of overflow.
-STD_RANGE = (1e-12, 1e9)
 
 
 class Estimator:
@@ -40,7 +36,7 @@ class Estimator:
 
     def __init__(self, learned: Learned, device: str | torch.device = "auto") -> None:
         self.learned, self.device = learned, choose_device(device)
-        self._model, self._envelope = learned.model.to(self.device), learned.envelope.to(self.device)
+        self._engine = Engine(learned, self.device)
 
     @property
     def channels(self) -> tuple[Channel, ...]:
@@ -100,11 +96,13 @@ class Estimator:
         return snapshots
 
     @torch.no_grad()
-    def estimate_array(self, z: Array, std: Any = None, method: Method = "refined") -> Estimate[Array]:
+    def estimate_array(
+        self, z: Array, std: Any = None, method: Method = "refined", *, reference: bool = False
+    ) -> Estimate[Array]:
         """Estimate from `z`, shape (snapshots, channels), where NaN is "not measured".
 
         `std` broadcasts to `z`; where it is None or NaN the default deviations apply. The results have the array
-        library and device of `z`.
+        library, device and precision of `z`. `reference` keeps every snapshot in float64.
         """
         if method not in get_args(Method):
             raise InputError(f"the method must be refined or analytic, not {method!r}")
@@ -115,42 +113,10 @@ class Estimator:
             stds = None if std is None else _as_tensor(std).broadcast_to(values.shape)
         except RuntimeError:
             raise InputError(f"std of shape {np.shape(std)} does not broadcast to z's {tuple(values.shape)}") from None
-        size = max(1, CHUNK_CELLS // len(self.channels))
-        parts = [
-            self._estimate_chunk(
-                values[start : start + size], None if stds is None else stds[start : start + size], method
-            )
-            for start in track(range(0, max(1, len(values)), size), "Estimating")
-        ]
-        columns: dict[str, Any] = {}
-        for field in fields(Estimate):
-            column = torch.cat([getattr(part, field.name) for part in parts]).to(values.device)
-            column = column.to(values.dtype) if column.is_floating_point() else column
-            columns[field.name] = column if isinstance(z, Tensor) else column.numpy()
-        return Estimate(**columns)
-
-    def _estimate_chunk(self, z: Tensor, std: Tensor | None, method: Method) -> Estimate[Tensor]:
-        layout, frame_rad = self.learned.layout, self._model.twin.frame_rad
-        z = z.to(frame_rad)
-        share, floor = self._default_deviations
-        default = torch.maximum(share * z.abs(), floor)
-        if std is not None:
-            std = std.to(frame_rad)
-            if (bad := ((std <= 0) & ~z.isnan()).any(dim=0)).any():
-                raise InputError(
-                    f"deviations must be positive: {listing(self.channels[i] for i in bad.nonzero()[:, 0])}"
-                )
-            z = z.masked_fill(std.isinf(), math.nan)
-        std = default if std is None else torch.where(std.isnan(), default, std)
-        solve = methods.refined if method == "refined" else methods.analytic
-        solution = solve(self._model, self._envelope, layout.split(z, std.clamp(*STD_RANGE), frame_rad))
-        return Estimate.of(solution, layout, frame_rad)
-
-    @cached_property
-    def _default_deviations(self) -> Tensor:
-        sources = self.learned.layout.source_buses
-        rules = [Deviations().share_and_floor(channel, at_source=channel.bus in sources) for channel in self.channels]
-        return torch.tensor(rules, dtype=torch.float64, device=self.device).T
+        result = self._engine(values, stds, method, tuned=not reference)
+        if isinstance(z, Tensor):
+            return result
+        return Estimate(*(getattr(result, field.name).numpy() for field in fields(result)))
 
     def forward(self, states: pd.DataFrame, branch: Branch = "mixture") -> pd.DataFrame:
         """The learned power flow: P and Q at each load node, as a readings table, from the voltages of all nodes."""
@@ -182,7 +148,9 @@ def load(path: str | PathLike[str], *, device: str | torch.device = "auto") -> E
 
 
 def _as_tensor(values: Any) -> Tensor:
+    if np.ma.isMaskedArray(values):
+        values = values.astype(float).filled(np.nan)
     if not isinstance(values, Tensor):
-        values = np.ma.filled(np.ma.asarray(values, dtype=np.result_type(np.asarray(values), np.float32)), np.nan)
-        values = torch.from_numpy(np.require(values, requirements=["C", "W"]))
+        values = np.asarray(values)
+        values = torch.from_numpy(np.require(values, np.float32 if values.dtype == np.float32 else float, ["C", "W"]))
     return values if values.dtype in (torch.float32, torch.float64) else values.double()

@@ -150,7 +150,7 @@ class Update:
     def _fresh_slopes(self) -> Tensor:
         """By central differences through the twin."""
         slots, twin = self.filled.slots, self.model.twin
-        step = (1e-3 if self.at.dtype == torch.float64 else 0.1) * self.model.prior.scale[slots][:, :, None]
+        step = 1e-3 * self.model.prior.scale[slots][:, :, None]
         shifts = self.at.new_zeros(*slots.shape, self.at.shape[1]).scatter_(2, slots[:, :, None], step)
         start = self.prediction.drive.repeat_interleave(slots.shape[1], dim=0)
         up, down = (twin.outputs(twin.solve((self.at[:, None] + s * shifts).flatten(0, 1), start)[0]) for s in (1, -1))
