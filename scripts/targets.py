@@ -111,7 +111,9 @@ def readings() -> None:
         year, rng = Year.of(feeder), np.random.default_rng(0)
         history = year.whole.read("phasor")
         estimator = year.train(history, settings=BRIEF)
-        dirty = year.train(drop_readings(spoil(history, rng.random(history.values.shape) < 0.005), 0.05, rng), settings=BRIEF)
+        dirty = year.train(
+            drop_readings(spoil(history, rng.random(history.values.shape) < 0.005), 0.05, rng), settings=BRIEF
+        )
         classical = least_squares(estimator, year.whole.feeder, history.rows(year.seen))
         for case, simulation in year.cases.items():
             truth, smart = simulation.exact, simulation.read("smart")
@@ -157,7 +159,12 @@ def own_feeder() -> None:
         changed = simulate(feeder.changed(factors, factors), only=estimator.learned.span.held_out)
         now, then = (Voltages.read(part.exact, estimator.nodes).vm_pu for part in (changed, before))
         moved = changed.rows(np.abs(now - then).max(axis=1) >= 0.005)
-        show(f"{line} times {factor:g}, {len(moved.exact)} hours over 0.005 pu", estimator, moved.exact, moved.read("smart"))
+        show(
+            f"{line} times {factor:g}, {len(moved.exact)} hours over 0.005 pu",
+            estimator,
+            moved.exact,
+            moved.read("smart"),
+        )
 
     year = Year.of("ieee123", unmetered=0.2)
     history = year.whole.read("phasor")
@@ -168,7 +175,11 @@ def own_feeder() -> None:
     history = year.whole.read("phasor")
     estimator = year.train(history)
     both_cases("regulators", year, estimator)
-    rivals = {"analytic": "analytic", "twin": twin_alone(estimator), **train_baselines(estimator, history.rows(year.seen))}
+    rivals = {
+        "analytic": "analytic",
+        "twin": twin_alone(estimator),
+        **train_baselines(estimator, history.rows(year.seen)),
+    }
     both_cases("regulators, injections", year, estimator, "injections", **rivals)
 
 

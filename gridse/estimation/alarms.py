@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-ALARM_SIGMAS = {"voltage": 3.9, "flow": 2.9, "prior": 7.0, "fit": 2.4, "input": 3.4}
+ALARM_SIGMAS = {"voltage": 3.9, "flow": 2.9, "prior": 7.0, "fit": 2.4, "input": 3.6}
 
 
 def rough_input_squares(slopes: Tensor, weight: Tensor, weighed: Tensor, source_std: Tensor) -> Tensor:

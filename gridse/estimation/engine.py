@@ -22,7 +22,7 @@ from gridse.progress import track
 from gridse.tables.schema import Deviations, Status
 
 # Cells of z in a batch: on a CPU the tuned path's arrays should stay in the cache.
-TUNED_CELLS = {"cpu": 400_000, "cuda": 50_000_000}
+TUNED_CELLS = {"cpu": 600_000, "cuda": 50_000_000}
 GENERAL_CELLS = 2_000_000
 # Float32 rounds a voltage by about 1e-7 pu. It serves where the model and the voltmeters err by far more.
 FLOAT32_MODEL_PU = 1e-5

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from gridse.estimation.factors import Factors
 from gridse.estimation.model import Model
@@ -17,7 +18,9 @@ from gridse.estimation.tensors import Readings, Tensors, wrapped
 # The stored Jacobian is that of the history's mean. Its relative error elsewhere is about this, plus twice the
 # largest change of a voltage. Where that could show in the estimate, the snapshot is linearised afresh.
 LEAST_SLOPE_ERROR = 0.02
-VISIBLE_SLACK = 0.1
+VISIBLE_SLACK = 0.2
+# Voltages follow a source almost in proportion.
+SOURCE_SLACK = 0.2
 TINY = 1e-30
 ALL = slice(None)
 
@@ -140,10 +143,11 @@ class Update:
         return self._slack_of((LEAST_SLOPE_ERROR + 2 * self.departure_pu()[:, None]) * self.std[:, self.shared :])
 
     def _slack_of(self, open_errors: Tensor) -> Tensor:
+        open_errors = torch.where(self.filled.slots < self.model.twin.sources, SOURCE_SLACK * open_errors, open_errors)
         return (open_errors.square()[:, None] @ self._slopes.square())[:, 0]
 
     def _stored_slopes(self) -> Tensor:
-        slopes, count = self.model.sensitivity.jacobian[self.filled.slots], self.model.voltages
+        slopes, count = functional.embedding(self.filled.slots, self.model.sensitivity.jacobian), self.model.voltages
         slopes[:, :, count:] = self.with_currents(slopes[:, :, count:])
         return slopes
 

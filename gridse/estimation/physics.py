@@ -61,7 +61,13 @@ def fit_physics(layout: Layout, history: Readings, frame_rad: Tensor, rough: Mod
     error = fit_error(identified, fitted, torch.nonzero(~has_voltmeter)[:, 0], plan.borrowed_variance)
     # A further source's angle is known as well as the mean of its readings.
     offsets = nodes + sources[1:]
-    error.own_variance[Growth.none, offsets] += (voltage_variance / ~voltages.isnan()).reciprocal().nansum(dim=0).reciprocal()[offsets].clamp_max(BLIND_STD_PU**2)
+    error.own_variance[Growth.none, offsets] += (
+        (voltage_variance / ~voltages.isnan())
+        .reciprocal()
+        .nansum(dim=0)
+        .reciprocal()[offsets]
+        .clamp_max(BLIND_STD_PU**2)
+    )
     twin = _with_blind_rows(fitted.twin, identified.fitted, sources)
     return Model(
         twin, prior, Sensitivity.of(twin, prior, twin.flow_sizes(identified.drive)), error, Trust.none(2 * nodes)

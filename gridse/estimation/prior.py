@@ -78,7 +78,9 @@ class Prior(Tensors):
             return Filled(self.mean + known, is_open, slots, in_use, x.new_zeros(len(x), 0, 0), pull, distance)
 
         pairs = in_use[:, :, None] & in_use[:, None, :]
-        block = self.precision[slots[:, :, None], slots[:, None, :]] * pairs + torch.diag_embed((~in_use).to(x.dtype))
+        block = self.precision.take(
+            slots[:, :, None] * len(self.precision) + slots[:, None, :]
+        ) * pairs + torch.diag_embed((~in_use).to(x.dtype))
         push = -(pull.gather(1, slots) * in_use)
         expected = _solve(block, push)
         distance = (distance - (push * expected).sum(dim=1)).clamp_min(0)

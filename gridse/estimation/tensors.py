@@ -8,6 +8,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
+DUST = 1e-18
+
 
 @dataclass(frozen=True, eq=False)
 class Tensors:
@@ -20,10 +22,15 @@ class Tensors:
     def to(self, device: torch.device, dtype: torch.dtype = torch.float64) -> Self:
         """The same on another device, or with real numbers of another precision."""
         moved = {k: v.to(device, dtype if v.is_floating_point() else v.dtype) for k, v in self.tensors().items()}
+        if dtype == torch.float32:
+            # Rounding dust would give denormal products, which are many times slower.
+            moved = {k: v * (v.abs() > DUST) if v.is_floating_point() else v for k, v in moved.items()}
         return replace(self, **moved)
 
     def rows(self, which: Tensor | slice) -> Self:
         """Some rows of every field."""
+        if isinstance(which, Tensor) and which.dtype == torch.long:  # far quicker than indexing
+            return replace(self, **{name: tensor.index_select(0, which) for name, tensor in self.tensors().items()})
         return replace(self, **{name: tensor[which] for name, tensor in self.tensors().items()})
 
     @classmethod

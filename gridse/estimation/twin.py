@@ -15,7 +15,7 @@ from gridse.estimation.tensors import Tensors
 MAX_STEPS = 500
 PATIENT_STEPS = 6
 LARGEST_PU = 1e6
-TOLERANCE_PU = {torch.float64: 1e-12, torch.float32: 2e-6}
+TOLERANCE_PU = {torch.float64: 1e-12, torch.float32: 2e-5}
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +87,9 @@ class Twin(Tensors):
         real_v, imag_v = real[:, self.flow_nodes], imag[:, self.flow_nodes]
         p_mw, q_mvar = real_v * real_i + imag_v * imag_i, imag_v * real_i - real_v * imag_i
         i_ka = torch.hypot(real_i, imag_i) * self.flow_ka_per_pu
-        return torch.cat([torch.hypot(real, imag), torch.atan2(imag, real), p_mw, q_mvar, i_ka], dim=1)
+        return torch.cat(
+            [torch.addcmul(real * real, imag, imag).sqrt_(), torch.atan2(imag, real), p_mw, q_mvar, i_ka], dim=1
+        )
 
     def flow_sizes(self, drive: Tensor) -> Tensor:
         """The root mean square of each flow output."""

@@ -37,7 +37,9 @@ def test_training_with_a_network_writes_it_calibrated_with_its_wrong_lines(grids
     pp.to_json(wrong_network(feeder).net, "wrong.json")
     bus8.history.read("smart").to_table().to_parquet("readings.parquet")
     gridse("train", "readings.parquet", "--network", "wrong.json", "--out", "model.safetensors", "--steps", 20)
-    np.testing.assert_allclose(pp.from_json("model.network.json").line.x_ohm_per_km, feeder.net.line.x_ohm_per_km, rtol=0.08)
+    np.testing.assert_allclose(
+        pp.from_json("model.network.json").line.x_ohm_per_km, feeder.net.line.x_ohm_per_km, rtol=0.08
+    )
     lines = pd.read_csv("model.lines.csv").set_index("line")
     true_ohm = feeder.net.line.set_index("name").x_ohm_per_km[lines.index]
     assert len(lines) >= 5 and ((lines.x_ohm - true_ohm).abs() < 4 * lines.x_ohm_std).all()
@@ -66,7 +68,11 @@ def test_adding_pv_at_a_bus_raises_its_voltage_by_day(gridse, bus8):
     predicted = pd.read_parquet("out/stress/states.parquet").query("bus == '6'").set_index("timestamp").vm_pu
     rise = predicted - summer.truth.query("bus == '6'").set_index("timestamp").vm_pu
     assert rise[rise.index.hour < 4].abs().max() < 0.003 < rise[rise.index.hour == 12].min()
-    for options, cause in (((), "--add-pv"), (("--add-pv", "99=5"), "no injection at bus 99"), (("--add-pv", "6"), "66=250")):
+    for options, cause in (
+        ((), "--add-pv"),
+        (("--add-pv", "99=5"), "no injection at bus 99"),
+        (("--add-pv", "6"), "66=250"),
+    ):
         assert cause in gridse("stress", "model", "readings.csv", "--overwrite", *options, status=2)
 
 

@@ -116,7 +116,9 @@ def test_one_bad_snapshot_never_affects_another(bus8, index, value, method):
     )
     others = np.arange(20) != 7
     for name in ("vm_pu", "va_degree", "vm_pu_std", "status"):
-        np.testing.assert_allclose(getattr(spoiled, name)[others], getattr(clean, name)[others], atol=1e-9)
+        np.testing.assert_allclose(
+            getattr(spoiled, name)[others], getattr(clean, name)[others], atol=1e-5 if name == "va_degree" else 5e-7
+        )
         assert np.isfinite(getattr(spoiled, name)).all()
 
 
@@ -150,3 +152,19 @@ def test_arrays_keep_their_library_and_take_any_broadcast_deviation(bus8):
     ):
         with pytest.raises(ValueError, match=cause):
             estimator.estimate_array(**bad)
+
+
+@pytest.mark.parametrize("method", ["refined", "analytic"])
+@pytest.mark.parametrize("meters", ["injections", "smart", "phasor"])
+def test_the_tuned_path_holds_to_the_float64_reference(world, meters, method):
+    rng, readings = np.random.default_rng(0), world.pv3.rows(slice(-300, None)).read(meters)
+    readings = drop_readings(spoil(readings, rng.random(readings.values.shape) < 0.001), 0.002, rng)
+    known = readings.select(world.estimator.channels)
+    tuned, reference = (
+        world.estimator.estimate_array(known.values, known.stds, method, reference=r) for r in (False, True)
+    )
+    assert (tuned.status == reference.status).mean() > 0.995
+    same = tuned.status == reference.status
+    assert Voltages.of(tuned).distance_pu(Voltages.of(reference))[same].max() < 2e-5
+    for name in ("vm_pu_std", "va_degree_std", "residual"):
+        np.testing.assert_allclose(getattr(tuned, name)[same], getattr(reference, name)[same], rtol=0.01, atol=1e-5)

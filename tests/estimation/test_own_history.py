@@ -26,7 +26,9 @@ def error_pu(method, simulation, readings, nodes):
 def test_smart_meters_alone_give_magnitudes_and_phasor_meters_tighten_the_angles(bus8):
     records, bars = [], []
     for with_angles in ((), ("6", "8"), ("2", "3", "4", "6", "7", "8")):
-        history = keeping(bus8.history.read("phasor"), lambda c, buses=with_angles: c.quantity != "va_degree" or c.bus in buses)
+        history = keeping(
+            bus8.history.read("phasor"), lambda c, buses=with_angles: c.quantity != "va_degree" or c.bus in buses
+        )
         estimator = train(history, "1", settings=QUICK)
         records.append(scored(estimator, bus8.pv3, bus8.pv3.read("smart")))
         bars.append(estimator.assess(bus8.pv3.read("smart")).estimate.va_degree_std[:, 5].mean())
@@ -35,7 +37,9 @@ def test_smart_meters_alone_give_magnitudes_and_phasor_meters_tighten_the_angles
     assert bars[1] < bars[0] / 10
 
 
-@pytest.mark.parametrize("lacks", [lambda c: c.quantity == "q_mvar", lambda c: c.bus == "1", lambda c: c[:2] == ("vm_pu", "5")])
+@pytest.mark.parametrize(
+    "lacks", [lambda c: c.quantity == "q_mvar", lambda c: c.bus == "1", lambda c: c[:2] == ("vm_pu", "5")]
+)
 def test_a_history_without_q_or_a_voltmeter_trains_with_bars_to_match(bus8, lacks):
     history, readings = (keeping(part.read("smart"), lambda c: not lacks(c)) for part in (bus8.history, bus8.held_out))
     estimator = train(history, "1", settings=QUICK, unmetered_source=True)
@@ -51,7 +55,9 @@ def test_a_wrong_network_is_calibrated_to_match_least_squares_on_the_true_one(ie
     readings = ieee123.pv3.read("smart")
     record = scored(estimator, ieee123.pv3, readings)
     assert len(estimator.nodes) == 130
-    assert record["error_pu"] < 1.3 * error_pu(least_squares(estimator, feeder, None)["wls"], ieee123.pv3, readings, estimator.nodes)
+    assert record["error_pu"] < 1.3 * error_pu(
+        least_squares(estimator, feeder, None)["wls"], ieee123.pv3, readings, estimator.nodes
+    )
     corrections = estimator.learned.notes["calibration"]
     true_factors = (feeder.net.line.x_ohm_per_km / wrong.net.line.x_ohm_per_km).to_numpy()
     assert 0.6 < rms((corrections["x_factor"] - true_factors) / corrections["x_factor_std"]) < 1.3
@@ -101,7 +107,9 @@ def test_with_active_regulators_the_dipdnn_earns_trust():
     assert record["error_pu"] < 7e-4
     assert_honest(record, low=0.88, high=1)
     readings = held_out.read("injections")
-    assert scored(estimator, held_out, readings)["error_pu"] < error_pu(twin_alone(estimator), held_out, readings, estimator.nodes)
+    assert scored(estimator, held_out, readings)["error_pu"] < error_pu(
+        twin_alone(estimator), held_out, readings, estimator.nodes
+    )
 
 
 def test_the_dipdnn_learns_a_saturating_control_that_the_twin_and_regression_cannot(bus8):
@@ -109,13 +117,19 @@ def test_the_dipdnn_learns_a_saturating_control_that_the_twin_and_regression_can
         exact = simulation.exact
         load_mw = exact.values[:, [c.quantity == "p_mw" and c.line is not None for c in exact.channels]]
         is_boosted = np.array([c.quantity == "vm_pu" and c.bus in ("5", "6") for c in exact.channels])
-        return replace(simulation, exact=replace(exact, values=exact.values + is_boosted * 0.02 * np.tanh(2 * (load_mw - 2.5))))
+        return replace(
+            simulation, exact=replace(exact, values=exact.values + is_boosted * 0.02 * np.tanh(2 * (load_mw - 2.5)))
+        )
 
     history, held_out = boosted(bus8.history).read("phasor"), boosted(bus8.held_out)
     estimator, readings = train(history, "1", settings=Settings(steps=400)), held_out.read("injections", noise=0)
-    regression = train_baselines(estimator, history.rows(~estimator.learned.span.held_out(history.timestamps)))["regression"]
+    regression = train_baselines(estimator, history.rows(~estimator.learned.span.held_out(history.timestamps)))[
+        "regression"
+    ]
     ours = scored(estimator, held_out, readings)["error_pu"]
-    assert all(ours < error_pu(rival, held_out, readings, estimator.nodes) / 2 for rival in (regression, twin_alone(estimator)))
+    assert all(
+        ours < error_pu(rival, held_out, readings, estimator.nodes) / 2 for rival in (regression, twin_alone(estimator))
+    )
 
 
 def test_on_a_fixed_network_the_twin_keeps_all_trust(bus8, ieee123):

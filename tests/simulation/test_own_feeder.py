@@ -96,7 +96,9 @@ def test_active_regulators_hold_their_relay_voltages_in_band():
         relay_v = volts / 20 - complex(regulator.r_v, regulator.x_v) * amperes / regulator.ct_primary_a
         assert abs(abs(relay_v) - regulator.set_v) <= regulator.band_v / 2
     exact = simulate(feeder, scenario).exact
-    assert exact.values[-1, column(exact, "vm_pu", "114")] == pytest.approx(net.res_bus.vm_pu[net.bus.name == "114"].item())
+    assert exact.values[-1, column(exact, "vm_pu", "114")] == pytest.approx(
+        net.res_bus.vm_pu[net.bus.name == "114"].item()
+    )
     with pytest.raises(InputError, match="bus8 has none"):
         simulate("bus8", scenario)
 
@@ -135,7 +137,9 @@ def test_a_table_by_bus_gives_those_loads_and_its_gaps_are_left_out(tmp_path):
     assert "1 hours that a profile has no value for" in " ".join(simulation.summary())
     write_simulation(simulation, tmp_path)
     stored = read_stored(tmp_path)
-    np.testing.assert_allclose(simulate(stored.feeder(), stored.scenario).exact.values, simulation.exact.values, atol=1e-9)
+    np.testing.assert_allclose(
+        simulate(stored.feeder(), stored.scenario).exact.values, simulation.exact.values, atol=1e-9
+    )
 
 
 def test_columns_without_a_bus_are_shapes_that_peak_at_the_rating():
