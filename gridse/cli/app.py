@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from gridse.cli import estimating, fleet, importing, scoring, simulating, training
+from gridse.cli import benchmarking, estimating, fleet, importing, scoring, simulating, training
 from gridse.errors import GridseError, InputError
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ app.command()(training.train)
 app.command()(estimating.estimate)
 app.command()(scoring.validate)
 app.command()(scoring.stress)
+app.command()(benchmarking.bench)
 app.command()(fleet.fleet)
 
 

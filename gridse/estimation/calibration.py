@@ -33,7 +33,7 @@ LARGEST_STEP = 0.7
 
 @dataclass(frozen=True)
 class Terms:
-    """The voltages' derivatives: that of parameter p is the sum, over its terms k, of `patterns[k] * (drive @ maps)[k]`."""
+    """A parameter's derivative is the sum, over its terms k, of `patterns[k] * (drive @ maps)[k]`."""
 
     patterns: Tensor
     """Shape (terms, voltages)."""

@@ -35,10 +35,17 @@ class Estimate(Generic[Array]):
     @staticmethod
     def empty(z: Tensor, nodes: int) -> "Estimate[Tensor]":
         """Room for the estimate of some readings."""
-        vm_pu, va_degree, vm_std, va_std = z.new_empty(4, len(z), nodes)
+        vm_pu, va_degree, vm_std, va_std = _room(z, 4, len(z), nodes)
         status, redundancy = (z.new_empty(len(z), dtype=dtype) for dtype in (torch.int8, torch.long))
         return Estimate(
-            vm_pu, va_degree, vm_std, va_std, z.new_empty(len(z)), status, redundancy, z.new_full(z.shape, math.nan)
+            vm_pu,
+            va_degree,
+            vm_std,
+            va_std,
+            z.new_empty(len(z)),
+            status,
+            redundancy,
+            _room(z, *z.shape).fill_(math.nan),
         )
 
     def write(
@@ -67,3 +74,8 @@ class Estimate(Generic[Array]):
         expected[is_angle] = wrapped(expected[is_angle] + frame_rad[slots[is_angle] - inputs - nodes]).rad2deg()
         columns = torch.cat([layout.input_columns, layout.output_columns]).to(rows.device)[slots.to(rows.device)]
         self.set_aside[rows[places.to(rows.device)], columns] = expected.to(self.set_aside)
+
+
+def _room(like: Tensor, *shape: int) -> Tensor:
+    """numpy asks the system for huge pages, which are far quicker to fill for the first time."""
+    return torch.from_numpy(np.empty(shape, like[:0].numpy().dtype)) if like.is_cpu else like.new_empty(shape)

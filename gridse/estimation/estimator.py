@@ -106,7 +106,7 @@ class Estimator:
         """
         if method not in get_args(Method):
             raise InputError(f"the method must be refined or analytic, not {method!r}")
-        values = _as_tensor(z)
+        values = _as_tensor(z).detach()
         if values.ndim != 2 or values.shape[1] != len(self.channels):
             raise InputError(f"z must have the shape (snapshots, {len(self.channels)}), not {tuple(values.shape)}")
         try:
@@ -149,7 +149,7 @@ def load(path: str | PathLike[str], *, device: str | torch.device = "auto") -> E
 
 def _as_tensor(values: Any) -> Tensor:
     if np.ma.isMaskedArray(values):
-        values = values.astype(float).filled(np.nan)
+        values = np.ma.filled(values.astype(float), np.nan)
     if not isinstance(values, Tensor):
         values = np.asarray(values)
         values = torch.from_numpy(np.require(values, np.float32 if values.dtype == np.float32 else float, ["C", "W"]))

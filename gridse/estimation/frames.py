@@ -29,4 +29,5 @@ def frames(y: Tensor, nominal_rad: Tensor, sources: Tensor) -> Tensor:
 
 def most_alike(vm_pu: Tensor, others_pu: Tensor) -> Tensor:
     """For each node, the other node whose magnitude moves most like its own."""
-    return torch.cdist(*((part - column_means(part)).nan_to_num(0.0).T for part in (vm_pu, others_pu))).argmin(dim=1)
+    swing, other_swing = ((part - column_means(part)).nan_to_num(0.0).T for part in (vm_pu, others_pu))
+    return torch.cdist(swing, other_swing).argmin(dim=1)

@@ -78,7 +78,7 @@ class Network:
         return w, z
 
     def line_end(self, line: str, side: str) -> tuple[int, np.ndarray]:
-        """The point at a line's end, and the row that gives the current into the line there from the points' voltages."""
+        """The point at a line's end, and the row from the points' voltages to the current into the line there."""
         index = self._line_indices[line]
         points = self.branches.from_points if side == "from" else self.branches.to_points
         return int(points[index]), self.branches.currents(side, len(self.base_kv))[[index]].toarray()[0]

@@ -22,7 +22,7 @@ from gridse.estimation.twin import Twin, real_form
 # Two more steps follow the one that is measured, and each shrinks it by ten or more.
 LAST_STEP_PU = 2e-4
 MOST_STEPS = 12
-# The number of steps is fixed, so that no snapshot depends on its batch. It suffices at these multiples of the mean load.
+# The steps are fixed in number, so that no snapshot depends on its batch: enough for these multiples of the mean load.
 PROBED_LOADS = (-1.5, 2.0)
 
 

@@ -57,7 +57,7 @@ def train(
     device: str | torch.device = "auto",
     faults: Sequence[str] = (),
 ) -> Estimator:
-    """Learn a feeder from its readings, or calibrate a `network` against them. Every fifth week is held out, and plays no part.
+    """Learn a feeder from its readings, or calibrate a `network` against them. Every fifth week is held out.
 
     `source_bus` names the infeed, or several. `unmetered_source` confirms that it has no row in the readings.
     `faults` are those that the caller found in the readings, to be raised together with any found here.
@@ -118,7 +118,7 @@ def _learn(
     # Only with a network can a history lack voltages, and then there is nothing to test its powers with.
     if not rough.y[:, :nodes].isnan().all():
         model = fit_physics(layout, rough.rows(~checks), frame_rad)
-        if faults := flipped_history_faults(model.twin, model.prior, conventions):
+        if faults := flipped_history_faults(model.twin, model.prior, model.sensitivity.jacobian, conventions):
             raise InputError(*faults)
         clean, notes["readings_set_aside"] = _cleaned(model, read, rough, checks)
     if wiring is None:

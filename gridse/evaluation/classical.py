@@ -1,8 +1,7 @@
 """Weighted least squares on a given network, by power-grid-model: the classical estimator that we measure against."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,21 +19,16 @@ MAX_ITERATIONS = 100
 LEAST_STD_SHARE = 1e-2
 
 
-@dataclass(frozen=True)
-class PseudoReadings:
-    """The mean and deviation [MVA] to assume for each node's consumption where it has no reading."""
-
-    mean_mva: np.ndarray
-    std_mva: np.ndarray
-
-
 class LeastSquares:
     """A network in power-grid-model, with a sensor wherever gridse's tables can have a reading.
 
-    It takes no current magnitudes, since it has no sensor for them.
+    It takes no current magnitudes, since it has no sensor for them. `pseudo` holds the mean and deviation [MVA] to
+    assume for each node's consumption where it has no reading.
     """
 
-    def __init__(self, feeder: Feeder, nodes: Sequence[Node], pseudo: PseudoReadings | None = None) -> None:
+    def __init__(
+        self, feeder: Feeder, nodes: Sequence[Node], pseudo: tuple[np.ndarray, np.ndarray] | None = None
+    ) -> None:
         self.feeder, self.network, self.nodes, self.pseudo = feeder, feeder.network, nodes, pseudo
         self.loaded = np.flatnonzero(self.network.injecting)
         self._ids = 0
@@ -100,6 +94,25 @@ class LeastSquares:
             for a in (result["u_pu"], np.degrees(angle_rad))
         )
         return Voltages(vm_pu, va_degree)
+
+    def power_flow(self, s_mva: np.ndarray, source_vm_pu: np.ndarray, *, threads: int) -> Callable[[], Any]:
+        """Its batch power flow on the same network, ready to be timed."""
+        update = {
+            kind: pgm.initialize_array("update", kind, (len(s_mva), len(self.grid[kind])))
+            for kind in ("sym_load", "source")
+        }
+        for kind, array in update.items():
+            array["id"] = self.grid[kind]["id"]
+        watts, update["source"]["u_ref"] = WATTS_PER_MW * s_mva[:, self.loaded], source_vm_pu
+        update["sym_load"]["p_specified"], update["sym_load"]["q_specified"] = watts.real, watts.imag
+        model = pgm.PowerGridModel(self.grid, system_frequency=self.feeder.net.f_hz)
+        return lambda: model.calculate_power_flow(
+            calculation_method="iterative_current",
+            update_data=update,
+            threading=threads,
+            max_iterations=MAX_ITERATIONS,
+            output_component_types={"node": ["u_pu", "u_angle"]},
+        )["node"]
 
     def _new(self, kind: str, count: int, **values: Any) -> np.ndarray:
         array = pgm.initialize_array("input", kind, count)
@@ -204,8 +217,8 @@ class LeastSquares:
             mean, std = np.zeros(len(places)), np.full(len(places), math.inf)
             if self.pseudo is not None:
                 mean[: len(self.loaded)], std[: len(self.loaded)] = (
-                    part(self.pseudo.mean_mva[self.loaded]),
-                    part(self.pseudo.std_mva[self.loaded]),
+                    part(self.pseudo[0][self.loaded]),
+                    part(self.pseudo[1][self.loaded]),
                 )
             least = LEAST_STD_SHARE * np.maximum(
                 Deviations().power_share * np.abs(read.values), Deviations().power_floor_mw

@@ -46,8 +46,17 @@ def rivals(findings: Findings, history: Snapshots | None, feeder: Feeder | None)
 
 def least_squares(estimator: Estimator, feeder: Feeder, history: Snapshots | None) -> Panel:
     """Least squares on the network as given, and on one whose line impedances are off by up to 30%."""
-    from gridse.evaluation.classical import LeastSquares, PseudoReadings  # an optional extra
+    from gridse.evaluation.classical import LeastSquares  # an optional extra
 
+    pseudo = pseudo_readings(feeder, history)
+    return {
+        "wls": LeastSquares(feeder, estimator.nodes, pseudo),
+        "wls-wrong-network": LeastSquares(wrong_network(feeder), estimator.nodes, pseudo),
+    }
+
+
+def pseudo_readings(feeder: Feeder, history: Snapshots | None) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and deviation [MVA] to assume for each node's consumption where it has no reading."""
     rated_mva = node_rated_mva(feeder)
     mean_mva, std_mva = PSEUDO_MEAN * rated_mva, PSEUDO_STD * np.abs(rated_mva) * (1 + 1j)
     if history is not None:
@@ -57,11 +66,7 @@ def least_squares(estimator: Estimator, feeder: Feeder, history: Snapshots | Non
         metered = ~np.isnan(p_mw + q_mvar).all(axis=0)
         mean_mva[metered] = np.nanmean(p_mw[:, metered], axis=0) + 1j * np.nanmean(q_mvar[:, metered], axis=0)
         std_mva[metered] = np.nanstd(p_mw[:, metered], axis=0) + 1j * np.nanstd(q_mvar[:, metered], axis=0)
-    pseudo = PseudoReadings(mean_mva, std_mva + 1e-5 * (1 + 1j))
-    return {
-        "wls": LeastSquares(feeder, estimator.nodes, pseudo),
-        "wls-wrong-network": LeastSquares(wrong_network(feeder), estimator.nodes, pseudo),
-    }
+    return mean_mva, std_mva + 1e-5 * (1 + 1j)
 
 
 def wrong_network(feeder: Feeder, seed: int = 0) -> Feeder:

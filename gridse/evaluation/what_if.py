@@ -110,7 +110,8 @@ def _by_input(estimator: Estimator, table: pd.DataFrame, snapshots: int) -> np.n
     )
     if unknown := [bus for bus in table if bus not in buses]:
         raise InputError(
-            f"the model knows no injection at bus {listing(unknown)}; PV can go at {listing(dict.fromkeys(filter(None, buses)))}"
+            f"the model knows no injection at bus {listing(unknown)}; "
+            f"PV can go at {listing(dict.fromkeys(filter(None, buses)))}"
         )
     power_mw = np.zeros((snapshots, len(inputs)))
     for bus, column in table.items():
@@ -147,9 +148,11 @@ def _record(findings: Findings, case: str, outcome: Outcome, before_pu: np.ndarr
     findings.details[case] = Detail("the given", outcome, None)
     top = max(findings.predictions, key=lambda record: record["vm_max_pu"])
     findings.verdict += [
-        f"The highest predicted voltage is {top['vm_max_pu']:.4f} pu, give or take {SURE_SIGMAS * top['vm_max_pu_std']:.4f} "
+        f"The highest predicted voltage is {top['vm_max_pu']:.4f} pu, "
+        f"give or take {SURE_SIGMAS * top['vm_max_pu_std']:.4f} "
         f"(95%), at bus {top['bus']}; before the change it reached {top['vm_max_before_pu']:.4f} pu there.",
-        f"Some bus leaves {limits.low_pu:g} to {limits.high_pu:g} pu in {totals['violations']:,} of {len(before_pu):,} snapshots "
+        f"Some bus leaves {limits.low_pu:g} to {limits.high_pu:g} pu "
+        f"in {totals['violations']:,} of {len(before_pu):,} snapshots "
         f"({totals['sure_violations']:,} surely, {totals['possible_violations']:,} possibly), against "
         f"{totals['violations_before']:,} before.",
         f"These are predictions, with no truth to check them. {(~usable).sum():,} suspect snapshots are not counted.",

@@ -9,7 +9,7 @@ from gridse.estimation.outcome import most_rejected
 from gridse.evaluation.findings import Findings
 from gridse.evaluation.scores import Record
 from gridse.report import plots
-from gridse.report.page import Block, Page, Table
+from gridse.report.page import Block, Page, Table, cell
 from gridse.tables.schema import Node, Status
 
 METHODS = {
@@ -122,7 +122,7 @@ def _case(findings: Findings, case: str) -> list[Block]:
             f"From {meters} readings ({records[0]['violations']:,} bus-snapshots lie outside "
             f"{findings.limits.low_pu:g} to {findings.limits.high_pu:g} pu)"
         )
-        rows = [[r["method"], *(_cell(r[key], form) for key, (_, form) in COLUMNS.items())] for r in records]
+        rows = [[r["method"], *(cell(r[key], form) for key, (_, form) in COLUMNS.items())] for r in records]
         blocks.append(
             Table(title, ["method", *(name for name, _ in COLUMNS.values())], rows, folded=meters != detail.meters)
         )
@@ -140,7 +140,7 @@ def _model(findings: Findings) -> list[Block]:
         f"Trained on {notes['snapshots']:,} snapshots, with {notes['readings_set_aside']:,} readings set aside; every "
         "fifth week was held out. The DipDNN was also taught by the twin, on operating points beyond the history.",
         f"The learned mixture weight of the forward model is {weight:.4f} for the twin and {1 - weight:.4f} for the "
-        f"DipDNN. In the refined estimate, validation data gave the DipDNN a share of {learned.model.trust.main_share:.2f}.",
+        f"DipDNN. In the refined estimate, the DipDNN earned a share of {learned.model.trust.main_share:.2f}.",
     ]
     if findings.forward:
         blocks += [
@@ -176,9 +176,5 @@ def _pivot(title: str, records: Sequence[Record], row_key: str, value_key: str) 
     return Table(
         title,
         [row_key, *cases],
-        [[name, *(_cell(values.get((name, case)), "{:.1e}") for case in cases)] for name in names],
+        [[name, *(cell(values.get((name, case)), "{:.1e}") for case in cases)] for name in names],
     )
-
-
-def _cell(value: float | None, form: str) -> str:
-    return "-" if value is None else form.format(value)

@@ -68,6 +68,11 @@ class Page:
         )
 
 
+def cell(value: float | None, form: str) -> str:
+    """A figure as a table shows it, or a dash where there is none."""
+    return "-" if value is None else form.format(value)
+
+
 def _block(block: Block, name: str) -> str:
     if isinstance(block, str):
         return f"<p>{escape(block)}</p>"

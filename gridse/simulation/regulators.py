@@ -33,7 +33,8 @@ class Regulators:
             or (table := table.dropna(subset=CONTROL_COLUMNS).query("tap_side == 'lv'")).empty
         ):
             raise InputError(
-                f"--regulators active needs transformers with tap_side 'lv' and the columns {', '.join(CONTROL_COLUMNS)}, "
+                "--regulators active needs transformers with tap_side 'lv' and the columns "
+                f"{', '.join(CONTROL_COLUMNS)}, "
                 f"as ieee123 has; {feeder.name} has none"
             )
         return cls(feeder, table)

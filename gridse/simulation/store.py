@@ -68,13 +68,10 @@ def read_stored(folder: Path) -> Stored:
         stored = json.loads(path.read_bytes())
         if stored["format_version"] > FORMAT_VERSION:
             raise InputError(f"{path} has a newer format version than this gridse reads; upgrade gridse")
-        scenario = Scenario(
-            **{
-                name: tuple(stored[name]) if isinstance(usual, tuple) else stored[name]
-                for name, usual in Scenario().options().items()
-            },
-            **{name: _read_profile(stored["profiles"][name], folder / f"{name}.parquet") for name in PROFILES},
-        )
+        given: dict[str, Any] = {name: stored[name] for name in Scenario().options()}
+        given |= {name: tuple(value) for name, value in given.items() if isinstance(value, list)}
+        given |= {name: _read_profile(stored["profiles"][name], folder / f"{name}.parquet") for name in PROFILES}
+        scenario = Scenario(**given)
         return Stored(folder, str(stored["feeder"]), [str(bus) for bus in stored["source_buses"]], scenario)
     except InputError:
         raise

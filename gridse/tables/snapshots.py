@@ -102,7 +102,8 @@ class Snapshots:
         """Give each reading that states no deviation the default one."""
         rules = [deviations.share_and_floor(c, at_source=c.bus in source_buses) for c in self.channels]
         share, floor = np.array(rules).T
-        defaults = np.maximum(share * np.abs(self.values), floor)
+        with np.errstate(invalid="ignore"):  # an infinite reading is the estimator's to set aside
+            defaults = np.maximum(share * np.abs(self.values), floor)
         return replace(self, stds=np.where(np.isnan(self.stds), defaults, self.stds))
 
 

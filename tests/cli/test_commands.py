@@ -118,3 +118,13 @@ def test_a_failure_while_writing_leaves_nothing(gridse, monkeypatch):
 def test_help_imports_no_torch():
     script = "import sys; sys.modules.update(torch=None, pandas=None); from gridse.cli.app import main; main()"
     assert "estimate" in subprocess.check_output([sys.executable, "-c", script, "--help"], text=True)
+
+
+def test_bench_gives_each_speed_beside_its_error(gridse):
+    gridse("bench", "--feeder", "bus8", "--hours", 900, "--steps", 10)
+    timings = pd.DataFrame(json.loads(Path("out/bench/results.json").read_text())["timings"]).set_index(["job", "tool"])
+    errors_pu = timings.error_pu
+    assert errors_pu["estimate", "gridse refined"] == pytest.approx(errors_pu["estimate", "power-grid-model"], rel=0.2)
+    assert errors_pu["power flow", "power-grid-model"] < 1e-6
+    assert errors_pu["estimate", "pandapower"] < 2e-3
+    assert timings.floor_us["estimate", "gridse refined"] > 0

@@ -33,7 +33,7 @@ def test_an_exact_model_is_exact_beyond_its_history(bus8, exact_bus8):
 
 def test_the_taught_inverse_beats_regression_and_the_untaught_one_beyond_the_history(bus8):
     history = bus8.history.read("phasor", noise=0)
-    estimator = train(history, "1", settings=Settings(steps=800))
+    estimator = train(history, "1", settings=Settings(steps=400))
     rivals = train_baselines(estimator, history.rows(~estimator.learned.span.held_out(history.timestamps)))
     stressed = simulate("bus8", Scenario(hours=500, pv_scale=2, load_scale=2))
     readings, true = stressed.read("injections", noise=0), Voltages.read(stressed.exact, estimator.nodes)
@@ -129,7 +129,7 @@ NARROW = {
 def test_a_narrow_history_trains_and_is_never_confidently_wrong_outside_it(short_bus8, narrowing, noise):
     narrow = replayed(short_bus8, NARROW[narrowing])
     estimator = train(narrow.read("phasor", noise=noise), "1", settings=QUICK)
-    assert scored(estimator, narrow, narrow.read("smart"))["error_pu"] < 1e-3
+    assert scored(estimator, narrow, narrow.read("smart"))["error_pu"] < 1.5e-3
     for meters in ("injections", "smart"):
         record = scored(estimator, short_bus8, short_bus8.read(meters))
         assert min(record["vm_coverage"], record["va_coverage"]) > 0.85

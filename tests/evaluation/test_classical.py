@@ -1,18 +1,13 @@
-import copy
-
 import numpy as np
-import pandapower as pp
 import pandapower.networks
 import pytest
-from pandapower.estimation import estimate
 from support import changed
 
 from gridse import Scenario, simulate
 from gridse.evaluation.classical import LeastSquares
+from gridse.evaluation.pandapower_estimator import measured_net, pandapower_voltages
 from gridse.evaluation.panel import wrong_network
 from gridse.evaluation.scores import Voltages, rms
-
-KINDS = {"p_mw": "p", "q_mvar": "q", "vm_pu": "v"}
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -25,19 +20,8 @@ def test_it_agrees_with_pandapowers_estimator(name):
     ours = classical.voltages(model, classical.solve(model, update, method="newton_raphson"))
     # The default method weighs P and Q alike, so it lands a fraction of the noise away.
     assert classical(readings).distance_pu(ours).max() < 4e-4
-    buses, lines = (dict(zip(labels, labels.index, strict=True)) for labels in (feeder.bus_labels, feeder.line_labels))
     for row in range(3):
-        net = copy.deepcopy(feeder.net)
-        for channel, value, std in zip(readings.channels, readings.values[row], readings.stds[row], strict=True):
-            if channel.quantity in KINDS:
-                place = (
-                    ("line", value, std, lines[channel.line], channel.side)
-                    if channel.line
-                    else ("bus", value, std, buses[channel.bus])
-                )
-                pp.create_measurement(net, KINDS[channel.quantity], *place)
-        assert estimate(net, init="results", zero_injection="no_inj_bus")["success"]
-        theirs = Voltages(net.res_bus_est.vm_pu.to_numpy(), net.res_bus_est.va_degree.to_numpy())
+        theirs = pandapower_voltages(measured_net(feeder, readings, row), feeder)
         assert Voltages(ours.vm_pu[row], ours.va_degree[row]).distance_pu(theirs).max() < 1e-4
 
 
