@@ -18,11 +18,13 @@ def show(page: "Page", folder: Path) -> None:
     """A report's main tables and its verdict."""
     from rich import box
     from rich.console import Console
-    from rich.table import Table
+    from rich.table import Column, Table
 
     console = Console(markup=False, highlight=False, emoji=False)
     for table in page.headline:
-        shown = Table(*table.header, box=box.SIMPLE_HEAD, title_justify="left")
+        shown = Table(
+            *(Column(name, overflow="fold") for name in table.header), padding=(0, 1, 0, 0), box=box.SIMPLE_HEAD
+        )
         for row in table.rows:
             shown.add_row(*row)
         console.print(table.title, shown)

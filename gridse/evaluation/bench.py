@@ -61,7 +61,7 @@ def bench(simulation: Simulation, settings: Settings, device: torch.device, mach
     true, smart = Voltages.read(simulation.exact.rows(held_out), estimator.nodes), simulation.read("smart")
     for job, readings in (
         ("estimate", smart),
-        ("estimate, 5% missing", drop_readings(smart, MISSING_SHARE, np.random.default_rng(0))),
+        ("5% missing", drop_readings(smart, MISSING_SHARE, np.random.default_rng(0))),
         ("one snapshot", smart.rows(np.flatnonzero(held_out)[:1])),
     ):
         for tool, seconds, found, floor_s in _estimators(estimator, simulation, readings, machine):

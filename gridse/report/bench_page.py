@@ -20,6 +20,8 @@ def bench_page(records: list[Record], machine: Machine, device: str, peak_memory
     page = Page("Speed beside error", [], results)
     for feeder in dict.fromkeys(record["feeder"] for record in records):
         timed = [record for record in records if record["feeder"] == feeder and "us" in record]
+        jobs = [record["job"] for record in timed]
+        timed.sort(key=lambda record: jobs.index(record["job"]))
         peer_us = {record["job"]: record["us"] for record in timed if record["tool"] == PEER}
         gains = {(r["job"], r["tool"]): peer_us[r["job"]] / r["us"] for r in timed if r["job"] in peer_us}
         rows = [

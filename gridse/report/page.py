@@ -92,7 +92,8 @@ def _plot(plot: Plot, name: str) -> str:
     plot.figure.update_layout(
         template="plotly_white",
         height=FIGURE_HEIGHT_PX,
-        margin={"l": 10, "r": 10, "t": 30, "b": 10},
+        modebar={"orientation": "v"},
+        margin={"l": 10, "r": 30, "t": 30, "b": 10},
         legend={"orientation": "h", "yanchor": "bottom", "y": 1.0},
     )
     drawing = plot.figure.to_html(

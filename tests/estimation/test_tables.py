@@ -128,3 +128,18 @@ def test_results_do_not_depend_on_the_base_power(short_bus8):
     net = build_net("bus8")
     net.sn_mva = 100
     np.testing.assert_allclose(simulate(net, Scenario(hours=24)).exact.values, short_bus8.exact.values[:24], atol=1e-9)
+
+
+def test_readings_by_phase_give_states_by_phase():
+    """Three uncoupled phases, each a feeder of its own."""
+    phases = {phase: simulate("bus8", Scenario(hours=500, seed=seed)) for seed, phase in enumerate("abc")}
+
+    def joined(table_of):
+        parts = [table_of(simulation).assign(phase=phase) for phase, simulation in phases.items()]
+        table = pd.concat(parts, ignore_index=True)
+        return table.assign(va_degree=table.va_degree + table.phase.map({"a": 0, "b": -120, "c": 120}))
+
+    readings = joined(lambda simulation: simulation.readings)
+    states = train(readings, "1", settings=QUICK).estimate(readings.drop(columns=["va_degree", "va_degree_std"]))
+    truth = states[["timestamp", "bus", "phase"]].merge(joined(lambda simulation: simulation.truth))
+    assert np.sqrt(np.mean(np.abs(phasors(states) - phasors(truth)) ** 2)) < 1.5e-3
