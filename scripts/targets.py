@@ -136,8 +136,8 @@ def both_cases(label: str, year: Year, estimator: Estimator, meters: MeterSet = 
             show(f"{label}, {case}, {name}", estimator, simulation.exact, simulation.read(meters), method)
 
 
-def own_feeder() -> None:
-    """Smart-meter history, a wrong network, unmetered loads, regulators and switching, on IEEE 123."""
+def smart_meters() -> None:
+    """Smart-meter history on IEEE 123: alone, with a few phasor meters, and with a wrong network."""
     year = Year.of("ieee123")
     feeder, smart, phasor = year.whole.feeder, year.whole.read("smart"), year.whole.read("phasor")
     both_cases("smart meters", year, year.train(smart, settings=BRIEF))
@@ -148,17 +148,24 @@ def own_feeder() -> None:
     estimator = year.train(smart, network=wrong_network(feeder), settings=BRIEF)
     both_cases("wrong network", year, estimator, **least_squares(estimator, feeder, None))
 
-    estimator, before = year.train(phasor, settings=BRIEF), year.cases["held-out"]
+
+def switching() -> None:
+    """Changes to IEEE 123 that the model never saw."""
+    year = Year.of("ieee123")
+    feeder, before = year.whole.feeder, year.cases["held-out"]
+    estimator = year.train(year.whole.read("phasor"), settings=BRIEF)
     for to_open, to_close in ((("Sw5",), ("Sw7",)), (("Sw3",), ("Sw7",)), ((), ("Sw7",)), ((), ("Sw8",))):
         scenario = Scenario(open_switches=to_open, close_switches=to_close)
         switched = simulate(feeder, scenario, only=estimator.learned.span.held_out)
         show(f"open {to_open}, close {to_close}", estimator, switched.exact, switched.read("smart"))
     # Those move voltages by 0.02 pu or more. Lengthening one line moves them less, and fewer of them.
-    for line, factor in (("L13", 2.0), ("L77", 3.0), ("L107", 2.5), ("L61", 6.0)):
+    for line, factor in (("L13", 2.0), ("L77", 12.0), ("L107", 6.0), ("L61", 12.0)):
         factors = np.where(feeder.line_labels == line, factor, 1.0)
         changed = simulate(feeder.changed(factors, factors), only=estimator.learned.span.held_out)
         now, then = (Voltages.read(part.exact, estimator.nodes).vm_pu for part in (changed, before))
         moved = changed.rows(np.abs(now - then).max(axis=1) >= 0.005)
+        if not len(moved.exact):
+            continue
         show(
             f"{line} times {factor:g}, {len(moved.exact)} hours over 0.005 pu",
             estimator,
@@ -166,11 +173,19 @@ def own_feeder() -> None:
             moved.read("smart"),
         )
 
+
+def unmetered() -> None:
+    """IEEE 123 with 20% of its loads unmetered."""
     year = Year.of("ieee123", unmetered=0.2)
     history = year.whole.read("phasor")
     estimator = year.train(history)
-    both_cases("unmetered", year, estimator, wls=least_squares(estimator, feeder, history.rows(year.seen))["wls"])
+    both_cases(
+        "unmetered", year, estimator, wls=least_squares(estimator, year.whole.feeder, history.rows(year.seen))["wls"]
+    )
 
+
+def regulators() -> None:
+    """IEEE 123 with regulators that act."""
     year = Year.of("ieee123", regulators="active")
     history = year.whole.read("phasor")
     estimator = year.train(history)
@@ -197,7 +212,10 @@ def networks() -> None:
         both_cases(name, year, estimator, wls=least_squares(estimator, year.whole.feeder, None)["wls"])
 
 
-GROUPS = {group.__name__: group for group in (exact, reference, readings, own_feeder, networks)}
+GROUPS = {
+    group.__name__: group
+    for group in (exact, reference, readings, smart_meters, switching, unmetered, regulators, networks)
+}
 
 if __name__ == "__main__":
     for chosen in sys.argv[1:] or GROUPS:
