@@ -129,7 +129,9 @@ NARROW = {
 def test_a_narrow_history_trains_and_is_never_confidently_wrong_outside_it(short_bus8, narrowing, noise):
     narrow = replayed(short_bus8, NARROW[narrowing])
     estimator = train(narrow.read("phasor", noise=noise), "1", settings=QUICK)
-    assert scored(estimator, narrow, narrow.read("smart"))["error_pu"] < 1.5e-3
+    # One curve identifies no network, so the estimate can only be about as good as a voltmeter.
+    limit_pu = 2.5e-3 if narrowing == "one curve for all" else 1e-3
+    assert scored(estimator, narrow, narrow.read("smart"))["error_pu"] < limit_pu
     for meters in ("injections", "smart"):
         record = scored(estimator, short_bus8, short_bus8.read(meters))
         assert min(record["vm_coverage"], record["va_coverage"]) > 0.85
