@@ -1,6 +1,7 @@
 """The `gridse` command. Commands import what they need when they run, so that `--help` answers at once."""
 
 import logging
+import os
 import sys
 
 import typer
@@ -28,6 +29,8 @@ app.command()(fleet.fleet)
 
 def main() -> None:
     """Exit with 0 when done, 2 when the input is at fault, and 1 for anything else."""
+    # Lets torch take huge pages, without which large arrays cost more to allocate than to fill.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     logging.basicConfig(format="%(message)s", level=logging.ERROR)
     logging.getLogger("gridse").setLevel(logging.INFO)
     try:

@@ -1,9 +1,9 @@
 """`gridse bench`."""
 
-import sys
+from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -13,46 +13,65 @@ from gridse.cli.scoring import REPORT_FILES
 from gridse.errors import InputError
 from gridse.files import check_outputs, staged
 
+if TYPE_CHECKING:
+    from gridse.evaluation.bench import Workload
+    from gridse.simulation.feeder import Feeder
+
+FEEDERS = ("bus8", "ieee123", "ieee123x8")
+Feeders = Annotated[
+    list[str] | None, Option(metavar="NAME|FILE", help=f"Repeat it for several.  [default: {', '.join(FEEDERS)}]")
+]
+Saved = Annotated[Path | None, Option(metavar="DIR", help="A saved simulation instead; this needs no pandapower.")]
+
 
 def bench(
     *,
-    feeder: Annotated[
-        list[str] | None, Option(metavar="NAME|FILE", help="Repeat it for several.  [default: bus8, ieee123]")
-    ] = None,
+    feeder: Feeders = None,
+    simulation: Saved = None,
     out: o.ReportFolder = Path("out", "bench"),
     hours: o.Hours = 8760,
-    steps: o.Steps = o.STEPS,
+    steps: o.Steps = None,
     device: o.Device = "auto",
     overwrite: o.Overwrite = False,
 ) -> None:
     """Time gridse beside power-grid-model and pandapower, each with its error."""
-    if find_spec("power_grid_model") is None:
+    has_peers = all(find_spec(name) for name in ("pandapower", "power_grid_model"))
+    if simulation is not None and feeder:
+        raise InputError("give --feeder or --simulation, not both")
+    if simulation is None and not has_peers:
         raise InputError("bench needs the `classical` extra: pip install power-grid-model")
     check_outputs([out / name for name in REPORT_FILES], overwrite=overwrite)
     from gridse.estimation.device import choose_device
     from gridse.estimation.settings import Settings
-    from gridse.evaluation.bench import bench as timings
+    from gridse.evaluation.bench import Workload, own_timings
     from gridse.evaluation.floor import Machine
     from gridse.report.bench_page import bench_page
-    from gridse.simulation.scenario import Scenario
-    from gridse.simulation.simulate import open_feeder, simulate
+    from gridse.simulation.store import read_stored
 
-    settings, scenario, chosen = Settings(steps=steps), Scenario(hours=hours), choose_device(device)
-    feeders, machine = [open_feeder(name) for name in feeder or ("bus8", "ieee123")], Machine.measure()
-    records = [
-        {"feeder": one.name} | record
-        for one in feeders
-        for record in timings(simulate(one, scenario), settings, chosen, machine)
-    ]
-    page = bench_page(records, machine, chosen.type, _peak_memory_mb())
+    settings, chosen, records = Settings(steps=steps), choose_device(device), []
+    machine, stored = Machine.measure(chosen), None if simulation is None else read_stored(simulation)
+    for workload, network in (
+        _simulated(feeder or list(FEEDERS), hours)
+        if stored is None
+        else [(Workload.of_stored(stored), stored.feeder() if has_peers else None)]
+    ):
+        timings = list(own_timings(workload, settings, chosen, machine))
+        if network is not None:
+            from gridse.evaluation.bench_peers import peer_timings
+
+            timings += peer_timings(workload, network)
+        records += [{"feeder": workload.name} | record for record in timings]
+    page = bench_page(records, machine)
     with staged(out) as scratch:
         page.write(scratch)
     show(page, out)
 
 
-def _peak_memory_mb() -> float | None:
-    if sys.platform != "linux":
-        return None
-    import resource
+def _simulated(names: list[str], hours: int) -> Iterator[tuple["Workload", "Feeder"]]:
+    from gridse.evaluation.bench import Workload
+    from gridse.simulation.scenario import Scenario
+    from gridse.simulation.simulate import open_feeder, simulate
 
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    for feeder in [open_feeder(name) for name in names]:
+        year = simulate(feeder, Scenario(hours=hours))
+        yield Workload(feeder.name, year.exact, year.scenario, year.metered, feeder.source_buses), feeder

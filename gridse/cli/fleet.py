@@ -29,7 +29,7 @@ def fleet(
         str | None, Option(metavar="ADDRESS", help="An existing Dask scheduler, whose workers see the same files.")
     ] = None,
     workers: Annotated[int | None, Option(help="The local cluster's processes; by default, one a core.")] = None,
-    steps: o.Steps = o.STEPS,
+    steps: o.Steps = None,
     seed: Annotated[int, Option(help="Fixes each feeder's training.")] = 0,
     method: Annotated[Literal["refined", "analytic"], Option(help="As in `gridse estimate`.")] = "refined",
     unmetered_source: Annotated[bool, Option("--unmetered-source", help="A source may have no readings.")] = False,

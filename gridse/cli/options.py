@@ -5,15 +5,11 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from gridse.estimation.settings import Settings
-
-STEPS = Settings.steps
-
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model that `gridse train` wrote.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result.")]
 Device = Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where to compute; auto is CUDA where there is one.")]
 ReportFolder = Annotated[Path, Option(metavar="DIR", help="Where to write results.json and report.html.")]
-Steps = Annotated[int, Option(help="Training steps of the DipDNN.")]
+Steps = Annotated[int | None, Option(help="Training steps of the DipDNN.  [default: 3000; fewer above 200 loads]")]
 Baselines = Annotated[bool, Option(help="Train regression, the MLP and the untaught DipDNN to compare with.")]
 VmMin = Annotated[float, Option(help="The lower voltage limit, in pu.")]
 VmMax = Annotated[float, Option(help="The upper voltage limit, in pu.")]

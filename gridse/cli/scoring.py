@@ -28,7 +28,7 @@ def run(
     feeder: o.Feeder = "ieee123",
     out: Annotated[Path | None, Option(metavar="DIR", help="Where to write everything.  [default: out/FEEDER]")] = None,
     simulating: Simulating,
-    steps: o.Steps = o.STEPS,
+    steps: o.Steps = None,
     vm_min: o.VmMin = 0.95,
     vm_max: o.VmMax = 1.05,
     device: o.Device = "auto",

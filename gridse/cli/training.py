@@ -22,7 +22,7 @@ def train(
     unmetered_source: Annotated[
         bool, Option("--unmetered-source", help="The source has no row in the readings.")
     ] = False,
-    steps: o.Steps = o.STEPS,
+    steps: o.Steps = None,
     slope: Annotated[
         float | None, Option(help="A fixed Leaky ReLU slope, as in the paper, in place of learned ones.")
     ] = None,

@@ -14,13 +14,14 @@ from gridse.estimation.verdict import Verdict, verdict_on
 # No meter that works reads outside these; such a reading would only derail the power flow.
 POSSIBLE_PU = (0.2, 2.0)
 POSSIBLE_FEEDER_LOADS = 300.0
+POSSIBLE_SIZE = 1e9
 
 # Several voltmeters rarely fail together; more likely the network has changed under them.
 FAILED_VOLTMETERS, FAILED_VOLTMETER_SHARE = 2, 0.01
 MOST_SET_ASIDE = 6
 MOST_SET_ASIDE_SHARE = 0.02
 MAX_LINEARISATIONS = 8
-BATCH_CELLS = 1_500_000
+BATCH_CELLS = {"cpu": 1_500_000, "cuda": 200_000_000}
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,16 +85,20 @@ def _peel(model: Model, readings: Readings, aside: Tensor, fused: Fused, verdict
         rows = rows[next_verdict.worst >= 0]
 
 
-def impossible(model: Model, readings: Readings) -> Tensor:
-    """Readings of the inputs, then of the outputs, that no working meter gives."""
-    prior, nodes = model.prior, model.voltages // 2
-    limit_mva = POSSIBLE_FEEDER_LOADS * prior.scale[~prior.is_source].sum() / 2
-    values = torch.cat([readings.x, readings.y], dim=1)
-    high = values.new_full(values.shape[1:], torch.finfo(values.dtype).max ** 0.25)
-    high[: len(prior.scale)] = limit_mva
+def possible_range(model: Model) -> tuple[Tensor, Tensor]:
+    """The lowest and highest reading of each input, then of each output, that a working meter gives."""
+    prior, inputs = model.prior, len(model.prior.scale)
+    high = prior.scale.new_full((inputs + model.sensitivity.jacobian.shape[1],), POSSIBLE_SIZE)
+    high[:inputs] = POSSIBLE_FEEDER_LOADS * prior.scale[~prior.is_source].sum() / 2
     low = -high
-    for magnitudes in (slice(model.twin.sources), slice(len(prior.scale), len(prior.scale) + nodes)):
+    for magnitudes in (slice(model.twin.sources), slice(inputs, inputs + model.voltages // 2)):
         low[magnitudes], high[magnitudes] = POSSIBLE_PU
+    return low, high
+
+
+def impossible(model: Model, readings: Readings) -> Tensor:
+    """Which readings lie outside that range."""
+    values, (low, high) = torch.cat([readings.x, readings.y], dim=1), possible_range(model)
     return (values < low) | (values > high)
 
 
@@ -114,7 +119,7 @@ def _examine(model: Model, readings: Readings) -> tuple[Fused, Verdict]:
     parts: list[tuple[Fused, Verdict]] = []
     while start < len(order) or not parts:
         cells = (max(widths_list[start : start + 1], default=0) + 4) * (readings.y.shape[1] + readings.x.shape[1])
-        stop = start + max(1, BATCH_CELLS // cells)
+        stop = start + max(1, BATCH_CELLS[order.device.type] // cells)
         parts.append(_settle(model, readings.rows(order[start:stop])))
         start = stop
     (fused, verdicts), back = zip(*parts, strict=True), order.argsort()

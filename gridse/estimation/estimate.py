@@ -37,16 +37,7 @@ class Estimate(Generic[Array]):
         """Room for the estimate of some readings."""
         vm_pu, va_degree, vm_std, va_std = _room(z, 4, len(z), nodes)
         status, redundancy = (z.new_empty(len(z), dtype=dtype) for dtype in (torch.int8, torch.long))
-        return Estimate(
-            vm_pu,
-            va_degree,
-            vm_std,
-            va_std,
-            z.new_empty(len(z)),
-            status,
-            redundancy,
-            _room(z, *z.shape).fill_(math.nan),
-        )
+        return Estimate(vm_pu, va_degree, vm_std, va_std, z.new_empty(len(z)), status, redundancy, _room(z, *z.shape))
 
     def write(
         self: "Estimate[Tensor]",
@@ -62,6 +53,7 @@ class Estimate(Generic[Array]):
         for field, part in zip(fields(self), parts, strict=False):
             column = getattr(self, field.name)
             column[rows] = part if isinstance(rows, slice) else part.to(column)
+        self.set_aside[rows] = math.nan
 
     def write_aside(
         self: "Estimate[Tensor]", rows: Tensor, solution: Solution, layout: Layout, frame_rad: Tensor

@@ -6,20 +6,19 @@ kernel is learned from the same history. Magnitudes and angles are separate read
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from gridse.estimation.kernel import Posterior, next_kernel, prior_of_columns
-from gridse.estimation.noise import VARIANCE_FLOOR, FactorNoise, InputNoise, refit_noise
+from gridse.estimation.newton import NewtonSteps, apply_rows
+from gridse.estimation.noise import VARIANCE_FLOOR, InputNoise, refit_noise
 from gridse.estimation.twin import Twin, complex_misfit, drive_as_read, regressors
 from gridse.progress import track
 
 MAX_ROUNDS = 24
 KERNEL_ROUNDS = 3
-CG_STEPS = 12
 FIRST_DROP_PU = 0.2
 
 
@@ -88,13 +87,14 @@ def identify(
         settled += bool(settled or misfit > 0.5 * previous)
         if settled:
             noise, own_variance, factors = refit_noise(residual, noise, extra, own_variance, model_variance, known)
-        gram = _Gram(design, noise)
+        newton = NewtonSteps(design, noise, count)
+        gram = _Gram(newton)
         for _ in range(KERNEL_ROUNDS if settled else 1):
             column_prior = prior_of_columns(kernel, twin, fitted, drive, all_angles=bool(has_angles.all()))
             posterior = gram.posterior(kernel, column_prior)
             offset = flat_rows(twin.response[fitted]) - prior_mean
-            step = _newton_step(residual, offset, design, noise, posterior, kernel, column_prior)
-            residual = residual - _apply(step, design)
+            step = newton.step(residual, offset, posterior)
+            residual = residual - apply_rows(step, design)
             twin = with_rows(twin, fitted, prior_mean + offset + step)
             used_kernel = kernel
             if round_:
@@ -122,12 +122,11 @@ def flat_twin(frame_rad: Tensor, sources: Tensor, loads: Tensor) -> Twin:
 class _Gram:
     """The normal equations as one Kronecker product. Exact for complete phasors; otherwise a preconditioner."""
 
-    def __init__(self, design: tuple[Tensor, Tensor], noise: FactorNoise) -> None:
-        mean_weight = noise.weight.mean(dim=0)
-        nodes = len(mean_weight) // 2
-        self.rows = noise.mean_precision(slice(nodes)) + noise.mean_precision(slice(nodes, None))
+    def __init__(self, newton: NewtonSteps) -> None:
+        mean_weight = newton.noise.weight.mean(dim=0)
+        self.rows = newton.precisions[0] + newton.precisions[1]
         shares = [weight.sum() / mean_weight.sum() for weight in mean_weight.chunk(2)]
-        self.columns = shares[0] * design[0].T @ design[0] + shares[1] * design[1].T @ design[1]
+        self.columns = shares[0] * newton.grams[0] + shares[1] * newton.grams[1]
 
     def posterior(self, kernel: Tensor, column_prior: Tensor) -> Posterior:
         (rows, row_gain), (columns, column_gain) = _whiten(kernel, self.rows), _whiten(column_prior, self.columns)
@@ -138,52 +137,6 @@ def _whiten(prior: Tensor, information: Tensor) -> tuple[Tensor, Tensor]:
     root = torch.linalg.cholesky(prior)
     gain, vectors = torch.linalg.eigh(root.T @ information @ root)
     return root @ vectors, gain.masked_fill(gain < 1e-14 * gain[-1], 0.0)
-
-
-def _newton_step(
-    residual: Tensor,
-    offset: Tensor,
-    design: tuple[Tensor, Tensor],
-    noise: FactorNoise,
-    posterior: Posterior,
-    kernel: Tensor,
-    column_prior: Tensor,
-) -> Tensor:
-    """The step to the posterior's mode, solved in the posterior's own basis, where the prior is the identity."""
-    rows, columns = posterior.rows, posterior.columns
-    turned = design[0] @ columns, design[1] @ columns
-
-    def gradient(misfit: Tensor) -> Tensor:
-        magnitude, angle = noise.weigh(misfit).chunk(2, dim=1)
-        return rows.T @ (magnitude.T @ turned[0] + angle.T @ turned[1])
-
-    whitened = torch.linalg.solve(rows, torch.linalg.solve(columns, offset.T).T)
-    step = _conjugate_gradients(
-        lambda direction: gradient(_apply(rows @ direction, turned)) + direction,
-        gradient(residual) - whitened,
-        posterior.variance,
-    )
-    return rows @ step @ columns.T
-
-
-def _conjugate_gradients(operator: Callable[[Tensor], Tensor], target: Tensor, scaling: Tensor) -> Tensor:
-    solution, left = torch.zeros_like(target), target
-    direction = scaling * left
-    size = first = (left * direction).sum()
-    for _ in range(CG_STEPS):
-        # `size` is about the squared distance from the solution, in posterior standard deviations.
-        if size <= max(1.0, 1e-5 * float(first)):
-            break
-        image = operator(direction)
-        length = size / (direction * image).sum()
-        solution, left = solution + length * direction, left - length * image
-        previous, size = size, (left * scaling * left).sum()
-        direction = scaling * left + size / previous * direction
-    return solution
-
-
-def _apply(rows: Tensor, design: tuple[Tensor, Tensor]) -> Tensor:
-    return torch.cat([design[0] @ rows.T, design[1] @ rows.T], dim=1)
 
 
 def flat_rows(response: Tensor) -> Tensor:

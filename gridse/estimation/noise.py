@@ -1,5 +1,6 @@
 """The covariance of residuals with gaps: a few common factors, and a variance of each column's own."""
 
+import copy
 import math
 from dataclasses import dataclass
 
@@ -30,6 +31,12 @@ class FactorNoise:
         information = (weight @ pairs.T).view(len(weight), count, count)
         self._posterior = torch.linalg.inv(information + torch.diag_embed(1 / amplitude_variance.clamp_min(1e-30)))
 
+    def to(self, dtype: torch.dtype) -> "FactorNoise":
+        """The same at another precision."""
+        other = copy.copy(self)
+        vars(other).update({name: tensor.to(dtype) for name, tensor in vars(self).items()})
+        return other
+
     def mean_precision(self, columns: slice = slice(None)) -> Tensor:
         """The inverse covariance of some columns in a usual snapshot."""
         weight = self.weight[:, columns].mean(dim=0)
@@ -47,7 +54,7 @@ class FactorNoise:
 
     def weigh(self, residual: Tensor) -> Tensor:
         """Residuals times their inverse covariance."""
-        return (residual - self.common(residual)) * self.weight
+        return self.common(residual).neg_().add_(residual).mul_(self.weight)
 
 
 def covariance_with_gaps(residual: Tensor, noise: FactorNoise, own_variance: Tensor) -> Tensor:

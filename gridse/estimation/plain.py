@@ -1,4 +1,4 @@
-"""The tuned path: float32 matrix products for the usual snapshot, whose inputs were all read and whose readings agree.
+"""The tuned path in torch: float32 matrix products for a snapshot with all its inputs and no bad reading.
 
 It is the update of `fusion` without open inputs, on the columns that were read, and with no decisions to make. A
 snapshot that raises an alarm is marked, and the general path takes it again. NaN raises every alarm.
@@ -17,7 +17,7 @@ from gridse.estimation.methods import NO_SOLUTION_PU
 from gridse.estimation.model import Model
 from gridse.estimation.prior import WEAK_SHARE
 from gridse.estimation.tensors import Tensors, wrapped
-from gridse.estimation.twin import Twin, real_form
+from gridse.estimation.twin import Twin
 
 # Two more steps follow the one that is measured, and each shrinks it by ten or more.
 LAST_STEP_PU = 2e-4
@@ -45,7 +45,7 @@ class Plain:
         self.model, self.envelope, self.twin, count = model, envelope, model.twin, model.voltages
         self.voltmeters, self.first_angle = read[read < count], int((read < count // 2).sum())
         error, sensitivity, shared = model.error, model.sensitivity, model.shared_factors
-        self.to_loads = real_form(self.twin.response[self.twin.loads], self.twin.sources)
+        self.to_loads = self.twin.to_loads
         self.start = (self.twin.solve(model.prior.mean[None])[0] @ self.to_loads).chunk(2, dim=1)
         self.steps = self._steps_needed()
         self.slopes = sensitivity.jacobian[:, self.voltmeters].contiguous()
@@ -60,7 +60,7 @@ class Plain:
         mixed = (of_p[:, None] * of_q + of_q[:, None] * of_p).flatten(0, 1)
         self.at_readings = torch.cat([at_voltmeters, of_p, of_q], dim=1)
         self.reading_pairs = torch.cat([pairs_of(self.at_readings), mixed], dim=1)
-        self.at_voltages = shared[:, :count].contiguous()
+        self.at_voltages, self.voltage_pairs = shared[:, :count].contiguous(), model.voltage_pairs
 
     def analytic(self, x: Tensor, x_variance: Tensor) -> Quick:
         """As `methods.analytic`."""
@@ -144,7 +144,7 @@ class Plain:
         )
         squared = weighed_squares.div_((1 - weight * common).clamp_min_(1e-6).mul_(share + 1))
 
-        change, variance = amplitudes @ self.at_voltages, covariance.flatten(1) @ model.voltage_pairs
+        change, variance = amplitudes @ self.at_voltages, covariance.flatten(1) @ self.voltage_pairs
         variance += own[:, :count]
         residual = squared.new_zeros(len(x))
         distance, oddness, strong = self._inputs(x, x_variance)

@@ -1,16 +1,19 @@
 """The options of training."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gridse.errors import InputError
+
+USUAL_STEPS, USUAL_INPUTS = 3000, 400
 
 
 @dataclass(frozen=True)
 class Settings:
     """How the DipDNN is built and trained. The defaults serve every feeder that we tried."""
 
-    steps: int = 3000
+    steps: int | None = None
+    """By default 3,000, and fewer on feeders of over 200 loads, whose steps cost far more."""
     rate: float = 4e-2
     blocks: int = 3
     slope: float | None = None
@@ -21,7 +24,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         rules = {
-            "steps must be from 1 to 1,000,000": 1 <= self.steps <= 1_000_000,
+            "steps must be from 1 to 1,000,000": self.steps is None or 1 <= self.steps <= 1_000_000,
             "rate must be positive": 0 < self.rate < math.inf,
             "blocks must be from 1 to 32": 1 <= self.blocks <= 32,
             "slope must be from 0.05 to 20": self.slope is None or 0.05 <= self.slope <= 20,
@@ -30,3 +33,7 @@ class Settings:
         }
         if not all(rules.values()):
             raise InputError(*(rule for rule, holds in rules.items() if not holds))
+
+    def for_inputs(self, inputs: int) -> "Settings":
+        """With the number of steps settled for a network of this width."""
+        return replace(self, steps=self.steps or round(USUAL_STEPS * min(1, USUAL_INPUTS / inputs) ** 2))

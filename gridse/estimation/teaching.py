@@ -8,13 +8,14 @@ from torch import Tensor
 
 from gridse.estimation.branch import Spread
 from gridse.estimation.prior import Prior
-from gridse.estimation.settings import Settings
+from gridse.estimation.settings import USUAL_STEPS, Settings
 from gridse.estimation.twin import Twin
 from gridse.invertible import Curve, DipDNN, fit
 from gridse.invertible.affine import correct, precondition
 from gridse.invertible.dipdnn import inverse_weight_penalty
 
 LESSONS = 16_000
+BATCH = 256
 LEVEL_RANGE = (0.0, 3.5)
 SWING_RANGE = (0.0, 2.5)
 PLAUSIBLE_PU = (0.7, 1.3)
@@ -146,7 +147,10 @@ def train_dipdnn(
         loss,
         data,
         validation_error_pu,
-        steps=settings.steps,
+        steps=settings.steps or USUAL_STEPS,
+        # On a wide network a step goes into inverting the triangles, so more rows cost little.
+        batch=max(BATCH, len(columns) // 2),
+        as_graph=True,
         rate=settings.rate,
         seed=settings.seed,
         description="Training the DipDNN",

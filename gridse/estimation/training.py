@@ -60,6 +60,7 @@ def train(
     layout = Layout.of([*history.channels, *([] if network is None else network_channels(network))], source_buses)
     wiring = None if network is None else Wiring(network, layout)
     history = history.select(layout.channels).with_default_stds(deviations or Deviations(), source_buses)
+    settings = settings.for_inputs(len(layout.inputs))
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.default_generator.manual_seed(settings.seed)
         return Estimator(learn(layout, wiring, history, span, settings, conventions, device), device)

@@ -15,6 +15,7 @@ from gridse.estimation.tensors import Tensors
 MAX_STEPS = 500
 PATIENT_STEPS = 6
 LARGEST_PU = 1e6
+WILD_PU = 0.3
 TOLERANCE_PU = {torch.float64: 1e-12, torch.float32: 2e-5}
 
 
@@ -37,11 +38,13 @@ class Twin(Tensors):
         return self.response.shape[1] - len(self.loads)
 
     @cached_property
-    def _to_loads(self) -> Tensor:
+    def to_loads(self) -> Tensor:
+        """From a drive to the real and imaginary parts of the load nodes' voltages."""
         return real_form(self.response[self.loads], self.sources)
 
     @cached_property
-    def _to_all(self) -> Tensor:
+    def to_outputs(self) -> Tensor:
+        """The same to those of all voltages, and then of the flows' currents."""
         return torch.cat([real_form(part, self.sources) for part in (self.response, self.flow_response)], dim=1)
 
     def drive(self, x: Tensor, real_pu: Tensor, imag_pu: Tensor) -> Tensor:
@@ -61,11 +64,11 @@ class Twin(Tensors):
         if drive is None:
             drive = torch.cat([x[:, : self.sources], torch.zeros_like(x[:, self.sources :])], dim=1)
         result, solved = torch.empty_like(x), torch.zeros(len(x), dtype=torch.bool, device=x.device)
-        rows, v_pu = torch.arange(len(x), device=x.device), drive @ self._to_loads
+        rows, v_pu = torch.arange(len(x), device=x.device), drive @ self.to_loads
         last_step = torch.full_like(x[:, 0], torch.inf)
         for count in range(1, MAX_STEPS + 1):
             drive = self.drive(x, *v_pu.chunk(2, dim=1))
-            previous, v_pu = v_pu, drive @ self._to_loads
+            previous, v_pu = v_pu, drive @ self.to_loads
             step = (v_pu - previous).abs_().amax(dim=1)
             converged = step < TOLERANCE_PU[x.dtype]
             # Steps that grow again have passed the point of collapse, and this is as near as a solution gets.
@@ -83,7 +86,7 @@ class Twin(Tensors):
     def outputs(self, drive: Tensor) -> Tensor:
         """Magnitudes, angles in each node's frame, and the flows' P, Q and current."""
         nodes, flows = len(self.response), len(self.flow_nodes)
-        real, imag, real_i, imag_i = (drive @ self._to_all).split([nodes, nodes, flows, flows], dim=1)
+        real, imag, real_i, imag_i = (drive @ self.to_outputs).split([nodes, nodes, flows, flows], dim=1)
         real_v, imag_v = real[:, self.flow_nodes], imag[:, self.flow_nodes]
         p_mw, q_mvar = real_v * real_i + imag_v * imag_i, imag_v * real_i - real_v * imag_i
         i_ka = torch.hypot(real_i, imag_i) * self.flow_ka_per_pu
@@ -117,8 +120,12 @@ def regressors(drive: Tensor, sources: int) -> tuple[Tensor, Tensor]:
 
 def drive_as_read(twin: Twin, x: Tensor, y: Tensor) -> Tensor:
     """Currents at the read voltages, or at the twin's where a reading is absent or wild."""
-    modelled = twin.outputs(twin.solve(x)[0])[:, : y.shape[1]]
-    return twin.drive_at(x, torch.where((y - modelled).abs() < 0.3, y, modelled))
+    nodes, voltages = len(twin.response), y.clone()
+    is_usual = ((y[:, twin.loads] - 1).abs() < WILD_PU / 2) & (y[:, nodes + twin.loads].abs() < WILD_PU / 2)
+    rows = ~is_usual.all(dim=1)
+    modelled = twin.outputs(twin.solve(x[rows])[0])[:, : y.shape[1]]
+    voltages[rows] = torch.where((y[rows] - modelled).abs() < WILD_PU, y[rows], modelled)
+    return twin.drive_at(x, voltages)
 
 
 def complex_misfit(read: Tensor, modelled: Tensor) -> Tensor:

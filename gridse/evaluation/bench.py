@@ -1,144 +1,119 @@
-"""Speed beside error: gridse and the classical tools, on the same readings and threads."""
+"""Speed beside error: what is timed, and gridse's own part, which needs no pandapower."""
 
-import copy
-import statistics
+import math
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import get_args
 
 import numpy as np
 import torch
 
 from gridse.estimation.estimator import Estimator
+from gridse.estimation.methods import Method
 from gridse.estimation.settings import Settings
 from gridse.estimation.streaming import estimate_file
 from gridse.estimation.training import train
 from gridse.evaluation.corruption import drop_readings
 from gridse.evaluation.floor import Machine, product_flops
-from gridse.evaluation.pandapower_estimator import measured_net, pandapower_voltages
-from gridse.evaluation.panel import pseudo_readings
 from gridse.evaluation.scores import Record, Voltages, rms
+from gridse.evaluation.timing import peak_memory_mb, timed
 from gridse.progress import log
-from gridse.simulation.batch_flow import solve_batch
-from gridse.simulation.feeder import Feeder, runpp
-from gridse.simulation.operation import operate
-from gridse.simulation.powerflow import node_consumption, ratings
-from gridse.simulation.simulate import Simulation
+from gridse.simulation.meters import read_meters
+from gridse.simulation.scenario import MeterSet, Scenario
+from gridse.simulation.store import READINGS, TRUTH, Stored
 from gridse.tables.conventions import STANDARD
+from gridse.tables.readings import read_readings
+from gridse.tables.schema import POWERS, Node
 from gridse.tables.snapshots import Snapshots
+from gridse.tables.weeks import Span
 from gridse.tables.writers import write_table
 
-REPEATS = 5
-SINGLE_REPEATS = 51
-PANDAPOWER_SNAPSHOTS = 5
 MISSING_SHARE = 0.05
+MOST_READINGS = 2_500_000
+# A GPU shows its throughput only on far more than a year, so the readings are repeated to this many cells.
+GPU_CELLS = {"estimate": 500_000_000, "5% missing": 20_000_000, "one snapshot": 1}
 
 
-def timed(work: Callable[[], Any], repeats: int = REPEATS) -> tuple[float, Any]:
-    """The median seconds after a warm-up, and the result."""
-    result, seconds = work(), []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        seconds.append(time.perf_counter() - start)
-    return statistics.median(seconds), result
+@dataclass(frozen=True)
+class Workload:
+    """A simulation's exact states, and its meters."""
+
+    name: str
+    exact: Snapshots
+    scenario: Scenario
+    metered: set[Node]
+    source_buses: list[str]
+
+    @classmethod
+    def of_stored(cls, stored: Stored) -> "Workload":
+        """From a saved simulation."""
+        read, exact = (Snapshots.from_table(read_readings(stored.folder / name)) for name in (READINGS, TRUTH))
+        metered = {
+            c.node for c in read.without_empty_channels().channels if c.quantity in POWERS and c.node is not None
+        }
+        return cls(stored.feeder_name, exact, stored.scenario, metered, stored.source_buses)
+
+    def read(self, meters: MeterSet) -> Snapshots:
+        """What a meter set reads."""
+        return read_meters(self.exact, meters, self.scenario, metered=self.metered, source_buses=self.source_buses)
+
+    @cached_property
+    def held_out(self) -> np.ndarray:
+        """The rows that training never sees."""
+        return np.flatnonzero(Span.of(self.exact.timestamps).held_out(self.exact.timestamps))
+
+    @cached_property
+    def jobs(self) -> dict[str, Snapshots]:
+        """The readings of each job. Held-out snapshots come first, and only they are scored."""
+        smart = self.read("smart")
+        rows = np.concatenate([self.held_out, np.setdiff1d(np.arange(len(smart)), self.held_out)])
+        smart = smart.rows(rows[: math.ceil(MOST_READINGS / len(smart.channels))])
+        missing = drop_readings(smart, MISSING_SHARE, np.random.default_rng(0))
+        return {"estimate": smart, "5% missing": missing, "one snapshot": smart.rows(slice(1))}
+
+    def error(self, found: Voltages, nodes: tuple[Node, ...]) -> Record:
+        """The error of the estimates of a job's first snapshots."""
+        rows = self.held_out[: len(found.vm_pu)]
+        scored = Voltages(found.vm_pu[: len(rows)], found.va_degree[: len(rows)])
+        distance_pu = scored.distance_pu(Voltages.read(self.exact.rows(rows), nodes))
+        return {"error_pu": rms(distance_pu), "failed_snapshots": int(np.isnan(distance_pu).all(axis=1).sum())}
 
 
-def bench(simulation: Simulation, settings: Settings, device: torch.device, machine: Machine) -> Iterator[Record]:
-    """Train on a simulation, and time each job on its held-out weeks. `us` is microseconds for one snapshot."""
-    feeder, start = simulation.feeder, time.perf_counter()
-    estimator = train(
-        simulation.read("phasor"), feeder.source_buses, settings=settings, conventions=STANDARD, device=device
-    )
-    yield {"job": "training", "tool": "gridse", "seconds": time.perf_counter() - start}
+def own_timings(workload: Workload, settings: Settings, device: torch.device, machine: Machine) -> Iterator[Record]:
+    """Train, and time each job. `us` is microseconds for one snapshot."""
+    history, start = workload.read("phasor"), time.perf_counter()
+    estimator = train(history, workload.source_buses, settings=settings, conventions=STANDARD, device=device)
+    seconds = time.perf_counter() - start
+    yield {"job": "training", "tool": "gridse", "seconds": seconds, "peak_memory_mb": peak_memory_mb()}
 
-    log.info("Timing the estimators")
-    # The whole year is timed, and only its held-out weeks are scored.
-    held_out = estimator.learned.span.held_out(simulation.exact.timestamps)
-    true, smart = Voltages.read(simulation.exact.rows(held_out), estimator.nodes), simulation.read("smart")
-    for job, readings in (
-        ("estimate", smart),
-        ("5% missing", drop_readings(smart, MISSING_SHARE, np.random.default_rng(0))),
-        ("one snapshot", smart.rows(np.flatnonzero(held_out)[:1])),
-    ):
-        for tool, seconds, found, floor_s in _estimators(estimator, simulation, readings, machine):
-            record = {"job": job, "tool": tool, "us": 1e6 * seconds / len(readings)}
-            if len(readings) > 1:
-                distance_pu = Voltages(found.vm_pu[held_out], found.va_degree[held_out]).distance_pu(true)
-                record |= {
-                    "error_pu": rms(distance_pu),
-                    "failed_snapshots": int(np.isnan(distance_pu).all(axis=1).sum()),
-                }
-            yield record | ({"floor_us": 1e6 * floor_s} if job == "estimate" and floor_s else {})
-    yield _pandapower(feeder, smart.rows(held_out), simulation.exact.rows(held_out))
-
+    log.info("Timing gridse")
+    for job in workload.jobs:
+        for method in get_args(Method):
+            yield {"job": job, "tool": f"gridse {method}"} | _estimating(workload, job, estimator, method, machine)
     with tempfile.TemporaryDirectory() as folder:
-        source, out = Path(folder, "readings.parquet"), Path(folder, "states.parquet")
-        write_table(smart.to_table(), source)
-        seconds, _ = timed(lambda: estimate_file(estimator, source, out, conventions=STANDARD), 1)
+        source, out, smart = Path(folder, "readings.parquet"), Path(folder, "states.parquet"), workload.jobs["estimate"]
+        write_table(smart.rows(smart.timestamps.argsort()).to_table(), source)
+        seconds, _ = timed(lambda: estimate_file(estimator, source, out, conventions=STANDARD))
     yield {"job": "file to file", "tool": "gridse refined", "us": 1e6 * seconds / len(smart)}
-    log.info("Timing the power flows")
-    yield from _power_flows(simulation)
 
 
-def _estimators(
-    estimator: Estimator, simulation: Simulation, readings: Snapshots, machine: Machine
-) -> Iterator[tuple[str, float, Voltages, float | None]]:
-    from gridse.evaluation.classical import LeastSquares  # an optional extra
-
-    known, repeats = readings.select(estimator.channels), REPEATS if len(readings) > 1 else SINGLE_REPEATS
-    for method in ("refined", "analytic"):
-
-        def work(method: Any = method) -> Any:
-            return estimator.estimate_array(known.values, known.stds, method)
-
-        seconds, result = timed(work, repeats)
-        moved_bytes = known.values.nbytes + known.stds.nbytes + sum(array.nbytes for array in vars(result).values())
-        floor_s = machine.floor_s(product_flops(work), moved_bytes) / len(readings)
-        yield f"gridse {method}", seconds, Voltages.of(result), floor_s
-    classical = LeastSquares(simulation.feeder, estimator.nodes, pseudo_readings(simulation.feeder, readings))
-    model, update = classical.prepare(readings)
-    seconds, result = timed(lambda: classical.solve(model, update, threads=_threads(len(readings))), repeats)
-    yield "power-grid-model", seconds, classical.voltages(model, result), None
-
-
-def _threads(snapshots: int) -> int:
-    return torch.get_num_threads() if snapshots > 1 else -1
-
-
-def _pandapower(feeder: Feeder, readings: Snapshots, truth: Snapshots) -> Record:
-    seconds, distances_pu = [], []
-    for row in range(min(PANDAPOWER_SNAPSHOTS, len(readings))):
-        net = measured_net(feeder, readings, row)
-        taken, found = timed(partial(pandapower_voltages, net, feeder), 1)
-        seconds.append(taken)
-        distances_pu.append(found.distance_pu(Voltages.read(truth.rows(slice(row, row + 1)), feeder.network.nodes)))
-    return {
-        "job": "estimate",
-        "tool": "pandapower",
-        "us": 1e6 * statistics.median(seconds),
-        "error_pu": rms(np.array(distances_pu)),
-    }
-
-
-def _power_flows(simulation: Simulation) -> Iterator[Record]:
-    from gridse.evaluation.classical import LeastSquares  # an optional extra
-
-    feeder, network = simulation.feeder, simulation.feeder.network
-    operation = operate(ratings(feeder), simulation.scenario)
-    s_mva, hours = node_consumption(feeder, operation), len(operation.timestamps)
-    seconds, v_pu = timed(lambda: solve_batch(network, s_mva, operation.source_vm_pu))
-    yield {
-        "job": "power flow",
-        "tool": "gridse",
-        "us": 1e6 * seconds / hours,
-        "error_pu": simulation.runpp_difference_pu,
-    }
-    work = LeastSquares(feeder, network.nodes).power_flow(s_mva, operation.source_vm_pu, threads=_threads(hours))
-    seconds, result = timed(work)
-    error_pu = rms(np.abs(result["u_pu"] * np.exp(1j * result["u_angle"]) - v_pu))
-    yield {"job": "power flow", "tool": "power-grid-model", "us": 1e6 * seconds / hours, "error_pu": error_pu}
-    yield {"job": "power flow", "tool": "pandapower", "us": 1e6 * timed(partial(runpp, copy.deepcopy(feeder.net)))[0]}
+def _estimating(workload: Workload, job: str, estimator: Estimator, method: Method, machine: Machine) -> Record:
+    known = workload.jobs[job].select(estimator.channels)
+    z, std = torch.tensor(known.values), torch.tensor(known.stds)
+    if estimator.device.type == "cuda":
+        copies = math.ceil(GPU_CELLS[job] / z.numel())
+        z, std = (values.to(estimator.device, torch.float32).repeat(copies, 1) for values in (z, std))
+    seconds, result = timed(partial(estimator.estimate_array, z, std, method))
+    found = Voltages(*(values[: len(known)].double().cpu().numpy() for values in (result.vm_pu, result.va_degree)))
+    record = {"us": 1e6 * seconds / len(z)} | workload.error(found, estimator.nodes)
+    if job == "estimate":
+        moved_bytes = sum(array.nbytes for array in (z, std, *vars(result).values())) / len(z)
+        flops = product_flops(partial(estimator.estimate_array, z[: len(known)], std[: len(known)], method)) / len(
+            known
+        )
+        record |= {"floor_us": 1e6 * machine.floor_s(flops, moved_bytes), "flops": flops}
+    return record

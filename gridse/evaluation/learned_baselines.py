@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from gridse.estimation.branch import AnalyticInverse
 from gridse.estimation.estimator import Estimator
-from gridse.estimation.settings import Settings
+from gridse.estimation.settings import USUAL_STEPS, Settings
 from gridse.estimation.teaching import Examples, train_dipdnn
 from gridse.estimation.tensors import Readings, wrapped
 from gridse.evaluation.scores import Voltages
@@ -137,7 +137,7 @@ def _mlp(
             loss,
             data,
             lambda: loss(*checked),
-            steps=settings.steps,
+            steps=settings.steps or USUAL_STEPS,
             rate=rate,
             seed=settings.seed,
             description="Training the MLP",

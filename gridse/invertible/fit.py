@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor, nn
 
+from gridse.invertible.step import CapturedStep, Step
 from gridse.progress import track
 
 CHECKS = 40
@@ -35,20 +36,20 @@ def fit(
     batch: int = 256,
     seed: int = 0,
     description: str = "Training",
+    as_graph: bool = False,
 ) -> Curve:
-    """Minimise `loss(*rows of data)`, and leave the model at its best validation loss, which may be its start."""
+    """Minimise `loss(*rows of data)`, and leave the model at its best validation loss, which may be its start.
+
+    With `as_graph`, a step on CUDA is captured once and replayed, so `loss` must then never wait for the device.
+    """
     generator = torch.Generator().manual_seed(seed)
     rows = torch.randint(len(data[0]), (steps, batch), generator=generator).to(data[0].device)
-    optimiser = torch.optim.Adam(model.parameters(), betas=(0.9, 0.99), eps=1e-12, fused=True)
+    take_step = (CapturedStep if as_graph and rows.is_cuda else Step)(model, loss, data)
     curve, every = Curve(), max(1, steps // CHECKS)
     with torch.no_grad():
         best_loss, best_state, best_step = float(validation_loss()), copy.deepcopy(model.state_dict()), 0
     for step in track(range(1, steps + 1), description):
-        optimiser.param_groups[0]["lr"] = rate * _rate_share(step / (steps + 1))
-        optimiser.zero_grad()
-        batch_loss = loss(*(column[rows[step - 1]] for column in data))
-        batch_loss.backward()
-        optimiser.step()
+        batch_loss = take_step(rows[step - 1], rate * _rate_share(step / (steps + 1)))
         if step % every and step < steps:
             continue
         with torch.no_grad():

@@ -9,14 +9,9 @@ from gridse.report.page import Page, Table, cell
 PEER = "power-grid-model"
 
 
-def bench_page(records: list[Record], machine: Machine, device: str, peak_memory_mb: float | None) -> Page:
+def bench_page(records: list[Record], machine: Machine) -> Page:
     """A table for each feeder."""
-    results = {
-        "data": "synthetic",
-        "machine": asdict(machine) | {"device": device},
-        "peak_memory_mb": peak_memory_mb,
-        "timings": records,
-    }
+    results = {"data": "synthetic", "machine": asdict(machine), "timings": records}
     page = Page("Speed beside error", [], results)
     for feeder in dict.fromkeys(record["feeder"] for record in records):
         timed = [record for record in records if record["feeder"] == feeder and "us" in record]
@@ -28,23 +23,26 @@ def bench_page(records: list[Record], machine: Machine, device: str, peak_memory
             [
                 r["job"],
                 r["tool"],
-                f"{r['us']:,.1f}",
-                cell(r.get("floor_us"), "{:.1f}"),
+                f"{r['us']:,.0f}" if r["us"] >= 100 else f"{r['us']:.3g}",
+                cell(r.get("floor_us"), "{:.3g}"),
                 cell(gains.get((r["job"], r["tool"])), "{:.2g}x"),
                 cell(r.get("error_pu"), "{:.1e}"),
             ]
             for r in timed
         ]
         page.headline.append(Table(feeder, ["job", "tool", "µs each", "floor", "speed", "error [pu]"], rows))
-        training_s = next(r["seconds"] for r in records if r["feeder"] == feeder and r["job"] == "training")
+        training = next(r for r in records if r["feeder"] == feeder and r["job"] == "training")
+        key = "estimate", "gridse refined"
+        us = next(r["us"] for r in timed if (r["job"], r["tool"]) == key)
+        beside = f", {gains[key]:.2g} times as many as {PEER}" if key in gains else ""
         page.verdict.append(
-            f"{feeder}: the full estimate runs at {gains['estimate', 'gridse refined']:.2g} times the speed of {PEER}, "
-            f"after {training_s:.0f} s of training."
+            f"{feeder}: {1e6 / us:,.0f} full estimates a second{beside}. Training took {training['seconds']:.0f} s, "
+            f"with a peak of {cell(training['peak_memory_mb'], '{:,.0f}')} MB."
         )
     page.sections["Timings"] = [
-        f"Medians after a warm-up, for one snapshot, on {machine.threads} threads ({device}); speed is against {PEER}. "
-        f"The floor is what the job's matrix products and arrays cost at this CPU's {machine.float32_flops / 1e9:.0f} "
-        f"GFLOPS and {machine.bytes_per_s / 1e9:.0f} GB/s. The process peaked at {cell(peak_memory_mb, '{:,.0f}')} MB.",
+        f"Medians after a warm-up, for one snapshot, on {machine.device} with {machine.threads} threads; speed is "
+        f"against {PEER}. The floor is what the job's matrix products and arrays cost at the measured "
+        f"{machine.float32_flops / 1e9:,.0f} GFLOPS and {machine.bytes_per_s / 1e9:,.0f} GB/s.",
         *page.headline,
     ]
     return page

@@ -6,7 +6,7 @@ from gridse.estimation.network import Network
 
 TOLERANCE_PU = 1e-13
 MAX_STEPS = 1000
-BATCH_HOURS = 256
+BATCH_HOURS = 128
 
 
 def source_phasors(network: Network, source_vm_pu: np.ndarray) -> np.ndarray:
@@ -19,7 +19,7 @@ def solve_batch(network: Network, s_mva: np.ndarray, source_vm_pu: np.ndarray) -
     loaded = np.flatnonzero(s_mva.any(axis=0))
     points = network.node_points[loaded]
     w, z = network.responses(points)
-    z_loaded = np.ascontiguousarray(z[points].T)
+    z_loaded = real_blocks(z[points])
     v_pu = source_phasors(network, source_vm_pu) @ w.T
     for start in range(0, len(v_pu), BATCH_HOURS):
         rows = slice(start, start + BATCH_HOURS)
@@ -27,20 +27,33 @@ def solve_batch(network: Network, s_mva: np.ndarray, source_vm_pu: np.ndarray) -
     return v_pu
 
 
+def real_blocks(z_pu: np.ndarray) -> np.ndarray:
+    """A complex matrix as the real one that acts on real parts stacked above imaginary ones."""
+    return np.block([[z_pu.real, -z_pu.imag], [z_pu.imag, z_pu.real]])
+
+
 def load_currents(
-    no_load_pu: np.ndarray, s_mva: np.ndarray, z_pu: np.ndarray, *, tolerance_pu: float = TOLERANCE_PU
+    no_load_pu: np.ndarray, s_mva: np.ndarray, z_blocks_pu: np.ndarray, *, tolerance_pu: float = TOLERANCE_PU
 ) -> np.ndarray:
-    """The currents that the loads draw at the solution."""
-    i_pu = np.full(s_mva.shape, np.nan, dtype=complex)
-    open_rows, v_pu = np.arange(len(s_mva)), no_load_pu
+    """The currents that the loads draw at the solution, shape (hours, loads)."""
+    i_pu, loads = np.full(s_mva.shape, np.nan, dtype=complex), s_mva.shape[1]
+    # Real arithmetic on contiguous parts is several times faster than numpy's complex division.
+    no_load, powers = (np.ascontiguousarray(np.hstack([part.real, part.imag]).T) for part in (no_load_pu, s_mva))
+    open_hours, v_pu = np.arange(len(s_mva)), no_load.copy()
     with np.errstate(all="ignore"):  # hours without a solution diverge
-        for _ in range(MAX_STEPS):
-            drawn = (s_mva / v_pu).conj()
-            previous, v_pu = v_pu, no_load_pu - drawn @ z_pu
-            done = np.abs(v_pu - previous).max(axis=1, initial=0) < tolerance_pu
-            if done.any():
-                i_pu[open_rows[done]] = drawn[done]
-                open_rows, v_pu, no_load_pu, s_mva = (rows[~done] for rows in (open_rows, v_pu, no_load_pu, s_mva))
-            if not len(open_rows):
-                break
+        for step in range(1, MAX_STEPS + 1):
+            real, imag, p_mw, q_mvar = v_pu[:loads], v_pu[loads:], powers[:loads], powers[loads:]
+            per_square, drawn = 1 / (real * real + imag * imag), np.empty_like(v_pu)
+            np.multiply(p_mw * real + q_mvar * imag, per_square, out=drawn[:loads])
+            np.multiply(p_mw * imag - q_mvar * real, per_square, out=drawn[loads:])
+            previous, v_pu = v_pu, no_load - z_blocks_pu @ drawn
+            previous -= v_pu
+            done = np.abs(previous, out=previous).max(axis=0, initial=0) < tolerance_pu
+            # Taking hours out costs about as much as a step.
+            if 2 * done.sum() >= len(done) or step == MAX_STEPS:
+                i_pu[open_hours[done]] = (drawn[:loads, done] + 1j * drawn[loads:, done]).T
+                if done.all():
+                    break
+                open_hours = open_hours[~done]
+                v_pu, no_load, powers = (part.compress(~done, axis=1) for part in (v_pu, no_load, powers))
     return i_pu

@@ -10,7 +10,8 @@ import pandas as pd
 
 from gridse.simulation.regulators import CONTROL_COLUMNS
 
-BUILT_IN = ("bus8", "ieee123")
+BUILT_IN = ("bus8", "ieee123", "ieee123x8")
+LABELS = ("bus", "from_bus", "to_bus", "line", "switch", "regulator", "transformer")
 FREQUENCY_HZ = 60.0
 FEET_PER_MILE = 5280
 KM_PER_FOOT = 0.0003048
@@ -23,12 +24,31 @@ REGULATOR_VK_PERCENT = 0.2
 
 def feeder_tables(name: str) -> dict[str, pd.DataFrame]:
     """A built-in feeder's tables, by the kind of element."""
-    labels = dict.fromkeys(("bus", "from_bus", "to_bus"), str)
-    tables = {}
+    if name == "ieee123x8":
+        return _substation(feeder_tables("ieee123"), "ABCDEFGH")
+    labels, tables = dict.fromkeys(LABELS, str), {}
     for path in (files("gridse.feeders") / name).iterdir():
         with path.open("rb") as file:
             tables[path.name.removesuffix(".csv")] = pd.read_csv(file, dtype=labels)
     return tables
+
+
+def _substation(tables: dict[str, pd.DataFrame], letters: str) -> dict[str, pd.DataFrame]:
+    """Copies of a feeder on one source bus, side by side on the map. Each has its letter before its labels."""
+    source, width = tables["sources"].bus[0], np.ptp(tables["buses"].x)
+
+    def copy(table: pd.DataFrame, place: int) -> pd.DataFrame:
+        labels = table.filter(LABELS)
+        table = table.assign(**labels.where(labels == source, f"{letters[place]}-" + labels))
+        return table.assign(x=table.x + 1.1 * width * place) if "x" in table else table
+
+    shared = ("sources", "configurations")
+    copies = {
+        kind: pd.concat([copy(table, place) for place in range(len(letters))], ignore_index=True)
+        for kind, table in tables.items()
+        if kind not in shared
+    }
+    return tables | copies | {"buses": copies["buses"].drop_duplicates("bus")}
 
 
 def build_net(name: str) -> pp.pandapowerNet:

@@ -1,14 +1,12 @@
-"""Exact states as a table's channels, and what a set of meters reads of them."""
+"""What a set of meters reads of the exact states."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
+from typing import get_args
 
 import numpy as np
-import pandas as pd
 
-from gridse.estimation.network import Network
-from gridse.simulation.powerflow import Flows
-from gridse.simulation.scenario import MeterSet
+from gridse.simulation.scenario import MeterSet, Scenario
 from gridse.tables.schema import POWERS, Channel, Deviations, Node
 from gridse.tables.snapshots import Snapshots
 
@@ -16,44 +14,11 @@ EXACT_STD = 1e-9
 PHASOR_VM_STD_PU = 0.001
 
 
-def exact_channels(
-    network: Network, flows: Flows, head: Sequence[tuple[str, str]], timestamps: pd.DatetimeIndex
-) -> Snapshots:
-    """Voltage and power at every bus, and power and current at the feeder head."""
-    reference = network.source_v_pu[0] / abs(network.source_v_pu[0])
-    v_pu = flows.v_pu[:, network.node_points] / reference
-    by_quantity = {
-        "p_mw": flows.s_mva.real,
-        "q_mvar": flows.s_mva.imag,
-        "vm_pu": np.abs(v_pu),
-        "va_degree": np.angle(v_pu, deg=True),
-    }
-    columns = {
-        Channel(quantity, node.bus): values[:, index]
-        for index, node in enumerate(network.nodes)
-        for quantity, values in by_quantity.items()
-    }
-    for line, side in head:
-        point, admittances = network.line_end(line, side)
-        i_pu = flows.v_pu @ admittances
-        s_mva = flows.v_pu[:, point] * i_pu.conj()
-        i_ka = np.abs(i_pu) / (np.sqrt(3) * network.base_kv[point])
-        for quantity, values in (("p_mw", s_mva.real), ("q_mvar", s_mva.imag), ("i_ka", i_ka)):
-            columns[Channel(quantity, line=line, side=side)] = values
-    values = np.column_stack(list(columns.values()))
-    return Snapshots(timestamps, tuple(columns), values, np.full(values.shape, np.nan))
-
-
 def read_meters(
-    truth: Snapshots,
-    meters: MeterSet,
-    *,
-    metered: Collection[Node],
-    source_buses: Collection[str],
-    noise: float,
-    rng: np.random.Generator,
+    truth: Snapshots, meters: MeterSet, scenario: Scenario, *, metered: Collection[Node], source_buses: Collection[str]
 ) -> Snapshots:
-    """Readings with the default deviations times `noise`; `metered` are the nodes with a customer's meter."""
+    """Readings with the default deviations times the scenario's noise. `metered` nodes have a customer's meter."""
+    noise, rng = scenario.noise, np.random.default_rng([scenario.noise_seed, 1 + get_args(MeterSet).index(meters)])
 
     def is_read(channel: Channel) -> bool:
         at_customer, at_source = channel.node in metered, channel.bus in source_buses

@@ -10,7 +10,7 @@ import pandas as pd
 from gridse.errors import InputError
 from gridse.estimation.network import Network
 from gridse.progress import track
-from gridse.simulation.batch_flow import load_currents
+from gridse.simulation.batch_flow import load_currents, real_blocks
 from gridse.simulation.feeder import Feeder
 
 CONTROL_COLUMNS = ["set_v", "band_v", "pt_ratio", "ct_primary_a", "r_v", "x_v"]
@@ -69,7 +69,7 @@ class Regulators:
             w, z = network.responses(points)
             relay = compensation[:, None] * network.branches.currents("to", len(w))[table.branch.to_numpy()].toarray()
             relay[np.arange(len(far)), far] += relay_volts
-            return w[points].T, np.ascontiguousarray(z[points].T), relay @ w, relay @ z
+            return w[points].T, real_blocks(z[points]), relay @ w, relay @ z
 
         now, result = table.tap_pos.round().to_numpy(float), np.empty((len(s_mva), len(table)))
         for hour in track(range(len(s_mva)), "Moving the regulators"):

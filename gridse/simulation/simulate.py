@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeAlias, get_args
+from typing import TypeAlias
 
 import numpy as np
 import pandapower as pp
@@ -12,11 +12,12 @@ import pandas as pd
 from gridse.errors import InputError, listing
 from gridse.simulation.builtin import BUILT_IN, build_net
 from gridse.simulation.feeder import Feeder
-from gridse.simulation.meters import exact_channels, read_meters
+from gridse.simulation.meters import read_meters
 from gridse.simulation.network_file import read_net
 from gridse.simulation.operation import operate, streams
 from gridse.simulation.powerflow import ratings, solve
 from gridse.simulation.scenario import MeterSet, Scenario
+from gridse.simulation.truth import exact_channels
 from gridse.tables.schema import Node
 from gridse.tables.snapshots import Snapshots
 
@@ -56,15 +57,8 @@ class Simulation:
 
     def read(self, meters: MeterSet, *, noise: float | None = None) -> Snapshots:
         """What a meter set reads; each set has noise of its own."""
-        scenario = self.scenario
-        return read_meters(
-            self.exact,
-            meters,
-            metered=self.metered,
-            source_buses=self.feeder.source_buses,
-            noise=scenario.noise if noise is None else noise,
-            rng=np.random.default_rng([scenario.noise_seed, 1 + get_args(MeterSet).index(meters)]),
-        )
+        scenario = self.scenario if noise is None else replace(self.scenario, noise=noise)
+        return read_meters(self.exact, meters, scenario, metered=self.metered, source_buses=self.feeder.source_buses)
 
     def summary(self) -> list[str]:
         """What a user should know, one sentence a line."""

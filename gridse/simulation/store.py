@@ -3,17 +3,19 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from gridse.errors import InputError
-from gridse.simulation.feeder import Feeder
-from gridse.simulation.network_file import read_net, write_net
-from gridse.simulation.profile_files import Profile, Weather
 from gridse.simulation.scenario import Scenario
-from gridse.simulation.simulate import Simulation
 from gridse.tables.writers import write_table
+
+# A stored simulation opens on a host without pandapower or pvlib.
+if TYPE_CHECKING:
+    from gridse.simulation.feeder import Feeder
+    from gridse.simulation.profile_files import Profile, Weather
+    from gridse.simulation.simulate import Simulation
 
 FORMAT_VERSION = 1
 READINGS, TRUTH, SCENARIO, NETWORK = "readings.parquet", "truth.parquet", "scenario.json", "network.json"
@@ -30,13 +32,18 @@ class Stored:
     source_buses: list[str]
     scenario: Scenario
 
-    def feeder(self) -> Feeder:
+    def feeder(self) -> "Feeder":
         """The true network. Training never calls this."""
+        from gridse.simulation.feeder import Feeder
+        from gridse.simulation.network_file import read_net
+
         return Feeder.from_net(read_net(self.folder / NETWORK), self.feeder_name)
 
 
-def write_simulation(simulation: Simulation, folder: Path) -> None:
+def write_simulation(simulation: "Simulation", folder: Path) -> None:
     """Write the files into a folder, which should be a staged one."""
+    from gridse.simulation.network_file import write_net
+
     feeder = simulation.feeder
     folder.mkdir(exist_ok=True)
     write_table(simulation.readings, folder / READINGS)
@@ -79,7 +86,7 @@ def read_stored(folder: Path) -> Stored:
         raise InputError(f"{path} is damaged ({type(error).__name__}: {error})") from error
 
 
-def _write_profile(profile: Profile | Weather | None, path: Path) -> dict[str, Any] | None:
+def _write_profile(profile: "Profile | Weather | None", path: Path) -> dict[str, Any] | None:
     """A stress test simulates again, long after the user's own file may have gone."""
     if profile is None:
         return None
@@ -90,4 +97,6 @@ def _write_profile(profile: Profile | Weather | None, path: Path) -> dict[str, A
 def _read_profile(description: dict[str, Any] | None, path: Path) -> Any:
     if description is None:
         return None
+    from gridse.simulation.profile_files import Profile, Weather
+
     return (Weather if "site" in description else Profile)(pd.read_parquet(path), **description)

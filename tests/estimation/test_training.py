@@ -11,9 +11,9 @@ from gridse import Conventions, InputError, Scenario, Settings, simulate, train
 from gridse.evaluation.corruption import drop_readings, spoil
 from gridse.evaluation.learned_baselines import train_baselines
 from gridse.evaluation.scores import Voltages, rms
-from gridse.simulation.meters import exact_channels
 from gridse.simulation.operation import operate
 from gridse.simulation.powerflow import ratings, solve
+from gridse.simulation.truth import exact_channels
 from gridse.tables.weeks import Span
 
 
