@@ -1,7 +1,9 @@
 """Measure the figures of docs/results.md: python scripts/targets.py GROUP... (no group lists them)."""
 
 import os
+import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -212,9 +214,29 @@ def networks() -> None:
         both_cases(name, year, estimator, wls=least_squares(estimator, year.whole.feeder, None)["wls"])
 
 
+def streaming() -> None:
+    """Time and peak memory of `gridse estimate` on 4,000 and on 40,000 snapshots of ieee123."""
+    year = simulate("ieee123", Scenario(hours=4000))
+    table = year.read("smart").to_table()
+    with tempfile.TemporaryDirectory() as folder:
+        model, source, out = (
+            Path(folder, name) for name in ("model.safetensors", "readings.parquet", "states.parquet")
+        )
+        train(year.read("phasor"), "150", settings=BRIEF).save(model)
+        for copies in (1, 10):
+            parts = (table.assign(timestamp=table.timestamp + pd.Timedelta(hours=4000 * i)) for i in range(copies))
+            pd.concat(parts).to_parquet(source)
+            # A child inherits its parent's peak memory, so it reports its own.
+            script = "import atexit, re; from gridse.cli.app import main; atexit.register(lambda: print(re.search("
+            script += "'VmHWM.*', open('/proc/self/status').read())[0])); main()"
+            command = [sys.executable, "-c", script, "estimate", model, source, "--out", out, "--overwrite"]
+            start, output = time.perf_counter(), subprocess.check_output(command, text=True)
+            print(f"  {4000 * copies:,} snapshots: {time.perf_counter() - start:.1f} s, {output.splitlines()[-1]}")
+
+
 GROUPS = {
     group.__name__: group
-    for group in (exact, reference, readings, smart_meters, switching, unmetered, regulators, networks)
+    for group in (exact, reference, readings, smart_meters, switching, unmetered, regulators, networks, streaming)
 }
 
 if __name__ == "__main__":

@@ -30,6 +30,11 @@ def ieee123():
     return World.of("ieee123", Scenario(hours=20 * 168))
 
 
+@pytest.fixture(params=["bus8", "ieee123"])
+def world(request):
+    return request.getfixturevalue(request.param)
+
+
 @pytest.fixture(scope="session")
 def exact_bus8(bus8):
     return train(bus8.history.read("phasor", noise=0), "1", settings=QUICK)

@@ -45,10 +45,9 @@ class Compiled:
             if _library().gridse_estimate(self._model, words.ctypes.data, first, min(first + size, len(z))):
                 raise MemoryError
 
-        threads = torch.get_num_threads()
+        threads = torch.get_num_threads() if len(z) > CHUNK_ROWS // 8 else 1
         size = math.ceil(len(z) / threads / math.ceil(len(z) / threads / CHUNK_ROWS))
-        if len(z) <= CHUNK_ROWS // 8:
-            size = len(z)
+        if size == len(z):
             work(0)
             return next_path
         pool = ThreadPoolExecutor(threads)

@@ -12,6 +12,8 @@ from gridse.estimation.twin import Twin, regressors
 from gridse.progress import track
 
 ROUNDS = 8
+# The mean squared step, in posterior standard deviations, at which a fit stops.
+SETTLED = 0.01
 IMAGINARY_SHARE = 0.1
 
 
@@ -62,9 +64,10 @@ def fit_flows(
 
 def _nearest_node(read: Tensor, v_pu: Tensor, design: tuple[Tensor, Tensor], prior_precision: Tensor) -> Tensor:
     """No network says where a line ends, so take the node whose voltage makes the line's current most nearly linear."""
-    rows = ~read[:2].isnan().any(dim=0)
-    if rows.sum() <= len(prior_precision):
+    rows = torch.nonzero(~read[:2].isnan().any(dim=0))[:, 0]
+    if len(rows) <= len(prior_precision):
         return v_pu.angle().std(dim=0).argmin()
+    rows = rows[:: max(1, min(len(prior_precision) // 400, len(rows) // len(prior_precision)))]  # dear on wide feeders
     i_pu = (torch.complex(read[0], read[1])[rows, None] / v_pu[rows]).conj()
     target, terms = torch.cat([i_pu.real, i_pu.imag]), torch.cat([part[rows] for part in design])
     gram = terms.T @ terms
@@ -83,8 +86,8 @@ def _fit_flow(
     ka_per_pu: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Gauss-Newton. The readings' weights allow for noise in the loads' powers, and for what stays unexplained."""
-    real, imag = v_pu.real[:, None], v_pu.imag[:, None]
-    power_terms = [real * design[0] + imag * design[1], imag * design[0] - real * design[1]]
+    # P, Q and the current's magnitude are each a turn of the current's real and imaginary part.
+    turns = torch.stack([v_pu, -1j * v_pu, v_pu])
     has_power, loads = ~read[:2].isnan().all(), power_variance.shape[1] // 2
     row = torch.zeros(len(prior_precision), dtype=read.dtype)
     unexplained = (1e-2 * read.abs().nanmean(dim=1, keepdim=True)).square()
@@ -93,9 +96,8 @@ def _fit_flow(
         direction = torch.sgn(i_pu) if round_ else torch.ones_like(i_pu)
         if round_ and has_power:
             ka_per_pu = (read[2] / i_pu.abs()).nanmedian().nan_to_num(float(ka_per_pu), float(ka_per_pu))
-        current_terms = ka_per_pu * (direction.real[:, None] * design[0] + direction.imag[:, None] * design[1])
-        terms = torch.stack([*power_terms, current_terms])
-        residual = read - terms @ row
+        turns[2] = ka_per_pu * direction
+        residual = read - (turns.conj() * i_pu).real
         from_loads = (power_variance.view(len(v_pu), 2, loads) @ row.view(2, -1)[0, -loads:].square()).T
         expected = variance + torch.cat([from_loads, ka_per_pu.square() * from_loads.mean(dim=0, keepdim=True)])
         if round_:
@@ -107,10 +109,17 @@ def _fit_flow(
             weight = weight * (ratio < OUTLIER_SIGMAS**2)
         # A magnitude has no sign, so it waits until the powers have set the direction.
         weight[2] *= bool(round_ > 1 or not has_power)
-        terms = (terms * weight.sqrt()[:, :, None]).flatten(0, 1)
-        information = terms.T @ terms
+        real, both, imag = (
+            (weight * part).sum(dim=0)[:, None] for part in (turns.real**2, turns.real * turns.imag, turns.imag**2)
+        )
+        information = design[0].T @ torch.addcmul(real * design[0], both, design[1])
+        information.addmm_(design[1].T, torch.addcmul(imag * design[1], both, design[0]))
         information += prior_precision + torch.diag(1e-13 * information.diagonal())
         root = torch.linalg.cholesky(information)
-        gradient = terms.T @ (residual.nan_to_num(0.0) * weight.sqrt()).flatten() - prior_precision @ row
-        row = row + torch.cholesky_solve(gradient[:, None], root)[:, 0]
+        pull = (turns * weight * residual.nan_to_num(0.0)).sum(dim=0)
+        gradient = pull.real @ design[0] + pull.imag @ design[1] - prior_precision @ row
+        step = torch.cholesky_solve(gradient[:, None], root)[:, 0]
+        row = row + step
+        if round_ > 1 and gradient @ step < SETTLED * len(row):
+            break
     return row, torch.cholesky_inverse(root), ka_per_pu

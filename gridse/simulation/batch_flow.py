@@ -4,9 +4,9 @@ import numpy as np
 
 from gridse.estimation.network import Network
 
-TOLERANCE_PU = 1e-13
+TOLERANCE_PU = 1e-10
 MAX_STEPS = 1000
-BATCH_HOURS = 128
+BATCH_HOURS = 384
 
 
 def source_phasors(network: Network, source_vm_pu: np.ndarray) -> np.ndarray:

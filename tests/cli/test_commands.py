@@ -128,3 +128,13 @@ def test_bench_gives_each_speed_beside_its_error(gridse):
     assert errors_pu["power flow", "power-grid-model"] < 1e-6
     assert errors_pu["estimate", "pandapower"] < 2e-3
     assert timings.floor_us["estimate", "gridse refined"] > 0
+
+
+def test_bench_runs_from_a_saved_simulation_without_pandapower(gridse):
+    gridse("simulate", "--feeder", "bus8", "--hours", 900, "--out", "saved")
+    blocked = "import sys; sys.modules.update(pandapower=None, pvlib=None, power_grid_model=None)"
+    script = f"{blocked}; from gridse.cli.app import main; main()"
+    subprocess.run([sys.executable, "-c", script, "bench", "--simulation", "saved", "--steps", "10"], check=True)
+    timings = pd.DataFrame(json.loads(Path("out/bench/results.json").read_text())["timings"]).set_index(["job", "tool"])
+    assert 3e-4 < timings.error_pu["estimate", "gridse refined"] < 1e-3
+    assert "power-grid-model" not in timings.index.get_level_values("tool")

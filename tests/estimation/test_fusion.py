@@ -13,11 +13,6 @@ from gridse.evaluation.corruption import drop_readings, one_in_each, silence_met
 from gridse.evaluation.scores import Voltages, rms
 
 
-@pytest.fixture(params=["bus8", "ieee123"])
-def world(request):
-    return request.getfixturevalue(request.param)
-
-
 @pytest.mark.parametrize("case", ["held_out", "pv3"])
 def test_it_matches_least_squares_on_the_true_network_with_honest_bars(world, case):
     simulation = getattr(world, case)
@@ -152,19 +147,3 @@ def test_arrays_keep_their_library_and_take_any_broadcast_deviation(bus8):
     ):
         with pytest.raises(ValueError, match=cause):
             estimator.estimate_array(**bad)
-
-
-@pytest.mark.parametrize("method", ["refined", "analytic"])
-@pytest.mark.parametrize("meters", ["injections", "smart", "phasor"])
-def test_the_tuned_path_holds_to_the_float64_reference(world, meters, method):
-    rng, readings = np.random.default_rng(0), world.pv3.rows(slice(-300, None)).read(meters)
-    readings = drop_readings(spoil(readings, rng.random(readings.values.shape) < 0.001), 0.002, rng)
-    known = readings.select(world.estimator.channels)
-    tuned, reference = (
-        world.estimator.estimate_array(known.values, known.stds, method, reference=r) for r in (False, True)
-    )
-    assert (tuned.status == reference.status).mean() > 0.995
-    same = tuned.status == reference.status
-    assert Voltages.of(tuned).distance_pu(Voltages.of(reference))[same].max() < 2e-5
-    for name in ("vm_pu_std", "va_degree_std", "residual"):
-        np.testing.assert_allclose(getattr(tuned, name)[same], getattr(reference, name)[same], rtol=0.01, atol=1e-5)

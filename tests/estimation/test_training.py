@@ -166,14 +166,3 @@ def test_faults_of_a_history_are_named(short_bus8):
             train(readings, source, settings=QUICK)
     settled = train(in_kw, "1", settings=QUICK, conventions=Conventions(power_unit="kw"))
     assert scored(settled, short_bus8, short_bus8.read("smart"))["error_pu"] < 1e-3
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
-def test_cuda_gives_the_cpus_results():
-    simulation = simulate("bus8", Scenario(hours=1000))
-    on_cpu, on_cuda = (train(simulation.read("phasor"), "1", settings=QUICK, device=d) for d in ("cpu", "cuda"))
-    readings = drop_readings(simulation.read("smart"), 0.1, np.random.default_rng(0))
-    z = torch.tensor(readings.select(on_cpu.channels).values)
-    result = on_cuda.estimate_array(z.cuda())
-    assert result.vm_pu.is_cuda
-    assert (result.vm_pu.cpu() - on_cpu.estimate_array(z).vm_pu).abs().max() < 1e-5

@@ -44,3 +44,10 @@ def test_ieee123_is_near_the_published_voltages(solved_ieee123, data_dir):
     assert difference[by_bus["size"] == 3].max() < 0.002
     assert difference.mean() < 0.006
     assert difference.max() < 0.025
+
+
+def test_the_large_feeder_is_eight_of_ieee123_on_one_source():
+    one, eight = open_feeder("ieee123"), open_feeder("ieee123x8")
+    alone, together = (feeder.net.res_bus.vm_pu.set_axis(feeder.net.bus.name) for feeder in (one, eight))
+    assert len(together) == 1033 and len(eight.head) == 8
+    np.testing.assert_allclose(together["H-" + alone.index.drop("150")], alone.drop("150"), atol=1e-8)

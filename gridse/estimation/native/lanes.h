@@ -39,7 +39,7 @@ __attribute__((always_inline)) static inline void multiply(const Map *map, Row *
         Count from = map->spans[2 * first / PANEL], to = map->spans[2 * first / PANEL + 1];
         Half low[PANEL], high[PANEL];
         UNROLLED(j) low[j] = high[j] = panel[j] - (Half){0};
-        _Pragma("GCC unroll 2") for (Count at = only ? 0 : from, end = only ? listed : to; at < end; at++) {
+        for (Count at = only ? 0 : from, end = only ? listed : to; at < end; at++) {
             Count i = only ? only[at] : at;
             if (only && (i < from || i >= to)) continue;
             const float *weights = panel + (1 + i - from) * PANEL;
