@@ -1,6 +1,7 @@
 """The errors that gridse raises on purpose."""
 
 from collections.abc import Iterable
+from importlib.util import find_spec
 
 
 class GridseError(Exception):
@@ -18,6 +19,17 @@ class InputError(GridseError, ValueError):
         if len(self.faults) == 1:
             return self.faults[0]
         return "\n".join([f"{len(self.faults)} faults:", *(f"- {fault}" for fault in self.faults)])
+
+
+def require(module: str, extra: str, purpose: str) -> None:
+    """Refuse work that needs an optional package which is not installed."""
+    if find_spec(module) is None:
+        raise InputError(missing_extra(extra, purpose))
+
+
+def missing_extra(extra: str, purpose: str) -> str:
+    """Names an extra, with its install command."""
+    return f'{purpose} needs the `{extra}` extra: in a clone of gridse, run pip install ".[{extra}]"'
 
 
 def listing(items: Iterable[object], most: int = 10) -> str:

@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,8 @@ from hypothesis import settings
 from support import QUICK, World
 
 from gridse import Scenario, simulate, train
+from gridse.cli.app import main
+from gridse.evaluation import timing
 
 settings.register_profile("gridse", derandomize=True, deadline=None, database=None, max_examples=30)
 settings.load_profile("gridse")
@@ -43,3 +46,20 @@ def exact_bus8(bus8):
 @pytest.fixture(scope="session")
 def short_bus8():
     return simulate("bus8", Scenario(hours=1000))
+
+
+@pytest.fixture
+def gridse(monkeypatch, capsys, tmp_path):
+    """Runs a command in a scratch folder, checks its exit status, and gives its output."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(timing, "MOST_REPEATS", 1)
+
+    def run(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["gridse", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        output = "".join(capsys.readouterr())
+        assert ended.value.code == status, output
+        return output
+
+    return run

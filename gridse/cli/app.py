@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from gridse.cli import benchmarking, estimating, fleet, importing, scoring, simulating, training
+from gridse.cli import benchmarking, estimating, experimenting, fleet, importing, scoring, simulating, training
 from gridse.errors import GridseError, InputError
 
 app = typer.Typer(
@@ -25,6 +25,7 @@ app.command()(scoring.validate)
 app.command()(scoring.stress)
 app.command()(benchmarking.bench)
 app.command()(fleet.fleet)
+app.command()(experimenting.experiment)
 
 
 def main() -> None:

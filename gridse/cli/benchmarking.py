@@ -10,7 +10,7 @@ from typer import Option
 from gridse.cli import options as o
 from gridse.cli.printing import show
 from gridse.cli.scoring import REPORT_FILES
-from gridse.errors import InputError
+from gridse.errors import InputError, require
 from gridse.files import check_outputs, staged
 
 if TYPE_CHECKING:
@@ -38,8 +38,8 @@ def bench(
     has_peers = all(find_spec(name) for name in ("pandapower", "power_grid_model"))
     if simulation is not None and feeder:
         raise InputError("give --feeder or --simulation, not both")
-    if simulation is None and not has_peers:
-        raise InputError("bench needs the `classical` extra: pip install power-grid-model")
+    if simulation is None:
+        require("power_grid_model", "classical", "bench")
     check_outputs([out / name for name in REPORT_FILES], overwrite=overwrite)
     from gridse.estimation.device import choose_device
     from gridse.estimation.settings import Settings

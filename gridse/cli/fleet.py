@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -12,7 +11,7 @@ from gridse.cli import options as o
 from gridse.cli.groups import with_option_groups
 from gridse.cli.printing import say
 from gridse.cli.reading import Reading
-from gridse.errors import GridseError, InputError
+from gridse.errors import GridseError, InputError, require
 
 if TYPE_CHECKING:
     from gridse.fleet.summary import Result
@@ -38,10 +37,7 @@ def fleet(
     overwrite: Annotated[bool, Option("--overwrite", help="Redo every feeder, and replace any file.")] = False,
 ) -> None:
     """Train and estimate many feeders in parallel. A rerun does only what is missing or has changed."""
-    if find_spec("distributed") is None:
-        raise GridseError(
-            'fleet needs Dask: run `pip install ".[fleet]"` in a clone, or `pip install "dask[distributed]"`'
-        )
+    require("distributed", "fleet", "fleet")
     from gridse.estimation.settings import Settings
     from gridse.fleet.job import Options
     from gridse.fleet.run import run_fleet

@@ -41,9 +41,3 @@ class Forward(Tensors):
         i_pu = mean_pu + (torch.cat([v_pu.real, v_pu.imag], dim=1) - expected) @ self.gain
         s_mva = v_pu[:, twin.loads] * torch.complex(*i_pu.chunk(2, dim=1)).conj()
         return torch.cat([s_mva.real, s_mva.imag], dim=1)
-
-
-def mixture_weight(by_twin: Tensor, by_dipdnn: Tensor, read: Tensor) -> Tensor:
-    """The twin's weight that fits the read powers best, from 0 to 1."""
-    gap = (by_twin - by_dipdnn).masked_fill(read.isnan(), 0.0)
-    return ((gap * (read - by_dipdnn)).nansum() / gap.square().sum()).nan_to_num(1.0).clamp(0, 1)

@@ -12,7 +12,7 @@ from gridse.estimation.bad_data import Judged, judge, without
 from gridse.estimation.branch import AnalyticInverse, Spread
 from gridse.estimation.checks import flipped_history_faults
 from gridse.estimation.envelope import Envelope
-from gridse.estimation.forward import Forward, mixture_weight
+from gridse.estimation.forward import Forward
 from gridse.estimation.frames import frames
 from gridse.estimation.layout import Layout
 from gridse.estimation.learned import Learned
@@ -28,6 +28,7 @@ from gridse.estimation.trust import Trust
 from gridse.estimation.uncertainty import FLOOR_PU
 from gridse.estimation.unexplained import add_turning
 from gridse.invertible import Curve, DipDNN
+from gridse.invertible.parallel import mixture_share
 from gridse.progress import log
 from gridse.tables.conventions import Conventions
 from gridse.tables.schema import PHASE_ANGLES_DEGREE
@@ -150,4 +151,5 @@ def _forward(
     forward = Forward.of(model.twin, drive, math.sqrt(max(float(variance) - FLOOR_PU**2, 0.0)))
     as_read = torch.where(history.y[:, :count].isnan(), judged.voltages, history.y[:, :count])[checks]
     by_twin, by_dipdnn = forward.of_twin(model.twin, as_read, columns[:sources]), dipdnn(as_read[:, columns])
-    return replace(forward, twin_weight=mixture_weight(by_twin, by_dipdnn[:, sources:], history.x[checks, sources:]))
+    by_dipdnn = by_dipdnn[:, sources:]
+    return replace(forward, twin_weight=mixture_share(by_twin - by_dipdnn, history.x[checks, sources:] - by_dipdnn))

@@ -25,7 +25,7 @@ from gridse.estimation.trust import Trust
 from gridse.estimation.twin import Twin
 from gridse.estimation.uncertainty import ModelError
 from gridse.files import atomic
-from gridse.invertible import DipDNN
+from gridse.invertible import DipDNN, seeded
 from gridse.tables.schema import Channel, Node
 from gridse.tables.weeks import Span
 
@@ -102,7 +102,7 @@ def _assemble(header: dict[str, Any], tensors: dict[str, Tensor]) -> Learned:
         channels=tuple(Channel._make(channel) for channel in stored["channels"]),
     )
     layers, features = tensors["dipdnn.layers.bias"].shape
-    with torch.random.fork_rng(devices=[]):
+    with seeded(0):
         dipdnn = DipDNN(features, blocks=layers // 2, slope=header["notes"]["settings"]["slope"]).double()
     dipdnn.load_state_dict(part("dipdnn"))
     span = Span(pd.Timestamp(header["span"][0]), pd.Timestamp(header["span"][1]))

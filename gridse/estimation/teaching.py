@@ -12,7 +12,6 @@ from gridse.estimation.settings import USUAL_STEPS, Settings
 from gridse.estimation.twin import Twin
 from gridse.invertible import Curve, DipDNN, fit
 from gridse.invertible.affine import correct, precondition
-from gridse.invertible.dipdnn import inverse_weight_penalty
 
 LESSONS = 16_000
 BATCH = 256
@@ -43,10 +42,16 @@ class Teacher:
     offset: Tensor
 
     @classmethod
+    def plain(cls, twin: Twin) -> "Teacher":
+        """A twin that is right in every direction."""
+        none = twin.response.new_zeros(0, 2 * len(twin.response))
+        return cls(twin, none, none.new_zeros(twin.sources + 2 * len(twin.loads), 0), none[:, 0])
+
+    @classmethod
     def fit(cls, twin: Twin, unexplained: Tensor, history: Examples, validation: Examples) -> "Teacher":
         """Regress the misses on the sources and on as many of the loads' main shapes as validation bears out."""
         directions, sources = torch.linalg.svd(unexplained, full_matrices=False)[2], twin.sources
-        plain = cls(twin, directions, history.x.new_zeros(history.x.shape[1], len(directions)), directions[:, 0] * 0)
+        plain = cls.plain(twin)
         if not len(directions):
             return plain
         misses, checked = ((part.voltages - plain(part.x)[0]) @ directions.T for part in (history, validation))
@@ -126,16 +131,15 @@ def train_dipdnn(
     doubt = 1 - UNTAUGHT_WEIGHT if len(untaught) else 0.0
 
     def loss(hidden_v: Tensor, hidden_x: Tensor, by_twin: Tensor) -> Tensor:
-        weights = layers.weights()
-        inverses = layers.inverse_weights(weights)
-        error_pu = (layers.inverse(hidden_x, inverses) - hidden_v) @ to_pu
+        few = len(hidden_v) // 4
+        there, back, penalty = layers.passes(hidden_v[:few], hidden_x, penalised=True)
+        assert there is not None and back is not None
+        error_pu = (back - hidden_v) @ to_pu
         error_pu = error_pu - doubt * by_twin * (error_pu @ free @ free.T)
         # Lengths, not squares, or the farthest lessons would outweigh the whole history.
-        few = len(hidden_v) // 4
-        forward = ((layers(hidden_v[:few], weights) - hidden_x[:few]) @ to_shares).norm(dim=1)
+        forward = ((there - hidden_x[:few]) @ to_shares).norm(dim=1)
         forward = (forward * (1 - doubt * by_twin[:few, 0])).mean() / start_share
-        penalty = settings.penalty * inverse_weight_penalty(inverses)
-        return error_pu.norm(dim=1).mean() / start_pu + FORWARD_WEIGHT * forward + penalty
+        return error_pu.norm(dim=1).mean() / start_pu + FORWARD_WEIGHT * forward + settings.penalty * penalty
 
     def validation_error_pu() -> Tensor:
         return (
@@ -159,6 +163,7 @@ def train_dipdnn(
     with torch.no_grad():
         # Errors in the untaught directions are mostly chance, which a closed-form fit would only memorise.
         outside = torch.eye(len(columns), dtype=x.dtype) - (free @ free.T).to(x)
-        correct(dipdnn.x_end, dipdnn.inverse(x), (dipdnn.inverse(x) - voltages[:, columns]) @ outside)
+        estimated = dipdnn.inverse(x)
+        correct(dipdnn.x_end, estimated, (estimated - voltages[:, columns]) @ outside)
         estimated = voltages[:, columns] + (dipdnn.inverse(x) - voltages[:, columns]) @ outside
         return dipdnn, Spread.fit(columns, estimated, voltages), curve

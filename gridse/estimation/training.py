@@ -16,6 +16,7 @@ from gridse.estimation.learning import learn
 from gridse.estimation.network import Network
 from gridse.estimation.network_twin import Wiring, network_channels, network_faults
 from gridse.estimation.settings import Settings
+from gridse.invertible import seeded
 from gridse.tables.conventions import Conventions
 from gridse.tables.readings import parse_readings
 from gridse.tables.schema import Deviations
@@ -61,8 +62,7 @@ def train(
     wiring = None if network is None else Wiring(network, layout)
     history = history.select(layout.channels).with_default_stds(deviations or Deviations(), source_buses)
     settings = settings.for_inputs(len(layout.inputs))
-    with torch.random.fork_rng(devices=[]), torch.enable_grad():
-        torch.default_generator.manual_seed(settings.seed)
+    with seeded(settings.seed), torch.enable_grad():
         return Estimator(learn(layout, wiring, history, span, settings, conventions, device), device)
 
 

@@ -16,13 +16,13 @@ from gridse.estimation.settings import USUAL_STEPS, Settings
 from gridse.estimation.teaching import Examples, train_dipdnn
 from gridse.estimation.tensors import Readings, wrapped
 from gridse.evaluation.scores import Voltages
-from gridse.invertible import fit
+from gridse.invertible import fit, seeded
+from gridse.invertible.linear import Ridge
 from gridse.progress import log
 from gridse.tables.schema import Deviations
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import validation_rows
 
-RIDGES = (1e-12, 1e-8, 1e-6, 1e-4, 1e-3, 1e-2, 3e-2, 1e-1, 3e-1, 1.0)
 MLP_WIDTH = 256
 MLP_RATES = (1e-3, 5e-3)
 LEAST_LABELLED_SHARE = 0.75
@@ -72,9 +72,8 @@ def train_baselines(estimator: Estimator, history: Snapshots) -> dict[str, FromI
     training, validation = Examples(x[~checks], voltages[~checks]), Examples(x[checks], voltages[checks])
 
     settings = Settings(**learned.notes["settings"])
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(settings.seed)
-        slope, regression = _regression(training, validation)
+    with seeded(settings.seed):
+        regression = Ridge.fit((training.x, training.voltages), (validation.x, validation.voltages))
         mlp = _mlp(training, validation, regression, settings, estimator.device)
         columns = learned.spread.columns
         dipdnn, spread, _ = train_dipdnn(
@@ -82,7 +81,7 @@ def train_baselines(estimator: Estimator, history: Snapshots) -> dict[str, FromI
             validation,
             Examples(x[:0], voltages[:0]),
             columns=columns,
-            slope=slope[:, columns],
+            slope=regression.slope[:, columns],
             untaught=voltages[:0],
             settings=settings,
             device=estimator.device,
@@ -95,17 +94,6 @@ def _split(estimator: Estimator, readings: Snapshots) -> Readings:
     layout = estimator.learned.layout
     known = readings.select(layout.channels).with_default_stds(Deviations(), layout.source_buses)
     return layout.split(torch.tensor(known.values), torch.tensor(known.stds), estimator.learned.model.twin.frame_rad)
-
-
-def _regression(training: Examples, validation: Examples) -> tuple[Tensor, InputMap]:
-    """Ridge regression, with the penalty that does best on the validation snapshots."""
-    centre, scale, level = training.x.mean(dim=0), training.x.std(dim=0).clamp_min(1e-9), training.voltages.mean(dim=0)
-    terms = (training.x - centre) / scale
-    gram, moments = terms.T @ terms / len(terms), terms.T @ (training.voltages - level) / len(terms)
-    identity = torch.eye(len(gram), dtype=gram.dtype)
-    slopes = [torch.linalg.solve(gram + ridge * identity, moments) / scale[:, None] for ridge in RIDGES]
-    slope = min(slopes, key=lambda slope: float(((validation.x - centre) @ slope + level - validation.voltages).norm()))
-    return slope, lambda x: (x - centre) @ slope + level
 
 
 def _mlp(

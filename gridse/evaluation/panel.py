@@ -6,6 +6,7 @@ from typing import get_args
 
 import numpy as np
 
+from gridse.errors import missing_extra
 from gridse.estimation.estimator import Branch, Estimator
 from gridse.evaluation.findings import Detail, Findings
 from gridse.evaluation.learned_baselines import train_baselines, twin_alone
@@ -36,9 +37,7 @@ def rivals(findings: Findings, history: Snapshots | None, feeder: Feeder | None)
                 "Regression, the MLP and the untaught DipDNN are left out: they need a history of phasors."
             )
     if feeder is not None and find_spec("power_grid_model") is None:
-        findings.notes.append(
-            "Least squares is left out: it needs the `classical` extra (pip install power-grid-model)."
-        )
+        findings.notes.append(missing_extra("classical", "Least squares is left out, since it") + ".")
     elif feeder is not None:
         panel |= least_squares(estimator, feeder, history)
     return panel

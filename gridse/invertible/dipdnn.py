@@ -6,12 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gridse.invertible.affine import Affine
-
-MAX_LOG_SCALE = 3.0
+from gridse.invertible.base import MAX_LOG_SCALE, Layers, Network, Passes, at_least_one, leaky, positive
 
 
-class TriangularLayers(nn.Module):
+class TriangularLayers(Layers):
     """Lower and upper triangular layers in turn, with Leaky ReLUs. With learned slopes they start as the identity.
 
     A unit's kink has a position of its own. That is the paper's layer with its bias split in two, and it lets the
@@ -20,9 +18,9 @@ class TriangularLayers(nn.Module):
 
     mask: Tensor
 
-    def __init__(self, features: int, blocks: int, slope: float | None) -> None:
+    def __init__(self, features: int, blocks: int, slope: float | None, dropout: float = 0.0) -> None:
         super().__init__()
-        layers = 2 * blocks
+        layers, self.dropout = 2 * blocks, dropout
         below = torch.ones(features, features, dtype=torch.bool).tril(-1)
         self.register_buffer("mask", torch.stack([below, below.T] * blocks), persistent=False)
         self.off_diagonal = nn.Parameter(torch.zeros(layers, features, features))
@@ -32,11 +30,12 @@ class TriangularLayers(nn.Module):
         start = 0.0 if slope is None else MAX_LOG_SCALE * math.atanh(math.log(slope) / MAX_LOG_SCALE)
         self.log_slope = nn.Parameter(torch.full((layers, features), start), requires_grad=slope is None)
 
-    def weights(self) -> Tensor:
-        """The triangular matrices, shape (layers, features, features)."""
+    def weights(self, dropout: float = 0.0) -> Tensor:
+        """The triangular matrices, shape (layers, features, features). Dropping weights leaves them invertible."""
         # Scaled by the width, so that one learning rate suits every width.
-        off_diagonal = self.off_diagonal * self.mask / math.sqrt(self.mask.shape[-1])
-        return off_diagonal + torch.diag_embed(_positive(self.log_diagonal))
+        weights = functional.dropout(self.off_diagonal * self.mask, dropout) / math.sqrt(self.mask.shape[-1])
+        weights.diagonal(dim1=1, dim2=2).add_(positive(self.log_diagonal))
+        return weights
 
     def inverse_weights(self, weights: Tensor) -> Tensor:
         """The inverse of each triangular matrix."""
@@ -47,28 +46,43 @@ class TriangularLayers(nn.Module):
 
     def slopes(self) -> Tensor:
         """Each unit's slope below its kink."""
-        return _positive(self.log_slope)
+        return positive(self.log_slope)
 
-    def forward(self, x: Tensor, weights: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, weights: Tensor | None = None, layers: slice = slice(None)) -> Tensor:
         weights = self.weights() if weights is None else weights
-        for weight, bias, kink, slope in zip(weights, self.bias, self.kink, self.slopes(), strict=True):
-            x = _leaky(functional.linear(x, weight, bias), kink, slope)
+        for weight, bias, kink, slope in self._each(weights)[layers]:
+            x = leaky(functional.linear(x, weight, bias), kink, slope)
         return x
 
-    def inverse(self, y: Tensor, inverse_weights: Tensor | None = None) -> Tensor:
-        inverses = self.inverse_weights(self.weights()) if inverse_weights is None else inverse_weights
-        for weight, bias, kink, slope in reversed(
-            list(zip(inverses, self.bias, self.kink, self.slopes(), strict=True))
-        ):
-            y = functional.linear(_leaky(y, kink, 1 / slope) - bias, weight)
-        return y
+    def inverse(self, y: Tensor, weights: Tensor | None = None, layers: slice = slice(None)) -> Tensor:
+        """By a triangular solve in each layer."""
+        weights, rows = self.weights() if weights is None else weights, y.reshape(-1, y.shape[-1])
+        for index, (weight, bias, kink, slope) in list(enumerate(self._each(weights)))[layers][::-1]:
+            rows = leaky(rows, kink, 1 / slope) - bias
+            rows = torch.linalg.solve_triangular(weight.T, rows, upper=index % 2 == 0, left=False)
+        return rows.reshape(y.shape)
+
+    def passes(self, x: Tensor | None, y: Tensor | None, *, penalised: bool) -> Passes:
+        """The penalty needs the inverse weights, which then serve the inverse too."""
+        weights = self.weights(self.dropout * torch.is_grad_enabled())
+        forward = None if x is None else self(x, weights)
+        if not penalised:
+            return Passes(forward, None if y is None else self.inverse(y, weights))
+        inverses = self.inverse_weights(weights)
+        if y is not None:
+            for weight, bias, kink, slope in reversed(self._each(inverses)):
+                y = functional.linear(leaky(y, kink, 1 / slope) - bias, weight)
+        return Passes(forward, y, inverses.square().sum(dim=-1).mean())
+
+    def _each(self, weights: Tensor) -> list[tuple[Tensor, ...]]:
+        return list(zip(weights, self.bias, self.kink, self.slopes(), strict=True))
 
 
-class DipDNN(nn.Module):
-    """An invertible network with a closed-form inverse, between two fixed affine maps.
+class DipDNN(Network):
+    """An invertible network with a closed-form inverse.
 
-    `slope` fixes the Leaky ReLU's slope, as in the paper; by default each unit learns its own. Inputs narrower than
-    `features` are padded with zeros, and the result is always `features` wide.
+    `slope` fixes the Leaky ReLU's slope, as in the paper; by default each unit learns its own. `dropout` is the share
+    of off-diagonal weights that each training step leaves out.
 
     >>> net = DipDNN(3, slope=0.5).double()
     >>> x = torch.randn(5, 3, dtype=torch.float64)
@@ -76,43 +90,22 @@ class DipDNN(nn.Module):
     True
     """
 
-    def __init__(self, features: int, *, blocks: int = 3, slope: float | None = None) -> None:
-        super().__init__()
-        if features < 1 or blocks < 1:
-            raise ValueError(f"features and blocks must be at least 1, not {features} and {blocks}")
+    layers: TriangularLayers
+
+    def __init__(self, features: int, *, blocks: int = 3, slope: float | None = None, dropout: float = 0.0) -> None:
+        super().__init__(features, blocks=blocks, slope=slope, dropout=dropout)
+        at_least_one(blocks=blocks)
         if slope is not None and not math.exp(-MAX_LOG_SCALE) < slope < math.exp(MAX_LOG_SCALE):
             raise ValueError(f"the slope must be from 0.05 to 20, not {slope}")
-        self.features, self.blocks = features, blocks
-        self.x_end, self.y_end = Affine(features), Affine(features)
-        self.layers = TriangularLayers(features, blocks, slope)
-
-    def forward(self, x: Tensor) -> Tensor:
-        """Map x to y, shape (*, features)."""
-        return self.y_end.inverse(self.layers(self.x_end(self._padded(x))))
-
-    def inverse(self, y: Tensor) -> Tensor:
-        """Map y to x in closed form, shape (*, features)."""
-        return self.x_end.inverse(self.layers.inverse(self.y_end(self._padded(y))))
+        self.blocks, self.layers = blocks, TriangularLayers(features, blocks, slope, dropout)
 
     def penalty(self) -> Tensor:
-        """The paper's inverse-weight penalty."""
-        return inverse_weight_penalty(self.layers.inverse_weights(self.layers.weights()))
+        """The paper's penalty: the inverse weights' mean squared Frobenius norm per feature, 1 at the identity."""
+        return torch.as_tensor(self.layers.passes(None, None, penalised=True).penalty)
 
-    def _padded(self, values: Tensor) -> Tensor:
-        if values.shape[-1] > self.features:
-            raise ValueError(f"got {values.shape[-1]} features, but the network is {self.features} wide")
-        return functional.pad(values, (0, self.features - values.shape[-1]))
-
-
-def inverse_weight_penalty(inverse_weights: Tensor) -> Tensor:
-    """The mean squared Frobenius norm of the inverse weights, per feature: 1 at the identity."""
-    return inverse_weights.square().sum(dim=-1).mean()
-
-
-def _positive(log_value: Tensor) -> Tensor:
-    """Bounded smoothly on both sides, so that no diagonal or slope can reach zero."""
-    return torch.exp(MAX_LOG_SCALE * torch.tanh(log_value / MAX_LOG_SCALE))
-
-
-def _leaky(values: Tensor, kink: Tensor, slope: Tensor) -> Tensor:
-    return torch.addcmul(values, torch.relu(kink - values), 1 - slope)
+    @torch.no_grad()
+    def inverse_lipschitz_bound(self) -> float:
+        """No change of y moves `inverse(y)` by more than this many times its length. The slopes count too."""
+        matrices = [self.y_end.matrix, *self.layers.inverse_weights(self.layers.weights()), self.x_end.inverse_matrix]
+        steepest = (1 / self.layers.slopes()).amax(dim=1).clamp_min(1)
+        return float(torch.linalg.matrix_norm(torch.stack(matrices), 2).double().prod() * steepest.double().prod())

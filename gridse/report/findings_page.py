@@ -9,6 +9,7 @@ from gridse.estimation.outcome import most_rejected
 from gridse.evaluation.findings import Findings
 from gridse.evaluation.scores import Record
 from gridse.report import plots
+from gridse.report.charts import lines
 from gridse.report.page import Block, Page, Table, cell
 from gridse.tables.schema import Node, Status
 
@@ -65,9 +66,7 @@ def findings_page(findings: Findings) -> Page:
     if findings.sweep:
         axes = "PV, as a multiple of the history's", "error [pu]"
         across.append(
-            plots.lines(
-                "Error against PV, from exact injections", findings.sweep, "pv_scale", "error_pu", "method", axes
-            )
+            lines("Error against PV, from exact injections", findings.sweep, "pv_scale", "error_pu", "method", axes)
         )
     page.sections["Error bars and extrapolation"] = [across] if across else []
     page.sections["The model"] = _model(findings)

@@ -1,6 +1,5 @@
 """The plots of a validation or stress test."""
 
-from collections.abc import Sequence
 from html import escape
 from typing import Any
 
@@ -9,11 +8,10 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from gridse.evaluation.findings import Detail, FeederMap
-from gridse.evaluation.scores import Limits, Record
+from gridse.evaluation.scores import Limits
+from gridse.report.charts import COLOURS, lines, titled
 from gridse.report.page import Plot
 
-# Okabe and Ito's colours, which colour-blind readers tell apart.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
 BAND_COLOUR = "rgba(0, 114, 178, 0.25)"
 SIGMAS_95 = 1.96
 SHOWN_SNAPSHOTS = 96
@@ -65,12 +63,12 @@ def case_plots(detail: Detail, limits: Limits, feeder_map: FeederMap | None) -> 
                 < np.nanmax(estimate.vm_pu[cells], initial=0) + 0.01
             ):
                 figure.add_hline(limit, line={"dash": "dot", "color": "grey"}, annotation_text="limit")
-        plots.append(Plot(title, _titled(figure, axis, "magnitude [pu]")))
+        plots.append(Plot(title, titled(figure, axis, "magnitude [pu]")))
     if reference is not None:
         for title, x, cells, axis in views:
             figure = _banded(x, 0 * estimate.vm_pu[cells], estimate.vm_pu_std[cells], None)
             _dots(figure, x, (estimate.vm_pu - reference.vm_pu)[cells], f"estimated less {detail.reference_name}")
-            plots.append(Plot(title.replace("Voltage", "Error", 1), _titled(figure, axis, "error of magnitude [pu]")))
+            plots.append(Plot(title.replace("Voltage", "Error", 1), titled(figure, axis, "error of magnitude [pu]")))
     return plots
 
 
@@ -86,16 +84,7 @@ def calibration(details: dict[str, Detail]) -> Plot:
                     x=LEVELS, y=shares[:, column], name=f"{case} {name}", line={"color": colour, "dash": dash}
                 )
     figure.update_layout(xaxis_tickformat=".0%", yaxis_tickformat=".0%")
-    return Plot("Calibration: honest bars lie on the diagonal", _titled(figure, "promised", "covered"))
-
-
-def lines(title: str, records: Sequence[Record], x: str, y: str, by: str, axes: tuple[str, str]) -> Plot:
-    """One line for each value of `by`, on a logarithmic scale."""
-    figure = go.Figure()
-    for colour, (name, group) in zip(COLOURS, pd.DataFrame(records).groupby(by, sort=False), strict=False):
-        figure.add_scatter(x=group[x], y=group[y], name=escape(str(name)), line={"color": colour})
-    figure.update_yaxes(type="log", exponentformat="e")
-    return Plot(title, _titled(figure, *axes))
+    return Plot("Calibration: honest bars lie on the diagonal", titled(figure, "promised", "covered"))
 
 
 def training_curves(curve: dict[str, list[float]]) -> list[Plot]:
@@ -158,7 +147,3 @@ def _banded(x: Any, centre: np.ndarray, std: np.ndarray, name: str | None) -> go
 
 def _dots(figure: go.Figure, x: Any, y: np.ndarray, name: str) -> None:
     figure.add_scatter(x=x, y=y, name=name, mode="markers", marker={"color": COLOURS[1], "size": 5})
-
-
-def _titled(figure: go.Figure, x_title: str | None, y_title: str) -> go.Figure:
-    return figure.update_layout(xaxis_title=x_title, yaxis_title=y_title, yaxis_exponentformat="e")

@@ -1,0 +1,170 @@
+"""State estimation as the DipDNN paper poses it: from voltages to injections and back, on exact data."""
+
+import itertools
+import time
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pandapower.networks
+import torch
+from torch import Tensor
+
+from gridse.estimation.layout import Layout
+from gridse.estimation.settings import Settings
+from gridse.estimation.teaching import Examples, Teacher, lessons, train_dipdnn
+from gridse.estimation.training import train
+from gridse.evaluation.scores import Record
+from gridse.experiments.comparison import (
+    ERRORS,
+    MODELS,
+    PAPER,
+    Build,
+    Problem,
+    beside_paper,
+    compare,
+    error_plot,
+    regression,
+    scored,
+)
+from gridse.experiments.options import Options
+from gridse.experiments.post_step import PostStepDipDNN
+from gridse.experiments.summary import mean, page, table, where
+from gridse.invertible import DipDNN, LeakyCoupling, Recipe, TwoWay, seeded
+from gridse.invertible.linear import Pair, Ridge
+from gridse.progress import log
+from gridse.report.charts import curves
+from gridse.report.page import Block, Page, Plot
+from gridse.simulation.scenario import Scenario
+from gridse.simulation.simulate import Simulation, simulate
+from gridse.tables.schema import VOLTAGES
+from gridse.tables.snapshots import Snapshots
+from gridse.tables.weeks import Span, validation_rows
+
+# The paper's forward and inverse MSE.
+PUBLISHED = {
+    "bus8": {"autoencoder": (2e-5, 6e-5), "NICE": (4e-5, 7e-5), "i-ResNet": (1e-5, 7e-6), "DipDNN": (2e-5, 2e-6)},
+    "ieee123": {
+        "autoencoder": (1.1e-4, 1.9e-4),
+        "NICE": (9e-5, 2e-4),
+        "i-ResNet": (1.2e-4, 1e-4),
+        "DipDNN": (1.2e-4, 1e-5),
+    },
+}
+FORWARD_WEIGHT = 0.03
+OWN_LOSS, TAUGHT = "the estimator's loss", "that, taught by the twin"
+# Steps are cheap on a small feeder.
+STEP_FACTORS = {"bus8": 5}
+COMPARABLE = (
+    "Only roughly comparable with the paper, which states neither its units nor its 8-bus case. Here the data is "
+    "synthetic and exact; inverse errors are in pu and radians, and forward errors in MW and Mvar."
+)
+
+
+def run(options: Options) -> Page:
+    """All four models on three feeders, and ablations on the second."""
+    steps = options.step_count(40, 400, 12_000)
+    scenario = Scenario(hours=options.sample_count(1700, 8760, 8760), noise=0)
+    feeders = ["bus8", "ieee123", "Oberrhein"][: options.pick(2, 3, 3)]
+    records, ablations, headline, verdict = [], [], [], []
+    sections: dict[str, list[Block]] = {}
+    for name in feeders:
+        log.info("Feeder %s", name)
+        year = simulate(pandapower.networks.mv_oberrhein() if name == "Oberrhein" else name, scenario)
+        problem, recipe = _problem(year), Recipe(steps * STEP_FACTORS.get(name, 1), forward_weight=FORWARD_WEIGHT)
+        found = compare([problem], MODELS, recipe, options)
+        here = [{"feeder": name} | record for record in found.records + regression([problem])]
+        here = beside_paper(where(here, case="held-out"), PUBLISHED.get(name, {})) + where(here, case="3x PV")
+        records += here
+        headline.append(table(name, here, ["case", "model"], {**ERRORS, **PAPER}))
+        plots = [error_plot(f"Errors, {case}", where(here, case=case)) for case in problem.cases]
+        sections[name] = [[*plots, _node_plot(found.models, problem.cases["3x PV"], len(year.feeder.source_buses))]]
+        verdict.append(_verdict(name, here))
+        if name == options.pick("bus8", "ieee123", "ieee123"):
+            ablations = where(here, model="DipDNN") + _ablations(year, problem, recipe, options)
+            ablations.sort(key=lambda record: record["case"] != "held-out")
+            headline.append(table(f"Ablations on {name}", ablations, ["case", "model"], ERRORS))
+            sections["Ablations"] = [[error_plot(case, where(ablations, case=case)) for case in problem.cases]]
+    results = {"data": "synthetic", "steps": steps, "scores": records, "ablations": ablations}
+    return page("The four models on the grid", options, [*verdict, COMPARABLE], headline, sections, **results)
+
+
+def _problem(year: Simulation) -> Problem:
+    span = Span.of(year.exact.timestamps)
+    layout, held_out = (
+        Layout.of(year.read("phasor").channels, year.feeder.source_buses),
+        span.held_out(year.exact.timestamps),
+    )
+    stressed = simulate(year.feeder, replace(year.scenario, pv_scale=3), only=span.held_out)
+    seen = year.exact.rows(~held_out)
+    checks = validation_rows(len(seen))
+    cases = {"held-out": _pair(layout, year.exact.rows(held_out)), "3x PV": _pair(layout, stressed.exact)}
+    return Problem(_pair(layout, seen.rows(~checks)), _pair(layout, seen.rows(checks)), cases)
+
+
+def _pair(layout: Layout, states: Snapshots) -> Pair:
+    """(Source magnitudes, magnitudes and angles at the loads) and (source magnitudes, P, Q)."""
+    at_loads = [
+        layout.outputs[index * len(layout.nodes) + node] for index in range(len(VOLTAGES)) for node in layout.loads
+    ]
+    x = states.select([*layout.inputs[: len(layout.sources)], *at_loads]).values
+    x[:, -len(layout.loads) :] = np.radians(x[:, -len(layout.loads) :])
+    return torch.tensor(x), torch.tensor(states.select(layout.inputs).values)
+
+
+def _ablations(year: Simulation, problem: Problem, recipe: Recipe, options: Options) -> list[Record]:
+    paper_slope: Build = partial(DipDNN, slope=0.2)
+    variants: dict[str, tuple[Build, Recipe]] = {
+        "with the penalty": (DipDNN, replace(recipe, penalty=0.1)),
+        "post-step correction": (PostStepDipDNN, recipe),
+        "not preconditioned": (DipDNN, replace(recipe, precondition=False)),
+        "as the paper reads": (paper_slope, replace(recipe, precondition=False, inverse_weight=0)),
+        "two Leaky couplings": (LeakyCoupling, recipe),
+        "those, compressed": (partial(LeakyCoupling, compressed=True), recipe),
+    }
+    runs = (compare([problem], {name: build}, how, options) for name, (build, how) in variants.items())
+    return [record for one in runs for record in one.records] + _teaching(year, problem, recipe.steps, options)
+
+
+def _teaching(year: Simulation, problem: Problem, steps: int, options: Options) -> list[Record]:
+    """The estimator's own training, with and without the lessons of a twin that was fitted to the same history."""
+    learned = train(year.read("phasor"), year.feeder.source_buses, settings=Settings(steps=1), device="cpu").learned
+    twin, records = learned.model.twin, []
+    history, validation = (Examples(y, x) for x, y in (problem.training, problem.validation))
+    slope, none = Ridge.fit(problem.training[::-1], problem.validation[::-1]).slope, history.x[:0]
+    for (name, count), seed in itertools.product({OWN_LOSS: 0, TAUGHT: None}.items(), range(options.seeds)):
+        with seeded(seed):
+            taught, start = lessons(Teacher.plain(twin), learned.model.prior, history.x), time.perf_counter()
+            voltages = (taught.voltages + torch.cat([0 * twin.frame_rad, twin.frame_rad]))[:, learned.spread.columns]
+            model, _, _ = train_dipdnn(
+                history,
+                validation,
+                Examples(taught.x[:count], voltages[:count]),
+                columns=torch.arange(len(slope)),
+                slope=slope,
+                untaught=none,
+                settings=Settings(steps=steps, seed=seed),
+                device=options.device,
+            )
+        records += scored(name, seed, model, problem, time.perf_counter() - start)
+    return records
+
+
+@torch.no_grad()
+def _node_plot(models: dict[str, TwoWay], pair: Pair, sources: int) -> Plot:
+    def by_node(values: Tensor) -> tuple[Tensor, Tensor]:
+        squared = (values - pair[0])[:, sources:].square().unflatten(1, (2, -1)).sum(dim=1)
+        return torch.arange(squared.shape[1]), squared.mean(dim=0).sqrt()
+
+    named = {name: by_node(model.inverse(pair[1])) for name, model in models.items()}
+    return curves("Error of the inverse at each load, 3x PV", named, ("load", "RMS error [pu]"), yaxis_type="log")
+
+
+def _verdict(feeder: str, records: list[Record]) -> str:
+    parts = []
+    for case in ("held-out", "3x PV"):
+        by_model = {r["model"]: mean(records, "inverse_mse", case=case, model=r["model"]) for r in records}
+        best = min(by_model, key=by_model.__getitem__)
+        rival = "the lowest" if best == "DipDNN" else f"{best} wins with {by_model[best]:.1e}"
+        parts.append(f"{by_model['DipDNN']:.1e} {case} ({rival})")
+    return f"{feeder}: the DipDNN's inverse MSE is {' and '.join(parts)}."

@@ -1,0 +1,54 @@
+"""The DipDNN paper's parallel structure: physics beside an invertible network."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from gridse.invertible.base import Network, TwoWay
+from gridse.invertible.learner import EquationLearner
+from gridse.invertible.newton import newton_inverse
+
+
+class ParallelTwin(TwoWay):
+    """`share * physics(x) + (1 - share) * network(x)`.
+
+    `physics` is a known form: any differentiable function of padded rows, or a module whose parameters are to be
+    fitted. Without one, an equation learner finds it. A mixture has no closed-form inverse, so `inverse` starts from
+    the network's and goes on by Newton's method.
+    """
+
+    share: Tensor
+
+    def __init__(self, network: Network, physics: Callable[[Tensor], Tensor] | None = None) -> None:
+        super().__init__(network.features)
+        self.network, self.physics = network, EquationLearner(network.features) if physics is None else physics
+        self.register_buffer("share", torch.tensor(0.5))
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Map x to y."""
+        return self.network(x).lerp(self.by_physics(x), self.share)
+
+    def inverse(self, y: Tensor) -> Tensor:
+        """Map y to x."""
+        return newton_inverse(self, self.padded(y), self.network.inverse(y))
+
+    def by_physics(self, x: Tensor) -> Tensor:
+        """The physics alone."""
+        return self.padded(self.physics(self.padded(x).reshape(-1, self.features))).reshape(*x.shape[:-1], -1)
+
+    def inconsistency(self, y: Tensor) -> Tensor:
+        """The paper's check: how far the physics, at the network's closed-form inverse, lands from each y."""
+        return (self.by_physics(self.network.inverse(y)) - self.padded(y)).norm(dim=-1)
+
+    @torch.no_grad()
+    def weigh(self, x: Tensor, y: Tensor) -> None:
+        """Set the share by least squares, on data that neither branch was fitted to."""
+        by_network = self.network(x)
+        self.share = mixture_share(*((v - by_network)[:, : y.shape[1]] for v in (self.by_physics(x), self.padded(y))))
+
+
+def mixture_share(gap: Tensor, misfit: Tensor) -> Tensor:
+    """How much of the `gap` from one branch to the other makes up the first one's `misfit`, from 0 to 1."""
+    gap = gap.masked_fill(misfit.isnan(), 0.0)
+    return ((gap * misfit).nansum() / gap.square().sum()).nan_to_num(1.0).clamp(0, 1)

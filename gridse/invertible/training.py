@@ -1,0 +1,151 @@
+"""Train any of the models on pairs (x, y)."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gridse.invertible.base import Network, TwoWay
+from gridse.invertible.fit import Curve, fit, seeded
+from gridse.invertible.learner import EquationLearner
+from gridse.invertible.linear import Pair, standardise, start_at_linear_fit
+from gridse.invertible.parallel import ParallelTwin
+
+VALIDATION_SHARE = 0.2
+LEAST_ROWS = 5
+ROUND_TRIP_WEIGHT = 0.1
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to train. Each direction's mean squared error counts in shares of what it was at the start."""
+
+    steps: int = 2000
+    rate: float = 1e-2
+    batch: int = 128
+    forward_weight: float = 1.0
+    inverse_weight: float = 1.0
+    """The weight of the true inverse, `inverse(y)` against x. The paper trains without it."""
+    penalty: float = 0.0
+    """The weight of the DipDNN's inverse-weight penalty."""
+    precondition: bool = True
+    """Start from the linear fit; otherwise each column is only standardised."""
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        weights = self.forward_weight, self.inverse_weight
+        if not (self.steps >= 1 and self.batch >= 1 and 0 < self.rate < math.inf):
+            raise ValueError("steps, batch and rate must be positive")
+        if not (min(*weights, self.penalty) >= 0 and 0 < sum(weights) < math.inf):
+            raise ValueError("the weights and the penalty must not be negative, and one direction needs a weight")
+
+
+def train(
+    model: TwoWay, x: Any, y: Any, recipe: Recipe | None = None, *, validation: tuple[Any, Any] | None = None
+) -> Curve:
+    """Fit a model in place, on its own device, and leave it in float64 at its best validation loss.
+
+    `x` and `y` are arrays of rows, no wider than the model. Without `validation`, a random fifth of them serves.
+    """
+    recipe = recipe or Recipe()
+    with seeded(recipe.seed), torch.enable_grad():
+        training, checked = split(model, x, y, validation)
+        curve = _train(model.double().train(), training, checked, recipe)
+    model.eval()
+    return curve
+
+
+def split(model: TwoWay, x: Any, y: Any, validation: tuple[Any, Any] | None) -> tuple[Pair, Pair]:
+    """The checked training and validation pairs."""
+    whole = as_pair(model, x, y)
+    if len(whole[0]) < LEAST_ROWS:
+        raise ValueError(f"training needs at least {LEAST_ROWS} rows, not {len(whole[0])}")
+    if validation is not None:
+        checked = as_pair(model, *validation)
+        if [part.shape[1] for part in checked] != [part.shape[1] for part in whole]:
+            raise ValueError("the validation pair must have the columns of x and y")
+        return whole, checked
+    checks, rest = torch.randperm(len(whole[0])).tensor_split([math.ceil(VALIDATION_SHARE * len(whole[0]))])
+    return (whole[0][rest], whole[1][rest]), (whole[0][checks], whole[1][checks])
+
+
+def as_pair(model: TwoWay, x: Any, y: Any) -> Pair:
+    """Two float64 tables on the model's device. One column may be given as a vector."""
+    x, y = (v.detach() if isinstance(v, Tensor) else torch.tensor(np.array(v, dtype=float)) for v in (x, y))
+    x, y = (v.to(next(model.buffers()).device, torch.float64) for v in (x, y))
+    x, y = (v[:, None] if v.ndim == 1 else v for v in (x, y))
+    if x.ndim != 2 or y.ndim != 2 or len(x) != len(y) or not len(x):
+        raise ValueError(
+            f"x and y must be tables with the same rows, not of shapes {tuple(x.shape)} and {tuple(y.shape)}"
+        )
+    if not (model.padded(x).isfinite().all() and model.padded(y).isfinite().all()):
+        raise ValueError("x and y must be finite; leave out the rows with a missing value")
+    return x, y
+
+
+def _train(model: TwoWay, training: Pair, validation: Pair, recipe: Recipe) -> Curve:
+    if isinstance(model, Network):
+        return _train_network(model, training, validation, recipe)
+    if isinstance(model, EquationLearner):
+        model.discover(*(torch.cat(parts) for parts in zip(training, validation, strict=True)))
+        return Curve()
+    assert isinstance(model, ParallelTwin)
+    curve = _train_network(model.network, training, validation, recipe)
+    if isinstance(model.physics, EquationLearner):
+        model.physics.discover(*training)
+    elif isinstance(model.physics, nn.Module) and any(p.requires_grad for p in model.physics.parameters()):
+
+        def loss(x: Tensor, y: Tensor) -> Tensor:
+            return (model.by_physics(x)[:, : y.shape[1]] - y).square().mean()
+
+        fit(model.physics, loss, training, lambda: loss(*validation), **_loop(recipe))
+    model.weigh(*validation)
+    return curve
+
+
+def _train_network(model: Network, training: Pair, validation: Pair, recipe: Recipe) -> Curve:
+    if not recipe.precondition:
+        standardise(model.x_end, training[0]), standardise(model.y_end, training[1])
+    elif recipe.inverse_weight:
+        start_at_linear_fit(model.x_end, model.y_end, training[::-1], validation[::-1])
+    else:
+        start_at_linear_fit(model.y_end, model.x_end, training, validation)
+    # The fixed ends are applied once, in float64; the layers between them train in float32.
+    data, checked = (
+        [model.x_end(model.padded(x)).float(), model.y_end(model.padded(y)).float()] for x, y in (training, validation)
+    )
+    layers, gap = model.layers.float(), data[0] - data[1]
+    # The padding of x is free, and that of y is not: `inverse` will take it for zero.
+    to_x = _error_map(model.x_end.inverse_matrix[:, : training[0].shape[1]], gap)
+    to_y = _error_map(model.y_end.inverse_matrix, gap)
+
+    def loss(x: Tensor, y: Tensor, penalty: float = recipe.penalty) -> Tensor:
+        passes = layers.passes(
+            x if recipe.forward_weight else None, y if recipe.inverse_weight else None, penalised=penalty > 0
+        )
+        total = x.new_zeros(()) + penalty * passes.penalty
+        if passes.forward is not None:
+            total = total + recipe.forward_weight * ((passes.forward - y) @ to_y).square().mean()
+        if passes.inverse is not None:
+            total = total + recipe.inverse_weight * ((passes.inverse - x) @ to_x).square().mean()
+        if not layers.is_bijection:
+            there = layers(x) if passes.forward is None else passes.forward
+            total = total + ROUND_TRIP_WEIGHT * ((layers.inverse(there) - x) @ to_x).square().mean()
+        return total
+
+    try:
+        return fit(layers, loss, data, lambda: loss(checked[0], checked[1], 0.0), **_loop(recipe))
+    finally:
+        layers.double()
+
+
+def _error_map(to_values: Tensor, gap: Tensor) -> Tensor:
+    """From hidden errors to those of the data's columns, in units of the errors at the start."""
+    return (to_values / ((gap.double() @ to_values).square().mean().sqrt() + 1e-9 * to_values.abs().max())).float()
+
+
+def _loop(recipe: Recipe) -> dict[str, Any]:
+    return {name: getattr(recipe, name) for name in ("steps", "rate", "batch", "seed")}
