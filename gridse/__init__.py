@@ -8,6 +8,7 @@ from gridse.errors import GridseError, InputError
 if TYPE_CHECKING:
     from gridse.api import train
     from gridse.estimation.estimator import Estimator, load
+    from gridse.estimation.proposal import Plant, propose
     from gridse.estimation.settings import Settings
     from gridse.simulation.scenario import Scenario
     from gridse.simulation.simulate import simulate
@@ -21,10 +22,12 @@ __all__ = [
     "Estimator",
     "GridseError",
     "InputError",
+    "Plant",
     "Scenario",
     "Settings",
     "Status",
     "load",
+    "propose",
     "read_readings",
     "simulate",
     "train",
@@ -38,6 +41,8 @@ _MODULES = {
     "Deviations": "tables.schema",
     "Estimator": "estimation.estimator",
     "Scenario": "simulation.scenario",
+    "Plant": "estimation.proposal",
+    "propose": "estimation.proposal",
     "load": "estimation.estimator",
     "read_readings": "tables.readings",
     "simulate": "simulation.simulate",

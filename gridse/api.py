@@ -25,9 +25,9 @@ def train(
     """
     if network is None:
         return training.train(readings, source_bus, **options)
-    from gridse.simulation.simulate import open_feeder
+    from gridse.simulation.simulate import balanced, open_feeder
 
-    feeder = open_feeder(network)
+    feeder = balanced(open_feeder(network), "Calibration")
     return training.train(
         readings, training.bus_names(source_bus) or feeder.source_buses, network=feeder.network, **options
     )

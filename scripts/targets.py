@@ -15,14 +15,16 @@ import torch
 from scipy.io import loadmat
 
 from gridse import Estimator, Scenario, Settings, Status, simulate, train
+from gridse.errors import listing
 from gridse.evaluation.corruption import drop_readings, one_in_each, silence_meters, spoil
 from gridse.evaluation.findings import Findings
 from gridse.evaluation.learned_baselines import train_baselines, twin_alone
 from gridse.evaluation.panel import least_squares, score_forward, wrong_network
-from gridse.evaluation.scores import Limits, Record, Voltages, score
+from gridse.evaluation.proposals import check_proposals
+from gridse.evaluation.scores import Record, Voltages, score
 from gridse.simulation.scenario import MeterSet
 from gridse.simulation.simulate import FeederSource, Simulation
-from gridse.tables.schema import Channel
+from gridse.tables.schema import Channel, Limits, Node
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import Span
 
@@ -214,6 +216,45 @@ def networks() -> None:
         both_cases(name, year, estimator, wls=least_squares(estimator, year.whole.feeder, None)["wls"])
 
 
+def three_phase() -> None:
+    """ieee123-3ph from other histories than `gridse run`'s, with bad readings, and with wrong phase labels."""
+    start = time.perf_counter()
+    year = Year.of("ieee123-3ph")
+    print(f"  (simulated a year and its held-out weeks at 3x PV in {time.perf_counter() - start:.0f} s)")
+    wrong = {
+        Node("2", "b"): "a",
+        Node("46", "a"): "c",
+        Node("76", "a"): "b",
+        Node("76", "b"): "a",
+        Node("104", "c"): "b",
+    }
+    for meters in ("phasor", "smart"):
+        history = year.whole.read(meters)
+        estimator = year.train(history, settings=BRIEF)
+        print(f"  {len(estimator.learned.phase_warnings())} labels doubted in a clean {meters} history")
+        both_cases(f"{meters} history", year, estimator)
+        held_out = year.cases["held-out"].rows(slice(500))
+        smart = held_out.read("smart")
+        show("  one gross error", estimator, held_out.exact, spoil(smart, one_in_each(smart, np.random.default_rng(0))))
+    channels = tuple(channel._replace(phase=wrong.get(channel.node, channel.phase)) for channel in history.channels)
+    print(f"  Relabelled {listing(wrong)} in the smart history:")
+    print(*year.train(replace(history, channels=channels), settings=BRIEF).learned.phase_warnings(), sep="\n")
+
+
+def proposals() -> None:
+    """How many proposals against overvoltage hold in pandapower: ieee123's held-out weeks at 3x PV."""
+    year = Year.of("ieee123")
+    estimator = year.train(year.whole.read("phasor"), settings=BRIEF)
+    for sigmas in (3, 0):
+        checked = pd.DataFrame(check_proposals(estimator, year.cases["3x PV"], Limits(), sigmas=sigmas))
+        solvable, promised = checked[checked.has_solution], checked[checked.promised]
+        print(
+            f"  {sigmas} sigmas: {len(checked)} hours; {len(solvable)} have a solution, and {solvable.held.mean():.1%} "
+            f"of those hold; {len(promised)} were promised, and {promised.held.mean():.1%} of those hold, at "
+            f"{promised.cost.sum() / promised.least_cost.sum():.2f} times the least cost"
+        )
+
+
 def streaming() -> None:
     """Time and peak memory of `gridse estimate` on 4,000 and on 40,000 snapshots of ieee123."""
     year = simulate("ieee123", Scenario(hours=4000))
@@ -236,7 +277,18 @@ def streaming() -> None:
 
 GROUPS = {
     group.__name__: group
-    for group in (exact, reference, readings, smart_meters, switching, unmetered, regulators, networks, streaming)
+    for group in (
+        exact,
+        reference,
+        readings,
+        smart_meters,
+        switching,
+        unmetered,
+        regulators,
+        networks,
+        proposals,
+        streaming,
+    )
 }
 
 if __name__ == "__main__":

@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from gridse import Estimator, Settings, simulate, train
-from gridse.evaluation.scores import Limits, Voltages, score
+from gridse.evaluation.scores import Voltages, score
 from gridse.simulation.simulate import Simulation
+from gridse.tables.schema import Limits
 
 QUICK = Settings(steps=60)
 

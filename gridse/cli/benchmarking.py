@@ -15,7 +15,7 @@ from gridse.files import check_outputs, staged
 
 if TYPE_CHECKING:
     from gridse.evaluation.bench import Workload
-    from gridse.simulation.feeder import Feeder
+    from gridse.simulation.simulate import AnyFeeder
 
 FEEDERS = ("bus8", "ieee123", "ieee123x8")
 Feeders = Annotated[
@@ -67,7 +67,7 @@ def bench(
     show(page, out)
 
 
-def _simulated(names: list[str], hours: int) -> Iterator[tuple["Workload", "Feeder"]]:
+def _simulated(names: list[str], hours: int) -> Iterator[tuple["Workload", "AnyFeeder"]]:
     from gridse.evaluation.bench import Workload
     from gridse.simulation.scenario import Scenario
     from gridse.simulation.simulate import open_feeder, simulate

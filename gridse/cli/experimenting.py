@@ -12,7 +12,7 @@ from gridse.cli.scoring import REPORT_FILES
 from gridse.errors import InputError
 from gridse.files import check_outputs, staged
 
-Name = Literal["grid", "stability", "symbolic", "sonar", "mnist", "faces", "false-data"]
+Name = Literal["grid", "stability", "symbolic", "sonar", "mnist", "faces", "false-data", "arm", "printer", "soft-robot"]
 READS_DATA = ("mnist", "faces")
 
 

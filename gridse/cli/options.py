@@ -14,7 +14,9 @@ Baselines = Annotated[bool, Option(help="Train regression, the MLP and the untau
 VmMin = Annotated[float, Option(help="The lower voltage limit, in pu.")]
 VmMax = Annotated[float, Option(help="The upper voltage limit, in pu.")]
 
-Feeder = Annotated[str, Option(metavar="NAME|FILE", help="bus8, ieee123, or a pandapower or MATPOWER file.")]
+Feeder = Annotated[
+    str, Option(metavar="NAME|FILE", help="bus8, ieee123, ieee123-3ph, or a pandapower, MATPOWER or OpenDSS file.")
+]
 Hours = Annotated[int, Option(help="The length of the history.")]
 Meters = Annotated[Literal["injections", "smart", "phasor"], Option(help="Which meters the history has.")]
 Noise = Annotated[float, Option(help="Scales the default deviations; 0 gives exact readings.")]

@@ -38,9 +38,9 @@ def run(
     from gridse.estimation.device import choose_device
     from gridse.estimation.settings import Settings
     from gridse.evaluation.job import run_job
-    from gridse.evaluation.scores import Limits
     from gridse.report.findings_page import findings_page
     from gridse.simulation.store import FILES, write_simulation
+    from gridse.tables.schema import Limits
 
     out = out or Path("out", Path(feeder).stem)
     outputs = [out / name for name in (*REPORT_FILES, MODEL)] + [out / SIMULATION / name for name in FILES]
@@ -77,29 +77,25 @@ def validate(
     from gridse.estimation.estimator import load
     from gridse.evaluation import validation
     from gridse.evaluation.findings import Findings
-    from gridse.evaluation.scores import Limits
     from gridse.simulation import store
     from gridse.simulation.simulate import open_feeder
+    from gridse.tables.schema import Limits
     from gridse.tables.snapshots import Snapshots
 
     check_outputs([out / name for name in REPORT_FILES], overwrite=overwrite)
     findings = Findings(
         f"Validation of {model.name} on {readings.name}", load(model, device=device), Limits(vm_min, vm_max)
     )
+    feeder = None if network is None else open_feeder(network)
     if readings.is_dir():
-        folder, findings.synthetic = store.read_stored(readings).folder, True
-        readings, truth, network = (
-            folder / store.READINGS,
-            truth or folder / store.TRUTH,
-            network or folder / store.NETWORK,
-        )
+        stored, findings.synthetic = store.read_stored(readings), True
+        readings, truth, feeder = readings / store.READINGS, truth or readings / store.TRUTH, feeder or stored.feeder()
     read, exact = reading.snapshots(readings, findings.estimator), None
     if truth is not None:
         table, faults = reading.parse(truth)
         if faults:
             raise InputError(*faults)
         exact = Snapshots.from_table(table)
-    feeder = None if network is None else open_feeder(network)
     validation.validate(findings, read, exact, feeder, baselines=baselines)
     _report(findings, out)
 
@@ -134,10 +130,10 @@ def stress(
     from gridse.estimation.estimator import load
     from gridse.evaluation import what_if
     from gridse.evaluation.findings import Findings
-    from gridse.evaluation.scores import Limits
     from gridse.evaluation.stress import stress_stored
     from gridse.simulation.profile_files import read_pv_profile
     from gridse.simulation.store import READINGS, read_stored
+    from gridse.tables.schema import Limits
 
     check_outputs([out / name for name in (*REPORT_FILES, PREDICTED)], overwrite=overwrite, inputs=[history])
     findings = Findings(

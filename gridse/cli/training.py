@@ -54,9 +54,9 @@ def train(
     check_outputs([out, *beside], overwrite=overwrite, inputs=[readings, *filter(None, [network])])
     settings, feeder = Settings(steps=steps, slope=slope, seed=seed), None
     if network is not None:
-        from gridse.simulation.simulate import open_feeder
+        from gridse.simulation.simulate import balanced, open_feeder
 
-        feeder = open_feeder(network)
+        feeder = balanced(open_feeder(network), "--network")
     table, faults = reading.parse(readings)
     estimator = api.train(
         Snapshots.from_table(table),

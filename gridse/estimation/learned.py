@@ -43,4 +43,11 @@ class Learned:
                 f"The voltages also move in {factors} ways that the injections do not explain, as regulators and "
                 f"unmetered loads do. The DipDNN has a share of {model.trust.main_share:.2f} in the estimate."
             )
-        return lines
+        return lines + self.phase_warnings()
+
+    def phase_warnings(self) -> list[str]:
+        """A sentence for each meter whose phase label is wrong."""
+        return [
+            f"The meter at bus {one['bus']} is labelled phase {one['label']}, but behaves as phase {one['phase']}."
+            for one in self.notes.get("mislabelled", [])
+        ]

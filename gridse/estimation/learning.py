@@ -18,6 +18,7 @@ from gridse.estimation.layout import Layout
 from gridse.estimation.learned import Learned
 from gridse.estimation.model import Model
 from gridse.estimation.network_twin import Wiring
+from gridse.estimation.phases import mislabelled, turned_frames
 from gridse.estimation.physics import calibrate_physics, fit_physics
 from gridse.estimation.residuals import overstatement, with_unexplained
 from gridse.estimation.screening import screened
@@ -72,7 +73,14 @@ def learn(
 
     forward = _forward(model, dipdnn, spread.columns, judged, clean, checks)
     notes |= {"settings": asdict(settings), "snapshots": len(history), "curve": asdict(curve)}
-    notes["has_angles"] = bool(~as_given[:, nodes:].isnan().all())
+    has_magnitude, has_angle = (~as_given.isnan().all(dim=0)).chunk(2)
+    true_phases = mislabelled(layout, model, has_magnitude, has_angle)
+    model = replace(model, twin=replace(model.twin, frame_rad=turned_frames(layout, frame_rad, true_phases, has_angle)))
+    notes["has_angles"] = bool(has_angle.any())
+    notes["mislabelled"] = [
+        {"bus": layout.nodes[index].bus, "label": layout.nodes[index].phase, "phase": phase}
+        for index, phase in true_phases.items()
+    ]
     return Learned(
         layout, model, dipdnn, spread, forward, Envelope.of(judged.voltages, judged.distance, checks), span, notes
     )

@@ -66,11 +66,13 @@ def covariance_with_gaps(residual: Tensor, noise: FactorNoise, own_variance: Ten
 
 def excess_factors(covariance: Tensor, expected: Tensor, samples: int, *, most: int = MAX_FACTORS) -> Tensor:
     """The directions in which a sample covariance exceeds the expected one by more than chance, (factors, columns)."""
+    # The largest eigenvalue of pure noise (Marchenko and Pastur), with a margin for heavy tails.
+    edge = 1.2 * (1 + math.sqrt(len(covariance) / samples)) ** 2
+    if not torch.linalg.cholesky_ex(edge * expected - covariance).info:  # far cheaper than finding none
+        return covariance[:0]
     root = torch.linalg.cholesky(expected)
     half = torch.linalg.solve_triangular(root, covariance, upper=False)
     values, vectors = torch.linalg.eigh(torch.linalg.solve_triangular(root, half.T, upper=False))
-    # The largest eigenvalue of pure noise (Marchenko and Pastur), with a margin for heavy tails.
-    edge = 1.2 * (1 + math.sqrt(len(covariance) / samples)) ** 2
     kept = torch.nonzero(values > edge)[:, 0].flip(0)[:most]
     return (root @ vectors[:, kept] * (values[kept] - 1).sqrt()).T
 

@@ -17,14 +17,15 @@ from gridse.estimation.noise import InputNoise
 from gridse.estimation.prior import Prior, fit_prior
 from gridse.estimation.screening import explored
 from gridse.estimation.sensitivity import Sensitivity
+from gridse.estimation.settings import WIDE_INPUTS
 from gridse.estimation.tensors import Readings, column_means
 from gridse.estimation.trust import Trust
 from gridse.estimation.twin import Twin, real_form
 from gridse.estimation.uncertainty import BLIND_STD_PU, Growth, calibration_error, fit_error
 from gridse.estimation.unmetered import Unmetered
 
-ROUGH_ROUNDS = 3
-FINAL_ROUNDS = 6
+# The rounds of the rough fit and of the final one.
+ROUNDS, WIDE_ROUNDS = (3, 6), (1, 4)
 UNMETERED_MODES = 16
 
 
@@ -43,9 +44,8 @@ def fit_physics(layout: Layout, history: Readings, frame_rad: Tensor, rough: Mod
         noise = InputNoise(rough.sensitivity.modes[:, : 2 * nodes], x_variance @ rough.sensitivity.mode_shares)
         voltage_variance = voltage_variance + x_variance @ rough.sensitivity.rest_shares[:, : 2 * nodes]
     plan = AnglePlan.of(voltages, voltage_variance, sources)
-    identified = identify(
-        x, noise, plan.y, plan.y_variance, start, sources, rounds=FINAL_ROUNDS if rough else ROUGH_ROUNDS
-    )
+    rounds = (WIDE_ROUNDS if x.shape[1] > WIDE_INPUTS else ROUNDS)[rough is not None]
+    identified = identify(x, noise, plan.y, plan.y_variance, start, sources, rounds=rounds)
     if len(plan.meters):
         from_inputs = noise.variance @ noise.modes.square()
         identified = with_phasor_meters(identified, x, voltages, voltage_variance + from_inputs, plan.meters)

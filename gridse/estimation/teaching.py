@@ -8,13 +8,12 @@ from torch import Tensor
 
 from gridse.estimation.branch import Spread
 from gridse.estimation.prior import Prior
-from gridse.estimation.settings import USUAL_STEPS, Settings
+from gridse.estimation.settings import USUAL_STEPS, WIDE_INPUTS, Settings
 from gridse.estimation.twin import Twin
 from gridse.invertible import Curve, DipDNN, fit
 from gridse.invertible.affine import correct, precondition
 
 LESSONS = 16_000
-BATCH = 256
 LEVEL_RANGE = (0.0, 3.5)
 SWING_RANGE = (0.0, 2.5)
 PLAUSIBLE_PU = (0.7, 1.3)
@@ -81,7 +80,7 @@ class Teacher:
 def lessons(teacher: Teacher, prior: Prior, history: Tensor) -> Examples:
     """Operating points set from the history alone: a snapshot scaled, plus a scaled difference of two others."""
     # Where the twin is wrong, the network's capacity must go to the history, which alone shows what is right.
-    count = 1 + len(history) // 6 if len(teacher.directions) else LESSONS
+    count = 1 + len(history) // 6 if len(teacher.directions) else round(LESSONS * min(1, WIDE_INPUTS / len(prior.mean)))
     first, second, third = history[torch.randint(len(history), (3, count))]
     reach = torch.rand(count, 1, dtype=history.dtype).sqrt()
     level = 1 + reach * (torch.empty_like(reach).uniform_(*LEVEL_RANGE) - 1)
@@ -128,18 +127,19 @@ def train_dipdnn(
     free = on_device(torch.linalg.qr(untaught[:, columns].T)[0])
     start_pu, start_share = (((data[0] - data[1]) @ end).norm(dim=1).mean() + 1e-12 for end in (to_pu, to_shares))
 
+    weight = settings.for_inputs(len(columns)).penalty or 0.0
     doubt = 1 - UNTAUGHT_WEIGHT if len(untaught) else 0.0
 
     def loss(hidden_v: Tensor, hidden_x: Tensor, by_twin: Tensor) -> Tensor:
         few = len(hidden_v) // 4
-        there, back, penalty = layers.passes(hidden_v[:few], hidden_x, penalised=True)
+        there, back, penalty = layers.passes(hidden_v[:few], hidden_x, penalised=weight > 0)
         assert there is not None and back is not None
         error_pu = (back - hidden_v) @ to_pu
         error_pu = error_pu - doubt * by_twin * (error_pu @ free @ free.T)
         # Lengths, not squares, or the farthest lessons would outweigh the whole history.
         forward = ((there - hidden_x[:few]) @ to_shares).norm(dim=1)
         forward = (forward * (1 - doubt * by_twin[:few, 0])).mean() / start_share
-        return error_pu.norm(dim=1).mean() / start_pu + FORWARD_WEIGHT * forward + settings.penalty * penalty
+        return error_pu.norm(dim=1).mean() / start_pu + FORWARD_WEIGHT * forward + weight * penalty
 
     def validation_error_pu() -> Tensor:
         return (
@@ -152,8 +152,6 @@ def train_dipdnn(
         data,
         validation_error_pu,
         steps=settings.steps or USUAL_STEPS,
-        # On a wide network a step goes into inverting the triangles, so more rows cost little.
-        batch=max(BATCH, len(columns) // 2),
         as_graph=True,
         rate=settings.rate,
         seed=settings.seed,

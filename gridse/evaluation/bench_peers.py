@@ -10,31 +10,42 @@ import torch
 
 from gridse.evaluation.bench import Workload
 from gridse.evaluation.classical import LeastSquares
+from gridse.evaluation.classical_phases import PhaseLeastSquares, can_represent
 from gridse.evaluation.pandapower_estimator import measured_net, pandapower_voltages
 from gridse.evaluation.panel import pseudo_readings
 from gridse.evaluation.scores import Record, Voltages, rms
 from gridse.evaluation.timing import timed
 from gridse.progress import log
 from gridse.simulation.batch_flow import solve_batch
+from gridse.simulation.dss.circuit import Circuit
 from gridse.simulation.feeder import Feeder, runpp
 from gridse.simulation.operation import operate
 from gridse.simulation.powerflow import node_consumption, ratings, solve_by_runpp
+from gridse.simulation.simulate import AnyFeeder
 
 PANDAPOWER_SNAPSHOTS = 3
 SEQUENTIAL = -1
 
 
-def peer_timings(workload: Workload, feeder: Feeder) -> Iterator[Record]:
-    """The estimators, which know the true network, and then all three power flows."""
+def peer_timings(workload: Workload, feeder: AnyFeeder) -> Iterator[Record]:
+    """The estimators, which know the true network, and on a balanced one all three power flows."""
     log.info("Timing power-grid-model and pandapower")
-    nodes = feeder.network.nodes
+    nodes = feeder.nodes
+    if isinstance(feeder, Circuit) and not can_represent(feeder):
+        return
     for job, readings in workload.jobs.items():
-        classical = LeastSquares(feeder, nodes, pseudo_readings(feeder, readings))
+        classical = (
+            PhaseLeastSquares(feeder, nodes)
+            if isinstance(feeder, Circuit)
+            else LeastSquares(feeder, nodes, pseudo_readings(feeder, readings))
+        )
         model, update = classical.prepare(readings)
         threads = torch.get_num_threads() if len(readings) > 1 else SEQUENTIAL
         seconds, result = timed(partial(classical.solve, model, update, threads=threads))
         error = workload.error(classical.voltages(model, result), nodes)
         yield {"job": job, "tool": "power-grid-model", "us": 1e6 * seconds / len(readings)} | error
+    if isinstance(feeder, Circuit):
+        return
 
     smart = workload.jobs["estimate"]
     nets = (measured_net(feeder, smart, row) for row in range(min(PANDAPOWER_SNAPSHOTS, len(smart))))

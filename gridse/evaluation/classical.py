@@ -1,4 +1,4 @@
-"""Weighted least squares on a given network, by power-grid-model: the classical estimator that we measure against."""
+"""Weighted least squares on a balanced network, by power-grid-model."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,19 +7,14 @@ from typing import Any
 import numpy as np
 import power_grid_model as pgm
 
+from gridse.evaluation.pgm_solver import IDEAL_SOURCE_VA, LEAST_STD_SHARE, MAX_ITERATIONS, WATTS_PER_MW, Solver
 from gridse.evaluation.scores import Voltages
 from gridse.simulation.feeder import Feeder
 from gridse.tables.schema import POWERS, Channel, Deviations, Node
 from gridse.tables.snapshots import Snapshots
 
-WATTS_PER_MW = 1e6
-IDEAL_SOURCE_VA = 1e20
-MAX_ITERATIONS = 100
-# Exact readings would make the normal equations singular; their weights only need to be in proportion.
-LEAST_STD_SHARE = 1e-2
 
-
-class LeastSquares:
+class LeastSquares(Solver):
     """A network in power-grid-model, with a sensor wherever gridse's tables can have a reading.
 
     It takes no current magnitudes, since it has no sensor for them. `pseudo` holds the mean and deviation [MVA] to
@@ -29,71 +24,10 @@ class LeastSquares:
     def __init__(
         self, feeder: Feeder, nodes: Sequence[Node], pseudo: tuple[np.ndarray, np.ndarray] | None = None
     ) -> None:
+        super().__init__(feeder.net.f_hz, feeder.source_buses)
         self.feeder, self.network, self.nodes, self.pseudo = feeder, feeder.network, nodes, pseudo
         self.loaded = np.flatnonzero(self.network.injecting)
-        self._ids = 0
         self.grid = self._grid()
-
-    def __call__(self, readings: Snapshots) -> Voltages:
-        """By its default method, which is the faster and fails least; Newton-Raphson gets the snapshots that fail."""
-        model, update = self.prepare(readings)
-        found = self.voltages(model, self.solve(model, update))
-        if (failed := np.isnan(found.vm_pu).all(axis=1)).any():
-            rest = {kind: array[failed] for kind, array in update.items()}
-            again = self.voltages(model, self.solve(model, rest, method="newton_raphson"))
-            found.vm_pu[failed], found.va_degree[failed] = again.vm_pu, again.va_degree
-        return found
-
-    def prepare(self, readings: Snapshots) -> tuple[pgm.PowerGridModel, dict[str, np.ndarray]]:
-        """The model with the sensors that these readings need, and the readings as its batch update."""
-        readings = readings.with_default_stds(Deviations(), self.feeder.source_buses)
-        sensors = {
-            "sym_voltage_sensor": self._voltage_sensors(readings),
-            "sym_power_sensor": self._power_sensors(readings),
-        }
-        inputs, update = dict(self.grid), {}
-        for kind, (fixed, varying) in sensors.items():
-            inputs[kind] = self._new(
-                kind, len(fixed["measured_object"]), **fixed, **{k: v[0] for k, v in varying.items()}
-            )
-            update[kind] = pgm.initialize_array("update", kind, (len(readings), len(inputs[kind])))
-            for name, values in (varying | {"id": inputs[kind]["id"]}).items():
-                update[kind][name] = values
-        return pgm.PowerGridModel(inputs, system_frequency=self.feeder.net.f_hz), update
-
-    def solve(
-        self,
-        model: pgm.PowerGridModel,
-        update: dict[str, np.ndarray],
-        *,
-        method: str = "iterative_linear",
-        threads: int = 0,
-    ) -> Any:
-        """The batch estimate, as power-grid-model returns it."""
-        return model.calculate_state_estimation(
-            calculation_method=method,
-            update_data=update,
-            threading=threads,
-            max_iterations=MAX_ITERATIONS,
-            error_tolerance=1e-6,
-            output_component_types={"node": ["u_pu", "u_angle"]},
-            continue_on_batch_error=True,
-        )["node"]
-
-    def voltages(self, model: pgm.PowerGridModel, result: Any) -> Voltages:
-        """The result at the wanted nodes; NaN in snapshots that failed, and at nodes that the network lacks."""
-        network = self.network
-        if model.batch_error is not None:
-            for values in result.values():
-                values[model.batch_error.failed_scenarios] = np.nan
-        angle_rad = result["u_angle"] - result["u_angle"][:, network.node_points[network.sources[:1]]]
-        point = dict(zip(network.nodes, network.node_points, strict=True))
-        columns = [point.get(node, -1) for node in self.nodes]
-        vm_pu, va_degree = (
-            np.pad(a, ((0, 0), (0, 1)), constant_values=np.nan)[:, columns]
-            for a in (result["u_pu"], np.degrees(angle_rad))
-        )
-        return Voltages(vm_pu, va_degree)
 
     def power_flow(self, s_mva: np.ndarray, source_vm_pu: np.ndarray, *, threads: int) -> Callable[[], Any]:
         """Its batch power flow on the same network, ready to be timed."""
@@ -114,13 +48,19 @@ class LeastSquares:
             output_component_types={"node": ["u_pu", "u_angle"]},
         )["node"]
 
-    def _new(self, kind: str, count: int, **values: Any) -> np.ndarray:
-        array = pgm.initialize_array("input", kind, count)
-        array["id"] = self._ids + np.arange(count)
-        self._ids += count
-        for name, value in values.items():
-            array[name] = value
-        return array
+    def _sensors(self, readings: Snapshots) -> dict[str, tuple[dict[str, Any], dict[str, np.ndarray]]]:
+        return {
+            "sym_voltage_sensor": self._voltage_sensors(readings),
+            "sym_power_sensor": self._power_sensors(readings),
+        }
+
+    def _at_nodes(self, vm_pu: np.ndarray, va_rad: np.ndarray) -> Voltages:
+        network = self.network
+        point, reference = (
+            dict(zip(network.nodes, network.node_points, strict=True)),
+            network.node_points[network.sources[:1]],
+        )
+        return self._picked(vm_pu, va_rad - va_rad[:, reference], [point.get(node, -1) for node in self.nodes])
 
     def _grid(self) -> dict[str, np.ndarray]:
         network, branches = self.network, self.network.branches

@@ -5,7 +5,8 @@ from typing import Any
 
 from gridse.estimation.estimator import Estimator
 from gridse.estimation.outcome import Outcome
-from gridse.evaluation.scores import Limits, Record, Voltages
+from gridse.evaluation.scores import Record, Voltages
+from gridse.tables.schema import Limits
 
 FeederMap = tuple[dict[str, list[float]], list[tuple[str, str]]]
 

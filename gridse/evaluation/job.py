@@ -8,11 +8,11 @@ from gridse.estimation.settings import Settings
 from gridse.estimation.training import train
 from gridse.evaluation.findings import Findings
 from gridse.evaluation.panel import rivals
-from gridse.evaluation.scores import Limits
 from gridse.evaluation.stress import score_simulation, stress, sweep_pv
 from gridse.evaluation.validation import CASE
 from gridse.simulation.simulate import Simulation
 from gridse.tables.conventions import STANDARD
+from gridse.tables.schema import Limits
 
 STRESS_SCALE = 3.0
 

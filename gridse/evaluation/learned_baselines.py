@@ -11,15 +11,16 @@ import torch
 from torch import Tensor, nn
 
 from gridse.estimation.branch import AnalyticInverse
+from gridse.estimation.checks import LEAST_HISTORY
 from gridse.estimation.estimator import Estimator
 from gridse.estimation.settings import USUAL_STEPS, Settings
 from gridse.estimation.teaching import Examples, train_dipdnn
-from gridse.estimation.tensors import Readings, wrapped
+from gridse.estimation.tensors import wrapped
+from gridse.evaluation.inputs import filled_inputs
 from gridse.evaluation.scores import Voltages
 from gridse.invertible import fit, seeded
 from gridse.invertible.linear import Ridge
 from gridse.progress import log
-from gridse.tables.schema import Deviations
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import validation_rows
 
@@ -38,9 +39,8 @@ class FromInputs:
 
     @torch.no_grad()
     def __call__(self, readings: Snapshots) -> Voltages:
-        model, read = self.estimator.learned.model, _split(self.estimator, readings)
-        vm_pu, va_rad = self.voltages(model.prior.impute(read.x, read.x_variance)[0]).chunk(2, dim=1)
-        return Voltages(vm_pu.numpy(), wrapped(va_rad + model.twin.frame_rad).rad2deg().numpy())
+        vm_pu, va_rad = self.voltages(filled_inputs(self.estimator, readings)[0]).chunk(2, dim=1)
+        return Voltages(vm_pu.numpy(), wrapped(va_rad + self.estimator.learned.model.twin.frame_rad).rad2deg().numpy())
 
 
 def twin_alone(estimator: Estimator) -> FromInputs:
@@ -52,14 +52,12 @@ def twin_alone(estimator: Estimator) -> FromInputs:
 def train_baselines(estimator: Estimator, history: Snapshots) -> dict[str, FromInputs]:
     """The three learned baselines, or none if the history reads too few phasors to label them."""
     learned, count = estimator.learned, estimator.learned.model.voltages
-    read = _split(estimator, history)
-    if len(history) < 48 or (~read.y[:, :count].isnan()).double().mean() < LEAST_LABELLED_SHARE:
+    phasors = history.select(learned.layout.outputs[:count]).values
+    if len(history) < LEAST_HISTORY or np.mean(~np.isnan(phasors)) < LEAST_LABELLED_SHARE:
         return {}
     log.info("Training the baselines")
-    estimate, known = estimator.assess(history).estimate, history.select(estimator.channels)
-    known.values[~np.isnan(estimate.set_aside)] = np.nan
-    read = _split(estimator, known)
-    x = learned.model.prior.impute(read.x, read.x_variance)[0]
+    estimate = estimator.assess(history).estimate
+    x, read = filled_inputs(estimator, history, estimate.set_aside)
     fused = torch.cat(
         [
             torch.tensor(estimate.vm_pu),
@@ -88,12 +86,6 @@ def train_baselines(estimator: Estimator, history: Snapshots) -> dict[str, FromI
         )
     maps: dict[str, InputMap] = {"untaught": AnalyticInverse.of(dipdnn, spread), "regression": regression, "mlp": mlp}
     return {name: FromInputs(estimator, voltages_of) for name, voltages_of in maps.items()}
-
-
-def _split(estimator: Estimator, readings: Snapshots) -> Readings:
-    layout = estimator.learned.layout
-    known = readings.select(layout.channels).with_default_stds(Deviations(), layout.source_buses)
-    return layout.split(torch.tensor(known.values), torch.tensor(known.stds), estimator.learned.model.twin.frame_rad)
 
 
 def _mlp(

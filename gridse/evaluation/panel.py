@@ -11,8 +11,10 @@ from gridse.estimation.estimator import Branch, Estimator
 from gridse.evaluation.findings import Detail, Findings
 from gridse.evaluation.learned_baselines import train_baselines, twin_alone
 from gridse.evaluation.scores import Voltages, score
+from gridse.simulation.dss.circuit import Circuit
 from gridse.simulation.feeder import Feeder
 from gridse.simulation.powerflow import node_rated_mva
+from gridse.simulation.simulate import AnyFeeder
 from gridse.tables.schema import POWERS, Channel, Status
 from gridse.tables.snapshots import Snapshots
 
@@ -22,7 +24,7 @@ WRONG_NETWORK_SPREAD = 0.3
 PSEUDO_MEAN, PSEUDO_STD = 0.5, 0.25
 
 
-def rivals(findings: Findings, history: Snapshots | None, feeder: Feeder | None) -> Panel:
+def rivals(findings: Findings, history: Snapshots | None, feeder: AnyFeeder | None) -> Panel:
     """Every method but the refined estimate. The learned baselines need the history, and least squares a network."""
     estimator = findings.estimator
     panel: Panel = {
@@ -38,6 +40,13 @@ def rivals(findings: Findings, history: Snapshots | None, feeder: Feeder | None)
             )
     if feeder is not None and find_spec("power_grid_model") is None:
         findings.notes.append(missing_extra("classical", "Least squares is left out, since it") + ".")
+    elif isinstance(feeder, Circuit):
+        from gridse.evaluation.classical_phases import PhaseLeastSquares, can_represent  # an optional extra
+
+        if can_represent(feeder):
+            panel["wls"] = PhaseLeastSquares(feeder, estimator.nodes)
+        else:
+            findings.notes.append("Least squares is left out: it takes only three-phase lines, buses and meters.")
     elif feeder is not None:
         panel |= least_squares(estimator, feeder, history)
     return panel

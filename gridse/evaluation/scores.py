@@ -7,29 +7,10 @@ from typing import Any
 import numpy as np
 from scipy.stats import norm
 
-from gridse.errors import InputError
-from gridse.tables.schema import VOLTAGES, Channel, Node
+from gridse.tables.schema import VOLTAGES, Channel, Limits, Node
 from gridse.tables.snapshots import Snapshots
 
 Record = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Limits:
-    """The band that voltages must stay in."""
-
-    low_pu: float = 0.95
-    high_pu: float = 1.05
-
-    def __post_init__(self) -> None:
-        if not 0 < self.low_pu < self.high_pu < 2:
-            raise InputError(
-                f"the voltage limits must rise from above 0 to below 2 pu, not {self.low_pu} to {self.high_pu}"
-            )
-
-    def violated(self, vm_pu: np.ndarray) -> np.ndarray:
-        """Which magnitudes are outside."""
-        return (vm_pu < self.low_pu) | (vm_pu > self.high_pu)
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,9 @@ from gridse.evaluation.findings import Findings
 from gridse.evaluation.panel import Panel, rivals, score_case, score_forward
 from gridse.evaluation.scores import Voltages, rms
 from gridse.progress import log, track
-from gridse.simulation.feeder import Feeder
 from gridse.simulation.scenario import Scenario
-from gridse.simulation.simulate import Simulation, simulate
+from gridse.simulation.simulate import AnyFeeder, Simulation, simulate
 from gridse.simulation.store import Stored
-from gridse.tables.schema import Channel
 from gridse.tables.snapshots import Snapshots
 
 SWEEP_SCALES = (1.0, 1.5, 2.0, 2.5, 3.0, 3.5, 4.0)
@@ -46,7 +44,7 @@ def stress_stored(
 
 
 def stress(
-    findings: Findings, panel: Panel, feeder: Feeder, scenario: Scenario, pv_scale: float, load_scale: float
+    findings: Findings, panel: Panel, feeder: AnyFeeder, scenario: Scenario, pv_scale: float, load_scale: float
 ) -> None:
     """Simulate the held-out weeks again at these scales, and score them."""
     simulation = simulate(feeder, scaled(scenario, pv_scale, load_scale), only=findings.estimator.learned.span.unseen)
@@ -64,8 +62,9 @@ def score_simulation(findings: Findings, panel: Panel, case: str, simulation: Si
         )
     if not solved:
         return
-    vm_pu = Voltages.read(truth, simulation.feeder.network.nodes).vm_pu
-    exported_mw = truth.select([Channel("p_mw", bus) for bus in simulation.feeder.source_buses]).values.sum(axis=1)
+    vm_pu = Voltages.read(truth, simulation.feeder.nodes).vm_pu
+    infeeds = [c for c in truth.channels if c.quantity == "p_mw" and c.bus in simulation.feeder.source_buses]
+    exported_mw = truth.select(infeeds).values.sum(axis=1)
     findings.cases[-1] |= {
         "vm_min_pu": float(vm_pu.min()),
         "vm_max_pu": float(vm_pu.max()),
@@ -78,7 +77,7 @@ def score_simulation(findings: Findings, panel: Panel, case: str, simulation: Si
     score_forward(findings, case, truth)
 
 
-def sweep_pv(findings: Findings, panel: Panel, feeder: Feeder, scenario: Scenario) -> None:
+def sweep_pv(findings: Findings, panel: Panel, feeder: AnyFeeder, scenario: Scenario) -> None:
     """Each method's error from exact injections as PV grows, on a sample of the held-out hours."""
     estimator = findings.estimator
 

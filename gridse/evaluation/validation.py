@@ -9,7 +9,7 @@ from gridse.evaluation.findings import Detail, Findings
 from gridse.evaluation.panel import rivals, score_case, score_forward
 from gridse.evaluation.scores import Voltages, rms, score
 from gridse.progress import track
-from gridse.simulation.feeder import Feeder
+from gridse.simulation.simulate import AnyFeeder
 from gridse.tables.schema import POWERS, Channel, Deviations
 from gridse.tables.snapshots import Snapshots
 
@@ -18,15 +18,20 @@ MOST_TURNS = 10
 
 
 def validate(
-    findings: Findings, readings: Snapshots, truth: Snapshots | None, feeder: Feeder | None, *, baselines: bool = True
+    findings: Findings,
+    readings: Snapshots,
+    truth: Snapshots | None,
+    feeder: AnyFeeder | None,
+    *,
+    baselines: bool = True,
 ) -> None:
     """Against the truth where there is one, and otherwise against voltmeters that are withheld in turn."""
     unseen = findings.estimator.learned.span.unseen(readings.timestamps)
     if not unseen.any():
         raise InputError("every snapshot lies in the weeks that the model was trained on; give held-out or later ones")
     if feeder is not None:
-        if not set(feeder.network.nodes) & set(findings.estimator.nodes):
-            raise InputError(f"the network has none of the model's buses; its own are {listing(feeder.bus_labels)}")
+        if not set(feeder.nodes) & set(findings.estimator.nodes):
+            raise InputError(f"the network has none of the model's nodes; its own are {listing(feeder.nodes)}")
         findings.feeder_map = feeder.layout()
     history, readings = readings.rows(~unseen), readings.rows(unseen)
     if truth is not None:
@@ -56,7 +61,7 @@ def meter_set(readings: Snapshots, source_buses: list[str]) -> str:
 
 
 def _withhold(
-    findings: Findings, readings: Snapshots, meters: str, history: Snapshots | None, feeder: Feeder | None
+    findings: Findings, readings: Snapshots, meters: str, history: Snapshots | None, feeder: AnyFeeder | None
 ) -> None:
     estimator, layout = findings.estimator, findings.estimator.learned.layout
     outcome = estimator.assess(readings)

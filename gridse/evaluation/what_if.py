@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy.stats import norm
 
 from gridse.errors import InputError, listing
 from gridse.estimation.estimator import Estimator
 from gridse.estimation.outcome import Outcome
 from gridse.evaluation.findings import Detail, Findings
+from gridse.evaluation.inputs import filled_inputs
 from gridse.evaluation.stress import case_name
 from gridse.simulation.own_profiles import MW_PER_UNIT, on_hours
 from gridse.simulation.profile_files import Profile, Weather
@@ -94,11 +94,8 @@ def what_if(
 
 def _inputs(estimator: Estimator, readings: Snapshots, outcome: Outcome) -> Snapshots:
     """The inputs alone, with bad readings removed and gaps filled, as if they were known exactly."""
-    layout, model = estimator.learned.layout, estimator.learned.model
-    known = readings.select(layout.channels)
-    known.values[~np.isnan(outcome.estimate.set_aside)] = np.nan
-    read = layout.split(torch.tensor(known.values), torch.tensor(known.stds), model.twin.frame_rad)
-    x = model.prior.impute(read.x, read.x_variance)[0].masked_fill(~model.prior.is_read, np.nan).numpy()
+    layout, is_read = estimator.learned.layout, estimator.learned.model.prior.is_read
+    x = filled_inputs(estimator, readings, outcome.estimate.set_aside)[0].masked_fill(~is_read, np.nan).numpy()
     return Snapshots(readings.timestamps, tuple(layout.inputs), x, np.full_like(x, 1e-9))
 
 

@@ -1,5 +1,7 @@
 """Face completion: the left half of an Olivetti face, as the inverse of its right half."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -45,7 +47,10 @@ def run(options: Options) -> Page:
     ]
     first = problems[0]
     inverses = {name: model.inverse for name, model in found.models.items()}
-    maps = {**inverses, "ridge regression": Ridge.fit(first.training[::-1], first.validation[::-1])}
+    maps: dict[str, Callable[[Tensor], Tensor]] = {
+        **inverses,
+        "ridge regression": Ridge.fit(first.training[::-1], first.validation[::-1]),
+    }
     plots = []
     with torch.no_grad():
         for case, pair in first.cases.items():
@@ -70,7 +75,8 @@ def _problem(pictures: Tensor, people: Tensor, seed: int, options: Options) -> P
     training, validation = pictures[is_known & ~is_kept_back][: options.samples], pictures[~is_known & ~is_unseen]
     cases = {SEEN: _halves(pictures[is_known & is_kept_back]), UNSEEN: _halves(pictures[is_unseen])}
     # A mirrored face is a face too.
-    return Problem(*(_halves(torch.cat([some, some.flip(2)])) for some in (training, validation)), cases)
+    mirrored = [_halves(torch.cat([some, some.flip(2)])) for some in (training, validation)]
+    return Problem(mirrored[0], mirrored[1], cases)
 
 
 def _halves(pictures: Tensor) -> Pair:

@@ -71,10 +71,10 @@ def run(options: Options) -> Page:
     verdict = [
         f"On {feeder}, at {mean(records, 'detected', tampering='none'):.1%} false alarms, the largest tampering "
         f"is detected in: {'; '.join(f'{name} {share:.0%}' for name, share in largest.items())}.",
-        "Readings that fit another power flow are the blind spot of any test of one snapshot. The error then is "
+        "Readings that fit another power flow are the blind spot of a one-snapshot test. The error then is "
         f"{mean(guarded, 'unnoticed_error_pu', protected='none'):.1e} pu, against "
-        f"{mean(records, 'unnoticed_error_pu', tampering='none'):.1e} on clean readings. A protected meter at the feeder "
-        f"head raises detection to {mean(guarded, 'detected', protected='feeder head'):.0%}.",
+        f"{mean(records, 'unnoticed_error_pu', tampering='none'):.1e} on clean readings. A protected meter at the "
+        f"feeder head raises detection to {mean(guarded, 'detected', protected='feeder head'):.0%}.",
         COMPARABLE,
     ]
     protection = [r for r in records if r["size"] == PROTECTED_SIZE and r["tampering"] == CONSISTENT]

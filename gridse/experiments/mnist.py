@@ -1,6 +1,9 @@
 """The DipDNN paper's task of mapping logistic noise to digits."""
 
+from collections.abc import Callable
+
 import torch
+from torch import Tensor
 
 from gridse.errors import InputError
 from gridse.experiments.comparison import ERRORS, PAPER, Problem, beside_paper, compare, error_plot, regression
@@ -54,7 +57,10 @@ def run(options: Options) -> Page:
         "nothing of the true inverse.",
         COMPARABLE,
     ]
-    maps = {**found.models, "ridge regression": Ridge.fit(problem.training, problem.validation)}
+    maps: dict[str, Callable[[Tensor], Tensor]] = {
+        **found.models,
+        "ridge regression": Ridge.fit(problem.training, problem.validation),
+    }
     plots = []
     with torch.no_grad():
         for case, (noise, true) in problem.cases.items():

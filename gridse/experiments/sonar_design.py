@@ -6,7 +6,9 @@ from torch import Tensor
 from gridse.evaluation.scores import Record
 from gridse.experiments import ocean
 from gridse.experiments.comparison import Problem
+from gridse.experiments.inverting import learned_ensemble
 from gridse.experiments.options import Options
+from gridse.inversion import UANA
 from gridse.invertible import TwoWay, seeded
 
 UNIT_DB = 50.0
@@ -30,6 +32,7 @@ def designs(dipdnn: TwoWay, problem: Problem, options: Options) -> list[Record]:
             "inverse of a raised map": dipdnn.inverse(wished)[:, 0].clamp(0, 1),
             "search on the learned map": trials[0, _in_area(dipdnn(trials), areas).argmax(dim=1), 0],
         }
+    depths["UANA"] = _by_uana(problem, seas, areas, options)
     even = torch.linspace(0, 1, options.pick(3, 9, 17)).expand(count, -1)
     tried = _at_depths(seas, torch.cat([torch.stack(list(depths.values()), dim=1), even], dim=1))
     ratios_db = _in_area(torch.tensor(ocean.maps_db(tried.flatten(0, 1).numpy())).unflatten(0, (count, -1)), areas)
@@ -39,6 +42,15 @@ def designs(dipdnn: TwoWay, problem: Problem, options: Options) -> list[Record]:
         for method, by_task in [*zip(depths, ratios_db.T, strict=False), (BEST, best_db)]
         for task, db in enumerate(by_task)
     ]
+
+
+def _by_uana(problem: Problem, seas: Tensor, areas: Tensor, options: Options) -> Tensor:
+    """Ask for the most that the data has in the area, with the other pixels masked and the sea held."""
+    x, y = problem.training
+    ensemble = learned_ensemble(x, y, (64, 64), options.step_count(120, 1200, 16_000), 0, options)
+    targets = torch.where(areas, y.amax(dim=0), torch.nan)
+    uana = UANA(ensemble, alpha=0.1, beta=1.0, bounds=(0, 1), steps=25)
+    return uana(targets, seas.index_fill(1, torch.tensor([0]), torch.nan)).x[:, 0].double().cpu()
 
 
 def _area() -> Tensor:

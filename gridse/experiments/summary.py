@@ -52,7 +52,7 @@ def page(
     # An error that overflowed is stored as null, since JSON has no infinity.
     results = json.loads(json.dumps(described | results), parse_constant=lambda _: None)
     method = f"Means over {options.seeds} seeds, ± their standard error, at the {options.size} size."
-    return Page(title, verdict, results, headline, {"Results": [method, *headline]} | sections)
+    return Page(title, verdict, results, headline, {"Results": [method, *headline], **sections})
 
 
 def _cell(values: pd.Series, form: str) -> str:

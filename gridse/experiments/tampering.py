@@ -9,7 +9,7 @@ from gridse.estimation.layout import Layout
 from gridse.invertible import DipDNN, Recipe, seeded, train
 from gridse.simulation.batch_flow import solve_batch
 from gridse.simulation.powerflow import Flows
-from gridse.simulation.simulate import Simulation
+from gridse.simulation.simulate import Simulation, balanced
 from gridse.simulation.truth import exact_channels
 from gridse.tables.schema import POWERS, Channel
 from gridse.tables.snapshots import Snapshots
@@ -21,7 +21,8 @@ def consistent_shift(
     hours: Simulation, channels: tuple[Channel, ...], size: float, rng: np.random.Generator
 ) -> np.ndarray:
     """What the meters would read more, if some customers in each snapshot drew `size` times their power more."""
-    feeder, network, exact = hours.feeder, hours.feeder.network, hours.exact
+    feeder = balanced(hours.feeder, "Tampering")
+    network, exact = feeder.network, hours.exact
     p_mw, q_mvar = (
         exact.select([Channel(name, n.bus, phase=n.phase) for n in network.nodes]).values for name in POWERS
     )

@@ -111,9 +111,9 @@ def _train(job: Job, history: Source, buses: tuple[str, ...], model: Path) -> li
     options, feeder = job.options, None
     if job.entry.network is not None:
         from gridse.simulation.calibration_files import write_calibration
-        from gridse.simulation.simulate import open_feeder
+        from gridse.simulation.simulate import balanced, open_feeder
 
-        feeder = open_feeder(job.entry.network)
+        feeder = balanced(open_feeder(job.entry.network), "Calibration")
     table, faults = parse_readings(history.path, **options.spelling)
     estimator = api.train(
         Snapshots.from_table(table),

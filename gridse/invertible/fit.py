@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from gridse.invertible.step import CapturedStep, Step
 from gridse.progress import track
 
-CHECKS = 40
+CHECKS, LEAST_STEPS_BETWEEN_CHECKS = 40, 10
 PATIENCE_CHECKS = 12
 WARM_UP_SHARE = 0.03
 
@@ -46,15 +46,17 @@ def fit(
     seed: int = 0,
     description: str = "Training",
     as_graph: bool = False,
+    rate_shares: Mapping[nn.Module, float] | None = None,
 ) -> Curve:
     """Minimise `loss(*rows of data)`, and leave the model at its best validation loss, which may be its start.
 
+    `rate_shares` names the parts of the model to train, each with its share of the rate.
     With `as_graph`, a step on CUDA is captured once and replayed, so `loss` must then never wait for the device.
     """
     generator = torch.Generator().manual_seed(seed)
     rows = torch.randint(len(data[0]), (steps, batch), generator=generator).to(data[0].device)
-    take_step = (CapturedStep if as_graph and rows.is_cuda else Step)(model, loss, data)
-    curve, every = Curve(), max(1, steps // CHECKS)
+    take_step = (CapturedStep if as_graph and rows.is_cuda else Step)(rate_shares or {model: 1.0}, loss, data)
+    curve, every = Curve(), max(LEAST_STEPS_BETWEEN_CHECKS, steps // CHECKS)
     with torch.no_grad():
         best_loss, best_state, best_step = float(validation_loss()), copy.deepcopy(model.state_dict()), 0
     for step in track(range(1, steps + 1), description):

@@ -1,6 +1,6 @@
 """One step of Adam, run as it is or replayed as a CUDA graph."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -12,12 +12,14 @@ STEPS_BEFORE_CAPTURE = 3
 class Step:
     """Takes the rows of `data` to learn from and the rate, and returns the loss."""
 
-    def __init__(self, model: nn.Module, loss: Callable[..., Tensor], data: Sequence[Tensor]) -> None:
+    def __init__(self, parts: Mapping[nn.Module, float], loss: Callable[..., Tensor], data: Sequence[Tensor]) -> None:
         self.loss, self.data = loss, data
-        self.optimiser = torch.optim.Adam(model.parameters(), betas=(0.9, 0.99), eps=1e-12, fused=True)
+        groups = [{"params": part.parameters(), "share": share} for part, share in parts.items()]
+        self.optimiser = torch.optim.Adam(groups, betas=(0.9, 0.99), eps=1e-12, fused=True)
 
     def __call__(self, rows: Tensor, rate: float) -> Tensor:
-        self.optimiser.param_groups[0]["lr"] = rate
+        for group in self.optimiser.param_groups:
+            group["lr"] = rate * group["share"]
         return self._descend(rows)
 
     def _descend(self, rows: Tensor) -> Tensor:
@@ -31,15 +33,16 @@ class Step:
 class CapturedStep(Step):
     """A step's few hundred small kernels in one launch. The rows and the rate are copied to where the graph reads."""
 
-    def __init__(self, model: nn.Module, loss: Callable[..., Tensor], data: Sequence[Tensor]) -> None:
-        super().__init__(model, loss, data)
+    def __init__(self, parts: Mapping[nn.Module, float], loss: Callable[..., Tensor], data: Sequence[Tensor]) -> None:
+        super().__init__(parts, loss, data)
         self._device, self._taken = data[0].device, 0
-        self._rate = torch.zeros((), device=self._device)
-        self.optimiser.param_groups[0].update(lr=self._rate, capturable=True)
+        for group in self.optimiser.param_groups:
+            group.update(lr=torch.zeros((), device=self._device), capturable=True)
         self._graph, self._stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(self._device)
 
     def __call__(self, rows: Tensor, rate: float) -> Tensor:
-        self._rate.fill_(rate)
+        for group in self.optimiser.param_groups:
+            group["lr"].fill_(rate * group["share"])
         self._taken += 1
         with torch.cuda.device(self._device):
             if self._taken <= STEPS_BEFORE_CAPTURE:

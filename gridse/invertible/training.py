@@ -108,7 +108,8 @@ def _train(model: TwoWay, training: Pair, validation: Pair, recipe: Recipe) -> C
 
 def _train_network(model: Network, training: Pair, validation: Pair, recipe: Recipe) -> Curve:
     if not recipe.precondition:
-        standardise(model.x_end, training[0]), standardise(model.y_end, training[1])
+        standardise(model.x_end, training[0])
+        standardise(model.y_end, training[1])
     elif recipe.inverse_weight:
         start_at_linear_fit(model.x_end, model.y_end, training[::-1], validation[::-1])
     else:

@@ -1,5 +1,6 @@
 """The report of a validation or stress test."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,9 +9,11 @@ import numpy as np
 from gridse.estimation.outcome import most_rejected
 from gridse.evaluation.findings import Findings
 from gridse.evaluation.scores import Record
+from gridse.evaluation.validation import CASE
 from gridse.report import plots
 from gridse.report.charts import lines
 from gridse.report.page import Block, Page, Table, cell
+from gridse.report.phase_plots import phase_blocks
 from gridse.tables.schema import Node, Status
 
 METHODS = {
@@ -60,7 +63,7 @@ def findings_page(findings: Findings) -> Page:
             replace(_predictions("All buses", findings.predictions, None), folded=True),
         ]
     for case in findings.details:
-        page.sections[f"Case {case}"] = _case(findings, case)
+        page.sections[f"{_in_words(case)} ({case})"] = _case(findings, case)
     compared = {case: detail for case, detail in findings.details.items() if detail.reference is not None}
     across = [plots.calibration(compared)] if compared else []
     if findings.sweep:
@@ -72,6 +75,13 @@ def findings_page(findings: Findings) -> Page:
     page.sections["The model"] = _model(findings)
     page.sections["Notes"] = list(findings.notes)
     return page
+
+
+def _in_words(case: str) -> str:
+    if case == CASE:
+        return "On weeks that training never saw"
+    scales = re.fullmatch(r"pv([\d.]+)(?:-load([\d.]+))?", case)
+    return f"At {scales[1]}x PV" + (f" and {scales[2]}x load" if scales[2] else "") if scales else "As predicted"
 
 
 def _verdict(findings: Findings) -> list[str]:
@@ -98,11 +108,12 @@ def _verdict(findings: Findings) -> list[str]:
             f", of which the meters' own noise is {ours['meter_noise_pu']:.1e}" if "meter_noise_pu" in ours else ""
         )
         sentences.append(
-            f"{case}: {trust}. From {detail.meters} readings it errs by {ours['error_pu']:.1e} pu{against}, "
+            f"{_in_words(case)}: {trust}. From {detail.meters} readings it errs by {ours['error_pu']:.1e} pu{against}, "
             f"most at bus {nodes[int(np.nanargmax(errors))]} ({np.nanmax(errors):.1e}). "
             f"Its 95% bars cover {covered:.0%}, and "
             f"{np.mean(estimate.status >= Status.extrapolated):.0%} of snapshots are flagged extrapolated or suspect."
         )
+    sentences += findings.estimator.learned.phase_warnings()
     return sentences + findings.verdict + (["All data here is synthetic."] if findings.synthetic else [])
 
 
@@ -126,6 +137,7 @@ def _case(findings: Findings, case: str) -> list[Block]:
             Table(title, ["method", *(name for name, _ in COLUMNS.values())], rows, folded=meters != detail.meters)
         )
     blocks.append(plots.case_plots(detail, findings.limits, findings.feeder_map))
+    blocks += phase_blocks(detail, findings.feeder_map, findings.estimator.learned.layout.source_buses)
     if len(counts := most_rejected(detail.outcome.rejected).head(10)):
         rows = [[str(meter), f"{count:,}"] for meter, count in counts.items()]
         blocks.append(Table("Meters most often set aside", ["meter", "snapshots"], rows))

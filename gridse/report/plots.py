@@ -8,9 +8,9 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from gridse.evaluation.findings import Detail, FeederMap
-from gridse.evaluation.scores import Limits
 from gridse.report.charts import COLOURS, lines, titled
 from gridse.report.page import Plot
+from gridse.tables.schema import Limits
 
 BAND_COLOUR = "rgba(0, 114, 178, 0.25)"
 SIGMAS_95 = 1.96

@@ -79,6 +79,16 @@ class Feeder:
         """The labels of the infeeds."""
         return self.bus_labels[self.elements("ext_grid").bus].tolist()
 
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        """The energised buses."""
+        return self.network.nodes
+
+    @property
+    def customers(self) -> list[Node]:
+        """The nodes with load or generation."""
+        return [self.nodes[index] for index in np.flatnonzero(self.network.injecting)]
+
     def elements(self, kind: str) -> pd.DataFrame:
         """The elements of a kind that are in service at an energised bus."""
         table = self.net[kind]

@@ -45,6 +45,8 @@ class Ratings:
     generator_is_pv: np.ndarray
     source_vm_pu: np.ndarray
     load_buses: list[str]
+    pv_odds: np.ndarray | None = None
+    """How likely each load is to get PV, where they differ."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ def operate(ratings: Ratings, scenario: Scenario) -> Operation:
     clouds = wander(rngs["clouds"], hours, loads + generators, given["pv"]["cloud_memory"])
     clouds = lognormal(clouds, cloud_spread(weather)[weather_rows, None])
     solar = np.minimum(roofs[:, rngs["roofs"].integers(ORIENTATIONS, size=loads + generators)] * clouds, 1)
-    capacity_mw = _pv_capacity_mw(ratings.load_mva.real, rngs["siting"])
+    capacity_mw = _pv_capacity_mw(ratings.load_mva.real, ratings.pv_odds, rngs["siting"])
     if isinstance(scenario.pv_profile, Profile):
         solar, capacity_mw = _own_pv(scenario.pv_profile, timestamps, ratings, clouds, capacity_mw, rngs["profiles"])
     other = wander(rngs["generators"], hours, generators, given["generator"]["memory"])
@@ -159,11 +161,12 @@ def _own_pv(
     ) else ratings.load_mva.real * dealt.takes_part
 
 
-def _pv_capacity_mw(rated_mw: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _pv_capacity_mw(rated_mw: np.ndarray, odds: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
     given, customers = parameters()["pv"], np.flatnonzero(rated_mw > 0)
     capacity_mw = np.zeros(len(rated_mw))
     if len(customers):
-        sites = rng.choice(customers, max(1, round(given["customer_share"] * len(customers))), replace=False)
+        chances = None if odds is None else odds[customers] / odds[customers].sum()
+        sites = rng.choice(customers, max(1, round(given["customer_share"] * len(customers))), replace=False, p=chances)
         sizes = rated_mw[sites] * rng.uniform(given["relative_size"][0], given["relative_size"][1], len(sites))
         capacity_mw[sites] = sizes / sizes.sum() * given["capacity_share"] * rated_mw[customers].sum()
     return capacity_mw

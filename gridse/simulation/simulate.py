@@ -11,6 +11,9 @@ import pandas as pd
 
 from gridse.errors import InputError, listing
 from gridse.simulation.builtin import BUILT_IN, build_net
+from gridse.simulation.dss.builtin import THREE_PHASE, build_circuit
+from gridse.simulation.dss.circuit import Circuit
+from gridse.simulation.dss.hours import solve_hours
 from gridse.simulation.feeder import Feeder
 from gridse.simulation.meters import read_meters
 from gridse.simulation.network_file import read_net
@@ -22,7 +25,8 @@ from gridse.tables.schema import Node
 from gridse.tables.snapshots import Snapshots
 
 MAX_BUS_HOURS = 50_000_000
-FeederSource: TypeAlias = str | Path | pp.pandapowerNet | Feeder
+AnyFeeder: TypeAlias = Feeder | Circuit
+FeederSource: TypeAlias = str | Path | pp.pandapowerNet | AnyFeeder
 HourChoice = Callable[[pd.DatetimeIndex], np.ndarray]
 
 
@@ -30,7 +34,7 @@ HourChoice = Callable[[pd.DatetimeIndex], np.ndarray]
 class Simulation:
     """The exact states of the hours that have a solution."""
 
-    feeder: Feeder
+    feeder: AnyFeeder
     scenario: Scenario
     exact: Snapshots
     unsolved: pd.DatetimeIndex
@@ -51,9 +55,9 @@ class Simulation:
     @property
     def metered(self) -> set[Node]:
         """The nodes with a customer's meter."""
-        network = self.feeder.network
-        customers = streams(self.scenario.seed)["meters"].permutation(np.flatnonzero(network.injecting))
-        return {network.nodes[index] for index in customers[round(self.scenario.unmetered * len(customers)) :]}
+        customers = self.feeder.customers
+        order = streams(self.scenario.seed)["meters"].permutation(len(customers))
+        return {customers[index] for index in order[round(self.scenario.unmetered * len(customers)) :]}
 
     def read(self, meters: MeterSet, *, noise: float | None = None) -> Snapshots:
         """What a meter set reads; each set has noise of its own."""
@@ -80,36 +84,49 @@ class Simulation:
         return replace(self, exact=self.exact.rows(which))
 
 
-def open_feeder(feeder: FeederSource) -> Feeder:
-    """A built-in feeder by its name, a network file, or a copy of a net."""
-    if isinstance(feeder, Feeder):
+def open_feeder(feeder: FeederSource) -> AnyFeeder:
+    """A built-in feeder by its name, a network file, an OpenDSS script, or a copy of a net."""
+    if isinstance(feeder, AnyFeeder):
         return feeder
     if isinstance(feeder, pp.pandapowerNet):
         return Feeder.from_net(feeder, feeder.name or "the network")
     if feeder in BUILT_IN:
         return Feeder.from_net(build_net(str(feeder)), str(feeder))
-    if not Path(feeder).is_file():
-        raise InputError(f"the feeder {str(feeder)!r} is neither a file nor one of {', '.join(BUILT_IN)}")
-    return Feeder.from_net(read_net(Path(feeder)), Path(feeder).stem)
+    if feeder in THREE_PHASE:
+        return build_circuit(str(feeder))
+    if not (path := Path(feeder)).is_file():
+        raise InputError(f"the feeder {str(feeder)!r} is neither a file nor one of {', '.join(BUILT_IN + THREE_PHASE)}")
+    return Circuit.from_file(path) if path.suffix.lower() == ".dss" else Feeder.from_net(read_net(path), path.stem)
+
+
+def balanced(feeder: AnyFeeder, purpose: str) -> Feeder:
+    """The feeder, for work that takes no three-phase circuit."""
+    if isinstance(feeder, Circuit):
+        raise InputError(f"{purpose} takes only a balanced network, and {feeder.name} is a three-phase circuit")
+    return feeder
 
 
 def simulate(feeder: FeederSource, scenario: Scenario | None = None, *, only: HourChoice | None = None) -> Simulation:
     """Simulate a synthetic history on a feeder. `only` marks the hours to solve, given all of them."""
     feeder, scenario = open_feeder(feeder), scenario or Scenario()
-    if scenario.hours * len(feeder.bus_labels) > MAX_BUS_HOURS:
-        raise InputError(f"--hours times the {len(feeder.bus_labels):,} buses is above the limit of {MAX_BUS_HOURS:,}")
+    if scenario.hours * len(feeder.nodes) > MAX_BUS_HOURS:
+        raise InputError(f"--hours times the {len(feeder.nodes):,} nodes is above the limit of {MAX_BUS_HOURS:,}")
     switching = scenario.open_switches or scenario.close_switches
     switched = feeder.switched(scenario.open_switches, scenario.close_switches) if switching else feeder
-    operation = operate(ratings(feeder), scenario)
+    operation = operate(feeder.ratings() if isinstance(feeder, Circuit) else ratings(feeder), scenario)
     if not operation.is_known.any():
         raise InputError("the profiles have no hour in which every column has a value, or none in common")
     chosen = operation.is_known & (True if only is None else only(operation.timestamps))
     later = np.arange(len(chosen)) >= scenario.switch_hour
-    parts, differences_pu = [], []
+    parts, differences_pu = [], [0.0]
     for state, hours in ((feeder, chosen & ~later), (switched, chosen & later)):
         if hours.any() or state is switched:
-            flows = solve(state, operation.rows(hours), regulate=scenario.regulators == "active")
-            parts.append(exact_channels(state.network, flows, feeder.head, operation.timestamps[hours]))
+            some, regulate = operation.rows(hours), scenario.regulators == "active"
+            if isinstance(state, Circuit):
+                parts.append(solve_hours(state, some, feeder.head, regulate=regulate))
+                continue
+            flows = solve(state, some, regulate=regulate)
+            parts.append(exact_channels(state.network, flows, feeder.head, some.timestamps))
             differences_pu.append(flows.runpp_difference_pu)
     exact = Snapshots.joined(parts)
     solved = np.isfinite(exact.values).all(axis=1)

@@ -13,14 +13,14 @@ from gridse.tables.writers import write_table
 
 # A stored simulation opens on a host without pandapower or pvlib.
 if TYPE_CHECKING:
-    from gridse.simulation.feeder import Feeder
     from gridse.simulation.profile_files import Profile, Weather
-    from gridse.simulation.simulate import Simulation
+    from gridse.simulation.simulate import AnyFeeder, Simulation
 
 FORMAT_VERSION = 1
 READINGS, TRUTH, SCENARIO, NETWORK = "readings.parquet", "truth.parquet", "scenario.json", "network.json"
+CIRCUIT = "circuit.json"
 PROFILES = ("load_profile", "pv_profile")
-FILES = (READINGS, TRUTH, SCENARIO, NETWORK, *(f"{name}.parquet" for name in PROFILES))
+FILES = (READINGS, TRUTH, SCENARIO, NETWORK, CIRCUIT, *(f"{name}.parquet" for name in PROFILES))
 
 
 @dataclass(frozen=True)
@@ -31,28 +31,37 @@ class Stored:
     feeder_name: str
     source_buses: list[str]
     scenario: Scenario
+    is_three_phase: bool
 
-    def feeder(self) -> "Feeder":
+    def feeder(self) -> "AnyFeeder":
         """The true network. Training never calls this."""
+        from gridse.simulation.dss.circuit import Circuit
         from gridse.simulation.feeder import Feeder
         from gridse.simulation.network_file import read_net
 
+        if self.is_three_phase:
+            return Circuit.from_json(self.folder / CIRCUIT, self.feeder_name)
         return Feeder.from_net(read_net(self.folder / NETWORK), self.feeder_name)
 
 
 def write_simulation(simulation: "Simulation", folder: Path) -> None:
     """Write the files into a folder, which should be a staged one."""
+    from gridse.simulation.dss.circuit import Circuit
     from gridse.simulation.network_file import write_net
 
     feeder = simulation.feeder
     folder.mkdir(exist_ok=True)
     write_table(simulation.readings, folder / READINGS)
     write_table(simulation.truth, folder / TRUTH)
-    write_net(feeder.net, folder / NETWORK)
+    if isinstance(feeder, Circuit):
+        (folder / CIRCUIT).write_text(json.dumps(feeder.description), encoding="utf-8")
+    else:
+        write_net(feeder.net, folder / NETWORK)
     description = {
         "format_version": FORMAT_VERSION,
         "data": "synthetic",
         "feeder": feeder.name,
+        "network": CIRCUIT if isinstance(feeder, Circuit) else NETWORK,
         "source_buses": feeder.source_buses,
         **simulation.scenario.options(),
         "profiles": {
@@ -79,7 +88,8 @@ def read_stored(folder: Path) -> Stored:
         given |= {name: tuple(value) for name, value in given.items() if isinstance(value, list)}
         given |= {name: _read_profile(stored["profiles"][name], folder / f"{name}.parquet") for name in PROFILES}
         scenario = Scenario(**given)
-        return Stored(folder, str(stored["feeder"]), [str(bus) for bus in stored["source_buses"]], scenario)
+        sources = [str(bus) for bus in stored["source_buses"]]
+        return Stored(folder, str(stored["feeder"]), sources, scenario, stored.get("network") == CIRCUIT)
     except InputError:
         raise
     except (ValueError, KeyError, TypeError, FileNotFoundError) as error:

@@ -6,9 +6,12 @@ They are those of pandapower's result tables: consumption is positive at a bus, 
 import math
 from dataclasses import asdict, dataclass
 from enum import IntEnum
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from gridse.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
 
 PLACE_COLUMNS = ("bus", "line", "side", "phase")
 QUANTITIES = ("p_mw", "q_mvar", "vm_pu", "va_degree", "i_ka")
@@ -90,3 +93,21 @@ class Deviations:
         if channel.quantity == "va_degree":
             return 0.0, self.va_degree
         return self.power_share, self.current_floor_ka if channel.quantity == "i_ka" else self.power_floor_mw
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The band that voltages must stay in."""
+
+    low_pu: float = 0.95
+    high_pu: float = 1.05
+
+    def __post_init__(self) -> None:
+        if not 0 < self.low_pu < self.high_pu < 2:
+            raise InputError(
+                f"the voltage limits must rise from above 0 to below 2 pu, not {self.low_pu} to {self.high_pu}"
+            )
+
+    def violated(self, vm_pu: "np.ndarray") -> "np.ndarray":
+        """Which magnitudes are outside."""
+        return (vm_pu < self.low_pu) | (vm_pu > self.high_pu)

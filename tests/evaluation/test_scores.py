@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from gridse.evaluation.scores import Limits, Voltages, score
+from gridse.evaluation.scores import Voltages, score
+from gridse.tables.schema import Limits
 
 
 def test_scores_of_a_case_worked_by_hand():

@@ -171,7 +171,7 @@ def test_another_summary_is_kept(manifest):
 
 def test_a_missing_extra_is_named(manifest, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(GridseError, match=r'pip install "dask\[distributed\]"'):
+    with pytest.raises(GridseError, match=r'pip install ".\[fleet\]"'):
         app(["fleet", "fleet.csv", "--out", "out"])
 
 

@@ -1,0 +1,1 @@
+"""Unbalanced circuits, which OpenDSS solves."""

@@ -1,0 +1,130 @@
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from gridse import InputError, Scenario, simulate
+from gridse.evaluation.scores import Voltages
+from gridse.simulation.dss.circuit import Circuit
+from gridse.simulation.dss.description import magnitudes_pu
+from gridse.simulation.operation import operate
+from gridse.simulation.simulate import open_feeder
+from gridse.simulation.store import read_stored, write_simulation
+from gridse.tables.schema import Channel, Node
+
+SMALL = """
+New Circuit.small bus1=Sub basekv=12.47 pu=1 r1=0 x1=1e-6 r0=0 x0=1e-6
+New Line.main bus1=Sub bus2=far r1=2 x1=3 r0=2 x0=3 c1=0 c0=0
+New Line.idle bus1=nowhere bus2=beyond
+New Load.one phases=1 bus1=far.2 kv=7.2 kw=300 kvar=100 vminpu=0.5
+"""
+BASES = "Set VoltageBases=[12.47]\nCalcVoltageBases\n"
+
+
+@pytest.fixture(scope="module")
+def three_phase():
+    return open_feeder("ieee123-3ph")
+
+
+def test_the_published_voltages(three_phase, data_dir):
+    published = pd.read_csv(data_dir / "feeders" / "ieee123" / "ieee_published_voltages.csv", dtype={"node": str})
+    solved_pu = magnitudes_pu(three_phase.engine)
+    ours_pu = (published.node + "." + published.phase.map({"A": "1", "B": "2", "C": "3"})).map(solved_pu)
+    gaps_pu = (ours_pu - published.vm_pu)[published.node != "610"].dropna()
+    assert len(gaps_pu) > 250 and gaps_pu.abs().max() < 0.002
+
+
+def test_one_phase_keeps_to_the_closed_form_and_the_tables_signs(tmp_path):
+    (tmp_path / "small.DSS").write_text(SMALL + BASES)
+    simulation = simulate(tmp_path / "small.DSS", Scenario(hours=24))
+    operation, truth = operate(simulation.feeder.ratings(), simulation.scenario), simulation.truth
+    load, source, line = (
+        truth.query(f"{place} and phase == 'b'") for place in ("bus == 'far'", "bus == 'sub'", "line == 'main'")
+    )
+    s_mva, base_kv = operation.load_mva[:, 0] - operation.pv_mw[:, 0], 12.47 / math.sqrt(3)
+    np.testing.assert_allclose(load.p_mw + 1j * load.q_mvar, s_mva, atol=1e-7)
+    v_kv, source_kv = (
+        base_kv * t.vm_pu.to_numpy() * np.exp(1j * np.radians(t.va_degree.to_numpy())) for t in (load, source)
+    )
+    np.testing.assert_allclose(source_kv - v_kv, (2 + 3j) * np.conj(s_mva / v_kv), atol=1e-6)
+    np.testing.assert_allclose(source.va_degree, -120, atol=1e-4)
+    np.testing.assert_allclose(line.p_mw, -source.p_mw, atol=1e-6)
+    np.testing.assert_allclose(line.i_ka, np.abs(s_mva / v_kv), atol=1e-7)
+    assert operation.pv_mw.any() and simulation.metered == {Node("far", "b")}
+    assert simulation.feeder.dead_buses == ["beyond", "nowhere"]
+
+
+def test_a_script_leaves_the_working_directory_as_it_was(tmp_path, monkeypatch):
+    (folder := tmp_path / "my (circuits)").mkdir()
+    (folder / "parts.dss").write_text(
+        SMALL + "New Generator.g bus1=far kv=12.47 kw=50\nNew PVSystem.p bus1=far kv=12.47\n"
+    )
+    (folder / "master.dss").write_text(f"Clear\nRedirect parts.dss\n{BASES}Solve\nShow Voltages\nExport Currents\n")
+    monkeypatch.chdir(tmp_path)
+    simulation = simulate("my (circuits)/master.dss", Scenario(hours=13, pv_scale=0))
+    assert Path.cwd() == tmp_path and {path.name for path in tmp_path.rglob("*.*")} == {"parts.dss", "master.dss"}
+    made_mw = operate(simulation.feeder.ratings(), simulation.scenario).generator_mva.real.sum(axis=1)
+    np.testing.assert_allclose(
+        simulation.exact.select([Channel("p_mw", "far", phase="a")]).values[:, 0], -made_mw / 3, atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("pv_scale", [1, 3])
+def test_a_circuits_own_pv_grows_with_the_scale(pv_scale):
+    circuit = Circuit.from_script(f"{SMALL}New PVSystem.p bus1=far kv=12.47 pmpp=500 kva=500\n{BASES}", "x")
+    simulation = simulate(circuit, Scenario(hours=120, pv_scale=pv_scale))
+    made_mw = operate(circuit.ratings(), simulation.scenario).generator_mva.real[:, 0]
+    read_mw = simulation.exact.select([Channel("p_mw", "far", phase="a")]).values[:, 0]
+    np.testing.assert_allclose(-3 * read_mw[made_mw.argmax()], made_mw.max(), rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        (SMALL, "lacks base voltages"),
+        ("New Nonsense.x", "OpenDSS cannot use"),
+        ("", "OpenDSS cannot use"),
+        (SMALL.replace("New Load", "!") + BASES, "no load"),
+    ],
+)
+def test_a_faulty_script_is_named(tmp_path, script, cause):
+    (tmp_path / "bad.dss").write_text(script)
+    with pytest.raises(InputError, match=cause):
+        open_feeder(tmp_path / "bad.dss")
+
+
+@pytest.mark.parametrize(("path", "nodes"), [("ieee13/IEEE13Nodeckt.dss", 41), ("ieee123/IEEE123Master.dss", 278)])
+def test_the_public_circuits(data_dir, path, nodes):
+    simulation = simulate(data_dir / "feeders" / path, Scenario(hours=24))
+    assert len(simulation.exact) == 24 and len(simulation.feeder.nodes) == nodes
+    at_buses = simulation.truth.dropna(subset="bus").groupby("timestamp").p_mw
+    assert (at_buses.sum() / at_buses.min()).between(0.005, 0.15).all()  # the losses, against a phase's infeed
+
+
+def test_a_stored_circuit_gives_the_same_hours_and_runs_no_command(three_phase, tmp_path):
+    simulation = simulate(three_phase, Scenario(hours=5))
+    write_simulation(simulation, tmp_path)
+    stored, planted = json.loads((tmp_path / "circuit.json").read_text()), tmp_path / "planted.csv"
+    stored["PostCommands"] += ["Solve", f"Export Voltages {planted}", f"Open Line.sw7 1\nExport Voltages {planted}"]
+    (tmp_path / "circuit.json").write_text(json.dumps(stored))
+    again = simulate(read_stored(tmp_path).feeder(), simulation.scenario)
+    np.testing.assert_array_equal(again.exact.values, simulation.exact.values)
+    assert not planted.exists()
+
+
+def test_pv_is_uneven_and_regulators_and_switches_act(three_phase):
+    pv_mw = operate(three_phase.ratings(), Scenario(hours=24, pv_scale=3)).pv_mw.max(axis=0)
+    by_phase = pd.Series(pv_mw).groupby([load.terminals[0][0].phase for load in three_phase.parts("load")]).sum()
+    assert by_phase["a"] > 2 * by_phase["c"]
+
+    def magnitudes(**options):
+        return Voltages.read(simulate(three_phase, Scenario(hours=6, **options)).exact, three_phase.nodes).vm_pu
+
+    fixed, switched = magnitudes(), magnitudes(open_switches=("Sw5",), close_switches=("Sw7",), switch_hour=3)
+    assert magnitudes(regulators="active").max() < 1.06 < fixed.max()
+    assert np.abs(switched - fixed)[:3].max() < 1e-7 and np.abs(switched - fixed)[3:].max() > 0.01
+    with pytest.raises(InputError, match="same nodes energised"):
+        magnitudes(open_switches=("Sw5",))
