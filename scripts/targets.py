@@ -286,6 +286,7 @@ GROUPS = {
         unmetered,
         regulators,
         networks,
+        three_phase,
         proposals,
         streaming,
     )

@@ -1,6 +1,7 @@
 """`gridse run`, `gridse validate` and `gridse stress`."""
 
 import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,6 +14,7 @@ from gridse.cli.reading import Reading
 from gridse.cli.simulating import Simulating
 from gridse.errors import InputError
 from gridse.files import check_outputs, staged
+from gridse.tables.schema import Limits
 
 if TYPE_CHECKING:
     from gridse.estimation.outcome import Outcome
@@ -22,6 +24,19 @@ REPORT_FILES = ("results.json", "report.html")
 MODEL, SIMULATION, PREDICTED = "model.safetensors", "simulation", "states.parquet"
 
 
+@dataclass(frozen=True)
+class Band:
+    """The options that say what a violation is."""
+
+    vm_min: o.VmMin = Limits.low_pu
+    vm_max: o.VmMax = Limits.high_pu
+
+    @property
+    def limits(self) -> Limits:
+        """Checked."""
+        return Limits(self.vm_min, self.vm_max)
+
+
 @with_option_groups
 def run(
     *,
@@ -29,8 +44,7 @@ def run(
     out: Annotated[Path | None, Option(metavar="DIR", help="Where to write everything.  [default: out/FEEDER]")] = None,
     simulating: Simulating,
     steps: o.Steps = None,
-    vm_min: o.VmMin = 0.95,
-    vm_max: o.VmMax = 1.05,
+    band: Band,
     device: o.Device = "auto",
     overwrite: o.Overwrite = False,
 ) -> None:
@@ -40,12 +54,11 @@ def run(
     from gridse.evaluation.job import run_job
     from gridse.report.findings_page import findings_page
     from gridse.simulation.store import FILES, write_simulation
-    from gridse.tables.schema import Limits
 
     out = out or Path("out", Path(feeder).stem)
     outputs = [out / name for name in (*REPORT_FILES, MODEL)] + [out / SIMULATION / name for name in FILES]
     check_outputs(outputs, overwrite=overwrite, inputs=simulating.inputs(feeder))
-    options = Settings(steps=steps), Limits(vm_min, vm_max), choose_device(device)
+    options = Settings(steps=steps), band.limits, choose_device(device)
     simulation = simulating.simulate(feeder)
     findings = run_job(simulation, *options)
     page = findings_page(findings)
@@ -67,8 +80,7 @@ def validate(
     network: Annotated[Path | None, Option(metavar="FILE", help="A network, for least squares and the map.")] = None,
     out: o.ReportFolder = Path("out", "validate"),
     baselines: o.Baselines = True,
-    vm_min: o.VmMin = 0.95,
-    vm_max: o.VmMax = 1.05,
+    band: Band,
     reading: Reading,
     device: o.Device = "auto",
     overwrite: o.Overwrite = False,
@@ -79,13 +91,10 @@ def validate(
     from gridse.evaluation.findings import Findings
     from gridse.simulation import store
     from gridse.simulation.simulate import open_feeder
-    from gridse.tables.schema import Limits
     from gridse.tables.snapshots import Snapshots
 
     check_outputs([out / name for name in REPORT_FILES], overwrite=overwrite)
-    findings = Findings(
-        f"Validation of {model.name} on {readings.name}", load(model, device=device), Limits(vm_min, vm_max)
-    )
+    findings = Findings(f"Validation of {model.name} on {readings.name}", load(model, device=device), band.limits)
     feeder = None if network is None else open_feeder(network)
     if readings.is_dir():
         stored, findings.synthetic = store.read_stored(readings), True
@@ -118,8 +127,7 @@ def stress(
     pv_profile: o.PvProfile = None,
     out: o.ReportFolder = Path("out", "stress"),
     baselines: o.Baselines = True,
-    vm_min: o.VmMin = 0.95,
-    vm_max: o.VmMax = 1.05,
+    band: Band,
     reading: Reading,
     device: o.Device = "auto",
     overwrite: o.Overwrite = False,
@@ -133,12 +141,9 @@ def stress(
     from gridse.evaluation.stress import stress_stored
     from gridse.simulation.profile_files import read_pv_profile
     from gridse.simulation.store import READINGS, read_stored
-    from gridse.tables.schema import Limits
 
     check_outputs([out / name for name in (*REPORT_FILES, PREDICTED)], overwrite=overwrite, inputs=[history])
-    findings = Findings(
-        f"Stress test of {model.name} on {history.name}", load(model, device=device), Limits(vm_min, vm_max)
-    )
+    findings = Findings(f"Stress test of {model.name} on {history.name}", load(model, device=device), band.limits)
     if history.is_dir():
         if add_pv or pv_table or pv_profile:
             raise InputError("--add-pv, --pv-table and --pv-profile go with a readings table, not with a simulation")

@@ -14,11 +14,11 @@ from gridse.estimation.methods import Method
 from gridse.estimation.summary import Summary
 from gridse.files import staged
 from gridse.progress import track
-from gridse.tables.cells import open_table
 from gridse.tables.columns import HEADER
 from gridse.tables.conventions import Conventions
 from gridse.tables.long_readings import read_long_readings
 from gridse.tables.numbers import DecimalMark
+from gridse.tables.opening import open_table
 from gridse.tables.readings import parse_readings
 from gridse.tables.schema import Deviations
 from gridse.tables.snapshots import Snapshots

@@ -33,7 +33,7 @@ def run(options: Options) -> Page:
         raise InputError(f"the data needs at least {LEAST_PEOPLE} people, with two pictures or more of each")
     pictures = torch.nn.functional.avg_pool2d(pictures, options.pick(4, 2, 1)).double()
     side, problems = pictures.shape[-1], [_problem(pictures, people, seed, options) for seed in range(options.seeds)]
-    recipe = Recipe(steps=options.step_count(100, 200, 4000), batch=64, forward_weight=0)
+    recipe = Recipe(steps=options.step_count(100, 200, 4000), batch=64, forward_weight=0, own_units=True)
     found = compare(problems, IMAGE_MODELS, recipe, options)
     records = sorted(found.records + regression(problems), key=lambda record: record["case"])
 
@@ -60,8 +60,11 @@ def run(options: Options) -> Page:
                 k: torch.cat([half.view(len(half), side, -1) for half in (v, right)], dim=2) for k, v in rows.items()
             }
             plots.append(gallery(f"The left half from the right: {case}", whole))
-    sections: dict[str, list[Block]] = {"Pictures": [[*plots, error_plot(UNSEEN, where(records, case=UNSEEN))]]}
-    columns = {**ERRORS, "inverse MSE": ("inverse_mse", "{:.2e}±")}
+    sections: dict[str, list[Block]] = {
+        "Pictures": [[*plots, error_plot(f"Errors, {UNSEEN}", where(records, case=UNSEEN))]]
+    }
+    columns = {name: column for name, column in ERRORS.items() if "MAPE" not in name}
+    columns["inverse MSE"] = "inverse_mse", "{:.3e}±"
     headline = [table("Completing faces", records, ["case", "model"], columns)]
     return page("Face completion", options, verdict, headline, sections, steps=recipe.steps, scores=records)
 

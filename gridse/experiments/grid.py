@@ -71,7 +71,10 @@ def run(options: Options) -> Page:
     for name in feeders:
         log.info("Feeder %s", name)
         year = simulate(pandapower.networks.mv_oberrhein() if name == "Oberrhein" else name, scenario)
-        problem, recipe = _problem(year), Recipe(steps * STEP_FACTORS.get(name, 1), forward_weight=FORWARD_WEIGHT)
+        problem, recipe = (
+            _problem(year),
+            Recipe(steps * STEP_FACTORS.get(name, 1), forward_weight=FORWARD_WEIGHT, own_units=True),
+        )
         found = compare([problem], MODELS, recipe, options)
         here = [{"feeder": name} | record for record in found.records + regression([problem])]
         here = beside_paper(where(here, case="held-out"), PUBLISHED.get(name, {})) + where(here, case="3x PV")
@@ -84,7 +87,9 @@ def run(options: Options) -> Page:
             ablations = where(here, model="DipDNN") + _ablations(year, problem, recipe, options)
             ablations.sort(key=lambda record: record["case"] != "held-out")
             headline.append(table(f"Ablations on {name}", ablations, ["case", "model"], ERRORS))
-            sections["Ablations"] = [[error_plot(case, where(ablations, case=case)) for case in problem.cases]]
+            sections["Ablations"] = [
+                [error_plot(f"Errors, {case}", where(ablations, case=case)) for case in problem.cases]
+            ]
     results = {"data": "synthetic", "steps": steps, "scores": records, "ablations": ablations}
     return page("The four models on the grid", options, [*verdict, COMPARABLE], headline, sections, **results)
 

@@ -40,7 +40,7 @@ def run(options: Options) -> Page:
     seen = x[:count], y[:count]
     # Nothing carries over to other pairs, so the models are chosen by how much they memorise.
     problem = Problem(seen, (x[:count][:2000], y[:count][:2000]), {SEEN: seen, FRESH: (x[count:], y[count:])})
-    recipe = Recipe(steps=options.step_count(100, 400, 390_000), inverse_weight=0)
+    recipe = Recipe(steps=options.step_count(100, 400, 390_000), inverse_weight=0, own_units=True)
     found = compare([problem], IMAGE_MODELS, recipe, options)
     records = found.records + regression([problem])
     records = beside_paper(where(records, case=SEEN), PUBLISHED) + where(records, case=FRESH)
@@ -66,7 +66,9 @@ def run(options: Options) -> Page:
         for case, (noise, true) in problem.cases.items():
             rows = {"true": true[:SHOWN]} | {name: to_digit(noise[:SHOWN]) for name, to_digit in maps.items()}
             plots.append(gallery(f"From the noise of {case}", {k: v.view(-1, side, side) for k, v in rows.items()}))
-    sections: dict[str, list[Block]] = {"Pictures": [[*plots, error_plot(SEEN, where(records, case=SEEN))]]}
+    sections: dict[str, list[Block]] = {
+        "Pictures": [[*plots, error_plot(f"Errors, {SEEN}", where(records, case=SEEN))]]
+    }
     headline = [table("Noise to digits", records, ["case", "model"], {**ERRORS, **PAPER})]
     results = {"samples": count, "steps": recipe.steps, "mean_image_mse": mean_image_mse, "scores": records}
     return page("MNIST from noise", options, verdict, headline, sections, **results)

@@ -38,7 +38,7 @@ FACTORS = (1e-2, 1e-1, 1.0, 10.0, 100.0)
 MEMBERS = ((0, 6), (0, 2, 4, 6, 8))
 COMPARABLE = (
     "The printer is a synthetic model of our own, so its errors are not comparable with the paper's. Designs are "
-    "clipped to [0, 1] before they are printed. `high LC` is the share with a light cyan of 0.4 or more."
+    "clipped to [0, 1] before they are printed. High LC is the share with a light cyan of 0.4 or more."
 )
 Methods = dict[str, Callable[..., Inverter]]
 
@@ -156,4 +156,6 @@ def _verdict(records: list[Record], data: str) -> str:
         f"{mean(records, 'LC', data=data, method=plain):.0%})"
         for aware, plain in PAIRS.items()
     ]
-    return f"On {data} data, {', and '.join(parts)}."
+    errors = {r["method"]: mean(records, "true_error", data=data, method=r["method"]) for r in records}
+    best = min(errors, key=errors.__getitem__)
+    return f"On {data} data, {', and '.join(parts)}. The lowest error is {best}'s {errors[best]:.1e}."

@@ -44,7 +44,7 @@ COLUMNS: Columns = {
 COMPARABLE = (
     "The robot is a synthetic spring model of our own, so its errors are not comparable with the paper's. A design is "
     "physical if no triangle folds and no edge passes the simulator's limit of 0.6; the data's actuations reach 0.2. "
-    "The bad start is uniform in [-2, 2], and gets four times the steps. Roughness is the paper's smoothness score."
+    "The bad start is uniform in [-2, 2], and gets eight times the steps. Roughness is the paper's smoothness score."
 )
 
 
@@ -130,7 +130,7 @@ def _methods(
     }
     if data == "sparse":
         methods |= {
-            f"{name}, bad start": partial(methods[name], start=BAD_START, steps=4 * descent["steps"])
+            f"{name}, bad start": partial(methods[name], start=BAD_START, steps=8 * descent["steps"])
             for name in ("NA + smoothness", "UANA")
         }
     return methods

@@ -38,7 +38,7 @@ def run(options: Options) -> Page:
     x, y = torch.tensor(shares), torch.tensor(maps_db) / UNIT_DB
     scored, validation, training = zip(*(part.tensor_split([len(x) // 6, len(x) // 3]) for part in (x, y)), strict=True)
     problem = Problem(training, validation, {"held-out": scored})
-    recipe = Recipe(steps=options.step_count(120, 1200, 16_000), batch=64)
+    recipe = Recipe(steps=options.step_count(120, 1200, 16_000), batch=64, own_units=True)
     found = compare([problem], MODELS, recipe, options)
     records = beside_paper(found.records + regression([problem]), PUBLISHED)
     recovered = [{"model": name} | _recovered(model, scored) for name, model in found.models.items()]

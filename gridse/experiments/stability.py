@@ -89,7 +89,7 @@ def run(options: Options) -> Page:
     each = {name: (field, "{:.0e}") for name, field in columns.items()}
     sections: dict[str, list[Block]] = {
         "Growth": [
-            "Lines are medians. `amplified` is the most that a nudge of y was seen to move x; the bound is the product "
+            "Lines are medians. Amplified is the most that a nudge of y was seen to move x; the bound is the product "
             "of the layers' norms and steepest slopes.",
             plots,
             table("Every size", records, ["model", "dimension", "blocks"], each, folded=True),
@@ -109,7 +109,13 @@ def mixed_bases(features: int, count: int) -> Pair:
 def _trial(options: Options, name: str, features: int, blocks: int, seed: int) -> tuple[Record, list[Record]]:
     (slope, penalty), count, start = VARIANTS[name], options.sample_count(1000, 1000, 10_000), time.perf_counter()
     recipe = Recipe(
-        options.step_count(150, 300, 16_000), RATE, inverse_weight=0, penalty=penalty, precondition=False, seed=seed
+        options.step_count(150, 300, 16_000),
+        RATE,
+        inverse_weight=0,
+        penalty=penalty,
+        precondition=False,
+        seed=seed,
+        own_units=True,
     )
     with seeded(seed):
         (x, y), model = mixed_bases(features, count + 500), DipDNN(features, blocks=blocks, slope=slope)

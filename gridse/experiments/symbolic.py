@@ -105,7 +105,7 @@ def _trial(options: Options, formula: Formula, samples: int, noise: float, seed:
         )
         y, twin = formula.outputs(x, noise), ParallelTwin(DipDNN(x.shape[1], blocks=2))
     start = time.perf_counter()
-    train(twin.to(options.device), x, y, Recipe(options.step_count(200, 300, 16_000), RATE, seed=seed))
+    train(twin.to(options.device), x, y, Recipe(options.step_count(200, 300, 16_000), RATE, seed=seed, own_units=True))
     key = {"formula": formula.name, "samples": samples, "noise": noise, "seed": seed}
     twin.cpu()
     assert isinstance(twin.physics, EquationLearner)
@@ -186,7 +186,7 @@ def _picture(options: Options) -> Plot:
     with seeded(0):
         x, twin = formula.draw(100), ParallelTwin(DipDNN(1, blocks=4))
         y = formula.outputs(x) + 0.02 * torch.randn_like(x)
-    train(twin, x, y, Recipe(options.step_count(300, 1000, 1000), RATE))
+    train(twin, x, y, Recipe(options.step_count(300, 1000, 1000), RATE, own_units=True))
     with torch.no_grad():
         named = {
             "samples": y,

@@ -55,7 +55,12 @@ class Proxy:
         others, scale = [i for i in range(len(recorded.channels)) if i not in inputs], np.median(recorded.stds, axis=0)
         with seeded(seed):
             network, values = DipDNN(max(len(inputs), len(others)), blocks=1), recorded.values / scale
-        train(network, values[:, others], values[:, inputs], Recipe(steps, 3e-3, forward_weight=0, seed=seed))
+        train(
+            network,
+            values[:, others],
+            values[:, inputs],
+            Recipe(steps, 3e-3, forward_weight=0, seed=seed, own_units=True),
+        )
         return cls(network, inputs, others, scale)
 
     @torch.no_grad()

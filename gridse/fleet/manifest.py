@@ -11,9 +11,10 @@ import pandas as pd
 from gridse.errors import InputError, listing
 from gridse.fleet.summary import SUMMARY
 from gridse.progress import log
-from gridse.tables.cells import Header, column_name, read_table
+from gridse.tables.cells import Header, column_name
 from gridse.tables.faults import cell_faults, row_faults
 from gridse.tables.labels import parse_labels
+from gridse.tables.opening import read_table
 
 SPELLINGS = {
     "name": r"name|id|feeder(_name|_id)?",

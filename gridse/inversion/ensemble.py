@@ -21,7 +21,7 @@ LEAST_ROWS = 10
 # In shares of each output's variance.
 LEAST_VARIANCE = 1e-10
 SECOND_STEP_SHARE = 0.4
-FINE_TUNING_RATE_SHARE = 0.05
+FINE_TUNING_RATE_SHARE, VARIANCE_RATE = 0.05, 1e-2
 
 
 class Prediction(NamedTuple):
@@ -118,8 +118,11 @@ class Ensemble(nn.Module):
                 with torch.no_grad():
                     self.usual_variance = (self.means(checked[0]) - checked[1]).square().mean(dim=(0, 1))
                 steps = max(1, round(SECOND_STEP_SHARE * steps))
-                # At the variances' rate, the means would forget what they had learned.
-                shares: dict[nn.Module, float] = {self.variances: 1.0, self.means: FINE_TUNING_RATE_SHARE}
+                # At their first rate, the means would forget what they had learned.
+                shares: dict[nn.Module, float] = {
+                    self.variances: VARIANCE_RATE / rate,
+                    self.means: FINE_TUNING_RATE_SHARE,
+                }
                 fit(
                     self,
                     self._surprise,

@@ -26,6 +26,12 @@ class Affine(nn.Module):
     def inverse(self, hidden: Tensor) -> Tensor:
         return hidden @ self.inverse_matrix + self.centre
 
+    def divide_first(self, units: Tensor) -> None:
+        """Make it a map of values whose first columns are this many times as large."""
+        units = nn.functional.pad(units, (0, len(self.centre) - len(units)), value=1.0)
+        self.centre, self.matrix = self.centre * units, self.matrix / units[:, None]
+        self.inverse_matrix = self.inverse_matrix * units
+
 
 def precondition(x_end: Affine, y_end: Affine, slope: Tensor, x: Tensor, y: Tensor, *, floor: float = 1e-4) -> None:
     """Set both ends so that the identity between them is the linear fit `x = y @ slope + constant`.

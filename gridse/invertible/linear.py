@@ -54,9 +54,14 @@ def start_at_linear_fit(to_end: Affine, from_end: Affine, training: Pair, valida
     from_end.centre[wide:] = 0.0
 
 
+def spreads(values: Tensor) -> Tensor:
+    """Each column's standard deviation, or 1 where it is constant but for rounding."""
+    std = values.std(dim=0)
+    return torch.where(std > 1e-9 * values.abs().mean(dim=0), std, 1.0)
+
+
 def standardise(end: Affine, values: Tensor) -> None:
     """Set an end to the plain standardisation of each column."""
-    scale, width = values.std(dim=0), values.shape[1]
-    scale = torch.where(scale > 1e-9 * scale.max(), scale, 1.0)
+    scale, width = spreads(values), values.shape[1]
     end.centre[:width] = values.mean(dim=0)
     end.matrix[:width, :width], end.inverse_matrix[:width, :width] = torch.diag(1 / scale), torch.diag(scale)

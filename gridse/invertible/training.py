@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from gridse.invertible.base import Network, TwoWay
 from gridse.invertible.fit import Curve, fit, seeded
 from gridse.invertible.learner import EquationLearner
-from gridse.invertible.linear import Pair, standardise, start_at_linear_fit
+from gridse.invertible.linear import Pair, spreads, standardise, start_at_linear_fit
 from gridse.invertible.parallel import ParallelTwin
 
 VALIDATION_SHARE = 0.2
@@ -33,6 +33,8 @@ class Recipe:
     """The weight of the DipDNN's inverse-weight penalty."""
     precondition: bool = True
     """Start from the linear fit; otherwise each column is only standardised."""
+    own_units: bool = False
+    """Count errors in the data's own units, for columns that share one. Otherwise each counts in its own spread."""
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -107,6 +109,17 @@ def _train(model: TwoWay, training: Pair, validation: Pair, recipe: Recipe) -> C
 
 
 def _train_network(model: Network, training: Pair, validation: Pair, recipe: Recipe) -> Curve:
+    if recipe.own_units:
+        return _train_layers(model, training, validation, recipe)
+    x_unit, y_unit = spreads(training[0]), spreads(training[1])
+    training, validation = ((x / x_unit, y / y_unit) for x, y in (training, validation))
+    curve = _train_layers(model, training, validation, recipe)
+    model.x_end.divide_first(x_unit)
+    model.y_end.divide_first(y_unit)
+    return curve
+
+
+def _train_layers(model: Network, training: Pair, validation: Pair, recipe: Recipe) -> Curve:
     if not recipe.precondition:
         standardise(model.x_end, training[0])
         standardise(model.y_end, training[1])

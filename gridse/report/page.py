@@ -77,26 +77,30 @@ def _block(block: Block, name: str) -> str:
     if isinstance(block, str):
         return f"<p>{escape(block)}</p>"
     if isinstance(block, Table):
-        rows = [_row("th", block.header), *(_row("td", row) for row in block.rows)]
+        # Columns of words go to the left, and figures to the right.
+        words = [i == 0 or any(row[i][:1].isalpha() for row in block.rows) for i in range(len(block.header))]
+        rows = [_row("th", block.header, words), *(_row("td", row, words) for row in block.rows)]
         table = f'<div class="scroll"><table>{"".join(rows)}</table></div>'
         title = escape(block.title)
         return f"<details><summary>{title}</summary>{table}</details>" if block.folded else f"<h3>{title}</h3>{table}"
     return '<div class="figures">' + "".join(_plot(plot, f"{name}-{i}") for i, plot in enumerate(block)) + "</div>"
 
 
-def _row(tag: str, cells: Sequence[str]) -> str:
-    return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+def _row(tag: str, cells: Sequence[str], are_words: list[bool]) -> str:
+    opened = (f'<{tag} class="words">' if is_words else f"<{tag}>" for is_words in are_words)
+    return (
+        "<tr>" + "".join(f"{start}{escape(cell)}</{tag}>" for start, cell in zip(opened, cells, strict=True)) + "</tr>"
+    )
 
 
 def _plot(plot: Plot, name: str) -> str:
     plot.figure.update_layout(
         template="plotly_white",
         height=FIGURE_HEIGHT_PX,
-        modebar={"orientation": "v"},
-        margin={"l": 10, "r": 30, "t": 30, "b": 10},
+        margin={"l": 10, "r": 10, "t": 30, "b": 10},
         legend={"orientation": "h", "yanchor": "bottom", "y": 1.0},
     )
     drawing = plot.figure.to_html(
-        full_html=False, include_plotlyjs=False, div_id=name, config={"responsive": True, "displaylogo": False}
+        full_html=False, include_plotlyjs=False, div_id=name, config={"responsive": True, "displayModeBar": False}
     )
     return f"<div><h3>{escape(plot.title)}</h3>{drawing}</div>"

@@ -12,10 +12,11 @@ import pandas as pd
 from gridse.errors import InputError, listing
 from gridse.simulation.profile_hours import HOUR, Options, Rows, place_rows, step_of
 from gridse.simulation.weather import YEAR
-from gridse.tables.cells import SEPARATORS, TEXT, Header, Table, column_name, read_table
+from gridse.tables.cells import SEPARATORS, TEXT, Header, Table, column_name
 from gridse.tables.faults import cell_faults, row_faults
 from gridse.tables.labels import parse_labels, relabel
 from gridse.tables.numbers import parse_numbers
+from gridse.tables.opening import read_table
 from gridse.tables.timestamps import DateOrder, parse_timestamps
 
 Kind = Literal["load", "PV"]

@@ -12,10 +12,11 @@ import pandas as pd
 
 from gridse.errors import InputError
 from gridse.progress import track
-from gridse.tables.cells import MAX_ROWS, TableFile
+from gridse.tables.cells import TableFile
 from gridse.tables.evidence import Evidence
 from gridse.tables.faults import joined_faults
 from gridse.tables.numbers import DecimalMark
+from gridse.tables.opening import MAX_ROWS
 from gridse.tables.places import place_numbers
 from gridse.tables.readings import NO_READINGS, parse_rows
 from gridse.tables.repeats import Conflicts, merge_repeats

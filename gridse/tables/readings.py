@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from gridse.errors import InputError
-from gridse.tables.cells import Table, frame_table, read_table
+from gridse.tables.cells import Table
 from gridse.tables.columns import HEADER, NUMBER_COLUMNS, is_measurement_table, known_columns, missing_columns
 from gridse.tables.evidence import Evidence
 from gridse.tables.faults import joined_faults
 from gridse.tables.measurement_table import from_measurements
 from gridse.tables.numbers import DecimalMark, parse_numbers
+from gridse.tables.opening import frame_table, read_table
 from gridse.tables.places import check_places, parse_places, place_numbers
 from gridse.tables.quantities import clear_voltages_not_in_pu, standard_quantities
 from gridse.tables.repeats import Conflicts, merge_repeats

@@ -138,3 +138,28 @@ def test_bench_runs_from_a_saved_simulation_without_pandapower(gridse):
     timings = pd.DataFrame(json.loads(Path("out/bench/results.json").read_text())["timings"]).set_index(["job", "tool"])
     assert 3e-4 < timings.error_pu["estimate", "gridse refined"] < 1e-3
     assert "power-grid-model" not in timings.index.get_level_values("tool")
+
+
+def test_ctrl_c_while_writing_keeps_the_earlier_result(gridse, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    gridse("simulate", "--feeder", "bus8", "--hours", 5, "--out", "saved")
+    before = {path: path.read_bytes() for path in Path("saved").iterdir()}
+    monkeypatch.setattr("gridse.simulation.network_file.write_net", interrupt)
+    gridse("simulate", "--feeder", "bus8", "--hours", 9, "--out", "saved", "--overwrite", status=130)
+    assert {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()} == before
+
+
+@pytest.mark.parametrize(
+    ("module", "arguments", "extra"),
+    [
+        ("opendssdirect", ["simulate", "--feeder", "ieee123-3ph", "--out", "x"], "opendss"),
+        ("pyram", ["experiment", "sonar"], "experiments"),
+        ("sklearn", ["experiment", "faces"], "experiments"),
+        ("power_grid_model", ["bench"], "classical"),
+    ],
+)
+def test_a_missing_extra_is_named_with_its_install_command(gridse, monkeypatch, module, arguments, extra):
+    monkeypatch.setitem(sys.modules, module, None)
+    assert f'pip install ".[{extra}]"' in gridse(*arguments, status=2)

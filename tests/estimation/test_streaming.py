@@ -11,7 +11,7 @@ from gridse import InputError, Status, train
 from gridse.estimation import streaming
 from gridse.estimation.streaming import estimate_file
 from gridse.estimation.summary import Summary
-from gridse.tables import cells
+from gridse.tables import csv_cells, opening
 from gridse.tables.conventions import Conventions
 from gridse.tables.readings import parse_readings
 from gridse.tables.writers import write_table
@@ -36,7 +36,7 @@ def tiny_chunks(monkeypatch, tmp_path):
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
     monkeypatch.setattr(streaming, "CHUNK_ROWS", 50)
     monkeypatch.setattr(streaming, "BLOCK_CELLS", 150)
-    monkeypatch.setattr(cells, "BLOCK_BYTES", 2000)
+    monkeypatch.setattr(csv_cells, "BLOCK_BYTES", 2000)
     yield
     assert not list(folder.iterdir())
 
@@ -161,7 +161,7 @@ def test_an_interrupt_leaves_nothing(estimator, table, tmp_path, monkeypatch):
 @pytest.mark.parametrize("limit", ["MAX_CHUNKED_BYTES", "MAX_CHUNKED_ROWS"])
 @pytest.mark.parametrize("ending", [".csv", ".parquet"])
 def test_a_table_past_the_limits_is_refused(estimator, table, tmp_path, monkeypatch, limit, ending):
-    monkeypatch.setattr(cells, limit, 100)
+    monkeypatch.setattr(opening, limit, 100)
     with pytest.raises(InputError, match="limit of 100"):
         estimate_file(estimator, saved(table, tmp_path / f"readings{ending}"), tmp_path / "states.csv")
 

@@ -160,6 +160,16 @@ def test_padding_starts_a_non_square_problem_at_its_linear_fit(inputs, outputs, 
     assert found.inverse_mse < 1e-6 if inputs <= outputs else found.inverse_mse > 0.3
 
 
+def test_the_columns_units_do_not_matter():
+    units, found = torch.tensor([1024.0, 1 / 64]), []
+    for x, y in ((X, Y), (X * units, Y / units)):
+        with seeded(0):
+            model = DipDNN(2)
+        train(model, x, y, Recipe(steps=30))
+        found.append(model.inverse(y))
+    torch.testing.assert_close(found[0], found[1] / units)
+
+
 def test_a_known_form_is_fitted_and_earns_the_whole_share():
     twin = trained("known twin")
     assert twin.physics.factor.item() == pytest.approx(1, abs=0.01) and twin.share > 0.95

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gridse.errors import InputError
-from gridse.tables import cells
+from gridse.tables import opening
 from gridse.tables.readings import parse_readings, read_readings, validate_readings
 
 MEASUREMENTS = "measurement_type,element_type,element,value,std_dev,side\nv,bus,0,1.0,0.01,\n"
@@ -87,7 +87,7 @@ def test_unreadable_files(tmp_path, name, content, message):
 @pytest.mark.parametrize("kind", ["csv", "parquet"])
 def test_limits(tmp_path, monkeypatch, limit, kind):
     getattr(pd.DataFrame({"bus": range(5), "p_mw": 1}), f"to_{kind}")(tmp_path / f"r.{kind}")
-    monkeypatch.setattr(cells, limit, 4)
+    monkeypatch.setattr(opening, limit, 4)
     with pytest.raises(InputError, match="more than the limit of 4"):
         read_readings(tmp_path / f"r.{kind}")
 

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from gridse.errors import InputError, listing
-from gridse.tables.cells import Header, column_name, read_table
+from gridse.tables.cells import Header, column_name
 from gridse.tables.exports.findings import Findings, counted
 from gridse.tables.exports.layout import METER, matching, squeezed
 from gridse.tables.exports.registers import parse_phase
@@ -19,6 +19,7 @@ from gridse.tables.faults import cell_faults, quoted, row_faults
 from gridse.tables.labels import parse_labels
 from gridse.tables.local_time import find_zone
 from gridse.tables.numbers import MISSING_WORDS, DecimalMark, parse_numbers
+from gridse.tables.opening import read_table
 from gridse.tables.schema import SIDES
 
 _VOLTS = "(volts?|voltage|k?v)"

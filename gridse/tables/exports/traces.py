@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gridse.errors import InputError, listing
-from gridse.tables.cells import Table, read_table
+from gridse.tables.cells import Table
 from gridse.tables.exports.clock import joined_date_and_time, misdated_midnights, steadied, to_utc
 from gridse.tables.exports.findings import Findings, counted, named
 from gridse.tables.exports.layout import QUALITY, TimeColumns, find_time_columns, matching, squeezed, time_words
@@ -20,6 +20,7 @@ from gridse.tables.exports.sources import Sources, export_header, find_sources
 from gridse.tables.faults import quoted, row_faults
 from gridse.tables.labels import parse_labels
 from gridse.tables.numbers import parse_numbers
+from gridse.tables.opening import read_table
 from gridse.tables.timestamps import parse_timestamps
 
 _BAD_QUALITY = re.compile("bad.*|invalid|missing|nodata|(comm)?(fail|failed|failure|error|lost)|offline|stale")
