@@ -13,6 +13,8 @@ CG_STEPS = 12
 NEAR_ENOUGH = 1e-4
 # The search directions need only float32, unless the readings are far more precise than any meter.
 FLOAT32_WEIGHT = 1e10
+# With exact readings, rounding in a row's best-known direction would outweigh the prior in those never explored.
+ROUNDING_SHARE = 1e-12
 
 
 class NewtonSteps:
@@ -30,16 +32,17 @@ class NewtonSteps:
         """Solved in the posterior's own basis, where the prior is the identity."""
         rows, columns = posterior.rows, posterior.columns
         turned = (self.design[0] @ columns).to(self._dtype), (self.design[1] @ columns).to(self._dtype)
+        damping = ROUNDING_SHARE / posterior.variance.amin(dim=1, keepdim=True)
 
         def operator(direction: Tensor) -> Tensor:
             misfit = apply_rows((rows @ direction).to(self._dtype), turned)
-            return rows.T @ _gradient(self._rough_noise.weigh(misfit), turned).double() + direction
+            return rows.T @ _gradient(self._rough_noise.weigh(misfit), turned).double() + (1 + damping) * direction
 
         whitened = torch.linalg.solve(rows, torch.linalg.solve(columns, offset.T).T)
         target = rows.T @ _gradient(self.noise.weigh(residual), self.design) @ columns - whitened
-        return rows @ _conjugate_gradients(operator, target, self._preconditioner(posterior)) @ columns.T
+        return rows @ _conjugate_gradients(operator, target, self._preconditioner(posterior, damping)) @ columns.T
 
-    def _preconditioner(self, posterior: Posterior) -> Callable[[Tensor], Tensor]:
+    def _preconditioner(self, posterior: Posterior, damping: Tensor) -> Callable[[Tensor], Tensor]:
         """The posterior's variances, and an exact solve for what all magnitudes do together.
 
         A source's noise hides that from the voltmeters, however many there are, which one Kronecker product cannot say.
@@ -48,12 +51,13 @@ class NewtonSteps:
         directions, roots = torch.linalg.solve(posterior.rows, self._with_sources.T).T, []
         for mode, direction in zip(self._with_sources, directions, strict=True):
             block = grams[0] * (mode @ self.precisions[0] @ mode) + grams[1] * (mode @ self.precisions[1] @ mode)
-            block.diagonal().mul_(1 + 1e-6).add_(direction @ direction + 1e-300)
+            block.diagonal().mul_(1 + 1e-6).add_(direction @ direction + ROUNDING_SHARE * block.diagonal().max() + 1e-300)
             root, failed = torch.linalg.cholesky_ex(block)
             roots.append(None if failed else root)
+        variance = 1 / (1 / posterior.variance + damping)
 
         def apply(left: Tensor) -> Tensor:
-            result = posterior.variance * left
+            result = variance * left
             for direction, root in zip(directions, roots, strict=True):
                 if root is not None:
                     result.addr_(direction, torch.cholesky_solve((direction @ left)[:, None], root)[:, 0])

@@ -110,7 +110,7 @@ def test_a_failure_while_writing_leaves_nothing(gridse, monkeypatch):
     def full_disk(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("gridse.simulation.store.write_net", full_disk)
+    monkeypatch.setattr("gridse.simulation.network_file.write_net", full_disk)
     assert "No space left" in gridse("simulate", "--feeder", "bus8", "--hours", 5, "--out", "new/sim", status=1)
     assert not list(Path().iterdir())
 

@@ -27,7 +27,7 @@ from gridse.invertible import (
 from gridse.invertible.linear import Ridge
 from gridse.invertible.newton import jacobians
 
-BRIEF = Recipe(steps=200, rate=4e-2)
+BRIEF = Recipe(steps=350, rate=5e-2)
 
 
 def bent(x):
@@ -194,8 +194,8 @@ def test_the_learner_prints_a_formula_with_division():
 
 
 def test_grid_search_keeps_the_best_on_validation_data():
-    grid = {"rate": (1e-6, 3e-2), "blocks": (1, 2)}
-    found = grid_search(partial(DipDNN, 2), X[:300], Y[:300], grid, Recipe(steps=40), validation=(X[300:], Y[300:]))
+    grid = {"rate": (1e-6, 3e-2), "blocks": (2, 3)}
+    found = grid_search(partial(DipDNN, 2), X[:300], Y[:300], grid, Recipe(steps=150), validation=(X[300:], Y[300:]))
     assert len(found.trials) == 4 and found.choice["rate"] == 3e-2 and found.model.blocks == found.choice["blocks"]
     assert errors(found.model, X[300:], Y[300:]).inverse_mse == min(t["validation_mse"] for t in found.trials)
 

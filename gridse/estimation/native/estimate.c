@@ -46,7 +46,10 @@ static inline void estimate_rows(const Model *m, const Job *job, Tile *t, Count 
         Count rows[LANES], count = 0;
         for (Count row = first; row < end; row++) {
             if (!are_alarmed || job->next_path[row] == ALARMED) rows[count++] = row;
-            if (count == LANES || (count && row == end - 1)) estimate_tile(m, job, t, rows, count, are_alarmed), count = 0;
+            if (count == LANES || (count && row == end - 1)) {
+                estimate_tile(m, job, t, rows, count, are_alarmed);
+                count = 0;
+            }
         }
     }
 }

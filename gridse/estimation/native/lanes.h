@@ -38,7 +38,7 @@ __attribute__((always_inline)) static inline void multiply(const Map *map, Row *
     for (Count first = 0; first < outputs; first += PANEL) {
         Count from = map->spans[2 * first / PANEL], to = map->spans[2 * first / PANEL + 1];
         Half low[PANEL], high[PANEL];
-        UNROLLED(j) low[j] = high[j] = panel[j] - (Half){0};
+        UNROLLED(j) low[j] = high[j] = (Half){0};
         for (Count at = only ? 0 : from, end = only ? listed : to; at < end; at++) {
             Count i = only ? only[at] : at;
             if (only && (i < from || i >= to)) continue;
@@ -47,7 +47,11 @@ __attribute__((always_inline)) static inline void multiply(const Map *map, Row *
             Half of_low = ((Half *)in[i])[0], of_high = ((Half *)in[i])[1];
             UNROLLED(j) low[j] += of_low * weights[j], high[j] += of_high * weights[j];
         }
-        UNROLLED(j) if (first + j < outputs) ((Half *)out[first + j])[0] = low[j], ((Half *)out[first + j])[1] = high[j];
+        /* The offset comes last, or each small term would be rounded to its size. */
+        UNROLLED(j) if (first + j < outputs) {
+            ((Half *)out[first + j])[0] = low[j] + panel[j];
+            ((Half *)out[first + j])[1] = high[j] + panel[j];
+        }
         panel += (1 + to - from) * PANEL, terms += only ? listed : to - from;
     }
     __atomic_fetch_add(&gridse_flops, 2 * PANEL * LANES * terms, __ATOMIC_RELAXED);

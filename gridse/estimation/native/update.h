@@ -23,7 +23,8 @@ static inline void widen_currents(const Model *m, Tile *t) {
         }
         LANEWISE {
             float p_mw = t->predicted[p][l], q_mvar = t->predicted[q][l], i_ka = t->predicted[i][l];
-            float per_mva = i_ka / larger(square(p_mw) + square(q_mvar), TINY), ka = spread[l] * square(m->ka_per_pu[f]);
+            float per_mva = i_ka / larger(square(p_mw) + square(q_mvar), TINY);
+            float ka = spread[l] * square(m->ka_per_pu[f]);
             t->per_p[f][l] = per_mva * p_mw, t->per_q[f][l] = per_mva * q_mvar;
             t->own[i][l] += square(t->per_p[f][l]) * t->own[p][l] + square(t->per_q[f][l]) * t->own[q][l] +
                             square(ka) / (square(i_ka) + ka + TINY);
@@ -116,7 +117,8 @@ static inline void fit_readings(const Model *m, Tile *t) {
             misfit[l] = t->y[o][l] - t->moved[o][l], kept[l] = 1 - share, shares[l] += share;
             t->weighed[o][l] = misfit[l] * weight;
             t->chi_square[l] += misfit[l] * t->weighed[o][l];
-            t->squared[o][l] = misfit[l] * t->weighed[o][l] / (larger(1 - weight * t->common[o][l], 1e-6f) * (1 + share));
+            float unexplained = larger(1 - weight * t->common[o][l], 1e-6f);
+            t->squared[o][l] = misfit[l] * t->weighed[o][l] / (unexplained * (1 + share));
         }
         if (r < t->voltmeters) LANEWISE {
             float present = t->weight[o][l] > 0 ? 1.0f : 0.0f;
@@ -129,7 +131,9 @@ static inline void fit_readings(const Model *m, Tile *t) {
         t->voltages[o][l] = t->predicted[o][l] + t->moved[o][l];
         mismatch[l] += square(t->moved[o][l]);
     }
-    EACH(k, m->factors) LANEWISE t->chi_square[l] += square(t->amplitudes[k][l]) / larger(t->prior_variance[k][l], TINY);
+    EACH(k, m->factors) LANEWISE {
+        t->chi_square[l] += square(t->amplitudes[k][l]) / larger(t->prior_variance[k][l], TINY);
+    }
     LANEWISE {
         t->residual[l] = sqrtf(mismatch[l] / m->nodes + misfits[l] / larger(voltmeters[l], 1));
         t->leniency[l] = 1 + 2 * shares[l] / larger(t->redundancy[l], 1);
