@@ -242,11 +242,12 @@ def three_phase() -> None:
 
 
 def proposals() -> None:
-    """How many proposals against overvoltage hold in pandapower: ieee123's held-out weeks at 3x PV."""
+    """How many proposals against overvoltage hold in pandapower: every seventh held-out hour of ieee123 at 3x PV."""
     year = Year.of("ieee123")
     estimator = year.train(year.whole.read("phasor"), settings=BRIEF)
+    hours = year.cases["3x PV"].rows(slice(None, None, 7))
     for sigmas in (3, 0):
-        checked = pd.DataFrame(check_proposals(estimator, year.cases["3x PV"], Limits(), sigmas=sigmas))
+        checked = pd.DataFrame(check_proposals(estimator, hours, Limits(), sigmas=sigmas))
         solvable, promised = checked[checked.has_solution], checked[checked.promised]
         print(
             f"  {sigmas} sigmas: {len(checked)} hours; {len(solvable)} have a solution, and {solvable.held.mean():.1%} "

@@ -51,7 +51,9 @@ class NewtonSteps:
         directions, roots = torch.linalg.solve(posterior.rows, self._with_sources.T).T, []
         for mode, direction in zip(self._with_sources, directions, strict=True):
             block = grams[0] * (mode @ self.precisions[0] @ mode) + grams[1] * (mode @ self.precisions[1] @ mode)
-            block.diagonal().mul_(1 + 1e-6).add_(direction @ direction + ROUNDING_SHARE * block.diagonal().max() + 1e-300)
+            block.diagonal().mul_(1 + 1e-6).add_(
+                direction @ direction + ROUNDING_SHARE * block.diagonal().max() + 1e-300
+            )
             root, failed = torch.linalg.cholesky_ex(block)
             roots.append(None if failed else root)
         variance = 1 / (1 / posterior.variance + damping)

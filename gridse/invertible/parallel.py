@@ -9,13 +9,15 @@ from gridse.invertible.base import Network, TwoWay
 from gridse.invertible.learner import EquationLearner
 from gridse.invertible.newton import newton_inverse
 
+SOLVED_SHARE = 1e-6
+
 
 class ParallelTwin(TwoWay):
     """`share * physics(x) + (1 - share) * network(x)`.
 
     `physics` is a known form: any differentiable function of padded rows, or a module whose parameters are to be
-    fitted. Without one, an equation learner finds it. A mixture has no closed-form inverse, so `inverse` starts from
-    the network's and goes on by Newton's method.
+    fitted. Without one, an equation learner finds it. A mixture has no closed-form inverse, so `inverse` goes by
+    Newton's method, from the network's inverse and from the centre of the data.
     """
 
     share: Tensor
@@ -30,8 +32,16 @@ class ParallelTwin(TwoWay):
         return self.network(x).lerp(self.by_physics(x), self.share)
 
     def inverse(self, y: Tensor) -> Tensor:
-        """Map y to x."""
-        return newton_inverse(self, self.padded(y), self.network.inverse(y))
+        """Map y to x. A formula may have far roots too, so the one nearer to the data is taken."""
+        y, end = self.padded(y), self.network.x_end
+        found = newton_inverse(
+            self, y.expand(2, *y.shape), torch.stack([self.network.inverse(y), end.centre.expand_as(y)])
+        )
+        with torch.no_grad():
+            misses = (self(found) - y).norm(dim=-1).nan_to_num(torch.inf)
+            is_solved = misses <= SOLVED_SHARE * y.norm(dim=-1)
+            scores = torch.where(is_solved.all(dim=0), end(found).norm(dim=-1), misses)
+        return torch.where((scores[0] <= scores[1])[..., None], found[0], found[1])
 
     def by_physics(self, x: Tensor) -> Tensor:
         """The physics alone."""

@@ -1,12 +1,18 @@
 """The batched power flow: iterate `V = W V_source - Z conj(S/V)` for many hours at once."""
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
 import numpy as np
+import torch
+from threadpoolctl import ThreadpoolController
 
 from gridse.estimation.network import Network
 
 TOLERANCE_PU = 1e-10
 MAX_STEPS = 1000
-BATCH_HOURS = 384
+LEAST_BATCH_HOURS, BATCH_CELLS = 256, 20_000
+_thread_pools = cache(ThreadpoolController)
 
 
 def source_phasors(network: Network, source_vm_pu: np.ndarray) -> np.ndarray:
@@ -21,9 +27,18 @@ def solve_batch(network: Network, s_mva: np.ndarray, source_vm_pu: np.ndarray) -
     w, z = network.responses(points)
     z_loaded = real_blocks(z[points])
     v_pu = source_phasors(network, source_vm_pu) @ w.T
-    for start in range(0, len(v_pu), BATCH_HOURS):
-        rows = slice(start, start + BATCH_HOURS)
+    size = max(LEAST_BATCH_HOURS, BATCH_CELLS // (1 + len(loaded)))
+
+    def solve(start: int) -> None:
+        rows = slice(start, start + size)
         v_pu[rows] -= load_currents(v_pu[rows, points], s_mva[rows, loaded], z_loaded) @ z.T
+
+    if len(v_pu) <= size:
+        solve(0)
+        return v_pu
+    # A batch for each thread: BLAS's own threads gain little on products this small.
+    with _thread_pools().limit(limits=1, user_api="blas"), ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        list(pool.map(solve, range(0, len(v_pu), size)))
     return v_pu
 
 
