@@ -31,7 +31,8 @@ def can_represent(circuit: Circuit) -> bool:
 class PhaseLeastSquares(Solver):
     """The circuit in power-grid-model. Like gridse, it knows the source's angles."""
 
-    is_symmetric = False
+    # It converges slowly on magnitudes by phase: a tighter tolerance fails often, and a looser one doubles its error.
+    is_symmetric, tolerance_pu = False, 1e-5
 
     def __init__(self, circuit: Circuit, nodes: Sequence[Node]) -> None:
         super().__init__(circuit.description["DefaultBaseFreq"], circuit.source_buses)

@@ -20,7 +20,7 @@ class Solver:
     """What the balanced and the three-phase estimator share."""
 
     grid: dict[str, np.ndarray]
-    is_symmetric = True
+    is_symmetric, tolerance_pu = True, 1e-6
 
     def __init__(self, frequency_hz: float, source_buses: list[str]) -> None:
         self.frequency_hz, self.source_buses, self._ids = frequency_hz, source_buses, 0
@@ -63,7 +63,7 @@ class Solver:
             update_data=update,
             threading=threads,
             max_iterations=MAX_ITERATIONS,
-            error_tolerance=1e-6,
+            error_tolerance=self.tolerance_pu,
             output_component_types={"node": ["u_pu", "u_angle"]},
             continue_on_batch_error=True,
         )["node"]

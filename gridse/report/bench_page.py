@@ -17,7 +17,7 @@ def bench_page(records: list[Record], machine: Machine) -> Page:
         timed = [record for record in records if record["feeder"] == feeder and "us" in record]
         jobs = [record["job"] for record in timed]
         timed.sort(key=lambda record: jobs.index(record["job"]))
-        peer_us = {record["job"]: record["us"] for record in timed if record["tool"] == PEER}
+        peer_us = {record["job"]: record["us"] for record in timed if record["tool"] == PEER and record["error_pu"]}
         gains = {(r["job"], r["tool"]): peer_us[r["job"]] / r["us"] for r in timed if r["job"] in peer_us}
         rows = [
             [
@@ -25,16 +25,17 @@ def bench_page(records: list[Record], machine: Machine) -> Page:
                 r["tool"],
                 f"{r['us']:,.0f}" if r["us"] >= 100 else f"{r['us']:.3g}",
                 cell(r.get("floor_us"), "{:.3g}"),
-                cell(gains.get((r["job"], r["tool"])), "{:.2g}x"),
+                cell(gains.get((r["job"], r["tool"])), "{:.3g}x"),
                 cell(r.get("error_pu"), "{:.1e}"),
+                cell(r.get("failed_snapshots") or None, "{:,}"),
             ]
             for r in timed
         ]
-        page.headline.append(Table(feeder, ["job", "tool", "µs each", "floor", "speed", "error [pu]"], rows))
+        page.headline.append(Table(feeder, ["job", "tool", "µs each", "floor", "speed", "error [pu]", "failed"], rows))
         training = next(r for r in records if r["feeder"] == feeder and r["job"] == "training")
         key = "estimate", "gridse refined"
         us = next(r["us"] for r in timed if (r["job"], r["tool"]) == key)
-        beside = f", {gains[key]:.2g} times as many as {PEER}" if key in gains else ""
+        beside = f", {gains[key]:.3g} times as many as {PEER}" if key in gains else ""
         page.verdict.append(
             f"{feeder}: {1e6 / us:,.0f} full estimates a second{beside}. Training took {training['seconds']:.0f} s, "
             f"with a peak of {cell(training['peak_memory_mb'], '{:,.0f}')} MB."

@@ -47,8 +47,9 @@ def case_plots(detail: Detail, limits: Limits, feeder_map: FeederMap | None) -> 
 
     shown = slice(max(0, row - SHOWN_SNAPSHOTS // 2), row + SHOWN_SNAPSHOTS // 2)
     shown_rows = _unbroken(outcome.timestamps, np.arange(len(outcome.timestamps))[shown], row)
-    views = (
-        (f"Voltage by bus, {when}", labels, (row, slice(None)), "bus"),
+    by_phase = np.argsort([str(one.phase) for one in outcome.nodes], kind="stable")
+    views: tuple[tuple[str, Any, Any, str | None], ...] = (
+        (f"Voltage by bus, {when}", [labels[index] for index in by_phase], (row, by_phase), "bus"),
         (f"Voltage over time at bus {outcome.nodes[node]}", outcome.timestamps[shown_rows], (shown_rows, node), None),
     )
     assert estimate.vm_pu_std is not None

@@ -45,7 +45,7 @@ def test_it_matches_asymmetric_least_squares():
         world.pv3,
     )
     true = Voltages.read(hours.exact, nodes)
-    assert rms(classical(hours.read("smart", noise=0)).distance_pu(true)) < 1e-5
+    assert rms(classical(hours.read("smart", noise=0)).distance_pu(true)) < 1e-4
     rival_pu = rms(classical(hours.read("smart")).distance_pu(true))
     assert scored(world.estimator, hours, hours.read("smart"))["error_pu"] < 1.3 * rival_pu
 
