@@ -10,6 +10,7 @@ from gridse.invertible.learner import EquationLearner
 from gridse.invertible.newton import newton_inverse
 
 SOLVED_SHARE = 1e-6
+CHANCE_SIGMAS = 3.0
 
 
 class ParallelTwin(TwoWay):
@@ -53,9 +54,15 @@ class ParallelTwin(TwoWay):
 
     @torch.no_grad()
     def weigh(self, x: Tensor, y: Tensor) -> None:
-        """Set the share by least squares, on data that neither branch was fitted to."""
+        """Set the share by least squares, on data that neither branch was fitted to.
+
+        The network keeps a part only if that is beyond chance: even a small one would swamp the smallest values.
+        """
         by_network = self.network(x)
-        self.share = mixture_share(*((v - by_network)[:, : y.shape[1]] for v in (self.by_physics(x), self.padded(y))))
+        gap, misfit = ((values - by_network)[:, : y.shape[1]] for values in (self.by_physics(x), self.padded(y)))
+        share = mixture_share(gap, misfit)
+        std = (gap * (misfit - share * gap)).sum(dim=1).norm() / gap.square().sum()
+        self.share = torch.where(1 - share < CHANCE_SIGMAS * std, 1.0, share)
 
 
 def mixture_share(gap: Tensor, misfit: Tensor) -> Tensor:
