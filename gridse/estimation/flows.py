@@ -8,6 +8,7 @@ from torch import Tensor
 from gridse.estimation.identify import Identified
 from gridse.estimation.kernel import load_kernel
 from gridse.estimation.noise import MEDIAN_SQUARE, OUTLIER_SIGMAS
+from gridse.estimation.settings import WIDE_INPUTS
 from gridse.estimation.twin import Twin, regressors
 from gridse.progress import track
 
@@ -67,7 +68,8 @@ def _nearest_node(read: Tensor, v_pu: Tensor, design: tuple[Tensor, Tensor], pri
     rows = torch.nonzero(~read[:2].isnan().any(dim=0))[:, 0]
     if len(rows) <= len(prior_precision):
         return v_pu.angle().std(dim=0).argmin()
-    rows = rows[:: max(1, min(len(prior_precision) // 400, len(rows) // len(prior_precision)))]  # dear on wide feeders
+    # Taking every row is dear on wide feeders.
+    rows = rows[:: max(1, min(len(prior_precision) // WIDE_INPUTS, len(rows) // len(prior_precision)))]
     i_pu = (torch.complex(read[0], read[1])[rows, None] / v_pu[rows]).conj()
     target, terms = torch.cat([i_pu.real, i_pu.imag]), torch.cat([part[rows] for part in design])
     gram = terms.T @ terms

@@ -8,9 +8,8 @@ from torch import Tensor
 from gridse.estimation.layout import Layout
 from gridse.estimation.model import Model
 from gridse.estimation.tensors import wrapped
-from gridse.tables.schema import PHASE_ANGLES_DEGREE
+from gridse.tables.schema import PHASE_ANGLES_DEGREE, PHASES
 
-PHASES = tuple(PHASE_ANGLES_DEGREE)
 NOMINAL_RAD = torch.tensor(list(PHASE_ANGLES_DEGREE.values()), dtype=torch.float64).deg2rad()
 SAME_RAD = math.radians(10)
 # Behind a delta-wye transformer a voltage follows two phases about alike, so another must be plainly the stronger.

@@ -1,7 +1,7 @@
 """What PV plants should do to bring a snapshot's voltages within limits."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import pandas as pd
@@ -16,13 +16,14 @@ from gridse.estimation.layout import Layout
 from gridse.estimation.model import Model
 from gridse.estimation.tensors import Readings
 from gridse.estimation.uncertainty import Growth
-from gridse.inversion.within import cheapest_within
+from gridse.inversion.within import Cheapest, cheapest_within
 from gridse.tables.conventions import Conventions
 from gridse.tables.readings import parse_readings
 from gridse.tables.schema import Deviations, Limits, Status
 from gridse.tables.snapshots import Snapshots
 
 TOLERANCE_PU = 1e-5
+CURTAILMENT_COST = 10.0
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ def propose(
     vm_min_pu: float = Limits.low_pu,
     vm_max_pu: float = Limits.high_pu,
     sigmas: float = 3.0,
-    curtailment_cost: float = 10.0,
+    curtailment_cost: float = CURTAILMENT_COST,
     deviations: Deviations | None = None,
     conventions: Conventions | None = None,
 ) -> Proposal:
@@ -79,15 +80,8 @@ def propose(
     effects = _effects(layout, list(plants))
     known = snapshot.select(layout.channels).with_default_stds(deviations or Deviations(), layout.source_buses)
     response = Response(model, layout.split(torch.tensor(known.values), torch.tensor(known.stds), model.twin.frame_rad))
-    most = effects.new_tensor([(p.output_mw, p.reactive_mvar, p.reactive_mvar) for p in plants.values()]).T.flatten()
-    costs = most.new_tensor([curtailment_cost, 1, 1]).repeat_interleave(len(plants))
-    found = cheapest_within(
-        lambda actions: response(actions @ effects),
-        (limits.low_pu, limits.high_pu),
-        most,
-        costs,
-        sigmas=sigmas,
-        tolerance=TOLERANCE_PU,
+    found = cheapest_actions(
+        lambda actions: response(actions @ effects), list(plants.values()), limits, sigmas, curtailment_cost
     )
     curtailed, absorbed, injected = found.x.view(3, -1).numpy()
     actions = _places([place if isinstance(place, tuple) else (place, None) for place in plants])
@@ -97,6 +91,20 @@ def propose(
     status = Status(estimator.assess(snapshot, deviations=deviations).estimate.status[0])
     actions = actions.assign(curtail_mw=curtailed, absorb_mvar=absorbed - injected)
     return Proposal(actions, voltages, found.is_within and status != Status.suspect, status)
+
+
+def cheapest_actions(
+    predict: Callable[[Tensor], tuple[Tensor, Tensor]],
+    plants: list[Plant],
+    limits: Limits,
+    sigmas: float,
+    curtailment_cost: float = CURTAILMENT_COST,
+) -> Cheapest:
+    """Each plant's curtailment, then absorption, then injection, from which `predict` gives means and variances."""
+    most = torch.tensor([(p.output_mw, p.reactive_mvar, p.reactive_mvar) for p in plants], dtype=torch.float64)
+    costs = most.new_tensor([curtailment_cost, 1, 1]).repeat_interleave(len(plants))
+    bounds_pu = (limits.low_pu, limits.high_pu)
+    return cheapest_within(predict, bounds_pu, most.T.flatten(), costs, sigmas=sigmas, tolerance=TOLERANCE_PU)
 
 
 class Response:

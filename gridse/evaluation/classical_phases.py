@@ -11,10 +11,9 @@ from gridse.evaluation.pgm_solver import IDEAL_SOURCE_VA, LEAST_STD_SHARE, WATTS
 from gridse.evaluation.scores import Voltages
 from gridse.simulation.dss.circuit import Circuit
 from gridse.simulation.dss.description import phasors
-from gridse.tables.schema import PHASE_ANGLES_DEGREE, POWERS, Channel, Deviations, Node
+from gridse.tables.schema import PHASE_ANGLES_DEGREE, PHASES, POWERS, Channel, Deviations, Node
 from gridse.tables.snapshots import Snapshots
 
-PHASES = tuple(PHASE_ANGLES_DEGREE)
 ORDER = [(row, column) for row in range(3) for column in range(row + 1)]
 
 

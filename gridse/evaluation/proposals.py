@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from gridse.estimation.estimator import Estimator
-from gridse.estimation.proposal import TOLERANCE_PU, Plant, propose
+from gridse.estimation.proposal import CURTAILMENT_COST, Plant, cheapest_actions, propose
 from gridse.evaluation.scores import Record, Voltages
-from gridse.inversion.within import Cheapest, cheapest_within
+from gridse.inversion.within import Cheapest
 from gridse.progress import track
 from gridse.simulation.batch_flow import solve_batch
 from gridse.simulation.feeder import Feeder
@@ -21,7 +21,6 @@ from gridse.tables.schema import Limits
 
 # Of a plant's largest output: what IEEE 1547 asks an inverter to be able to absorb.
 REACTIVE_SHARE = 0.44
-CURTAILMENT_COST = 10.0
 
 
 def check_proposals(
@@ -42,7 +41,6 @@ def check_proposals(
             vm_min_pu=limits.low_pu,
             vm_max_pu=limits.high_pu,
             sigmas=sigmas,
-            curtailment_cost=CURTAILMENT_COST,
         )
         curtail_mw, absorb_mvar = proposal.actions[["curtail_mw", "absorb_mvar"]].to_numpy().T
         after_pu = np.abs(solve_by_runpp(feeder, _acted(hour, has_pv, (curtail_mw + 1j * absorb_mvar)[None])).v_pu)
@@ -75,6 +73,4 @@ def _with_true_network(
         vm_pu = torch.tensor(np.abs(solve_batch(feeder.network, node_consumption(feeder, hours), hours.source_vm_pu)))
         return vm_pu, torch.zeros_like(vm_pu)
 
-    most = torch.tensor([(p.output_mw, p.reactive_mvar, p.reactive_mvar) for p in plants]).T.flatten()
-    costs = most.new_tensor([CURTAILMENT_COST, 1, 1]).repeat_interleave(len(plants))
-    return cheapest_within(predict, (limits.low_pu, limits.high_pu), most, costs, sigmas=0, tolerance=TOLERANCE_PU)
+    return cheapest_actions(predict, plants, limits, sigmas=0)

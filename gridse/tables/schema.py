@@ -19,6 +19,7 @@ POWERS = ("p_mw", "q_mvar")
 VOLTAGES = ("vm_pu", "va_degree")
 SIDES = ("from", "to")
 PHASE_ANGLES_DEGREE = {"a": 0.0, "b": -120.0, "c": 120.0}
+PHASES = tuple(PHASE_ANGLES_DEGREE)
 
 
 def std_column(quantity: str) -> str:
