@@ -22,14 +22,19 @@ REGULATOR_MVA = 5.0
 REGULATOR_VK_PERCENT = 0.2
 
 
-def feeder_tables(name: str) -> dict[str, pd.DataFrame]:
-    """A built-in feeder's tables, by the kind of element."""
+def feeder_tables(name: str, *, published_taps: bool = False) -> dict[str, pd.DataFrame]:
+    """A built-in feeder's tables, by the kind of element.
+
+    The regulators' taps suit the whole year. The `published_taps` are IEEE's, which suit peak load only.
+    """
     if name == "ieee123x8":
-        return _substation(feeder_tables("ieee123"), "ABCDEFGH")
+        return _substation(feeder_tables("ieee123", published_taps=published_taps), "ABCDEFGH")
     labels, tables = dict.fromkeys(LABELS, str), {}
     for path in (files("gridse.feeders") / name).iterdir():
         with path.open("rb") as file:
             tables[path.name.removesuffix(".csv")] = pd.read_csv(file, dtype=labels)
+    if published_taps and "regulators" in tables:
+        tables["regulators"]["tap"] = tables["regulators"].published_tap
     return tables
 
 
@@ -51,9 +56,9 @@ def _substation(tables: dict[str, pd.DataFrame], letters: str) -> dict[str, pd.D
     return tables | copies | {"buses": copies["buses"].drop_duplicates("bus")}
 
 
-def build_net(name: str) -> pp.pandapowerNet:
-    """The balanced pandapower net of a built-in feeder, at its published loads and taps."""
-    tables = feeder_tables(name)
+def build_net(name: str, *, published_taps: bool = False) -> pp.pandapowerNet:
+    """The balanced pandapower net of a built-in feeder, at its published loads."""
+    tables = feeder_tables(name, published_taps=published_taps)
     net = pp.create_empty_network(name=name, f_hz=FREQUENCY_HZ)
     buses = tables["buses"].set_index("bus")
     index = pd.Series(pp.create_buses(net, len(buses), buses.vn_kv.to_numpy(), name=buses.index), index=buses.index)

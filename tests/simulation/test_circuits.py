@@ -8,6 +8,7 @@ import pytest
 
 from gridse import InputError, Scenario, simulate
 from gridse.evaluation.scores import Voltages
+from gridse.simulation.dss.builtin import build_circuit
 from gridse.simulation.dss.circuit import Circuit
 from gridse.simulation.dss.description import magnitudes_pu
 from gridse.simulation.operation import operate
@@ -29,9 +30,9 @@ def three_phase():
     return open_feeder("ieee123-3ph")
 
 
-def test_the_published_voltages(three_phase, data_dir):
+def test_the_published_voltages(data_dir):
     published = pd.read_csv(data_dir / "feeders" / "ieee123" / "ieee_published_voltages.csv", dtype={"node": str})
-    solved_pu = magnitudes_pu(three_phase.engine)
+    solved_pu = magnitudes_pu(build_circuit("ieee123-3ph", published_taps=True).engine)
     ours_pu = (published.node + "." + published.phase.map({"A": "1", "B": "2", "C": "3"})).map(solved_pu)
     gaps_pu = (ours_pu - published.vm_pu)[published.node != "610"].dropna()
     assert len(gaps_pu) > 250 and gaps_pu.abs().max() < 0.002
@@ -124,7 +125,8 @@ def test_pv_is_uneven_and_regulators_and_switches_act(three_phase):
         return Voltages.read(simulate(three_phase, Scenario(hours=6, **options)).exact, three_phase.nodes).vm_pu
 
     fixed, switched = magnitudes(), magnitudes(open_switches=("Sw5",), close_switches=("Sw7",), switch_hour=3)
-    assert magnitudes(regulators="active").max() < 1.06 < fixed.max()
+    regulated = magnitudes(regulators="active")
+    assert regulated.max() < 1.06 and np.abs(regulated - fixed).max() > 0.01
     assert np.abs(switched - fixed)[:3].max() < 1e-7 and np.abs(switched - fixed)[3:].max() > 0.01
     with pytest.raises(InputError, match="same nodes energised"):
         magnitudes(open_switches=("Sw5",))

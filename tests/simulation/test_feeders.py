@@ -4,9 +4,12 @@ import pandas as pd
 import pytest
 from scipy.io import loadmat
 
+from gridse import Scenario, simulate
+from gridse.evaluation.scores import Voltages
 from gridse.simulation.batch_flow import solve_batch
 from gridse.simulation.builtin import build_net, feeder_tables
 from gridse.simulation.simulate import open_feeder
+from gridse.tables.schema import Limits
 
 
 def test_bus8_reproduces_the_reference_states(data_dir):
@@ -21,7 +24,7 @@ def test_bus8_reproduces_the_reference_states(data_dir):
 
 @pytest.fixture(scope="module")
 def solved_ieee123():
-    net = build_net("ieee123")
+    net = build_net("ieee123", published_taps=True)
     pp.runpp(net, numba=False)
     return net
 
@@ -51,3 +54,17 @@ def test_the_large_feeder_is_eight_of_ieee123_on_one_source():
     alone, together = (feeder.net.res_bus.vm_pu.set_axis(feeder.net.bus.name) for feeder in (one, eight))
     assert len(together) == 1033 and len(eight.head) == 8
     np.testing.assert_allclose(together["H-" + alone.index.drop("150")], alone.drop("150"), atol=1e-8)
+
+
+@pytest.mark.parametrize(("name", "every"), [("ieee123", 5), ("ieee123-3ph", 49)])
+def test_the_default_year_keeps_within_limits_and_three_times_the_pv_breaks_them(name, every):
+    feeder = open_feeder(name)
+
+    def some_hours(**scales):
+        return simulate(feeder, Scenario(**scales), only=lambda hours: np.arange(len(hours)) % every == 0)
+
+    usual, sunny = (Voltages.read(some_hours(pv_scale=scale).exact, feeder.nodes).vm_pu for scale in (1, 3))
+    assert Limits().violated(usual).any(axis=1).mean() < 0.03
+    assert (sunny > Limits().high_pu).any(axis=1).mean() > 0.04
+    heavy = some_hours(pv_scale=3, load_scale=3)
+    assert len(heavy.unsolved) < 0.02 * len(heavy.exact)

@@ -18,9 +18,9 @@ TRUNK_SOURCE_PU, TRUNK_EVEN_SHARE, TRUNK_JOINT_FT = 1.04, 0.3, 10
 Tables = dict[str, pd.DataFrame]
 
 
-def build_circuit(name: str) -> Circuit:
-    """At the published loads and taps."""
-    tables = feeder_tables("ieee123")
+def build_circuit(name: str, *, published_taps: bool = False) -> Circuit:
+    """At the published loads."""
+    tables = feeder_tables("ieee123", published_taps=published_taps)
     return Circuit.from_script("\n".join(_commands(_trunk(tables) if name == "ieee123-trunk" else tables)), name)
 
 
