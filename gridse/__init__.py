@@ -7,14 +7,14 @@ from gridse.errors import GridseError, InputError
 
 if TYPE_CHECKING:
     from gridse.api import train
-    from gridse.estimation.estimator import Estimator, load
-    from gridse.estimation.proposal import Plant, propose
-    from gridse.estimation.settings import Settings
+    from gridse.estimator import Estimator, load
     from gridse.simulation.scenario import Scenario
     from gridse.simulation.simulate import simulate
+    from gridse.studies.proposal import Plant, propose
     from gridse.tables.conventions import Conventions
     from gridse.tables.readings import read_readings
     from gridse.tables.schema import Deviations, Status
+    from gridse.training.settings import Settings
 
 __all__ = [
     "Conventions",
@@ -36,14 +36,14 @@ __all__ = [
 # Imported on first use, so that `gridse --help` does not wait for torch.
 _MODULES = {
     "Conventions": "tables.conventions",
-    "Settings": "estimation.settings",
+    "Settings": "training.settings",
     "Status": "tables.schema",
     "Deviations": "tables.schema",
-    "Estimator": "estimation.estimator",
+    "Estimator": "estimator",
     "Scenario": "simulation.scenario",
-    "Plant": "estimation.proposal",
-    "propose": "estimation.proposal",
-    "load": "estimation.estimator",
+    "Plant": "studies.proposal",
+    "propose": "studies.proposal",
+    "load": "estimator",
     "read_readings": "tables.readings",
     "simulate": "simulation.simulate",
     "train": "api",

@@ -3,15 +3,16 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from gridse.estimation import training
-from gridse.estimation.estimator import Estimator
+from gridse import estimator
+from gridse.estimator import Estimator
+from gridse.training.history import History, bus_names
 
 if TYPE_CHECKING:
     from gridse.simulation.simulate import FeederSource
 
 
 def train(
-    readings: training.History,
+    readings: History,
     source_bus: str | int | Iterable[str | int] = (),
     *,
     network: "FeederSource | None" = None,
@@ -24,10 +25,8 @@ def train(
     `device`.
     """
     if network is None:
-        return training.train(readings, source_bus, **options)
+        return estimator.train(readings, source_bus, **options)
     from gridse.simulation.simulate import balanced, open_feeder
 
     feeder = balanced(open_feeder(network), "Calibration")
-    return training.train(
-        readings, training.bus_names(source_bus) or feeder.source_buses, network=feeder.network, **options
-    )
+    return estimator.train(readings, bus_names(source_bus) or feeder.source_buses, network=feeder.network, **options)

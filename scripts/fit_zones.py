@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from gridse.simulation.zones import fit_zone
+from gridse.simulation.profiles.zones import fit_zone
 
 SOURCE = "Fitted to PJM's hourly zone loads of 2016 and 2017 (Kaggle, 'Hourly Energy Consumption', CC0)."
 

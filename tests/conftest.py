@@ -8,7 +8,7 @@ from support import QUICK, World
 
 from gridse import Scenario, simulate, train
 from gridse.cli.app import main
-from gridse.evaluation import timing
+from gridse.evaluation.benchmark import timing
 
 settings.register_profile("gridse", derandomize=True, deadline=None, database=None, max_examples=30)
 settings.load_profile("gridse")

@@ -14,7 +14,7 @@ from gridse.errors import InputError, require
 from gridse.files import check_outputs, staged
 
 if TYPE_CHECKING:
-    from gridse.evaluation.bench import Workload
+    from gridse.evaluation.benchmark.measure import Workload
     from gridse.simulation.simulate import AnyFeeder
 
 FEEDERS = ("bus8", "ieee123", "ieee123x8")
@@ -41,12 +41,12 @@ def bench(
     if simulation is None:
         require("power_grid_model", "classical", "bench")
     check_outputs([out / name for name in REPORT_FILES], overwrite=overwrite)
-    from gridse.estimation.device import choose_device
-    from gridse.estimation.settings import Settings
-    from gridse.evaluation.bench import Workload, own_timings
-    from gridse.evaluation.floor import Machine
+    from gridse.device import choose_device
+    from gridse.evaluation.benchmark.floor import Machine
+    from gridse.evaluation.benchmark.measure import Workload, own_timings
     from gridse.report.bench_page import bench_page
     from gridse.simulation.store import read_stored
+    from gridse.training.settings import Settings
 
     settings, chosen, records = Settings(steps=steps), choose_device(device), []
     machine, stored = Machine.measure(chosen), None if simulation is None else read_stored(simulation)
@@ -57,7 +57,7 @@ def bench(
     ):
         timings = list(own_timings(workload, settings, chosen, machine))
         if network is not None:
-            from gridse.evaluation.bench_peers import peer_timings
+            from gridse.evaluation.benchmark.peers import peer_timings
 
             timings += peer_timings(workload, network)
         records += [{"feeder": workload.name} | record for record in timings]
@@ -68,7 +68,7 @@ def bench(
 
 
 def _simulated(names: list[str], hours: int) -> Iterator[tuple["Workload", "AnyFeeder"]]:
-    from gridse.evaluation.bench import Workload
+    from gridse.evaluation.benchmark.measure import Workload
     from gridse.simulation.scenario import Scenario
     from gridse.simulation.simulate import open_feeder, simulate
 

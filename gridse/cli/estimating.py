@@ -26,8 +26,8 @@ def estimate(
     overwrite: o.Overwrite = False,
 ) -> None:
     """Estimate every voltage, with error bars. Readings that are set aside go to STEM.rejected.csv."""
-    from gridse.estimation.estimator import load
     from gridse.estimation.streaming import estimate_file
+    from gridse.estimator import load
     from gridse.tables.writers import check_ending, side_output
 
     check_ending(out)

@@ -36,7 +36,7 @@ def experiment(
         raise InputError(f"{name} makes its own data; --data is for {' and '.join(READS_DATA)}")
     out = out or Path("out", name)
     check_outputs([out / file for file in REPORT_FILES], overwrite=overwrite)
-    from gridse.estimation.device import choose_device
+    from gridse.device import choose_device
     from gridse.experiments.options import Options
 
     options = Options(

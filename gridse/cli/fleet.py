@@ -38,10 +38,10 @@ def fleet(
 ) -> None:
     """Train and estimate many feeders in parallel. A rerun does only what is missing or has changed."""
     require("distributed", "fleet", "fleet")
-    from gridse.estimation.settings import Settings
     from gridse.fleet.job import Options
     from gridse.fleet.run import run_fleet
     from gridse.fleet.summary import SUMMARY
+    from gridse.training.settings import Settings
 
     for name in ("distributed", "distributed.client"):  # importing Dask turns its running commentary on
         logging.getLogger(name).setLevel(logging.CRITICAL)

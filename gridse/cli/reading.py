@@ -11,7 +11,7 @@ from gridse.tables.schema import Deviations
 if TYPE_CHECKING:
     import pandas as pd
 
-    from gridse.estimation.estimator import Estimator
+    from gridse.estimator import Estimator
     from gridse.tables.conventions import Conventions
     from gridse.tables.snapshots import Snapshots
 

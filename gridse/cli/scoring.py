@@ -49,11 +49,11 @@ def run(
     overwrite: o.Overwrite = False,
 ) -> None:
     """Simulate a feeder, train on its readings, validate, stress at 3x PV, and report."""
-    from gridse.estimation.device import choose_device
-    from gridse.estimation.settings import Settings
+    from gridse.device import choose_device
     from gridse.evaluation.job import run_job
     from gridse.report.findings_page import findings_page
     from gridse.simulation.store import FILES, write_simulation
+    from gridse.training.settings import Settings
 
     out = out or Path("out", Path(feeder).stem)
     outputs = [out / name for name in (*REPORT_FILES, MODEL)] + [out / SIMULATION / name for name in FILES]
@@ -86,7 +86,7 @@ def validate(
     overwrite: o.Overwrite = False,
 ) -> None:
     """Score a model on the snapshots that its training never used, beside other methods."""
-    from gridse.estimation.estimator import load
+    from gridse.estimator import load
     from gridse.evaluation import validation
     from gridse.evaluation.findings import Findings
     from gridse.simulation import store
@@ -135,12 +135,13 @@ def stress(
     """Test a model at more PV or load than it has seen. Given readings, predict their voltages with more."""
     import pandas as pd
 
-    from gridse.estimation.estimator import load
-    from gridse.evaluation import what_if
+    from gridse.estimator import load
     from gridse.evaluation.findings import Findings
     from gridse.evaluation.stress import stress_stored
+    from gridse.evaluation.what_if import what_if
     from gridse.simulation.profile_files import read_pv_profile
     from gridse.simulation.store import READINGS, read_stored
+    from gridse.studies.what_if import added_pv_mw, existing_pv_mw
 
     check_outputs([out / name for name in (*REPORT_FILES, PREDICTED)], overwrite=overwrite, inputs=[history])
     findings = Findings(f"Stress test of {model.name} on {history.name}", load(model, device=device), band.limits)
@@ -160,12 +161,12 @@ def stress(
     added_mw = existing_mw = pd.DataFrame()
     if add_pv:
         profile = None if pv_profile is None else read_pv_profile(pv_profile, **reading.spelling)
-        added_mw = what_if.added_pv_mw(readings.timestamps, _capacities_kw(add_pv), profile, reading.timezone)
+        added_mw = added_pv_mw(readings.timestamps, _capacities_kw(add_pv), profile, reading.timezone)
     if pv_table:
-        existing_mw = what_if.existing_pv_mw(
+        existing_mw = existing_pv_mw(
             readings.timestamps, read_pv_profile(pv_table, **reading.spelling), reading.timezone
         )
-    _report(findings, out, what_if.what_if(findings, readings, added_mw, existing_mw, pv_scale, load_scale))
+    _report(findings, out, what_if(findings, readings, added_mw, existing_mw, pv_scale, load_scale))
 
 
 def _capacities_kw(entries: list[str]) -> dict[str, float]:

@@ -69,7 +69,7 @@ def simulate(
     overwrite: o.Overwrite = False,
 ) -> None:
     """Simulate a synthetic history of meter readings on a feeder. Power flows are solved on the CPU."""
-    from gridse.estimation.device import choose_device
+    from gridse.device import choose_device
     from gridse.simulation.store import FILES, write_simulation
 
     choose_device(device)

@@ -33,9 +33,9 @@ def train(
 ) -> None:
     """Learn a feeder from a history of readings. Every fifth week is held out."""
     from gridse import api
-    from gridse.estimation.settings import Settings
     from gridse.tables.conventions import STANDARD
     from gridse.tables.snapshots import Snapshots
+    from gridse.training.settings import Settings
 
     conventions = reading.conventions
     if readings.is_dir():
@@ -48,7 +48,7 @@ def train(
         )
     beside = []
     if network is not None:
-        from gridse.simulation.calibration_files import calibration_paths, write_calibration
+        from gridse.report.calibration_files import calibration_paths, write_calibration
 
         beside = calibration_paths(out)
     check_outputs([out, *beside], overwrite=overwrite, inputs=[readings, *filter(None, [network])])

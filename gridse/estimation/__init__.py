@@ -1,1 +1,1 @@
-"""The learned estimator: physics twin, DipDNN branch, fusion and model file."""
+"""From readings to voltages: what every twin shares, and the results."""

@@ -6,12 +6,10 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
 from gridse.errors import listing
 from gridse.estimation.layout import Layout
 from gridse.estimation.prior import Prior
-from gridse.estimation.twin import Twin
 from gridse.tables.conventions import SIGN_ADVICE, UNIT_ADVICE, Conventions
 from gridse.tables.schema import VOLTAGES, Channel
 from gridse.tables.snapshots import Snapshots
@@ -73,19 +71,6 @@ def history_faults(
         if (sample[channel] - sample[channel].median()).abs().median() > STEADY_SOURCE_DEGREE:
             faults.append(f"the angle at source bus {channel.bus} keeps turning; give angles relative to the source")
     return faults
-
-
-def flipped_history_faults(twin: Twin, prior: Prior, jacobian: Tensor, conventions: Conventions) -> list[str]:
-    """Consumption lowers the voltage, most of all at its own bus, and a feeder mostly consumes."""
-    p_inputs = slice(twin.sources, twin.sources + len(twin.loads))
-    with_total = torch.linalg.inv(prior.precision)[:, p_inputs].sum(dim=1)
-    rises = (with_total @ jacobian[:, twin.loads]).mean() > 0
-    by_load = jacobian[p_inputs, twin.loads] * (prior.scale * prior.is_read)[p_inputs, None]
-    rises_most_there = by_load.trace() > by_load.mean(dim=1).sum()
-    # A regulator can raise all voltages with the load, and PV can exceed it, so each sign alone proves nothing.
-    if conventions.sign is None and int(rises) + int(rises_most_there) + int(prior.mean[p_inputs].sum() < 0) >= 2:
-        return [f"voltages rise with consumption, so all signs look flipped: {SIGN_ADVICE}"]
-    return []
 
 
 def reading_faults(

@@ -2,17 +2,17 @@
 
 import math
 from dataclasses import dataclass, fields
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from gridse.estimation.layout import Layout
-from gridse.estimation.methods import Solution
 from gridse.estimation.tensors import wrapped
 
 Array = TypeVar("Array", np.ndarray, Tensor)
+Method = Literal["refined", "analytic"]
 
 
 @dataclass(frozen=True)
@@ -56,13 +56,13 @@ class Estimate(Generic[Array]):
         self.set_aside[rows] = math.nan
 
     def write_aside(
-        self: "Estimate[Tensor]", rows: Tensor, solution: Solution, layout: Layout, frame_rad: Tensor
+        self: "Estimate[Tensor]", rows: Tensor, aside: Tensor, expected: Tensor, layout: Layout, frame_rad: Tensor
     ) -> None:
-        """Put in what the readings that were set aside should have been."""
-        places, slots = solution.aside.nonzero().T
+        """Put in what the readings that were set aside should have been. Both are of the inputs, then the outputs."""
+        places, slots = aside.nonzero().T
         inputs, nodes = len(layout.inputs), len(layout.nodes)
         is_angle = (slots >= inputs + nodes) & (slots < inputs + 2 * nodes)
-        expected = solution.expected[places, slots]
+        expected = expected[places, slots]
         expected[is_angle] = wrapped(expected[is_angle] + frame_rad[slots[is_angle] - inputs - nodes]).rad2deg()
         columns = torch.cat([layout.input_columns, layout.output_columns]).to(rows.device)[slots.to(rows.device)]
         self.set_aside[rows[places.to(rows.device)], columns] = expected.to(self.set_aside)

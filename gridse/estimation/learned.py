@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from gridse.errors import listing
-from gridse.estimation.branch import Spread
+from gridse.estimation.analytic_inverse import Spread
+from gridse.estimation.dense.forward import Forward
+from gridse.estimation.dense.model import Model
 from gridse.estimation.envelope import Envelope
-from gridse.estimation.forward import Forward
 from gridse.estimation.layout import Layout
-from gridse.estimation.model import Model
 from gridse.invertible import DipDNN
 from gridse.tables.weeks import Span
 

@@ -3,14 +3,13 @@
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from gridse.errors import InputError
 from gridse.estimation.checks import reading_faults, sample_step
-from gridse.estimation.estimator import Estimator
-from gridse.estimation.methods import Method
+from gridse.estimation.estimate import Method
 from gridse.estimation.summary import Summary
 from gridse.files import staged
 from gridse.progress import track
@@ -25,13 +24,16 @@ from gridse.tables.snapshots import Snapshots
 from gridse.tables.timestamps import DateOrder
 from gridse.tables.writers import check_ending, finest_times, side_output, table_writer
 
+if TYPE_CHECKING:
+    from gridse.estimator import Estimator
+
 CHUNK_ROWS = 2**17
 BLOCK_CELLS = 500_000
 """Snapshots times channels or nodes: a chunk of sparse readings can stand for far more than its rows."""
 
 
 def estimate_file(
-    estimator: Estimator,
+    estimator: "Estimator",
     readings: Path,
     out: Path,
     *,
@@ -63,12 +65,12 @@ def estimate_file(
         return _write(estimator, map(conventions.standardise, blocks), long.finest_times, out, method, deviations)
 
 
-def _block_snapshots(estimator: Estimator, channel_count: int) -> int:
+def _block_snapshots(estimator: "Estimator", channel_count: int) -> int:
     return max(1, BLOCK_CELLS // max(channel_count, len(estimator.channels), len(estimator.nodes)))
 
 
 def _write(
-    estimator: Estimator,
+    estimator: "Estimator",
     blocks: Iterable[Snapshots],
     finest: pd.DatetimeIndex,
     out: Path,

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from gridse.estimation.estimator import Estimator
 from gridse.estimation.outcome import Outcome
+from gridse.estimator import Estimator
 from gridse.evaluation.scores import Record, Voltages
 from gridse.tables.schema import Limits
 

@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import torch
 
-from gridse.estimation.settings import Settings
-from gridse.estimation.training import train
+from gridse.estimator import train
 from gridse.evaluation.findings import Findings
 from gridse.evaluation.panel import rivals
 from gridse.evaluation.stress import score_simulation, stress, sweep_pv
@@ -13,6 +12,7 @@ from gridse.evaluation.validation import CASE
 from gridse.simulation.simulate import Simulation
 from gridse.tables.conventions import STANDARD
 from gridse.tables.schema import Limits
+from gridse.training.settings import Settings
 
 STRESS_SCALE = 3.0
 

@@ -10,19 +10,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gridse.estimation.branch import AnalyticInverse
+from gridse.estimation.analytic_inverse import AnalyticInverse
 from gridse.estimation.checks import LEAST_HISTORY
-from gridse.estimation.estimator import Estimator
-from gridse.estimation.settings import USUAL_STEPS, Settings
-from gridse.estimation.teaching import Examples, train_dipdnn
 from gridse.estimation.tensors import wrapped
-from gridse.evaluation.inputs import filled_inputs
+from gridse.estimator import Estimator
 from gridse.evaluation.scores import Voltages
 from gridse.invertible import fit, seeded
 from gridse.invertible.linear import Ridge
 from gridse.progress import log
+from gridse.studies.inputs import filled_inputs
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import validation_rows
+from gridse.training.settings import USUAL_STEPS, Settings
+from gridse.training.teaching import Examples, train_dipdnn
 
 MLP_WIDTH = 256
 MLP_RATES = (1e-3, 5e-3)

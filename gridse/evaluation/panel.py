@@ -7,12 +7,12 @@ from typing import get_args
 import numpy as np
 
 from gridse.errors import missing_extra
-from gridse.estimation.estimator import Branch, Estimator
+from gridse.estimator import Branch, Estimator
 from gridse.evaluation.findings import Detail, Findings
 from gridse.evaluation.learned_baselines import train_baselines, twin_alone
 from gridse.evaluation.scores import Voltages, score
+from gridse.network.feeder import Feeder
 from gridse.simulation.dss.circuit import Circuit
-from gridse.simulation.feeder import Feeder
 from gridse.simulation.powerflow import node_rated_mva
 from gridse.simulation.simulate import AnyFeeder
 from gridse.tables.schema import POWERS, Channel, Status
@@ -41,7 +41,10 @@ def rivals(findings: Findings, history: Snapshots | None, feeder: AnyFeeder | No
     if feeder is not None and find_spec("power_grid_model") is None:
         findings.notes.append(missing_extra("classical", "Least squares is left out, since it") + ".")
     elif isinstance(feeder, Circuit):
-        from gridse.evaluation.classical_phases import PhaseLeastSquares, can_represent  # an optional extra
+        from gridse.evaluation.least_squares.three_phase import (
+            PhaseLeastSquares,
+            can_represent,  # an optional extra
+        )
 
         if can_represent(feeder):
             panel["wls"] = PhaseLeastSquares(feeder, estimator.nodes)
@@ -54,7 +57,7 @@ def rivals(findings: Findings, history: Snapshots | None, feeder: AnyFeeder | No
 
 def least_squares(estimator: Estimator, feeder: Feeder, history: Snapshots | None) -> Panel:
     """Least squares on the network as given, and on one whose line impedances are off by up to 30%."""
-    from gridse.evaluation.classical import LeastSquares  # an optional extra
+    from gridse.evaluation.least_squares.balanced import LeastSquares  # an optional extra
 
     pseudo = pseudo_readings(feeder, history)
     return {

@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gridse.estimation.estimator import Estimator
-from gridse.estimation.proposal import CURTAILMENT_COST, Plant, cheapest_actions, propose
+from gridse.estimator import Estimator
 from gridse.evaluation.scores import Record, Voltages
 from gridse.inversion.within import Cheapest
+from gridse.network.feeder import Feeder
 from gridse.progress import track
 from gridse.simulation.batch_flow import solve_batch
-from gridse.simulation.feeder import Feeder
 from gridse.simulation.operation import Operation, operate
 from gridse.simulation.powerflow import node_consumption, ratings, solve_by_runpp
 from gridse.simulation.simulate import Simulation, balanced
+from gridse.studies.proposal import CURTAILMENT_COST, Plant, cheapest_actions, propose
 from gridse.tables.schema import Limits
 
 # Of a plant's largest output: what IEEE 1547 asks an inverter to be able to absorb.

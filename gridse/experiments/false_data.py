@@ -6,9 +6,7 @@ import numpy as np
 
 from gridse.errors import InputError
 from gridse.estimation.estimate import Estimate
-from gridse.estimation.estimator import Estimator
-from gridse.estimation.settings import Settings
-from gridse.estimation.training import train
+from gridse.estimator import Estimator, train
 from gridse.evaluation.scores import Record, Voltages, rms
 from gridse.experiments.options import Options
 from gridse.experiments.summary import Columns, mean, page, table, where
@@ -21,6 +19,7 @@ from gridse.simulation.simulate import Simulation, simulate
 from gridse.tables.schema import Status
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import validation_rows
+from gridse.training.settings import Settings
 
 FALSE_ALARM_RATE = 0.01
 SIZES, PROTECTED_SIZE = (0.1, 0.3, 1.0), 1.0

@@ -11,9 +11,7 @@ import torch
 from torch import Tensor
 
 from gridse.estimation.layout import Layout
-from gridse.estimation.settings import Settings
-from gridse.estimation.teaching import Examples, Teacher, lessons, train_dipdnn
-from gridse.estimation.training import train
+from gridse.estimator import train
 from gridse.evaluation.scores import Record
 from gridse.experiments.comparison import (
     ERRORS,
@@ -40,6 +38,8 @@ from gridse.simulation.simulate import Simulation, simulate
 from gridse.tables.schema import VOLTAGES
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import Span, validation_rows
+from gridse.training.settings import Settings
+from gridse.training.teaching import Examples, Teacher, lessons, train_dipdnn
 
 # The paper's forward and inverse MSE.
 PUBLISHED = {

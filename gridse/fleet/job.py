@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from gridse.estimation.settings import Settings
 from gridse.fleet.manifest import Entry
 from gridse.tables.conventions import Conventions
 from gridse.tables.schema import Deviations
+from gridse.training.settings import Settings
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ import torch
 
 from gridse import api
 from gridse.errors import InputError
-from gridse.estimation.estimator import load
 from gridse.estimation.streaming import estimate_file
+from gridse.estimator import load
 from gridse.files import check_outputs
 from gridse.fleet.job import Job
 from gridse.fleet.ledger import Ledger, claimed, digest
@@ -102,7 +102,7 @@ def _outputs(job: Job) -> list[Path]:
     outputs = [model, states, side_output(states, "rejected.csv")]
     if job.entry.network is None:
         return outputs
-    from gridse.simulation.calibration_files import calibration_paths
+    from gridse.report.calibration_files import calibration_paths
 
     return [*outputs, *calibration_paths(model)]
 
@@ -110,7 +110,7 @@ def _outputs(job: Job) -> list[Path]:
 def _train(job: Job, history: Source, buses: tuple[str, ...], model: Path) -> list[str]:
     options, feeder = job.options, None
     if job.entry.network is not None:
-        from gridse.simulation.calibration_files import write_calibration
+        from gridse.report.calibration_files import write_calibration
         from gridse.simulation.simulate import balanced, open_feeder
 
         feeder = balanced(open_feeder(job.entry.network), "Calibration")

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from gridse.evaluation.floor import Machine
+from gridse.evaluation.benchmark.floor import Machine
 from gridse.evaluation.scores import Record
 from gridse.report.page import Page, Table, cell
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from threadpoolctl import ThreadpoolController
 
-from gridse.estimation.network import Network
+from gridse.network.arrays import Network
 
 TOLERANCE_PU = 1e-10
 MAX_STEPS = 1000

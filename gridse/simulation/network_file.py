@@ -8,7 +8,7 @@ import pandapower as pp
 
 from gridse.errors import InputError
 from gridse.files import atomic
-from gridse.simulation import matpower, pandapower_file
+from gridse.network import matpower, pandapower_file
 
 MAX_BYTES = 256 * 2**20
 READERS = {

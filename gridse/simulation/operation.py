@@ -5,11 +5,10 @@ from dataclasses import dataclass, fields
 import numpy as np
 import pandas as pd
 
-from gridse.simulation.own_profiles import deal, on_hours
 from gridse.simulation.profile_files import Profile, Weather
-from gridse.simulation.scenario import Scenario
-from gridse.simulation.solar import ORIENTATIONS, cloud_spread, roof_outputs
-from gridse.simulation.weather import (
+from gridse.simulation.profiles.own import deal, on_hours
+from gridse.simulation.profiles.solar import ORIENTATIONS, cloud_spread, roof_outputs
+from gridse.simulation.profiles.weather import (
     HOURS_PER_YEAR,
     YEAR,
     hour_of_year,
@@ -18,7 +17,8 @@ from gridse.simulation.weather import (
     shipped_weather,
     wander,
 )
-from gridse.simulation.zones import zone_shape
+from gridse.simulation.profiles.zones import zone_shape
+from gridse.simulation.scenario import Scenario
 
 STREAMS = (
     "weather",

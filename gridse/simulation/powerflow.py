@@ -10,9 +10,9 @@ import pandas as pd
 from scipy import sparse
 
 from gridse.errors import GridseError, InputError
+from gridse.network.feeder import OTHER_INJECTIONS, Feeder, runpp, solved_points
 from gridse.progress import track
 from gridse.simulation.batch_flow import solve_batch, source_phasors
-from gridse.simulation.feeder import OTHER_INJECTIONS, Feeder, runpp, solved_points
 from gridse.simulation.operation import Operation, Ratings
 from gridse.simulation.regulators import Regulators
 

@@ -10,9 +10,9 @@ import pandas as pd
 import pvlib
 
 from gridse.errors import InputError
-from gridse.simulation.profile_hours import Options, hourly_table
-from gridse.simulation.profile_layouts import Kind, read_rows
-from gridse.simulation.weather import HOURS_PER_YEAR, YEAR
+from gridse.simulation.profiles.hours import Options, hourly_table
+from gridse.simulation.profiles.layouts import Kind, read_rows
+from gridse.simulation.profiles.weather import HOURS_PER_YEAR, YEAR
 from gridse.tables.faults import row_faults
 from gridse.tables.numbers import DecimalMark
 from gridse.tables.timestamps import DateOrder

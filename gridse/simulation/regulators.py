@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from gridse.errors import InputError
-from gridse.estimation.network import Network
+from gridse.network.arrays import Network
+from gridse.network.feeder import Feeder
 from gridse.progress import track
 from gridse.simulation.batch_flow import load_currents, real_blocks
-from gridse.simulation.feeder import Feeder
 
 CONTROL_COLUMNS = ["set_v", "band_v", "pt_ratio", "ct_primary_a", "r_v", "x_v"]
 MOST_MOVES_PER_HOUR = 100

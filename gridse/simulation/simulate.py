@@ -10,11 +10,11 @@ import pandapower as pp
 import pandas as pd
 
 from gridse.errors import InputError, listing
+from gridse.network.feeder import Feeder
 from gridse.simulation.builtin import BUILT_IN, build_net
 from gridse.simulation.dss.builtin import THREE_PHASE, build_circuit
 from gridse.simulation.dss.circuit import Circuit
 from gridse.simulation.dss.hours import solve_hours
-from gridse.simulation.feeder import Feeder
 from gridse.simulation.meters import read_meters
 from gridse.simulation.network_file import read_net
 from gridse.simulation.operation import operate, streams

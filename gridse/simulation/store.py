@@ -35,8 +35,8 @@ class Stored:
 
     def feeder(self) -> "AnyFeeder":
         """The true network. Training never calls this."""
+        from gridse.network.feeder import Feeder
         from gridse.simulation.dss.circuit import Circuit
-        from gridse.simulation.feeder import Feeder
         from gridse.simulation.network_file import read_net
 
         if self.is_three_phase:

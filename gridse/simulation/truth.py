@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from gridse.estimation.network import Network
+from gridse.network.arrays import Network
 from gridse.simulation.powerflow import Flows
 from gridse.tables.schema import Channel, Node
 from gridse.tables.snapshots import Snapshots

@@ -10,7 +10,7 @@ from gridse.experiments import images, ocean
 from gridse.experiments.formulas import FEYNMAN, UNSEEN
 from gridse.experiments.summary import mean
 from gridse.experiments.tampering import consistent_shift
-from gridse.simulation.feeder import runpp
+from gridse.network.feeder import runpp
 
 
 def test_grid(experiment):

@@ -14,8 +14,9 @@ from pandapower.control import ContinuousTapControl
 from pandapower.io_utils import to_dict_of_dfs
 
 from gridse.errors import InputError
-from gridse.simulation import network_file, pandapower_file
-from gridse.simulation.feeder import Feeder, runpp
+from gridse.network import pandapower_file
+from gridse.network.feeder import Feeder, runpp
+from gridse.simulation import network_file
 from gridse.simulation.network_file import read_net, write_net
 
 NAMES = ["007", "NA", "Süd"]

@@ -9,7 +9,7 @@ import pytest
 
 from gridse.errors import InputError
 from gridse.simulation.profile_files import Weather, read_load_profile, read_pv_profile
-from gridse.simulation.weather import shipped_weather
+from gridse.simulation.profiles.weather import shipped_weather
 
 NAN = np.nan
 

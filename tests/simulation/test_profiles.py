@@ -4,8 +4,8 @@ import pytest
 
 from gridse import Scenario
 from gridse.simulation.operation import Ratings, operate
-from gridse.simulation.weather import shipped_weather
-from gridse.simulation.zones import zone_shape, zones
+from gridse.simulation.profiles.weather import shipped_weather
+from gridse.simulation.profiles.zones import zone_shape, zones
 
 
 def statistics(load):

@@ -1,0 +1,168 @@
+"""The trained estimator, as users hold it."""
+
+import copy
+import math
+from collections.abc import Iterable
+from dataclasses import fields
+from functools import cached_property
+from os import PathLike
+from typing import Any, Literal, get_args
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from gridse.device import choose_device
+from gridse.errors import InputError, listing
+from gridse.estimation.checks import reading_faults
+from gridse.estimation.dense.engine import Engine
+from gridse.estimation.estimate import Array, Estimate, Method
+from gridse.estimation.learned import Learned
+from gridse.estimation.outcome import Outcome
+from gridse.estimation.tensors import wrapped
+from gridse.invertible import DipDNN
+from gridse.storage.model_file import read_model, write_model
+from gridse.tables.conventions import Conventions
+from gridse.tables.readings import parse_readings, validate_readings
+from gridse.tables.schema import Channel, Deviations, Node
+from gridse.tables.snapshots import Snapshots
+from gridse.training.history import History, learn
+
+Branch = Literal["mixture", "twin", "dipdnn"]
+
+
+class Estimator:
+    """Estimates every voltage phasor of one feeder. Get one from `gridse.train` or `gridse.load`."""
+
+    def __init__(self, learned: Learned, device: str | torch.device = "auto") -> None:
+        self.learned, self.device = learned, choose_device(device)
+        self._engine = Engine(learned, self.device)
+
+    @property
+    def channels(self) -> tuple[Channel, ...]:
+        """The columns of `z` in `estimate_array`."""
+        return self.learned.layout.channels
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        """The columns of its results."""
+        return self.learned.layout.nodes
+
+    @cached_property
+    def dipdnn(self) -> DipDNN:
+        """A float64 copy of the invertible network, on the CPU.
+
+        It maps (source magnitudes, magnitudes at the load nodes, their angles in radians less any phase shift) to
+        (source magnitudes, P, Q).
+        """
+        return copy.deepcopy(self.learned.dipdnn)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the model as one safetensors file."""
+        write_model(self.learned, path)
+
+    def estimate(
+        self,
+        readings: pd.DataFrame,
+        method: Method = "refined",
+        *,
+        deviations: Deviations | None = None,
+        conventions: Conventions | None = None,
+    ) -> pd.DataFrame:
+        """The states table: one row for each timestamp and node."""
+        return self.assess(readings, method, deviations=deviations, conventions=conventions).states()
+
+    def assess(
+        self,
+        readings: pd.DataFrame | Snapshots,
+        method: Method = "refined",
+        *,
+        deviations: Deviations | None = None,
+        conventions: Conventions | None = None,
+    ) -> Outcome:
+        """`estimate`, with the readings that were set aside and a summary."""
+        if not isinstance(readings, Snapshots):
+            readings = self.checked(*parse_readings(readings), conventions=conventions)
+        known = readings.select(self.channels)
+        stds = known.with_default_stds(deviations or Deviations(), self.learned.layout.source_buses).stds
+        return Outcome.of(self.learned, readings, self.estimate_array(known.values, stds, method))
+
+    def checked(self, table: pd.DataFrame, faults: list[str], *, conventions: Conventions | None = None) -> Snapshots:
+        """A parsed table as snapshots, or one error with its own faults and those that only the model can see."""
+        conventions = conventions or Conventions()
+        snapshots = conventions.standardise(Snapshots.from_table(table))
+        if faults := faults + reading_faults(snapshots, self.learned.layout, self.learned.model.prior, conventions):
+            raise InputError(*faults)
+        return snapshots
+
+    @torch.no_grad()
+    def estimate_array(
+        self, z: Array, std: Any = None, method: Method = "refined", *, reference: bool = False
+    ) -> Estimate[Array]:
+        """Estimate from `z`, shape (snapshots, channels), where NaN is "not measured".
+
+        `std` broadcasts to `z`; where it is None or NaN the default deviations apply. The results have the array
+        library, device and precision of `z`. `reference` keeps every snapshot in float64.
+        """
+        if method not in get_args(Method):
+            raise InputError(f"the method must be refined or analytic, not {method!r}")
+        values = _as_tensor(z).detach()
+        if values.ndim != 2 or values.shape[1] != len(self.channels):
+            raise InputError(f"z must have the shape (snapshots, {len(self.channels)}), not {tuple(values.shape)}")
+        try:
+            stds = None if std is None else _as_tensor(std).broadcast_to(values.shape)
+        except RuntimeError:
+            raise InputError(f"std of shape {np.shape(std)} does not broadcast to z's {tuple(values.shape)}") from None
+        result = self._engine(values, stds, method, tuned=not reference)
+        if isinstance(z, Tensor):
+            return result
+        return Estimate(*(getattr(result, field.name).numpy() for field in fields(result)))
+
+    def forward(self, states: pd.DataFrame, branch: Branch = "mixture") -> pd.DataFrame:
+        """The learned power flow: P and Q at each load node, as a readings table, from the voltages of all nodes."""
+        voltages = validate_readings(states.drop(columns=states.filter(like="_std").columns))
+        return self.forward_snapshots(Snapshots.from_table(voltages), branch).to_table()
+
+    @torch.no_grad()
+    def forward_snapshots(self, states: Snapshots, branch: Branch = "mixture") -> Snapshots:
+        """`forward`, on arrays."""
+        if branch not in get_args(Branch):
+            raise InputError(f"the branch must be mixture, twin or dipdnn, not {branch!r}")
+        learned, layout, twin = self.learned, self.learned.layout, self.learned.model.twin
+        voltages = torch.tensor(states.select(layout.outputs[: learned.model.voltages]).values)
+        if (absent := voltages.isnan().any(dim=0)).any():
+            raise InputError(f"the states lack {listing(layout.outputs[i] for i in absent.nonzero()[:, 0])}")
+        voltages[:, len(self.nodes) :] = wrapped(voltages[:, len(self.nodes) :].deg2rad() - twin.frame_rad)
+        by_twin = learned.forward.of_twin(twin, voltages, torch.tensor(layout.sources))
+        by_dipdnn = learned.dipdnn(voltages[:, learned.spread.columns])[:, twin.sources :]
+        weight = {"mixture": float(learned.forward.twin_weight), "twin": 1.0, "dipdnn": 0.0}[branch]
+        powers = (
+            by_dipdnn.lerp(by_twin, weight).masked_fill(~learned.model.prior.is_read[twin.sources :], math.nan).numpy()
+        )
+        return Snapshots(states.timestamps, tuple(layout.inputs[twin.sources :]), powers, np.full_like(powers, np.nan))
+
+
+def train(
+    readings: History,
+    source_bus: str | int | Iterable[str | int],
+    *,
+    device: str | torch.device = "auto",
+    **options: Any,
+) -> Estimator:
+    """Learn a feeder from its readings. The options are those of `gridse.training.history.learn`."""
+    return Estimator(learn(readings, source_bus, device=device, **options), device)
+
+
+def load(path: str | PathLike[str], *, device: str | torch.device = "auto") -> Estimator:
+    """Open a model file."""
+    return Estimator(read_model(path), device)
+
+
+def _as_tensor(values: Any) -> Tensor:
+    if np.ma.isMaskedArray(values):
+        values = np.ma.filled(values.astype(float), np.nan)
+    if not isinstance(values, Tensor):
+        values = np.asarray(values)
+        values = torch.from_numpy(np.require(values, np.float32 if values.dtype == np.float32 else float, ["C", "W"]))
+    return values if values.dtype in (torch.float32, torch.float64) else values.double()

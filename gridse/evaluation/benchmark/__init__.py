@@ -1,0 +1,1 @@
+"""Speed beside error, for gridse and for the classical tools."""

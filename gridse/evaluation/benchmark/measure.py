@@ -1,0 +1,118 @@
+"""Speed beside error: what is timed, and gridse's own part, which needs no pandapower."""
+
+import math
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+import torch
+
+from gridse.estimation.estimate import Method
+from gridse.estimation.streaming import estimate_file
+from gridse.estimator import Estimator, train
+from gridse.evaluation.benchmark.floor import Machine, product_flops
+from gridse.evaluation.benchmark.timing import peak_memory_mb, timed
+from gridse.evaluation.corruption import drop_readings
+from gridse.evaluation.scores import Record, Voltages, rms
+from gridse.progress import log
+from gridse.simulation.meters import read_meters
+from gridse.simulation.scenario import MeterSet, Scenario
+from gridse.simulation.store import READINGS, TRUTH, Stored
+from gridse.tables.conventions import STANDARD
+from gridse.tables.readings import read_readings
+from gridse.tables.schema import POWERS, Node
+from gridse.tables.snapshots import Snapshots
+from gridse.tables.weeks import Span
+from gridse.tables.writers import write_table
+from gridse.training.settings import Settings
+
+MISSING_SHARE = 0.05
+MOST_READINGS = 2_500_000
+# A GPU shows its throughput only on far more than a year, so the readings are repeated to this many cells.
+GPU_CELLS = {"estimate": 500_000_000, "5% missing": 20_000_000, "one snapshot": 1}
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A simulation's exact states, and its meters."""
+
+    name: str
+    exact: Snapshots
+    scenario: Scenario
+    metered: set[Node]
+    source_buses: list[str]
+
+    @classmethod
+    def of_stored(cls, stored: Stored) -> "Workload":
+        """From a saved simulation."""
+        read, exact = (Snapshots.from_table(read_readings(stored.folder / name)) for name in (READINGS, TRUTH))
+        metered = {
+            c.node for c in read.without_empty_channels().channels if c.quantity in POWERS and c.node is not None
+        }
+        return cls(stored.feeder_name, exact, stored.scenario, metered, stored.source_buses)
+
+    def read(self, meters: MeterSet) -> Snapshots:
+        """What a meter set reads."""
+        return read_meters(self.exact, meters, self.scenario, metered=self.metered, source_buses=self.source_buses)
+
+    @cached_property
+    def held_out(self) -> np.ndarray:
+        """The rows that training never sees."""
+        return np.flatnonzero(Span.of(self.exact.timestamps).held_out(self.exact.timestamps))
+
+    @cached_property
+    def jobs(self) -> dict[str, Snapshots]:
+        """The readings of each job. Held-out snapshots come first, and only they are scored."""
+        smart = self.read("smart")
+        rows = np.concatenate([self.held_out, np.setdiff1d(np.arange(len(smart)), self.held_out)])
+        smart = smart.rows(rows[: math.ceil(MOST_READINGS / len(smart.channels))])
+        missing = drop_readings(smart, MISSING_SHARE, np.random.default_rng(0))
+        return {"estimate": smart, "5% missing": missing, "one snapshot": smart.rows(slice(1))}
+
+    def error(self, found: Voltages, nodes: tuple[Node, ...]) -> Record:
+        """The error of the estimates of a job's first snapshots."""
+        rows = self.held_out[: len(found.vm_pu)]
+        scored = Voltages(found.vm_pu[: len(rows)], found.va_degree[: len(rows)])
+        distance_pu = scored.distance_pu(Voltages.read(self.exact.rows(rows), nodes))
+        return {"error_pu": rms(distance_pu), "failed_snapshots": int(np.isnan(distance_pu).all(axis=1).sum())}
+
+
+def own_timings(workload: Workload, settings: Settings, device: torch.device, machine: Machine) -> Iterator[Record]:
+    """Train, and time each job. `us` is microseconds for one snapshot."""
+    history, start = workload.read("phasor"), time.perf_counter()
+    estimator = train(history, workload.source_buses, settings=settings, conventions=STANDARD, device=device)
+    seconds = time.perf_counter() - start
+    yield {"job": "training", "tool": "gridse", "seconds": seconds, "peak_memory_mb": peak_memory_mb()}
+
+    log.info("Timing gridse")
+    for job in workload.jobs:
+        for method in get_args(Method):
+            yield {"job": job, "tool": f"gridse {method}"} | _estimating(workload, job, estimator, method, machine)
+    with tempfile.TemporaryDirectory() as folder:
+        source, out, smart = Path(folder, "readings.parquet"), Path(folder, "states.parquet"), workload.jobs["estimate"]
+        write_table(smart.rows(smart.timestamps.argsort()).to_table(), source)
+        seconds, _ = timed(lambda: estimate_file(estimator, source, out, conventions=STANDARD))
+    yield {"job": "file to file", "tool": "gridse refined", "us": 1e6 * seconds / len(smart)}
+
+
+def _estimating(workload: Workload, job: str, estimator: Estimator, method: Method, machine: Machine) -> Record:
+    known = workload.jobs[job].select(estimator.channels)
+    z, std = torch.tensor(known.values), torch.tensor(known.stds)
+    if estimator.device.type == "cuda":
+        copies = math.ceil(GPU_CELLS[job] / z.numel())
+        z, std = (values.to(estimator.device, torch.float32).repeat(copies, 1) for values in (z, std))
+    seconds, result = timed(partial(estimator.estimate_array, z, std, method))
+    found = Voltages(*(values[: len(known)].double().cpu().numpy() for values in (result.vm_pu, result.va_degree)))
+    record = {"us": 1e6 * seconds / len(z)} | workload.error(found, estimator.nodes)
+    if job == "estimate":
+        moved_bytes = sum(array.nbytes for array in (z, std, *vars(result).values())) / len(z)
+        flops = product_flops(partial(estimator.estimate_array, z[: len(known)], std[: len(known)], method)) / len(
+            known
+        )
+        record |= {"floor_us": 1e6 * machine.floor_s(flops, moved_bytes), "flops": flops}
+    return record

@@ -1,0 +1,1 @@
+"""The classical estimators that gridse is measured against."""

@@ -1,0 +1,1 @@
+"""Networks as arrays, their power flow, and the readers of their files."""

@@ -1,0 +1,201 @@
+"""A pandapower net with the labels that tables use, and its arrays. Only this module reads pandapower's internals."""
+
+import copy
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import networkx as nx
+import numpy as np
+import pandapower as pp
+import pandas as pd
+from pandapower.pypower.idx_brch import BR_B, BR_G, BR_R, BR_X, F_BUS, SHIFT, T_BUS, TAP
+from pandapower.pypower.idx_bus import BASE_KV
+from pandapower.topology import create_nxgraph
+from scipy import sparse
+
+from gridse.errors import InputError, listing
+from gridse.network.arrays import Branches, Network
+from gridse.tables.schema import Node
+
+MAX_BUSES = 3000
+OTHER_INJECTIONS = ("gen", "storage", "ward", "xward", "motor", "asymmetric_load", "asymmetric_sgen")
+
+
+def runpp(net: pp.pandapowerNet, tolerance_mva: float = 1e-8, **options: Any) -> None:
+    """pandapower's power flow, with transformer shifts."""
+    tolerance_pu = tolerance_mva / net.sn_mva  # despite its name, pandapower's option is in per unit
+    pp.runpp(net, numba=False, calculate_voltage_angles=True, max_iteration=30, tolerance_mva=tolerance_pu, **options)
+
+
+@dataclass(frozen=True)
+class Feeder:
+    """A named net, solved at its rated load. It is our own copy."""
+
+    name: str
+    net: pp.pandapowerNet
+
+    @classmethod
+    def from_net(cls, net: pp.pandapowerNet, name: str) -> "Feeder":
+        """Copy and check a net."""
+        if len(net.bus) > MAX_BUSES:
+            raise InputError(f"{name} has {len(net.bus):,} buses; the limit is {MAX_BUSES:,}")
+        if not net.ext_grid.in_service.any():
+            raise InputError(f"{name} has no source: it needs an ext_grid in service")
+        net = copy.deepcopy(net)
+        try:
+            runpp(net)
+        except pp.LoadflowNotConverged:
+            raise InputError(f"{name} has no power-flow solution at its own loads; check its units") from None
+        except (FloatingPointError, UserWarning, KeyError, IndexError, ValueError) as error:
+            raise InputError(f"pandapower cannot solve {name}: {error}") from error
+        return cls(name, net)
+
+    @cached_property
+    def bus_labels(self) -> pd.Series:
+        """The label of each energised bus, by its index in the net."""
+        return _labels(self.net.bus)[self.net.res_bus.vm_pu.notna()]
+
+    @cached_property
+    def line_labels(self) -> pd.Series:
+        """The label of each energised line, by its index in the net."""
+        in_service = self.net._ppc["internal"]["branch_is"][: len(self.net.line)]
+        return _labels(self.net.line)[in_service]
+
+    @cached_property
+    def transformer_index(self) -> pd.Index:
+        """The energised two-winding transformers, which follow the lines among the branches."""
+        return self.net.trafo.index[self.net._ppc["internal"]["branch_is"][len(self.net.line) :][: len(self.net.trafo)]]
+
+    @property
+    def dead_buses(self) -> list[str]:
+        """Buses that no source reaches; tables leave them out."""
+        return _labels(self.net.bus).drop(self.bus_labels.index).tolist()
+
+    @property
+    def source_buses(self) -> list[str]:
+        """The labels of the infeeds."""
+        return self.bus_labels[self.elements("ext_grid").bus].tolist()
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        """The energised buses."""
+        return self.network.nodes
+
+    @property
+    def customers(self) -> list[Node]:
+        """The nodes with load or generation."""
+        return [self.nodes[index] for index in np.flatnonzero(self.network.injecting)]
+
+    def elements(self, kind: str) -> pd.DataFrame:
+        """The elements of a kind that are in service at an energised bus."""
+        table = self.net[kind]
+        return table[table.in_service.astype(bool) & table.bus.isin(self.bus_labels.index)]
+
+    def node_of(self, buses: pd.Series) -> np.ndarray:
+        """Positions in `network.nodes` of buses of the net."""
+        return self.bus_labels.index.get_indexer(buses)
+
+    @cached_property
+    def network(self) -> Network:
+        """The arrays that the solver and the calibration work on."""
+        internal, base_mva = self.net._ppc["internal"], self.net.sn_mva
+        rows = internal["branch"].real
+        grids = self.elements("ext_grid")
+        sources = self.node_of(grids.bus)
+        points = self.net._pd2ppc_lookups["bus"][self.bus_labels.index]
+        if len(set(points[sources])) < len(sources):
+            raise InputError(f"{self.name} has two ext_grids on one bus, or on buses that a closed switch joins")
+        injecting, rated_mva = np.zeros(len(points), dtype=bool), np.zeros(len(points))
+        for kind in ("load", "sgen", *OTHER_INJECTIONS):
+            table = self.elements(kind)
+            injecting[self.node_of(table.bus)] = True
+            np.add.at(
+                rated_mva,
+                self.node_of(table.bus),
+                np.hypot.reduce(table.filter(regex="^[pq]s?_m").fillna(0).to_numpy(float), axis=1, initial=0),
+            )
+        injecting[sources] = False
+        return Network(
+            nodes=tuple(Node(label) for label in self.bus_labels),
+            node_points=points,
+            sources=sources,
+            source_v_pu=grids.vm_pu.to_numpy(float) * np.exp(1j * np.radians(grids.va_degree.to_numpy(float))),
+            injecting=injecting,
+            y_pu=sparse.csr_array(internal["Ybus"] * base_mva),
+            base_kv=internal["bus"][:, BASE_KV].real.copy(),
+            rated_mva=rated_mva,
+            branches=Branches(
+                from_points=rows[:, F_BUS].astype(int),
+                to_points=rows[:, T_BUS].astype(int),
+                z_pu=(rows[:, BR_R] + 1j * rows[:, BR_X]) / base_mva,
+                y_shunt_pu=(rows[:, BR_G] + 1j * rows[:, BR_B]) * base_mva,
+                turns=np.where(rows[:, TAP] == 0, 1.0, rows[:, TAP]) * np.exp(1j * np.radians(rows[:, SHIFT])),
+            ),
+            lines=tuple(self.line_labels),
+            transformers=len(self.line_labels) + np.arange(len(self.transformer_index)),
+        )
+
+    @cached_property
+    def head(self) -> list[tuple[str, str]]:
+        """The (line, side) of each line that leaves a substation: a source, its switches and its transformers."""
+        graph = create_nxgraph(self.net, include_lines=False, include_impedances=False)
+        station = set().union(*(nx.node_connected_component(graph, bus) for bus in self.elements("ext_grid").bus))
+        lines = self.net.line.loc[self.line_labels.index]
+        return [
+            (label, "from" if line.from_bus in station else "to")
+            for label, line in zip(self.line_labels, lines.itertuples(), strict=True)
+            if line.from_bus in station or line.to_bus in station
+        ]
+
+    def changed(self, r_factor: np.ndarray, x_factor: np.ndarray, ratio_factor: np.ndarray | float = 1.0) -> "Feeder":
+        """A copy with each energised line's R and X, and each energised transformer's ratio, multiplied."""
+        net = copy.deepcopy(self.net)
+        net.line.loc[self.line_labels.index, "r_ohm_per_km"] *= r_factor
+        net.line.loc[self.line_labels.index, "x_ohm_per_km"] *= x_factor
+        net.trafo.loc[self.transformer_index, "vn_hv_kv"] *= ratio_factor
+        return Feeder.from_net(net, self.name)
+
+    def switched(self, to_open: Sequence[str], to_close: Sequence[str]) -> "Feeder":
+        """A copy with some switches changed. It must feed the same buses."""
+        net, labels = copy.deepcopy(self.net), _labels(self.net.switch)
+        if unknown := [name for name in (*to_open, *to_close) if name not in labels.to_numpy()]:
+            raise InputError(
+                f"{self.name} has no switch {listing(unknown)}; its switches are: {listing(labels) or 'none'}"
+            )
+        if both := set(to_open) & set(to_close):
+            raise InputError(f"switch {listing(sorted(both))} is to be both opened and closed")
+        net.switch.loc[labels.isin(to_open), "closed"], net.switch.loc[labels.isin(to_close), "closed"] = False, True
+        switched = Feeder.from_net(net, self.name)
+        if differing := sorted(set(self.dead_buses) ^ set(switched.dead_buses)):
+            raise InputError(f"the switching must keep the same buses energised, but it changes {listing(differing)}")
+        return switched
+
+    def layout(self) -> tuple[dict[str, list[float]], list[tuple[str, str]]]:
+        """Each bus's position on a map, and the pairs of buses that are joined."""
+        graph = nx.Graph(create_nxgraph(self.net)).subgraph(self.bus_labels.index)
+        geo = self.net.bus.geo[self.bus_labels.index]
+        if geo.notna().all():
+            places = {bus: json.loads(str(text))["coordinates"][:2] for bus, text in geo.items()}
+        else:
+            places = nx.bfs_layout(nx.Graph([*graph.edges, *((-1, b) for b in self.elements("ext_grid").bus)]), -1)
+        labels = self.bus_labels
+        positions = {label: [float(value) for value in places[bus]] for bus, label in labels.items()}
+        return positions, [(labels[a], labels[b]) for a, b in graph.edges]
+
+
+def solved_points(net: pp.pandapowerNet) -> np.ndarray:
+    """The voltage at every point after `runpp`."""
+    return net._ppc["internal"]["V"]
+
+
+def _labels(table: pd.DataFrame) -> pd.Series:
+    names = table["name"].map(lambda name: "" if pd.isna(name) else _text(name)).astype(object)
+    usable = names.is_unique and (names != "").all()
+    return names if usable else pd.Series(table.index.astype(str), index=table.index)
+
+
+def _text(name: object) -> str:
+    return str(int(name)) if isinstance(name, float) and name.is_integer() else str(name).strip()

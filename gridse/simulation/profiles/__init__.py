@@ -1,0 +1,1 @@
+"""Years of load and PV: synthetic ones, and the layouts of users' own."""

@@ -1,0 +1,1 @@
+"""Questions put to a trained estimator: what if, and what to do."""

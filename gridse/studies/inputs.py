@@ -1,0 +1,21 @@
+"""Readings as the model's inputs, for the methods that see nothing else."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gridse.estimation.tensors import Readings
+from gridse.estimator import Estimator
+from gridse.tables.schema import Deviations
+from gridse.tables.snapshots import Snapshots
+
+
+def filled_inputs(
+    estimator: Estimator, readings: Snapshots, set_aside: np.ndarray | None = None
+) -> tuple[Tensor, Readings]:
+    """The inputs with their gaps filled, and the readings behind them, less any that an estimate set aside."""
+    layout, model = estimator.learned.layout, estimator.learned.model
+    known = readings.select(layout.channels).with_default_stds(Deviations(), layout.source_buses)
+    values = known.values if set_aside is None else np.where(np.isnan(set_aside), known.values, np.nan)
+    read = layout.split(torch.tensor(values), torch.tensor(known.stds), model.twin.frame_rad)
+    return model.prior.impute(read.x, read.x_variance)[0], read

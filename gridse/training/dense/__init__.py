@@ -1,0 +1,1 @@
+"""Fit the dense twin, a full impedance matrix, to a history."""

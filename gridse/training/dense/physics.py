@@ -1,0 +1,128 @@
+"""Fit the physics side of the model to a history: from the readings alone, or by calibrating a network."""
+
+import math
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from gridse.estimation.dense.impedance_form import Twin, real_form
+from gridse.estimation.dense.model import Model
+from gridse.estimation.dense.sensitivity import Sensitivity
+from gridse.estimation.dense.uncertainty import Growth
+from gridse.estimation.layout import Layout
+from gridse.estimation.prior import Prior, fit_prior
+from gridse.estimation.tensors import Readings, column_means
+from gridse.estimation.trust import Trust
+from gridse.tables.conventions import SIGN_ADVICE, Conventions
+from gridse.training.dense.calibration import Calibrated, calibrate
+from gridse.training.dense.few_angles import AnglePlan, with_phasor_meters
+from gridse.training.dense.flows import fit_flows
+from gridse.training.dense.identify import flat_twin, identify
+from gridse.training.dense.model_error import BLIND_STD_PU, calibration_error, fit_error
+from gridse.training.dense.network_twin import Wiring
+from gridse.training.dense.noise import InputNoise
+from gridse.training.dense.unmetered import Unmetered
+from gridse.training.screening import explored
+from gridse.training.settings import WIDE_INPUTS
+
+# The rounds of the rough fit and of the final one.
+ROUNDS, WIDE_ROUNDS = (3, 6), (1, 4)
+UNMETERED_MODES = 16
+
+
+def fit_physics(layout: Layout, history: Readings, frame_rad: Tensor, rough: Model | None = None) -> Model:
+    """The twin, the prior and the fit's uncertainty. A `rough` model says how filled gaps move the voltages."""
+    nodes, sources = len(layout.nodes), torch.tensor(layout.sources)
+    prior = fit_prior(history.x, len(sources))
+    x, x_variance = prior.impute(history.x, history.x_variance)
+    x = explored(x, column_means(history.x_variance.masked_fill(history.x.isnan(), math.nan)), len(sources))
+    voltages, flows = history.y.tensor_split([2 * nodes], dim=1)
+    voltage_variance, flow_variance = history.y_variance.tensor_split([2 * nodes], dim=1)
+    start = flat_twin(frame_rad, sources, torch.tensor(layout.loads))
+    if rough is None:
+        noise = InputNoise(real_form(start.response, len(sources))[: len(sources)], x_variance[:, : len(sources)])
+    else:
+        noise = InputNoise(rough.sensitivity.modes[:, : 2 * nodes], x_variance @ rough.sensitivity.mode_shares)
+        voltage_variance = voltage_variance + x_variance @ rough.sensitivity.rest_shares[:, : 2 * nodes]
+    plan = AnglePlan.of(voltages, voltage_variance, sources)
+    rounds = (WIDE_ROUNDS if x.shape[1] > WIDE_INPUTS else ROUNDS)[rough is not None]
+    identified = identify(x, noise, plan.y, plan.y_variance, start, sources, rounds=rounds)
+    if len(plan.meters):
+        from_inputs = noise.variance @ noise.modes.square()
+        identified = with_phasor_meters(identified, x, voltages, voltage_variance + from_inputs, plan.meters)
+
+    position = {node: index for index, node in enumerate(layout.nodes)}
+    flow_nodes = torch.tensor(
+        [-1 if flow.node is None else position[flow.node] for flow in layout.flows], dtype=torch.long
+    )
+    shape = len(x), 3, len(layout.flows)
+    fitted = fit_flows(identified, x_variance, flows.reshape(shape), flow_variance.reshape(shape), flow_nodes)
+    has_voltmeter = ~voltages[:, :nodes].isnan().all(dim=0)
+    has_voltmeter[sources] = prior.is_read[: len(sources)]
+    error = fit_error(identified, fitted, torch.nonzero(~has_voltmeter)[:, 0], plan.borrowed_variance)
+    # A further source's angle is known as well as the mean of its readings.
+    offsets = nodes + sources[1:]
+    error.own_variance[Growth.none, offsets] += (
+        (voltage_variance / ~voltages.isnan())
+        .reciprocal()
+        .nansum(dim=0)
+        .reciprocal()[offsets]
+        .clamp_max(BLIND_STD_PU**2)
+    )
+    twin = _with_blind_rows(fitted.twin, identified.fitted, sources)
+    return Model(
+        twin, prior, Sensitivity.of(twin, prior, twin.flow_sizes(identified.drive)), error, Trust.none(2 * nodes)
+    )
+
+
+def calibrate_physics(wiring: Wiring, history: Readings) -> tuple[Model, Calibrated]:
+    """The same from a network that may be wrong. Its unmetered loads become inputs that are always open."""
+    layout, network = wiring.layout, wiring.network
+    # The flows' P and Q are fitted too: they show how much the unmetered loads draw.
+    sources, count = len(layout.sources), 2 * len(layout.nodes) + 2 * len(layout.flows)
+    metered = fit_prior(history.x, sources)
+    x, x_variance = metered.impute(history.x, history.x_variance)
+    rated_mva = dict(zip(network.nodes, network.rated_mva, strict=True))
+    unmetered = Unmetered.of(x, metered.is_read, x.new_tensor([rated_mva[layout.nodes[i]] for i in layout.loads]))
+
+    def prior_with(weights: Tensor) -> Prior:
+        extra = x.new_zeros(x.shape[1]).index_copy(0, unmetered.columns, unmetered.own_variance)
+        return fit_prior(
+            torch.where(metered.is_read, history.x, unmetered.complete(x, weights)), sources, extra_variance=extra
+        )
+
+    start, prior = wiring.twin(network), prior_with(unmetered.weights)
+    sensitivity = Sensitivity.of(start, prior, start.flow_sizes(start.solve(x)[0]))
+    slopes, meter_std = (
+        sensitivity.jacobian[unmetered.columns, :count],
+        column_means(history.y_variance[:, :count], math.inf).sqrt(),
+    )
+    effects = slopes * unmetered.own_variance.sqrt()[:, None]
+    unknown = torch.linalg.svd(effects / meter_std, full_matrices=False)[0].T[:UNMETERED_MODES] @ effects
+    variance = torch.cat([x_variance @ sensitivity.mode_shares, x.new_ones(len(x), len(unknown))], dim=1)
+    noise = InputNoise(torch.cat([sensitivity.modes[:, :count], unknown]), variance)
+    calibrated = calibrate(wiring, unmetered, slopes, x, noise, history.y[:, :count], history.y_variance[:, :count])
+    twin, prior = calibrated.twin, prior_with(calibrated.unmetered_weights)
+    sensitivity = Sensitivity.of(twin, prior, twin.flow_sizes(calibrated.drive))
+    return Model(twin, prior, sensitivity, calibration_error(calibrated), Trust.none(2 * len(layout.nodes))), calibrated
+
+
+def _with_blind_rows(twin: Twin, fitted: Tensor, sources: Tensor) -> Twin:
+    """A node that never had a voltmeter is taken for the average node."""
+    blind = torch.ones(len(twin.response), dtype=torch.bool)
+    blind[fitted], blind[sources] = False, False
+    return replace(twin, response=torch.where(blind[:, None, None], twin.response[fitted].mean(dim=0), twin.response))
+
+
+def flipped_history_faults(twin: Twin, prior: Prior, jacobian: Tensor, conventions: Conventions) -> list[str]:
+    """Consumption lowers the voltage, most of all at its own bus, and a feeder mostly consumes."""
+    p_inputs = slice(twin.sources, twin.sources + len(twin.loads))
+    with_total = torch.linalg.inv(prior.precision)[:, p_inputs].sum(dim=1)
+    rises = (with_total @ jacobian[:, twin.loads]).mean() > 0
+    by_load = jacobian[p_inputs, twin.loads] * (prior.scale * prior.is_read)[p_inputs, None]
+    rises_most_there = by_load.trace() > by_load.mean(dim=1).sum()
+    # A regulator can raise all voltages with the load, and PV can exceed it, so each sign alone proves nothing.
+    if conventions.sign is None and int(rises) + int(rises_most_there) + int(prior.mean[p_inputs].sum() < 0) >= 2:
+        return [f"voltages rise with consumption, so all signs look flipped: {SIGN_ADVICE}"]
+    return []
