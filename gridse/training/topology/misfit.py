@@ -1,0 +1,60 @@
+"""How badly a tree explains the voltages, as a quadratic in its impedances.
+
+A branch of impedance r + jx that carries P and Q, each over |V|^2, lowers ln|V| of all that it feeds by rP + xQ, and
+their angles by xP - rQ. The weighted squared error of a whole history then needs only a few matrices over the nodes.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from gridse.training.topology.tree import Tree
+
+
+@dataclass(frozen=True)
+class Misfit:
+    """The squared error is a constant, less twice `pull` times z, plus z times `curvature` times z."""
+
+    products: np.ndarray
+    """The weights of magnitudes and of angles, and the sums over time of PP, PQ, QP and QQ; (6, nodes, nodes)."""
+    pulls: np.ndarray
+    """The weighted drops times the loads, for r and for x; (2, nodes, nodes)."""
+
+    def pull(self, feeds: np.ndarray) -> np.ndarray:
+        """How strongly the drops ask for r and x in each branch, shape (2, branches)."""
+        return (_summed(feeds, self.pulls) * feeds).sum(axis=2)
+
+    def curvature(self, feeds: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """Between the r and x of two sets of branches, shape (2, branches, 2, other branches)."""
+        return _blocks(*_between(feeds, self.products, others)).swapaxes(1, 2)
+
+    def own_curvature(self, feeds: np.ndarray) -> np.ndarray:
+        """Between each branch's own r and x, shape (branches, 2, 2)."""
+        return _blocks(*(_summed(feeds, self.products) * feeds).sum(axis=2)).transpose(2, 0, 1)
+
+    def among(self, groups: np.ndarray, fixed: Tree) -> "Misfit":
+        """With each group of nodes as one node, and what some fixed branches explain taken out."""
+        rows = _summed(groups, self.products)
+        vm, va = (_summed(fixed.feeds, rows[:2].swapaxes(1, 2))).swapaxes(1, 2)
+        pp, qp, pq, qq = _summed(fixed.feeds, rows[2:].swapaxes(1, 2))
+        r, x = fixed.z_pu.real[:, None], fixed.z_pu.imag[:, None]
+        explained = [vm @ (r * pp + x * qp) - va @ (x * pq - r * qq), vm @ (r * pq + x * qq) + va @ (x * pp - r * qp)]
+        products = _summed(groups, rows.swapaxes(1, 2)).swapaxes(1, 2)
+        return Misfit(products, _between(groups, self.pulls, groups) - np.array(explained))
+
+
+def _summed(feeds: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+    """The rows of each matrix, added up over the nodes that each branch feeds."""
+    adder = sparse.csr_array(feeds, dtype=float)
+    return np.array([adder @ matrix for matrix in matrices])
+
+
+def _between(feeds: np.ndarray, matrices: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return _summed(feeds, _summed(others, matrices.swapaxes(1, 2)).swapaxes(1, 2))
+
+
+def _blocks(
+    vm: np.ndarray, va: np.ndarray, pp: np.ndarray, pq: np.ndarray, qp: np.ndarray, qq: np.ndarray
+) -> np.ndarray:
+    return np.array([[vm * pp + va * qq, vm * pq - va * qp], [vm * qp - va * pq, vm * qq + va * pp]])

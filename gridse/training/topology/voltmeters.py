@@ -1,0 +1,76 @@
+"""The readings of magnitudes or of angles, and the weights that their errors deserve."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+# Below this, in pu or rad, what the model leaves out matters more than any meter's noise.
+LEAST_NOISE = 1e-5
+# The largest eigenvalue of pure noise (Marchenko and Pastur) gets this margin for heavy tails.
+EDGE_MARGIN = 1.1
+# Gaps start from a line between their neighbours in time, and each round shrinks that error by the share missing.
+FILLING_ROUNDS = 3
+
+
+@dataclass(frozen=True)
+class Voltmeters:
+    """The nodes that read one quantity, ln|V| or the angle."""
+
+    nodes: np.ndarray
+    values: np.ndarray
+    """Without gaps, shape (meters, snapshots)."""
+    std: np.ndarray
+    """As stated. Only the ratios between meters are trusted."""
+
+    @classmethod
+    def read(cls, values: np.ndarray, variance: np.ndarray) -> "Voltmeters":
+        """From (snapshots, nodes) readings. A gap gets what the other meters say of it."""
+        nodes = np.flatnonzero(np.isfinite(values).sum(axis=0) >= 2)
+        values = np.ascontiguousarray(values.T[nodes])
+        gaps, times = ~np.isfinite(values), np.arange(values.shape[1])
+        std = np.sqrt(np.fmax(variance[nodes], LEAST_NOISE**2) / (1 - gaps.mean(axis=1)))
+        for row, gap in zip(values, gaps, strict=True):
+            row[gap] = np.interp(times[gap], times[~gap], row[~gap])
+        for _ in range(FILLING_ROUNDS * gaps.any()):
+            mean = values.mean(axis=1, keepdims=True)
+            scaled = (values - mean) / std[:, None]
+            patterns = strong_patterns(scaled @ scaled.T, len(times))[0]
+            np.copyto(values, (std[:, None] * patterns) @ (patterns.T @ scaled) + mean, where=gaps)
+        return cls(nodes, values, std)
+
+    def differences(self, products: np.ndarray) -> np.ndarray:
+        """Sums of products over time, in units of each meter's noise and without what all meters share."""
+        common = 1 / self.std / np.linalg.norm(1 / self.std)
+        scaled = products / np.outer(self.std, self.std)
+        scaled -= np.outer(common, common @ scaled)
+        return scaled - np.outer(scaled @ common, common)
+
+    def weights(self, error_products: np.ndarray, *, patterned: bool = True) -> np.ndarray:
+        """The inverse covariance of errors with these sums of products.
+
+        What all meters share is the source's wandering, and gets no weight. Other patterns that stand out of the
+        noise, as taps and unmetered loads leave them, get little.
+        """
+        meters, snapshots = self.values.shape
+        if meters < 2:
+            return np.zeros((meters, meters))
+        patterns, strengths, noise = strong_patterns(self.differences(error_products), snapshots)
+        noise = max(noise, (LEAST_NOISE / np.median(self.std)) ** 2)
+        common = 1 / self.std / np.linalg.norm(1 / self.std)
+        discount = np.maximum(1 - noise / strengths, 0) * patterned
+        weights = np.eye(meters) - np.outer(common, common) - patterns * discount @ patterns.T
+        return weights / np.outer(self.std, self.std) / noise
+
+
+def strong_patterns(products: np.ndarray, snapshots: int) -> tuple[np.ndarray, np.ndarray, float]:
+    """The eigenvectors that stand out of even noise, their variances, and the noise's."""
+    variances, patterns = np.linalg.eigh(products / snapshots)
+    meters = len(variances)
+    edge = EDGE_MARGIN * (1 + np.sqrt(meters / snapshots)) ** 2
+    # At least half of the directions that the history spans are taken for noise, and one is the common one.
+    weak, fewest = meters, meters - min(meters - 1, snapshots) // 2
+    while True:
+        noise = max(variances[:weak].sum() / max(weak - 1, 1), np.finfo(float).eps)
+        if weak <= fewest or variances[weak - 1] <= edge * noise:
+            return patterns[:, weak:], variances[weak:], float(noise)
+        weak -= 1
