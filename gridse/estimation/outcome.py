@@ -9,7 +9,7 @@ from gridse.estimation.checks import unused_reason
 from gridse.estimation.estimate import Estimate
 from gridse.estimation.learned import Learned
 from gridse.estimation.summary import Summary, ranked, rejections
-from gridse.tables.schema import POWERS, Channel, Node, Status
+from gridse.tables.schema import PLACE_COLUMNS, POWERS, Node, Status
 from gridse.tables.snapshots import Snapshots
 
 STATE_COLUMNS = ("vm_pu", "va_degree", "vm_pu_std", "va_degree_std")
@@ -34,24 +34,28 @@ class Outcome:
         position = {channel: index for index, channel in enumerate(layout.channels)}
         material_mva = MATERIAL_SHARE * float(prior.scale[~prior.is_source].sum()) / 2
         loads = {layout.nodes[index] for index in (*layout.loads, *layout.sources)}
-        parts = [_listed(readings.timestamps[:0], Channel("p_mw"), np.empty(0), np.nan, "")]
-        for channel, values in zip(readings.channels, readings.values.T, strict=True):
-            if channel in position:
-                expected = estimate.set_aside[:, position[channel]]
-                rows = ~np.isnan(expected)
-                reason, expected = "contradicts the other readings", expected[rows]
-            else:
+        is_listed, reasons = np.zeros(readings.values.shape, dtype=bool), []
+        # Most channels have nothing to list, which shows at one go.
+        has_aside = ~np.isnan(estimate.set_aside).all(axis=0)
+        for column, (channel, values) in enumerate(zip(readings.channels, readings.values.T, strict=True)):
+            reasons.append("contradicts the other readings" if channel in position else unused_reason(channel))
+            if channel not in position:
                 is_new_load = channel.quantity in POWERS and channel.node is not None and channel.node not in loads
                 # A zero at a bus that never had a load is no news.
-                rows = ~np.isnan(values) & ~(is_new_load & (values == 0))
-                reason, expected = unused_reason(channel), np.full(rows.sum(), np.nan)
+                is_listed[:, column] = ~np.isnan(values) & ~(is_new_load & (values == 0))
                 if is_new_load:
                     estimate.status[np.abs(values) > material_mva] = Status.suspect
-            if rows.any():
-                parts.append(_listed(readings.timestamps[rows], channel, values[rows], expected, reason))
-        rejected = pd.concat(parts[1:] or parts, ignore_index=True).sort_values(
-            "timestamp", kind="stable", ignore_index=True
-        )
+            elif has_aside[position[channel]]:
+                is_listed[:, column] = ~np.isnan(estimate.set_aside[:, position[channel]])
+        rows, columns = np.divmod(np.flatnonzero(is_listed), len(readings.channels))
+        known = np.array([position.get(channel, -1) for channel in readings.channels], dtype=int)[columns]
+        table = {"timestamp": readings.timestamps[rows]}
+        for name in (*PLACE_COLUMNS, "quantity"):
+            table[name] = np.array([getattr(channel, name) for channel in readings.channels], dtype=object)[columns]
+        table["value"] = readings.values[rows, columns]
+        table["expected"] = np.where(known < 0, np.nan, estimate.set_aside[rows, known])
+        table["reason"] = np.array(reasons, dtype=object)[columns]
+        rejected = pd.DataFrame(table).sort_values("timestamp", kind="stable", ignore_index=True)
         return cls(readings.timestamps, layout.nodes, estimate, rejected)
 
     def states(self) -> pd.DataFrame:
@@ -66,9 +70,9 @@ class Outcome:
         estimate, count = self.estimate, len(self.nodes)
         node = np.tile(np.arange(count), len(self.timestamps))
         buses, phases = zip(*self.nodes, strict=True)
-        table = {"timestamp": self.timestamps.repeat(count), "bus": pd.Categorical(buses).take(node)}
+        table = {"timestamp": self.timestamps.repeat(count), "bus": pd.Categorical(buses)[node]}
         if any(phases):
-            table["phase"] = pd.Categorical(phases).take(node)
+            table["phase"] = pd.Categorical(phases)[node]
         table |= {name: getattr(estimate, name).flatten() for name in STATE_COLUMNS}
         status = pd.Categorical.from_codes(estimate.status.repeat(count), [status.name for status in Status])
         return pd.DataFrame(table | {"residual": estimate.residual.repeat(count), "status": status}, copy=False)
@@ -83,10 +87,3 @@ class Outcome:
 def most_rejected(rejected: pd.DataFrame) -> pd.Series:
     """How often each meter's readings were set aside, most often first."""
     return ranked(rejections(rejected))
-
-
-def _listed(
-    timestamps: pd.DatetimeIndex, channel: Channel, values: np.ndarray, expected: object, reason: str
-) -> pd.DataFrame:
-    place = {name: getattr(channel, name) for name in ("bus", "line", "side", "phase", "quantity")}
-    return pd.DataFrame({"timestamp": timestamps, **place, "value": values, "expected": expected, "reason": reason})

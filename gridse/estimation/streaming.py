@@ -13,6 +13,7 @@ from gridse.estimation.estimate import Method
 from gridse.estimation.summary import Summary
 from gridse.files import staged
 from gridse.progress import track
+from gridse.tables.background import in_background
 from gridse.tables.columns import HEADER
 from gridse.tables.conventions import Conventions
 from gridse.tables.long_readings import read_long_readings
@@ -82,10 +83,11 @@ def _write(
         staged(out.parent) as scratch,
         table_writer(scratch / out.name, finest) as write_states,
         table_writer(side_output(scratch / out.name, "rejected.csv"), finest) as write_rejected,
+        in_background(write_states) as write_meanwhile,
     ):
         for block in blocks:
             outcome = estimator.assess(block, method, deviations=deviations)
-            write_states(outcome.compact_states())
+            write_meanwhile(outcome.compact_states())
             write_rejected(outcome.rejected)
             summary.add(outcome.timestamps, outcome.estimate, outcome.rejected)
     return summary.sentences()

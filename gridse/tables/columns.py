@@ -51,7 +51,7 @@ def known_columns(cells: pd.DataFrame, *, is_continued: bool = False) -> tuple[d
     """The columns that are read, by their standard names, and the faults of the header."""
     names = [column_name(name) for name in cells.columns]
     known = [_known(name) for name in names]
-    columns = {name: cells.iloc[:, known.index(name)].rename(name) for name in dict.fromkeys(known) if name}
+    columns = {name: cells.iloc[:, known.index(name)].rename(name, copy=False) for name in dict.fromkeys(known) if name}
     stand_ins = {name: columns.pop(name) for name in _TIMESTAMP_STAND_INS if name in columns}
     if "timestamp" not in columns and stand_ins:
         columns["timestamp"] = _timestamp_from(stand_ins)

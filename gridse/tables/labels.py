@@ -52,5 +52,5 @@ def _label(cell: object) -> str:
 def _categorical(codes: np.ndarray, texts: list[str], like: pd.Series) -> pd.Series:
     # By length first, so that bus 2 comes before bus 10.
     categories = pd.Index(sorted(set(texts) - {""}, key=lambda text: (len(text), text)), dtype=object)
-    positions = np.append(categories.get_indexer(texts), -1)
-    return pd.Series(pd.Categorical.from_codes(positions[codes], categories), index=like.index, name=like.name)
+    labels = pd.Categorical.from_codes(np.append(categories.get_indexer(texts), -1), categories)
+    return pd.Series(labels[codes], index=like.index, name=like.name, copy=False)

@@ -9,9 +9,11 @@ from typing import TypeVar
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from gridse.errors import InputError
 from gridse.progress import track
+from gridse.tables.background import in_background
 from gridse.tables.cells import TableFile
 from gridse.tables.evidence import Evidence
 from gridse.tables.faults import joined_faults
@@ -20,9 +22,9 @@ from gridse.tables.opening import MAX_ROWS
 from gridse.tables.places import place_numbers
 from gridse.tables.readings import NO_READINGS, parse_rows
 from gridse.tables.repeats import Conflicts, merge_repeats
-from gridse.tables.row_store import RowStore, sorting_faults
-from gridse.tables.schema import PLACE_COLUMNS, QUANTITIES, Channel
-from gridse.tables.snapshots import MAX_CELLS, Snapshots, channel_order, check_cells
+from gridse.tables.row_store import RowStore, read_part, sorting_faults, write_part
+from gridse.tables.schema import Channel
+from gridse.tables.snapshots import MAX_CELLS, Snapshots, channel_order, check_cells, read_channels, snapshot_numbers
 from gridse.tables.timestamps import DateOrder
 from gridse.tables.writers import finest_times
 
@@ -48,31 +50,35 @@ class LongReadings:
         picked, done = [], 0
         for path, length in self._parts.items():
             if -done % step < length:
-                table = pd.read_feather(path, use_threads=False)
-                picked.append(table[(done + _snapshot_numbers(table)) % step == 0])
+                part = read_part(path)
+                is_picked = (done + np.arange(length)) % step == 0
+                # As a DataFrame, since Arrow's would share the file's labels, and so keep all of it in memory.
+                picked.append(_frame(part.take(np.flatnonzero(is_picked[part["snapshot"].to_numpy()]))))
             done += length
         return Snapshots.from_table(pd.concat(picked))
 
     def blocks(self, most_snapshots: int, description: str) -> Iterator[Snapshots]:
         """All snapshots in time order, under a progress bar."""
         for path in track(list(self._parts), description):
-            table = pd.read_feather(path, use_threads=False)
-            starts = _snapshot_numbers(table).searchsorted(np.arange(0, self._parts[path], most_snapshots))
-            for start, stop in zip(starts, [*starts[1:], len(table)], strict=True):
-                yield Snapshots.from_table(table.iloc[start:stop])
+            part = read_part(path)
+            starts = part["snapshot"].to_numpy().searchsorted(np.arange(0, self._parts[path], most_snapshots))
+            for start, stop in zip(starts, [*starts[1:], len(part)], strict=True):
+                yield Snapshots.from_table(_frame(part[start:stop]))
 
     def add(self, table: pd.DataFrame, path: Path) -> None:
         """Keep the next snapshots, whose repeats are merged, in this file."""
-        table.reset_index(drop=True).to_feather(path, compression="uncompressed")
-        times = pd.DatetimeIndex(table["timestamp"].unique())
+        snapshot, times = snapshot_numbers(table)
+        # As numpy's floats, NaN stays a number, and reading it back needs no copy.
+        columns = {str(name): cells.to_numpy() if cells.dtype == float else cells for name, cells in table.items()}
+        write_part(pa.table(columns | {"snapshot": snapshot.astype(np.int32)}), path)
         self._parts[path] = len(times)
         self.finest_times = finest_times(self.finest_times.append(times) if len(self.finest_times) else times)
-        quantities = [name for name in QUANTITIES if name in table]
-        is_read = table[quantities].notna().groupby(place := place_numbers(table)).any()
-        places = table[list(PLACE_COLUMNS)].iloc[np.unique(place, return_index=True)[1]].astype(object)
-        labels = places.where(places.notna(), None).to_numpy()
-        found = {Channel(quantities[column], *labels[row]) for row, column in np.argwhere(is_read.to_numpy())}
-        self.channels = tuple(sorted(found.union(self.channels), key=channel_order))
+        found = read_channels(table, place_numbers(table))
+        self.channels = tuple(sorted({*found, *self.channels}, key=channel_order))
+
+
+def _frame(part: pa.Table) -> pd.DataFrame:
+    return part.to_pandas(split_blocks=True, use_threads=False)  # split, so that no number is copied
 
 
 def read_long_readings(
@@ -90,11 +96,12 @@ def read_long_readings(
     while True:
         with sorting_faults(), closing(RowStore(folder / "sorting")) as store:
             faults: list[str] = []
-            for chunk in _tracked(file.chunks(chunk_rows), chunk_count, "Reading"):
-                rows, found = parse_rows(chunk, date_order, decimal, timezone, evidence)
-                faults = joined_faults(faults + found)
-                if rows is not None:
-                    store.add(rows)
+            with in_background(store.add) as add:
+                for chunk in _tracked(file.chunks(chunk_rows), chunk_count, "Reading"):
+                    rows, found = parse_rows(chunk, date_order, decimal, timezone, evidence)
+                    faults = joined_faults(faults + found)
+                    if rows is not None:
+                        add(rows)
             if (revised := evidence.revised()) is None:
                 readings = _merged(store, faults, folder, chunk_rows, chunk_count)
                 break
@@ -111,16 +118,13 @@ def _merged(store: RowStore, faults: list[str], folder: Path, chunk_rows: int, c
     faults = joined_faults(faults + store.settle_repeated_hours())
     off_buses, unit_faults = store.buses_not_in_pu()
     readings, conflicts = LongReadings(faults + unit_faults), Conflicts()
-    for number, table in enumerate(_tracked(store.in_time_order(chunk_rows), chunk_count, "Sorting")):
-        if unit_faults:
-            table.loc[table["bus"].isin(off_buses), "vm_pu"] = np.nan
-        readings.add(merge_repeats(table, place_numbers(table), conflicts), folder / f"{number}.feather")
+    with in_background(readings.add) as add:
+        for number, table in enumerate(_tracked(store.in_time_order(chunk_rows), chunk_count, "Sorting")):
+            if unit_faults:
+                table.loc[table["bus"].isin(off_buses), "vm_pu"] = np.nan
+            add(merge_repeats(table, place_numbers(table), conflicts), folder / f"{number}.arrow")
     readings.faults += conflicts.faults()
     return readings
-
-
-def _snapshot_numbers(table: pd.DataFrame) -> np.ndarray:
-    return pd.factorize(table["timestamp"], use_na_sentinel=False)[0]
 
 
 def _tracked(items: Iterator[Item], about: int, description: str) -> Iterator[Item]:

@@ -14,6 +14,7 @@ import pyarrow.parquet
 from gridse.errors import InputError
 from gridse.tables.cells import (
     BLOCK_BYTES,
+    TEXT,
     Header,
     Table,
     TableFile,
@@ -27,6 +28,8 @@ MAX_BYTES = 4 * 2**30
 MAX_ROWS = 50_000_000
 MAX_CHUNKED_BYTES = 256 * 2**30
 MAX_CHUNKED_ROWS = 1_000_000_000
+# Text stays in Arrow's memory, as a CSV's does, and needs no Python object for each cell.
+_PANDAS_TYPES = {pa.string(): TEXT, pa.large_string(): TEXT}
 
 
 def frame_table(frame: pd.DataFrame) -> Table:
@@ -94,7 +97,7 @@ def _parquet_parts(path: Path, rows: int) -> Iterator[Table]:
             parquet.iter_batches(rows, use_threads=False) if parquet.metadata.num_rows > rows else [parquet.read()]
         ):
             # Without pandas' metadata, a saved index is a column like any other.
-            cells = part.to_pandas(ignore_metadata=True)
+            cells = part.to_pandas(ignore_metadata=True, split_blocks=True, types_mapper=_PANDAS_TYPES.get)
             cells.index = pd.RangeIndex(start, start + len(cells))
             start += len(cells)
             yield Table(cells)

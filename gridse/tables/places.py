@@ -9,6 +9,9 @@ from gridse.tables.labels import parse_labels, relabel
 from gridse.tables.numbers import MISSING_WORDS
 from gridse.tables.schema import PHASE_ANGLES_DEGREE, PLACE_COLUMNS, SIDES, VOLTAGES
 
+Place = tuple[str | None, ...]
+"""A label or None for each of the `PLACE_COLUMNS`."""
+
 
 def parse_keywords(cells: pd.Series, evidence: Evidence | None = None) -> pd.Series:
     """Labels from a fixed vocabulary, in which letter case means nothing and `NA` means none."""
@@ -18,8 +21,8 @@ def parse_keywords(cells: pd.Series, evidence: Evidence | None = None) -> pd.Ser
 
 def parse_places(columns: dict[str, pd.Series], rows: pd.Index, evidence: Evidence) -> pd.DataFrame:
     """The four place columns as categorical text; an absent one is all missing."""
-    absent = pd.Series(np.nan, index=rows)
-    bus, line, side, phase = (columns.get(name, absent).rename(name) for name in PLACE_COLUMNS)
+    absent = pd.Series(pd.Categorical.from_codes(np.full(len(rows), -1, np.int8), []), index=rows)
+    bus, line, side, phase = (columns.get(name, absent).rename(name, copy=False) for name in PLACE_COLUMNS)
     bus, line = parse_labels(bus, evidence), parse_labels(line, evidence)
     side, phase = parse_keywords(side, evidence), parse_keywords(phase, evidence)
     # R and databases write NA or NULL for the one that does not apply; elsewhere NA is a name like any other.
@@ -31,12 +34,26 @@ def parse_places(columns: dict[str, pd.Series], rows: pd.Index, evidence: Eviden
 
 
 def place_numbers(places: pd.DataFrame) -> np.ndarray:
-    """Number the places from 0 in their sorting order: buses, then lines."""
+    """Number the places from 0 in the order of their categories: buses, then lines."""
     key = np.zeros(len(places), dtype=np.int64)
     for name in ("line", "bus", "side", "phase"):
-        labels = places[name].cat
-        key = key * (len(labels.categories) + 1) + labels.codes.to_numpy() + 1
+        if name in places:
+            labels = places[name].array
+            labels = labels if isinstance(labels, pd.Categorical) else pd.Categorical(labels)
+            key *= len(labels.categories) + 1
+            key += labels.codes
     return pd.factorize(key, sort=True)[0]
+
+
+def place_labels(places: pd.DataFrame, place: np.ndarray) -> list[Place]:
+    """The place that each of the `place_numbers` stands for. A number that no row has gets the first row's."""
+    row = np.zeros(place.max(initial=-1) + 1, dtype=int)
+    row[place] = np.arange(len(place))
+    columns = (
+        places[name].take(row).to_numpy(object, na_value=None) if name in places else [None] * len(row)
+        for name in PLACE_COLUMNS
+    )
+    return list(zip(*columns, strict=True))
 
 
 def check_places(places: pd.DataFrame, numbers: dict[str, np.ndarray]) -> tuple[np.ndarray, list[str]]:

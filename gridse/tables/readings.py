@@ -123,13 +123,13 @@ def parse_rows(
 
     places = parse_places(columns, rows, evidence)
     place = place_numbers(places)
-    measured = np.zeros(len(rows), dtype=np.int64)
+    measured = np.zeros(len(rows), dtype=np.int8)
     for bit, name in enumerate(QUANTITIES):
         if name in numbers:
-            measured[~np.isnan(numbers[name])] += 1 << bit
+            measured |= ~np.isnan(numbers[name]) * np.int8(1 << bit)
     # A row with neither a place nor a reading is an empty row, or a note.
     filled = (measured > 0) | places["bus"].notna().to_numpy() | places["line"].notna().to_numpy()
-    stamps = columns.get("timestamp", pd.Series(pd.NaT, index=rows))
+    stamps = columns["timestamp"] if "timestamp" in columns else pd.Series(pd.NaT, index=rows)
     if not filled.all():
         places, place, measured, stamps = places[filled], place[filled], measured[filled], stamps[filled]
         numbers = {name: values[filled] for name, values in numbers.items()}

@@ -6,6 +6,7 @@ import pandas as pd
 from gridse.tables.faults import joined_faults, row_faults
 from gridse.tables.local_time import could_be_repeated_hour
 from gridse.tables.schema import PLACE_COLUMNS, Channel
+from gridse.tables.snapshots import snapshot_numbers
 
 SAME_WITHIN = 1e-12
 """Relative. Spreadsheets keep 15 digits, and kW become MW with a rounding error."""
@@ -35,7 +36,7 @@ class Conflicts:
 
 def merge_repeats(table: pd.DataFrame, place: np.ndarray, conflicts: Conflicts) -> pd.DataFrame:
     """Sort by timestamp and place number, and join the rows that share both. Values that conflict are blanked."""
-    instant = pd.factorize(table["timestamp"], sort=True, use_na_sentinel=False)[0]
+    instant = snapshot_numbers(table)[0]
     key = instant * (place.max(initial=0) + 1) + place
     if (key[1:] > key[:-1]).all():
         return table

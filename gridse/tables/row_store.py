@@ -1,8 +1,11 @@
-"""Parsed rows on disk, where DuckDB sorts them within a fixed amount of memory."""
+"""Parsed rows on disk. If they are out of order, DuckDB sorts them within a fixed amount of memory."""
 
-from collections.abc import Iterator
+import os
+import shutil
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -13,9 +16,13 @@ from gridse.errors import GridseError
 from gridse.tables.faults import first_row
 from gridse.tables.labels import as_categories
 from gridse.tables.local_time import choose_passes
+from gridse.tables.places import Place, place_labels
 from gridse.tables.quantities import DEAD_METER_VM_PU, PLAUSIBLE_VM_PU, buses_not_in_pu
 from gridse.tables.readings import Rows, series_numbers
 from gridse.tables.schema import PLACE_COLUMNS, QUANTITIES, std_column
+
+if TYPE_CHECKING:
+    import duckdb
 
 MEMORY_LIMIT = "128MB"
 _NUMBERS = (*QUANTITIES, *map(std_column, QUANTITIES))
@@ -23,64 +30,93 @@ _DAY_NS = 86_400 * 10**9
 _TIME = "datetime64[ns]"
 
 
+def write_part(part: pa.Table, path: Path) -> None:
+    """Keep a part of a table in a scratch file, as it lies in memory."""
+    with pa.OSFile(os.fsencode(path), "wb") as file, pa.ipc.new_stream(file, part.schema) as writer:
+        writer.write_table(part)
+
+
+def read_part(path: Path) -> pa.Table:
+    """What `write_part` kept."""
+    # Mapping saves a copy, but Windows cannot delete a file while any array still maps it.
+    with (pa.memory_map if os.name == "posix" else pa.OSFile)(os.fsencode(path)) as file:
+        return pa.ipc.open_stream(file).read_all()
+
+
 class RowStore:
     """Takes a table's chunks in the file's order, and gives its usable rows in time order."""
 
     def __init__(self, folder: Path) -> None:
-        import duckdb  # slow to import, and needed only for long tables
-
-        self._db = duckdb.connect(
-            config={
-                "memory_limit": MEMORY_LIMIT,
-                "temp_directory": str(folder),
-                "threads": 1,  # each needs memory of its own
-                "autoinstall_known_extensions": False,
-                "autoload_known_extensions": False,
-            }
-        )
-        self._db.execute("SET enable_progress_bar = false")
-        # `later_ns` and `stamp` are given only in the hour that daylight saving repeats.
-        self._db.execute(
-            "CREATE TABLE readings (number BIGINT, time_ns BIGINT, place INTEGER, bus INTEGER, measured TINYINT, "
-            f"usable BOOLEAN, later_ns BIGINT, stamp TEXT, {', '.join(f'{name} DOUBLE' for name in _NUMBERS)})"
-        )
-        self._places: dict[tuple[str | None, ...], int] = {}
+        folder.mkdir()
+        self._folder, self._parts = folder, list[Path]()
+        self._connection: duckdb.DuckDBPyConnection | None = None
+        self._places: dict[Place, int] = {}
         self._buses: dict[str | None, int] = {None: -1}
+        self._voltage_counts = pd.DataFrame(columns=["readings", "live", "low", "high"], dtype=float)
         self._columns: set[str] = set()
         self._zone: ZoneInfo | None = None
         self._is_utc, self._is_sorted, self._last_ns = False, True, np.iinfo(np.int64).min
 
+    @property
+    def _db(self) -> "duckdb.DuckDBPyConnection":
+        """The rows, moved into DuckDB at the first query. A sound table in time order needs none."""
+        if self._connection is None:
+            import duckdb  # slow to import, and needed only for long tables
+
+            self._connection = db = duckdb.connect(
+                config={
+                    "memory_limit": MEMORY_LIMIT,
+                    "temp_directory": str(self._folder / "duckdb"),
+                    "threads": 1,  # each needs memory of its own
+                    "autoinstall_known_extensions": False,
+                    "autoload_known_extensions": False,
+                }
+            )
+            db.execute("SET enable_progress_bar = false")
+            # `later_ns` and `stamp` are given only in the hour that daylight saving repeats.
+            numbers = "".join(f", {name} DOUBLE" for name in _NUMBERS if name in self._columns)
+            db.execute(
+                "CREATE TABLE readings (number BIGINT, time_ns BIGINT, place INTEGER, bus INTEGER, measured TINYINT, "
+                f"usable BOOLEAN, later_ns BIGINT, stamp TEXT{numbers})"
+            )
+            for path in self._parts:
+                db.register("chunk", read_part(path)).execute("INSERT INTO readings BY NAME FROM chunk")
+                db.unregister("chunk")
+                path.unlink()
+        return self._connection
+
     def close(self) -> None:
         """Free the memory and the disk."""
-        self._db.close()
+        if self._connection is not None:
+            self._connection.close()
+        shutil.rmtree(self._folder)
 
     def add(self, rows: Rows) -> None:
         """Store the next chunk."""
         if not len(rows.place):
             return
-        instants = rows.instants
-        distinct = rows.places.iloc[np.unique(rows.place, return_index=True)[1]].astype(object)
-        numbering = np.zeros((2, rows.place.max() + 1), dtype=np.int32)
-        numbering[:, np.unique(rows.place)] = np.transpose(
-            [
-                (self._places.setdefault(place, len(self._places)), self._buses.setdefault(place[0], len(self._buses)))
-                for place in distinct.where(distinct.notna(), None).itertuples(index=False, name=None)
-            ]
-        )
+        instants, labels = rows.instants, place_labels(rows.places, rows.place)
+        place = np.array([self._places.setdefault(label, len(self._places)) for label in labels], np.int32)
+        bus = np.array([self._buses.setdefault(label[0], len(self._buses)) for label in labels], np.int32)
         time_ns, usable = instants.first.view(np.int64), rows.usable & ~(np.isnat(instants.first) & instants.is_timed)
         columns = {"number": rows.places.index.to_numpy(), "time_ns": time_ns, "measured": rows.measured}
-        columns |= {"place": numbering[0, rows.place], "bus": numbering[1, rows.place], "usable": usable}
-        columns |= {name: pa.array(values, from_pandas=True) for name, values in rows.numbers.items()}
+        columns |= {"place": place[rows.place], "bus": bus[rows.place], "usable": usable} | rows.numbers
         if (repeated := instants.first < instants.second).any():
             stamps = np.full(len(repeated), None)
             stamps[repeated] = [str(cell) for cell in instants.cells[repeated]]
             columns |= {"later_ns": pa.array(instants.second.view(np.int64), mask=~repeated), "stamp": stamps}
-        self._db.register("chunk", pa.table(columns)).execute("INSERT INTO readings BY NAME FROM chunk")
-        self._db.unregister("chunk")
+        self._parts.append(self._folder / f"{len(self._parts)}.arrow")
+        write_part(pa.table(columns), self._parts[-1])
+        if (vm_pu := rows.numbers.get("vm_pu")) is not None:
+            (low, high), live = PLAUSIBLE_VM_PU, vm_pu > DEAD_METER_VM_PU
+            kinds = {"readings": ~np.isnan(vm_pu), "live": live, "low": live & (vm_pu < low), "high": vm_pu > high}
+            counts = {name: np.bincount(rows.place[where], minlength=len(bus)) for name, where in kinds.items()}
+            self._voltage_counts = self._voltage_counts.add(pd.DataFrame(counts).groupby(bus).sum(), fill_value=0)
         times_ns = np.append(self._last_ns, time_ns[usable])
         self._is_sorted &= bool((times_ns[1:] >= times_ns[:-1]).all() and not repeated.any())
         self._last_ns, self._is_utc = times_ns[-1], instants.is_utc
-        self._zone = instants.zone
+        if repeated.any():
+            self._zone = instants.zone
         self._columns |= rows.numbers.keys()
 
     def settle_repeated_hours(self) -> list[str]:
@@ -109,22 +145,16 @@ class RowStore:
 
     def buses_not_in_pu(self) -> tuple[pd.Index, list[str]]:
         """The buses whose median voltage cannot be in pu, and their fault."""
-        (low, high), live = PLAUSIBLE_VM_PU, f"vm_pu > {DEAD_METER_VM_PU}"
-        counts = self._db.execute(
-            f"SELECT bus, count(vm_pu) AS readings, count(*) FILTER ({live}) AS live, "
-            f"greatest(count(*) FILTER ({live} AND vm_pu < {low}), count(*) FILTER (vm_pu > {high})) AS outside "
-            "FROM readings WHERE bus >= 0 GROUP BY bus HAVING live > 0"
-        ).df()
+        counts = self._voltage_counts[(self._voltage_counts.index >= 0) & (self._voltage_counts["live"] > 0)]
         # The counts show that most medians are plausible, and only the others need a sort.
-        counts["median"] = 1.0
-        doubted = counts[2 * counts["outside"] >= counts["live"]]
-        counts = counts.set_index("bus")
+        doubted = counts[2 * np.maximum(counts["low"], counts["high"]) >= counts["live"]].reset_index(names="bus")
+        counts = counts.assign(median=1.0)
         if len(doubted):
             # Not median(), which holds all values in memory.
             middle = self._db.register("doubted", doubted).execute(
                 "SELECT bus, avg(vm_pu) FROM ("
                 "SELECT bus, vm_pu, live, row_number() OVER (PARTITION BY bus ORDER BY vm_pu) AS rank "
-                f"FROM readings JOIN doubted USING (bus) WHERE {live}"
+                f"FROM readings JOIN doubted USING (bus) WHERE vm_pu > {DEAD_METER_VM_PU} AND NOT isnan(vm_pu)"
                 ") WHERE 2 * rank BETWEEN live AND live + 2 GROUP BY bus"
             )
             counts.update(pd.Series(dict(middle.fetchall()), name="median"))
@@ -137,19 +167,29 @@ class RowStore:
         numbers = [name for name in _NUMBERS if name in self._columns]
         places = pd.DataFrame(list(self._places), columns=PLACE_COLUMNS, dtype=object)
         labels = {name: as_categories(places[name]).array for name in PLACE_COLUMNS}
-        batches = self._db.sql(
-            f"SELECT {', '.join(['number', 'time_ns', 'place', *numbers])} FROM readings WHERE usable "
-            + ("" if self._is_sorted else "ORDER BY time_ns")
-        ).to_arrow_reader(rows)
+        names = ["number", "time_ns", "place", *numbers]
+        if self._is_sorted and self._connection is None:
+            parts = (_usable(read_part(path), names) for path in self._parts)
+            batches = (batch for part in parts for batch in part.to_batches())
+        else:
+            order = "" if self._is_sorted else "ORDER BY time_ns"
+            query = f"SELECT {', '.join(names)} FROM readings WHERE usable {order}"
+            batches = self._db.sql(query).to_arrow_reader(rows)
         for part in _whole_snapshots(batches):
             times, place = pd.DatetimeIndex(part["time_ns"].to_numpy().view(_TIME)), part["place"].to_numpy()
             columns = {"timestamp": times.tz_localize("UTC") if self._is_utc else times}
-            columns |= {name: column.take(place) for name, column in labels.items()}
+            columns |= {name: column[place] for name, column in labels.items()}
             columns |= {name: np.require(part[name].to_numpy(), requirements="W") for name in numbers}
             yield pd.DataFrame(columns, copy=False).set_axis(part["number"].to_numpy(), copy=False)
 
 
-def _whole_snapshots(batches: pa.RecordBatchReader) -> Iterator[pa.Table]:
+def _usable(part: pa.Table, names: list[str]) -> pa.Table:
+    """A chunk of pandapower's measurement table has only the columns of the quantities that it reads."""
+    columns = {name: part[name] if name in part.column_names else np.full(len(part), np.nan) for name in names}
+    return pa.table(columns) if part["usable"].to_numpy().all() else pa.table(columns).filter(part["usable"])
+
+
+def _whole_snapshots(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
     held: list[pa.RecordBatch] = []
     for batch in batches:
         time_ns = batch["time_ns"].to_numpy()
@@ -171,7 +211,7 @@ def sorting_faults() -> Iterator[None]:
 
     try:
         yield
-    except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
+    except (OSError, duckdb.IOException, duckdb.OutOfMemoryException) as error:
         raise GridseError(f"the rows cannot be sorted; is there room in the temporary folder? ({error})") from error
     except RuntimeError as error:
         if str(error) == "Query interrupted":  # DuckDB's answer to Ctrl-C

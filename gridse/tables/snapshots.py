@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gridse.errors import InputError
+from gridse.tables.places import place_labels, place_numbers
 from gridse.tables.schema import PLACE_COLUMNS, QUANTITIES, Channel, Deviations, std_column
 
 MAX_CELLS = 500_000_000
@@ -27,28 +28,25 @@ class Snapshots:
     @classmethod
     def from_table(cls, readings: pd.DataFrame) -> "Snapshots":
         """Spread a validated table. Snapshots and channels are sorted, so the order of its rows has no effect."""
-        row, timestamps = pd.factorize(readings["timestamp"], sort=True, use_na_sentinel=False)
-        keys = [name for name in PLACE_COLUMNS if name in readings]
-        place = readings.groupby(keys, dropna=False, sort=False, observed=True).ngroup().to_numpy()
-        first_rows = readings[keys].iloc[np.unique(place, return_index=True)[1]]
-        places = [{k: v for k, v in record.items() if pd.notna(v)} for record in first_rows.to_dict("records")]
-        present = {name: readings[name].notna().to_numpy() for name in QUANTITIES if name in readings}
-        found = {
-            Channel(name, **places[index]): index for name, mask in present.items() for index in np.unique(place[mask])
-        }
+        row, timestamps = snapshot_numbers(readings)
+        place = place_numbers(readings)
+        found = read_channels(readings, place)
         channels = tuple(sorted(found, key=channel_order))
         check_cells(len(timestamps), len(channels), MAX_CELLS)
-        values, stds = np.full((2, len(timestamps), len(channels)), np.nan)
-        for name, mask in present.items():
-            column = np.zeros(len(places), dtype=int)
-            for position, channel in enumerate(channels):
-                if channel.quantity == name:
-                    column[found[channel]] = position
-            cells = row[mask], column[place[mask]]
-            values[cells] = readings[name].to_numpy(float)[mask]
+        # A place that never reads a quantity puts its NaN in one spare cell at the end, so no row need be masked.
+        shape, spare = (len(timestamps), len(channels)), len(timestamps) * len(channels)
+        values, stds = np.full((2, spare + 1), np.nan)
+        columns = {name: np.full(place.max() + 1, spare) for name in {channel.quantity for channel in channels}}
+        for position, channel in enumerate(channels):
+            columns[channel.quantity][found[channel]] = position
+        first_cells = row * len(channels)
+        for name, column in columns.items():
+            cells = np.minimum(first_cells + column[place], spare)
+            values[cells] = readings[name].to_numpy(float)
             if std_column(name) in readings:
-                stds[cells] = readings[std_column(name)].to_numpy(float)[mask]
-        return cls(pd.DatetimeIndex(timestamps), channels, values, stds)
+                stds[cells] = readings[std_column(name)].to_numpy(float)
+        stds[np.isnan(values)] = np.nan
+        return cls(timestamps, channels, values[:spare].reshape(shape), stds[:spare].reshape(shape))
 
     @classmethod
     def joined(cls, parts: Sequence["Snapshots"]) -> "Snapshots":
@@ -85,11 +83,14 @@ class Snapshots:
     def select(self, channels: Sequence[Channel]) -> "Snapshots":
         """These channels in this order; one that was never read is all NaN."""
         position = {channel: index for index, channel in enumerate(self.channels)}
-        wanted = [index for index, channel in enumerate(channels) if channel in position]
-        source = [position[channels[index]] for index in wanted]
-        values, stds = np.full((2, len(self), len(channels)), np.nan)
-        values[:, wanted], stds[:, wanted] = self.values[:, source], self.stds[:, source]
-        return Snapshots(self.timestamps, tuple(channels), values, stds)
+        source = np.array([position.get(channel, -1) for channel in channels], dtype=int)
+
+        def picked(grid: np.ndarray) -> np.ndarray:
+            # Several times faster than assigning to columns by their index.
+            columns = grid.take(source, axis=1) if self.channels else np.nan
+            return np.where(source < 0, np.full((len(grid), 1), np.nan), columns)
+
+        return Snapshots(self.timestamps, tuple(channels), picked(self.values), picked(self.stds))
 
     def without_empty_channels(self) -> "Snapshots":
         """Only the channels that have a reading."""
@@ -103,8 +104,31 @@ class Snapshots:
         rules = [deviations.share_and_floor(c, at_source=c.bus in source_buses) for c in self.channels]
         share, floor = np.array(rules).T
         with np.errstate(invalid="ignore"):  # an infinite reading is the estimator's to set aside
-            defaults = np.maximum(share * np.abs(self.values), floor)
-        return replace(self, stds=np.where(np.isnan(self.stds), defaults, self.stds))
+            stds = np.abs(self.values, dtype=float)
+            np.maximum(np.multiply(stds, share, out=stds), floor, out=stds)
+        np.copyto(stds, self.stds, where=~np.isnan(self.stds))
+        return replace(self, stds=stds)
+
+
+def snapshot_numbers(readings: pd.DataFrame) -> tuple[np.ndarray, pd.DatetimeIndex]:
+    """Each row's snapshot, numbered from 0 in time order, and the snapshots' timestamps."""
+    times = pd.DatetimeIndex(readings["timestamp"])
+    if len(times) and times.is_monotonic_increasing:  # the usual case, in which a comparison saves the hashing
+        starts = np.flatnonzero(np.append(True, times.asi8[1:] != times.asi8[:-1]))
+        return np.arange(len(starts)).repeat(np.diff(starts, append=len(times))), times[starts].rename(None)
+    row, timestamps = pd.factorize(readings["timestamp"], sort=True, use_na_sentinel=False)
+    return row, pd.DatetimeIndex(timestamps)
+
+
+def read_channels(readings: pd.DataFrame, place: np.ndarray) -> dict[Channel, int]:
+    """The channels that have a reading, each with its place's number among the rows' `place_numbers`."""
+    labels = place_labels(readings, place)
+    return {
+        Channel(name, *labels[number]): number
+        for name in QUANTITIES
+        if name in readings
+        for number in np.flatnonzero(np.bincount(place[readings[name].notna().to_numpy()])).tolist()
+    }
 
 
 def check_cells(timestamps: int, channels: int, most: int) -> None:

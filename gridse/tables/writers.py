@@ -54,7 +54,8 @@ def finest_times(times: pd.DatetimeIndex) -> pd.DatetimeIndex:
 def table_writer(path: Path, finest: pd.DatetimeIndex) -> Iterator[Callable[[pd.DataFrame], None]]:
     """`write_table` for a table that comes in parts. `finest` is the `finest_times` of the whole."""
     check_ending(path)
-    with path.open("wb") as file, ExitStack() as stack:
+    # Arrow's own file: writing to Python's from a second thread would wait for the interpreter's lock at every page.
+    with pa.OSFile(os.fsencode(path), "wb") as file, ExitStack() as stack:
         parquet: pyarrow.parquet.ParquetWriter | None = None
 
         def write_parquet(table: pd.DataFrame) -> None:

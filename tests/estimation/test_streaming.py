@@ -2,6 +2,7 @@ import gzip
 import tempfile
 from dataclasses import replace
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
@@ -82,6 +83,22 @@ def test_chunks_give_the_result_of_the_whole(estimator, table, tmp_path, ending,
     split = pd.concat([table.drop(columns="vm_pu"), table.drop(columns="p_mw"), table[:30]])
     path = saved(order(split.sort_values("timestamp")), tmp_path / f"it's [a]*{ending}")
     assert "vm_pu at bus 4 (12)" in assert_as_in_memory(estimator, path, ending)
+
+
+def test_a_table_in_time_order_needs_no_sorting(estimator, table, tmp_path, monkeypatch):
+    monkeypatch.delattr(duckdb, "connect")
+    path = saved(table.sort_values("timestamp"), tmp_path / "readings.parquet")
+    assert_as_in_memory(estimator, path, ".parquet")
+    table.loc[table.index[[7, 300]], ["bus", "line", "side"]] = None
+    assert "neither a bus nor a line" in same_faults(estimator, saved(table.sort_values("timestamp"), path))
+
+
+def test_a_quantity_may_start_in_a_late_chunk(estimator, table, tmp_path):
+    kinds = {"p_mw": "p", "q_mvar": "q", "vm_pu": "v"}
+    long = table.dropna(subset="bus").rename(columns={**kinds, "bus": "element"})
+    long = long.melt(["timestamp", "element"], list(kinds.values()), "measurement_type").assign(element_type="bus")
+    long = long[(long.measurement_type != "v") | (long.timestamp > long.timestamp.median())].sort_values("timestamp")
+    assert_as_in_memory(estimator, saved(long, tmp_path / "measurements.parquet"))
 
 
 def test_the_last_rows_settle_dates_and_labels_for_all(estimator, table, tmp_path):
