@@ -15,18 +15,21 @@ from torch import Tensor
 
 from gridse.device import choose_device
 from gridse.errors import InputError, listing
+from gridse.estimation.analytic_inverse import AnalyticInverse
 from gridse.estimation.checks import reading_faults
-from gridse.estimation.dense.engine import Engine
 from gridse.estimation.estimate import Array, Estimate, Method
+from gridse.estimation.layout import Layout
 from gridse.estimation.learned import Learned
 from gridse.estimation.outcome import Outcome
 from gridse.estimation.tensors import wrapped
+from gridse.estimation.twin import Twin
 from gridse.invertible import DipDNN
 from gridse.storage.model_file import read_model, write_model
 from gridse.tables.conventions import Conventions
 from gridse.tables.readings import parse_readings, validate_readings
 from gridse.tables.schema import Channel, Deviations, Node
 from gridse.tables.snapshots import Snapshots
+from gridse.tables.weeks import Span
 from gridse.training.history import History, learn
 
 Branch = Literal["mixture", "twin", "dipdnn"]
@@ -37,17 +40,51 @@ class Estimator:
 
     def __init__(self, learned: Learned, device: str | torch.device = "auto") -> None:
         self.learned, self.device = learned, choose_device(device)
-        self._engine = Engine(learned, self.device)
 
     @property
     def channels(self) -> tuple[Channel, ...]:
         """The columns of `z` in `estimate_array`."""
-        return self.learned.layout.channels
+        return self.layout.channels
 
     @property
     def nodes(self) -> tuple[Node, ...]:
         """The columns of its results."""
-        return self.learned.layout.nodes
+        return self.layout.nodes
+
+    @property
+    def layout(self) -> Layout:
+        """Its sources, load nodes and metered flows, and where each reading goes."""
+        return self.learned.layout
+
+    @property
+    def twin(self) -> Twin:
+        """Its physical model of the feeder."""
+        return self.learned.model
+
+    @property
+    def span(self) -> Span:
+        """The time that its history covers."""
+        return self.learned.span
+
+    @property
+    def notes(self) -> dict[str, Any]:
+        """What reports tell of the training: its settings, curve and counts."""
+        return self.learned.notes
+
+    @property
+    def calibration(self) -> dict[str, Any]:
+        """The factors that were fitted to the lines and transformers of a given network. Empty without one."""
+        return self.notes.get("calibration", {})
+
+    @property
+    def dipdnn_share(self) -> float:
+        """From 0 to 1: how far the refined estimate follows the DipDNN where the twin is known to be wrong."""
+        return self.twin.trust.main_share
+
+    @property
+    def twin_weight(self) -> float:
+        """From 0 to 1: the twin's weight against the DipDNN in `forward`."""
+        return self.learned.twin_weight
 
     @cached_property
     def dipdnn(self) -> DipDNN:
@@ -57,6 +94,18 @@ class Estimator:
         (source magnitudes, P, Q).
         """
         return copy.deepcopy(self.learned.dipdnn)
+
+    def held_out(self, timestamps: pd.DatetimeIndex) -> np.ndarray:
+        """Which of these times lie in the weeks that training left out."""
+        return self.span.held_out(timestamps)
+
+    def summary(self) -> list[str]:
+        """What a user should know of the training, one sentence a line."""
+        return self.learned.summary()
+
+    def phase_warnings(self) -> list[str]:
+        """A sentence for each meter whose phase label is wrong."""
+        return self.learned.phase_warnings()
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model as one safetensors file."""
@@ -85,14 +134,14 @@ class Estimator:
         if not isinstance(readings, Snapshots):
             readings = self.checked(*parse_readings(readings), conventions=conventions)
         known = readings.select(self.channels)
-        stds = known.with_default_stds(deviations or Deviations(), self.learned.layout.source_buses).stds
+        stds = known.with_default_stds(deviations or Deviations(), self.layout.source_buses).stds
         return Outcome.of(self.learned, readings, self.estimate_array(known.values, stds, method))
 
     def checked(self, table: pd.DataFrame, faults: list[str], *, conventions: Conventions | None = None) -> Snapshots:
         """A parsed table as snapshots, or one error with its own faults and those that only the model can see."""
         conventions = conventions or Conventions()
         snapshots = conventions.standardise(Snapshots.from_table(table))
-        if faults := faults + reading_faults(snapshots, self.learned.layout, self.learned.model.prior, conventions):
+        if faults := faults + reading_faults(snapshots, self.layout, self.twin.prior, conventions):
             raise InputError(*faults)
         return snapshots
 
@@ -114,10 +163,19 @@ class Estimator:
             stds = None if std is None else _as_tensor(std).broadcast_to(values.shape)
         except RuntimeError:
             raise InputError(f"std of shape {np.shape(std)} does not broadcast to z's {tuple(values.shape)}") from None
-        result = self._engine(values, stds, method, tuned=not reference)
+        result = self.twin.estimate(values, stds, method, device=self.device, reference=reference)
         if isinstance(z, Tensor):
             return result
         return Estimate(*(getattr(result, field.name).numpy() for field in fields(result)))
+
+    @cached_property
+    def _inverse(self) -> AnalyticInverse:
+        return AnalyticInverse.of(self.learned.dipdnn, self.learned.spread)
+
+    def predict(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The twin's `power_flow`, moved toward the DipDNN's inverse as far as that has earned trust."""
+        (voltages, solved), trust = self.twin.power_flow(x), self.twin.trust
+        return voltages + trust.part_of(self._inverse(x) - voltages) if len(trust.shares) else voltages, solved
 
     def forward(self, states: pd.DataFrame, branch: Branch = "mixture") -> pd.DataFrame:
         """The learned power flow: P and Q at each load node, as a readings table, from the voltages of all nodes."""
@@ -129,18 +187,17 @@ class Estimator:
         """`forward`, on arrays."""
         if branch not in get_args(Branch):
             raise InputError(f"the branch must be mixture, twin or dipdnn, not {branch!r}")
-        learned, layout, twin = self.learned, self.learned.layout, self.learned.model.twin
-        voltages = torch.tensor(states.select(layout.outputs[: learned.model.voltages]).values)
+        layout, twin, sources = self.layout, self.twin, len(self.layout.sources)
+        voltages = torch.tensor(states.select(layout.voltages).values)
         if (absent := voltages.isnan().any(dim=0)).any():
             raise InputError(f"the states lack {listing(layout.outputs[i] for i in absent.nonzero()[:, 0])}")
         voltages[:, len(self.nodes) :] = wrapped(voltages[:, len(self.nodes) :].deg2rad() - twin.frame_rad)
-        by_twin = learned.forward.of_twin(twin, voltages, torch.tensor(layout.sources))
-        by_dipdnn = learned.dipdnn(voltages[:, learned.spread.columns])[:, twin.sources :]
-        weight = {"mixture": float(learned.forward.twin_weight), "twin": 1.0, "dipdnn": 0.0}[branch]
-        powers = (
-            by_dipdnn.lerp(by_twin, weight).masked_fill(~learned.model.prior.is_read[twin.sources :], math.nan).numpy()
+        by_dipdnn = self.learned.dipdnn(voltages[:, layout.dipdnn_columns])[:, sources:]
+        weight = {"mixture": self.twin_weight, "twin": 1.0, "dipdnn": 0.0}[branch]
+        powers = by_dipdnn.lerp(twin.powers(voltages), weight).masked_fill(~twin.prior.is_read[sources:], math.nan)
+        return Snapshots(
+            states.timestamps, tuple(layout.inputs[sources:]), powers.numpy(), np.full(powers.shape, np.nan)
         )
-        return Snapshots(states.timestamps, tuple(layout.inputs[twin.sources :]), powers, np.full_like(powers, np.nan))
 
 
 def train(

@@ -13,7 +13,7 @@ from gridse.evaluation.scores import Voltages
 from gridse.report.charts import COLOURS
 
 estimator = train(simulate("ieee123").read("phasor"), "150", settings=Settings(steps=50))
-stressed = simulate("ieee123", Scenario(pv_scale=3), only=estimator.learned.span.held_out)
+stressed = simulate("ieee123", Scenario(pv_scale=3), only=estimator.held_out)
 hour = stressed.rows(Voltages.read(stressed.exact, estimator.nodes).vm_pu.max(axis=1).argmax()[None])
 smart = hour.read("smart")
 true, read = (Voltages.read(table, estimator.nodes).vm_pu[0] for table in (hour.exact, smart))

@@ -51,9 +51,7 @@ class Year:
     def train(self, history: Snapshots, **options: object) -> Estimator:
         start = time.perf_counter()
         estimator = train(history, self.whole.feeder.source_buses, **options)
-        print(
-            f"  (trained in {time.perf_counter() - start:.0f} s, trust {estimator.learned.model.trust.main_share:.2f})"
-        )
+        print(f"  (trained in {time.perf_counter() - start:.0f} s, trust {estimator.dipdnn_share:.2f})")
         return estimator
 
 
@@ -82,7 +80,7 @@ def exact() -> None:
             show(f"{case}, {name}", estimator, simulation.exact, simulation.read("injections"), method)
         score_forward(findings, case, simulation.exact)
     print(pd.DataFrame(findings.forward))
-    y = torch.tensor(year.cases["3x PV"].exact.select(estimator.learned.layout.inputs).values)
+    y = torch.tensor(year.cases["3x PV"].exact.select(estimator.layout.inputs).values)
     x = estimator.dipdnn.inverse(y)
     again = estimator.dipdnn(x)
     print(f"  round trips {(again - y).abs().max():.0e}, {(estimator.dipdnn.inverse(again) - x).abs().max():.0e}")
@@ -98,14 +96,14 @@ def reference() -> None:
     values = np.column_stack(list(columns.values()))
     history = Snapshots(pd.date_range("2017", periods=8760, freq="h"), tuple(columns), values, values * np.nan)
     estimator = train(history, "1")
-    held_out = estimator.learned.span.held_out(history.timestamps)
+    held_out = estimator.held_out(history.timestamps)
     truth = history.rows(held_out)
     for name, method in {
         "refined": "refined",
         "analytic": "analytic",
         **train_baselines(estimator, history.rows(~held_out)),
     }.items():
-        show(name, estimator, truth, truth.select(estimator.learned.layout.inputs), method)
+        show(name, estimator, truth, truth.select(estimator.layout.inputs), method)
 
 
 def readings() -> None:
@@ -160,12 +158,12 @@ def switching() -> None:
     estimator = year.train(year.whole.read("phasor"), settings=BRIEF)
     for to_open, to_close in ((("Sw5",), ("Sw7",)), (("Sw3",), ("Sw7",)), ((), ("Sw7",)), ((), ("Sw8",))):
         scenario = Scenario(open_switches=to_open, close_switches=to_close)
-        switched = simulate(feeder, scenario, only=estimator.learned.span.held_out)
+        switched = simulate(feeder, scenario, only=estimator.held_out)
         show(f"open {to_open}, close {to_close}", estimator, switched.exact, switched.read("smart"))
     # Those move voltages by 0.02 pu or more. Lengthening one line moves them less, and fewer of them.
     for line, factor in (("L13", 2.0), ("L77", 12.0), ("L107", 6.0), ("L61", 12.0)):
         factors = np.where(feeder.line_labels == line, factor, 1.0)
-        changed = simulate(feeder.changed(factors, factors), only=estimator.learned.span.held_out)
+        changed = simulate(feeder.changed(factors, factors), only=estimator.held_out)
         now, then = (Voltages.read(part.exact, estimator.nodes).vm_pu for part in (changed, before))
         moved = changed.rows(np.abs(now - then).max(axis=1) >= 0.005)
         if not len(moved.exact):
@@ -231,14 +229,14 @@ def three_phase() -> None:
     for meters in ("phasor", "smart"):
         history = year.whole.read(meters)
         estimator = year.train(history, settings=BRIEF)
-        print(f"  {len(estimator.learned.phase_warnings())} labels doubted in a clean {meters} history")
+        print(f"  {len(estimator.phase_warnings())} labels doubted in a clean {meters} history")
         both_cases(f"{meters} history", year, estimator)
         held_out = year.cases["held-out"].rows(slice(500))
         smart = held_out.read("smart")
         show("  one gross error", estimator, held_out.exact, spoil(smart, one_in_each(smart, np.random.default_rng(0))))
     channels = tuple(channel._replace(phase=wrong.get(channel.node, channel.phase)) for channel in history.channels)
     print(f"  Relabelled {listing(wrong)} in the smart history:")
-    print(*year.train(replace(history, channels=channels), settings=BRIEF).learned.phase_warnings(), sep="\n")
+    print(*year.train(replace(history, channels=channels), settings=BRIEF).phase_warnings(), sep="\n")
 
 
 def proposals() -> None:

@@ -27,12 +27,12 @@ class World:
 
     @cached_property
     def held_out(self):
-        return self.history.rows(self.estimator.learned.span.held_out(self.history.exact.timestamps))
+        return self.history.rows(self.estimator.held_out(self.history.exact.timestamps))
 
     @cached_property
     def pv3(self):
         scenario = replace(self.history.scenario, pv_scale=3)
-        return simulate(self.history.feeder, scenario, only=self.estimator.learned.span.held_out)
+        return simulate(self.history.feeder, scenario, only=self.estimator.held_out)
 
 
 def scored(estimator, simulation, readings, method="refined"):

@@ -61,4 +61,4 @@ class Reading:
     def snapshots(self, path: Path, estimator: "Estimator") -> "Snapshots":
         """A table, checked against a model and with every deviation filled in."""
         checked = estimator.checked(*self.parse(path), conventions=self.conventions)
-        return checked.with_default_stds(self.deviations, estimator.learned.layout.source_buses)
+        return checked.with_default_stds(self.deviations, estimator.layout.source_buses)

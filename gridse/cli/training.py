@@ -69,9 +69,9 @@ def train(
         unmetered_source=unmetered_source,
         device=device,
     )
-    sentences = estimator.learned.summary()
+    sentences = estimator.summary()
     with staged(out.parent) as scratch:
         estimator.save(scratch / out.name)
         if feeder is not None:
-            sentences += write_calibration(feeder, estimator.learned.notes["calibration"], scratch / out.name)
+            sentences += write_calibration(feeder, estimator.calibration, scratch / out.name)
     say([*sentences, f"Wrote {', '.join(map(str, [out, *beside]))}"])

@@ -9,7 +9,7 @@ import torch
 
 from gridse.errors import listing
 from gridse.estimation.layout import Layout
-from gridse.estimation.prior import Prior
+from gridse.estimation.twin import InputPrior
 from gridse.tables.conventions import SIGN_ADVICE, UNIT_ADVICE, Conventions
 from gridse.tables.schema import VOLTAGES, Channel
 from gridse.tables.snapshots import Snapshots
@@ -76,7 +76,7 @@ def history_faults(
 def reading_faults(
     readings: Snapshots,
     layout: Layout,
-    prior: Prior,
+    prior: InputPrior,
     conventions: Conventions,
     *,
     channels: Sequence[Channel] | None = None,

@@ -79,6 +79,16 @@ class Layout:
         flows = [flow._replace(quantity=quantity) for quantity in FLOW_QUANTITIES for flow in self.flows]
         return self._at_nodes(VOLTAGES, range(len(self.nodes))) + flows
 
+    @property
+    def voltages(self) -> list[Channel]:
+        """The first outputs: every node's magnitude, then its angle."""
+        return self.outputs[: 2 * len(self.nodes)]
+
+    @cached_property
+    def dipdnn_columns(self) -> Tensor:
+        """The voltages that the DipDNN maps to the inputs: the sources' magnitudes, and the load nodes' phasors."""
+        return torch.tensor([*self.sources, *self.loads, *(len(self.nodes) + load for load in self.loads)])
+
     @cached_property
     def input_columns(self) -> Tensor:
         """Each input's channel, or -1 where it was never read."""

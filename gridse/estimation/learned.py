@@ -5,10 +5,8 @@ from typing import Any
 
 from gridse.errors import listing
 from gridse.estimation.analytic_inverse import Spread
-from gridse.estimation.dense.forward import Forward
-from gridse.estimation.dense.model import Model
-from gridse.estimation.envelope import Envelope
 from gridse.estimation.layout import Layout
+from gridse.estimation.twin import Twin
 from gridse.invertible import DipDNN
 from gridse.tables.weeks import Span
 
@@ -18,11 +16,11 @@ class Learned:
     """The contents of a model file, on the CPU and in float64."""
 
     layout: Layout
-    model: Model
+    model: Twin
     dipdnn: DipDNN
     spread: Spread
-    forward: Forward
-    envelope: Envelope
+    twin_weight: float
+    """The twin's weight against the DipDNN in the forward mixture."""
     span: Span
     notes: dict[str, Any]
     """What reports tell of the training: its settings, curve and counts."""
@@ -38,12 +36,7 @@ class Learned:
             lines.append("The history has no angles, so they are only weakly known, and leave out transformer shifts.")
         if unread := [channel for channel, read in zip(layout.inputs, model.prior.is_read, strict=True) if not read]:
             lines.append(f"The history never read {listing(unread, 3)}; the bars allow for that.")
-        if factors := len(model.error.unexplained_factors()):
-            lines.append(
-                f"The voltages also move in {factors} ways that the injections do not explain, as regulators and "
-                f"unmetered loads do. The DipDNN has a share of {model.trust.main_share:.2f} in the estimate."
-            )
-        return lines + self.phase_warnings()
+        return lines + model.summary() + self.phase_warnings()
 
     def phase_warnings(self) -> list[str]:
         """A sentence for each meter whose phase label is wrong."""

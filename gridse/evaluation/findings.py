@@ -50,7 +50,6 @@ class Findings:
 
     def results(self) -> dict[str, Any]:
         """The part that goes into results.json."""
-        learned = self.estimator.learned
         return {
             "title": self.title,
             "data": "synthetic" if self.synthetic else "as given",
@@ -61,9 +60,9 @@ class Findings:
             "predictions": self.predictions,
             "cases": self.cases,
             "training": {
-                **learned.notes,
-                "twin_weight": float(learned.forward.twin_weight),
-                "dipdnn_trust": learned.model.trust.main_share,
+                **self.estimator.notes,
+                "twin_weight": self.estimator.twin_weight,
+                "dipdnn_trust": self.estimator.dipdnn_share,
             },
             "notes": self.notes,
         }

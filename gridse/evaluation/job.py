@@ -25,7 +25,7 @@ def run_job(simulation: Simulation, settings: Settings, limits: Limits, device: 
     findings = Findings(
         f"{feeder.name}: validation and stress test", estimator, limits, synthetic=True, feeder_map=feeder.layout()
     )
-    span = estimator.learned.span
+    span = estimator.span
     held_out = span.unseen(readings.timestamps)
     panel = rivals(findings, readings.rows(~held_out), feeder)
     unsolved = simulation.unsolved[span.unseen(simulation.unsolved)]

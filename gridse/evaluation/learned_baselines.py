@@ -40,19 +40,18 @@ class FromInputs:
     @torch.no_grad()
     def __call__(self, readings: Snapshots) -> Voltages:
         vm_pu, va_rad = self.voltages(filled_inputs(self.estimator, readings)[0]).chunk(2, dim=1)
-        return Voltages(vm_pu.numpy(), wrapped(va_rad + self.estimator.learned.model.twin.frame_rad).rad2deg().numpy())
+        return Voltages(vm_pu.numpy(), wrapped(va_rad + self.estimator.twin.frame_rad).rad2deg().numpy())
 
 
 def twin_alone(estimator: Estimator) -> FromInputs:
     """The twin's power flow, without the DipDNN or the redundant readings."""
-    twin = estimator.learned.model.twin
-    return FromInputs(estimator, lambda x: twin.outputs(twin.solve(x)[0])[:, : 2 * len(twin.response)])
+    return FromInputs(estimator, lambda x: estimator.twin.power_flow(x)[0])
 
 
 def train_baselines(estimator: Estimator, history: Snapshots) -> dict[str, FromInputs]:
     """The three learned baselines, or none if the history reads too few phasors to label them."""
-    learned, count = estimator.learned, estimator.learned.model.voltages
-    phasors = history.select(learned.layout.outputs[:count]).values
+    layout, count = estimator.layout, 2 * len(estimator.nodes)
+    phasors = history.select(layout.voltages).values
     if len(history) < LEAST_HISTORY or np.mean(~np.isnan(phasors)) < LEAST_LABELLED_SHARE:
         return {}
     log.info("Training the baselines")
@@ -61,7 +60,7 @@ def train_baselines(estimator: Estimator, history: Snapshots) -> dict[str, FromI
     fused = torch.cat(
         [
             torch.tensor(estimate.vm_pu),
-            wrapped(torch.tensor(estimate.va_degree).deg2rad() - learned.model.twin.frame_rad),
+            wrapped(torch.tensor(estimate.va_degree).deg2rad() - estimator.twin.frame_rad),
         ],
         dim=1,
     )
@@ -69,11 +68,11 @@ def train_baselines(estimator: Estimator, history: Snapshots) -> dict[str, FromI
     checks = torch.tensor(validation_rows(len(x)))
     training, validation = Examples(x[~checks], voltages[~checks]), Examples(x[checks], voltages[checks])
 
-    settings = Settings(**learned.notes["settings"])
+    settings = Settings(**estimator.notes["settings"])
     with seeded(settings.seed):
         regression = Ridge.fit((training.x, training.voltages), (validation.x, validation.voltages))
         mlp = _mlp(training, validation, regression, settings, estimator.device)
-        columns = learned.spread.columns
+        columns = layout.dipdnn_columns
         dipdnn, spread, _ = train_dipdnn(
             training,
             validation,

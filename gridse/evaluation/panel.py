@@ -102,10 +102,8 @@ def score_case(findings: Findings, panel: Panel, case: str, meters: str, reading
 
 def score_forward(findings: Findings, case: str, truth: Snapshots) -> None:
     """The relative error of the powers that each forward branch gives, from exact voltages."""
-    estimator, layout = findings.estimator, findings.estimator.learned.layout
-    complete = truth.rows(
-        ~np.isnan(truth.select(layout.outputs[: estimator.learned.model.voltages]).values).any(axis=1)
-    )
+    estimator, layout = findings.estimator, findings.estimator.layout
+    complete = truth.rows(~np.isnan(truth.select(layout.voltages).values).any(axis=1))
     true = complete.select(layout.inputs[len(layout.sources) :]).values
     if not np.nansum(np.abs(true)):
         return

@@ -36,7 +36,7 @@ def stress_stored(
 ) -> None:
     """Stress a stored simulation. Its `readings` are what the baselines are trained on."""
     scaled(stored.scenario, pv_scale, load_scale)  # refuses bad scales before the long work
-    feeder, span = stored.feeder(), findings.estimator.learned.span
+    feeder, span = stored.feeder(), findings.estimator.span
     findings.synthetic, findings.feeder_map = True, feeder.layout()
     panel = rivals(findings, None if readings is None else readings.rows(~span.unseen(readings.timestamps)), feeder)
     stress(findings, panel, feeder, stored.scenario, pv_scale, load_scale)
@@ -47,7 +47,7 @@ def stress(
     findings: Findings, panel: Panel, feeder: AnyFeeder, scenario: Scenario, pv_scale: float, load_scale: float
 ) -> None:
     """Simulate the held-out weeks again at these scales, and score them."""
-    simulation = simulate(feeder, scaled(scenario, pv_scale, load_scale), only=findings.estimator.learned.span.unseen)
+    simulation = simulate(feeder, scaled(scenario, pv_scale, load_scale), only=findings.estimator.span.unseen)
     score_simulation(findings, panel, case_name(pv_scale, load_scale), simulation)
 
 
@@ -82,7 +82,7 @@ def sweep_pv(findings: Findings, panel: Panel, feeder: AnyFeeder, scenario: Scen
     estimator = findings.estimator
 
     def sample(timestamps: pd.DatetimeIndex) -> np.ndarray:
-        unseen = np.flatnonzero(estimator.learned.span.unseen(timestamps))
+        unseen = np.flatnonzero(estimator.span.unseen(timestamps))
         return np.isin(np.arange(len(timestamps)), np.random.default_rng(0).permutation(unseen)[:SWEEP_HOURS])
 
     methods = {"refined": lambda readings: Voltages.of(estimator.assess(readings).estimate), **panel}

@@ -26,7 +26,7 @@ def validate(
     baselines: bool = True,
 ) -> None:
     """Against the truth where there is one, and otherwise against voltmeters that are withheld in turn."""
-    unseen = findings.estimator.learned.span.unseen(readings.timestamps)
+    unseen = findings.estimator.span.unseen(readings.timestamps)
     if not unseen.any():
         raise InputError("every snapshot lies in the weeks that the model was trained on; give held-out or later ones")
     if feeder is not None:
@@ -46,7 +46,7 @@ def validate(
         if np.isnan(Voltages.read(truth, findings.estimator.nodes).vm_pu).all():
             raise InputError("the truth has no voltage at any bus that the model knows")
     findings.cases.append({"case": CASE, "snapshots": len(readings)})
-    meters = meter_set(readings, findings.estimator.learned.layout.source_buses)
+    meters = meter_set(readings, findings.estimator.layout.source_buses)
     if truth is None:
         _withhold(findings, readings, meters, history if baselines else None, feeder)
         return
@@ -63,7 +63,7 @@ def meter_set(readings: Snapshots, source_buses: list[str]) -> str:
 def _withhold(
     findings: Findings, readings: Snapshots, meters: str, history: Snapshots | None, feeder: AnyFeeder | None
 ) -> None:
-    estimator, layout = findings.estimator, findings.estimator.learned.layout
+    estimator, layout = findings.estimator, findings.estimator.layout
     outcome = estimator.assess(readings)
     read = readings.with_default_stds(Deviations(), layout.source_buses).select(
         [Channel("vm_pu", node.bus, phase=node.phase) for node in estimator.nodes]

@@ -99,11 +99,11 @@ def run(options: Options) -> Page:
 
 
 def _trial(year: Simulation, estimator: Estimator, seed: int, options: Options) -> list[Record]:
-    rng, held_out = np.random.default_rng(seed), estimator.learned.span.held_out(year.exact.timestamps)
+    rng, held_out = np.random.default_rng(seed), estimator.held_out(year.exact.timestamps)
     smart = replace(year, scenario=replace(year.scenario, noise_seed=1 + seed)).read("smart")
     recorded = smart.rows(~held_out)
     detector = Detector.calibrated(estimator, recorded.rows(validation_rows(len(recorded))))
-    steps, layout = options.step_count(50, 150, 2000), estimator.learned.layout
+    steps, layout = options.step_count(50, 150, 2000), estimator.layout
     proxies = {
         "proxy from a week": Proxy.learn(recorded.rows(slice(WEEK_HOURS)), layout, steps, seed),
         "proxy from all weeks": Proxy.learn(recorded, layout, steps, seed),

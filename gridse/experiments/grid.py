@@ -133,14 +133,16 @@ def _ablations(year: Simulation, problem: Problem, recipe: Recipe, options: Opti
 
 def _teaching(year: Simulation, problem: Problem, steps: int, options: Options) -> list[Record]:
     """The estimator's own training, with and without the lessons of a twin that was fitted to the same history."""
-    learned = train(year.read("phasor"), year.feeder.source_buses, settings=Settings(steps=1), device="cpu").learned
-    twin, records = learned.model.twin, []
+    estimator = train(year.read("phasor"), year.feeder.source_buses, settings=Settings(steps=1), device="cpu")
+    twin, records = estimator.twin, []
     history, validation = (Examples(y, x) for x, y in (problem.training, problem.validation))
     slope, none = Ridge.fit(problem.training[::-1], problem.validation[::-1]).slope, history.x[:0]
     for (name, count), seed in itertools.product({OWN_LOSS: 0, TAUGHT: None}.items(), range(options.seeds)):
         with seeded(seed):
-            taught, start = lessons(Teacher.plain(twin), learned.model.prior, history.x), time.perf_counter()
-            voltages = (taught.voltages + torch.cat([0 * twin.frame_rad, twin.frame_rad]))[:, learned.spread.columns]
+            taught, start = lessons(Teacher.plain(twin), history.x), time.perf_counter()
+            voltages = (taught.voltages + torch.cat([0 * twin.frame_rad, twin.frame_rad]))[
+                :, estimator.layout.dipdnn_columns
+            ]
             model, _, _ = train_dipdnn(
                 history,
                 validation,

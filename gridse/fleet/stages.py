@@ -127,8 +127,8 @@ def _train(job: Job, history: Source, buses: tuple[str, ...], model: Path) -> li
         unmetered_source=options.unmetered_source,
     )
     estimator.save(model)
-    calibration = [] if feeder is None else write_calibration(feeder, estimator.learned.notes["calibration"], model)
-    return [*estimator.learned.summary(), *calibration]
+    calibration = [] if feeder is None else write_calibration(feeder, estimator.calibration, model)
+    return [*estimator.summary(), *calibration]
 
 
 def _counts(folder: Path) -> dict[str, int]:

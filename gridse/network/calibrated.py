@@ -12,7 +12,7 @@ LEAST_CHANGE = 0.02
 
 
 def calibrated_feeder(feeder: Feeder, corrections: dict[str, Any]) -> Feeder:
-    """A copy with every fitted factor applied. `corrections` are `estimator.learned.notes["calibration"]`."""
+    """A copy with every fitted factor applied. `corrections` are `estimator.calibration`."""
     return feeder.changed(*(np.array(corrections[name]) for name in ("r_factor", "x_factor", "ratio_factor")))
 
 

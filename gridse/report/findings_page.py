@@ -113,7 +113,7 @@ def _verdict(findings: Findings) -> list[str]:
             f"Its 95% bars cover {covered:.0%}, and "
             f"{np.mean(estimate.status >= Status.extrapolated):.0%} of snapshots are flagged extrapolated or suspect."
         )
-    sentences += findings.estimator.learned.phase_warnings()
+    sentences += findings.estimator.phase_warnings()
     return sentences + findings.verdict + (["All data here is synthetic."] if findings.synthetic else [])
 
 
@@ -137,7 +137,7 @@ def _case(findings: Findings, case: str) -> list[Block]:
             Table(title, ["method", *(name for name, _ in COLUMNS.values())], rows, folded=meters != detail.meters)
         )
     blocks.append(plots.case_plots(detail, findings.limits, findings.feeder_map))
-    blocks += phase_blocks(detail, findings.feeder_map, findings.estimator.learned.layout.source_buses)
+    blocks += phase_blocks(detail, findings.feeder_map, findings.estimator.layout.source_buses)
     if len(counts := most_rejected(detail.outcome.rejected).head(10)):
         rows = [[str(meter), f"{count:,}"] for meter, count in counts.items()]
         blocks.append(Table("Meters most often set aside", ["meter", "snapshots"], rows))
@@ -145,13 +145,13 @@ def _case(findings: Findings, case: str) -> list[Block]:
 
 
 def _model(findings: Findings) -> list[Block]:
-    learned = findings.estimator.learned
-    weight, notes = float(learned.forward.twin_weight), learned.notes
+    estimator = findings.estimator
+    weight, notes = estimator.twin_weight, estimator.notes
     blocks: list[Block] = [
         f"Trained on {notes['snapshots']:,} snapshots, with {notes['readings_set_aside']:,} readings set aside; every "
         "fifth week was held out. The DipDNN was also taught by the twin, on operating points beyond the history.",
         f"The learned mixture weight of the forward model is {weight:.4f} for the twin and {1 - weight:.4f} for the "
-        f"DipDNN. In the refined estimate, the DipDNN earned a share of {learned.model.trust.main_share:.2f}.",
+        f"DipDNN. In the refined estimate, the DipDNN earned a share of {estimator.dipdnn_share:.2f}.",
     ]
     if findings.forward:
         blocks += [

@@ -15,9 +15,10 @@ from torch import Tensor
 from gridse.errors import InputError
 from gridse.estimation.analytic_inverse import AnalyticInverse, Spread
 from gridse.estimation.dense.forward import Forward
-from gridse.estimation.dense.impedance_form import Twin
+from gridse.estimation.dense.impedance_form import ImpedanceForm
 from gridse.estimation.dense.model import Model
 from gridse.estimation.dense.sensitivity import Sensitivity
+from gridse.estimation.dense.twin import DenseTwin
 from gridse.estimation.dense.uncertainty import ModelError
 from gridse.estimation.envelope import Envelope
 from gridse.estimation.layout import Layout
@@ -31,19 +32,24 @@ from gridse.tables.weeks import Span
 
 FORMAT_VERSION = 1
 MODEL_PARTS: dict[str, Any] = {
-    "twin": Twin,
+    "twin": ImpedanceForm,
     "prior": Prior,
     "sensitivity": Sensitivity,
     "error": ModelError,
     "trust": Trust,
 }
-OTHER_PARTS: dict[str, Any] = {"spread": Spread, "forward": Forward, "envelope": Envelope}
 
 
 def write_model(learned: Learned, path: str | PathLike[str]) -> None:
     """Write the file, whole or not at all."""
-    parts = {name: getattr(learned.model, name).tensors() for name in MODEL_PARTS}
-    parts |= {name: getattr(learned, name).tensors() for name in OTHER_PARTS} | {"dipdnn": learned.dipdnn.state_dict()}
+    twin = learned.model
+    assert isinstance(twin, DenseTwin)
+    parts = {name: getattr(twin.parts, name).tensors() for name in MODEL_PARTS} | {
+        "spread": learned.spread.tensors(),
+        "forward": twin.forward.tensors() | {"twin_weight": torch.tensor(learned.twin_weight, dtype=torch.float64)},
+        "envelope": twin.envelope.tensors(),
+        "dipdnn": learned.dipdnn.state_dict(),
+    }
     tensors = {
         f"{part}.{name}": tensor.clone(memory_format=torch.contiguous_format)
         for part, named in parts.items()
@@ -106,10 +112,12 @@ def _assemble(header: dict[str, Any], tensors: dict[str, Tensor]) -> Learned:
         dipdnn = DipDNN(features, blocks=layers // 2, slope=header["notes"]["settings"]["slope"]).double()
     dipdnn.load_state_dict(part("dipdnn"))
     span = Span(pd.Timestamp(header["span"][0]), pd.Timestamp(header["span"][1]))
-    others: dict[str, Any] = {name: kind(**part(name)) for name, kind in OTHER_PARTS.items()}
+    spread, forward = Spread(**part("spread")), part("forward")
+    twin_weight = float(forward.pop("twin_weight"))
     physics: dict[str, Any] = {name: kind(**part(name)) for name, kind in MODEL_PARTS.items()}
-    model = Model(**physics, inverse=AnalyticInverse.of(dipdnn, others["spread"]))
-    return Learned(layout, model, dipdnn, **others, span=span, notes=header["notes"])
+    model = Model(**physics, inverse=AnalyticInverse.of(dipdnn, spread))
+    twin = DenseTwin(layout, model, Forward(**forward), Envelope(**part("envelope")))
+    return Learned(layout, twin, dipdnn, spread, twin_weight, span, header["notes"])
 
 
 def _digest(tensors: dict[str, Tensor]) -> str:

@@ -14,8 +14,8 @@ def filled_inputs(
     estimator: Estimator, readings: Snapshots, set_aside: np.ndarray | None = None
 ) -> tuple[Tensor, Readings]:
     """The inputs with their gaps filled, and the readings behind them, less any that an estimate set aside."""
-    layout, model = estimator.learned.layout, estimator.learned.model
+    layout, twin = estimator.layout, estimator.twin
     known = readings.select(layout.channels).with_default_stds(Deviations(), layout.source_buses)
     values = known.values if set_aside is None else np.where(np.isnan(set_aside), known.values, np.nan)
-    read = layout.split(torch.tensor(values), torch.tensor(known.stds), model.twin.frame_rad)
-    return model.prior.impute(read.x, read.x_variance)[0], read
+    z, std = torch.tensor(values), torch.tensor(known.stds)
+    return twin.fill(z, std), layout.split(z, std, twin.frame_rad)

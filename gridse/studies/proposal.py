@@ -9,12 +9,7 @@ import torch
 from torch import Tensor
 
 from gridse.errors import InputError, listing
-from gridse.estimation.dense.bad_data import judge
-from gridse.estimation.dense.fusion import LEAST_SLOPE_ERROR
-from gridse.estimation.dense.model import Model
-from gridse.estimation.dense.uncertainty import Growth
 from gridse.estimation.layout import Layout
-from gridse.estimation.tensors import Readings
 from gridse.estimator import Estimator
 from gridse.inversion.within import Cheapest, cheapest_within
 from gridse.tables.conventions import Conventions
@@ -70,7 +65,7 @@ def propose(
     `snapshot` holds the readings of one instant. `plants` are by bus, where they share its phases evenly, or by
     (bus, phase). One MW of curtailment costs as much as `curtailment_cost` Mvar.
     """
-    limits, layout, model = Limits(vm_min_pu, vm_max_pu), estimator.learned.layout, estimator.learned.model
+    limits, layout = Limits(vm_min_pu, vm_max_pu), estimator.layout
     if not (0 <= sigmas < math.inf and 0 < curtailment_cost < math.inf):
         raise InputError("sigmas must not be negative, and the curtailment's cost must be positive")
     if not isinstance(snapshot, Snapshots):
@@ -79,7 +74,7 @@ def propose(
         raise InputError(f"a proposal is for one instant, but the readings have {len(snapshot):,}")
     effects = _effects(layout, list(plants))
     known = snapshot.select(layout.channels).with_default_stds(deviations or Deviations(), layout.source_buses)
-    response = Response(model, layout.split(torch.tensor(known.values), torch.tensor(known.stds), model.twin.frame_rad))
+    response = Response(estimator, torch.tensor(known.values), torch.tensor(known.stds))
     found = cheapest_actions(
         lambda actions: response(actions @ effects), list(plants.values()), limits, sigmas, curtailment_cost
     )
@@ -110,25 +105,18 @@ def cheapest_actions(
 class Response:
     """A snapshot's estimated magnitudes, and how they follow a change of the inputs."""
 
-    def __init__(self, model: Model, readings: Readings) -> None:
-        self.model, self.nodes, judged = model, model.voltages // 2, judge(model, readings)
-        self.x, self.vm_pu, self.variance = judged.x, judged.voltages[0, : self.nodes], judged.variance[0, : self.nodes]
-        self.before = model.predict(self.x)
+    def __init__(self, estimator: Estimator, z: Tensor, std: Tensor) -> None:
+        now = estimator.estimate_array(z, std, reference=True)
+        self.estimator, self.vm_pu, self.variance = estimator, now.vm_pu[0], now.vm_pu_std[0].square()
+        self.x = estimator.twin.estimated_inputs(z, std)
+        self.before = estimator.predict(self.x)[0]
 
     def __call__(self, changes: Tensor) -> tuple[Tensor, Tensor]:
         """Means and variances. The estimate has fixed the level, so the model is in doubt only by the change."""
-        error, after = self.model.error, self.model.predict(self.x + changes)
-        moved_pu = (after.outputs - self.before.outputs)[:, : self.nodes].masked_fill(~after.solved[:, None], math.nan)
-        drive_change = after.drive - self.before.drive
-        growth = error.growth(drive_change)
-        growth[:, Growth.unexplained :] = 0
-        variance = error.independent(
-            drive_change + torch.cat([0 * self.x[0, : self.model.twin.sources], error.mean_current]), growth
-        )
-        variance += growth[:, error.factor_growth] @ error.factors.square()
-        return self.vm_pu + moved_pu, self.variance + variance[:, : self.nodes] + (
-            LEAST_SLOPE_ERROR * moved_pu
-        ).square()
+        after, solved = self.estimator.predict(self.x + changes)
+        moved_pu = (after - self.before)[:, : len(self.vm_pu)].masked_fill(~solved[:, None], math.nan)
+        variance = self.estimator.twin.change_variance(self.x, changes).masked_fill(~solved[:, None], math.nan)
+        return self.vm_pu + moved_pu, self.variance + variance
 
 
 def _effects(layout: Layout, places: list[str | tuple[str, str]]) -> Tensor:

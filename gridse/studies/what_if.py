@@ -64,7 +64,7 @@ def predict_change(
     The bars add the estimate's own to those of a prediction from the changed injections alone.
     """
     Scenario(pv_scale=pv_scale, load_scale=load_scale)  # refuses bad scales
-    layout = estimator.learned.layout
+    layout = estimator.layout
     now = estimator.assess(readings)
     inputs = _inputs(estimator, readings, now)
     added, existing = (_by_input(estimator, table, len(readings)) for table in (added_mw, existing_mw))
@@ -91,14 +91,14 @@ def predict_change(
 
 def _inputs(estimator: Estimator, readings: Snapshots, outcome: Outcome) -> Snapshots:
     """The inputs alone, with bad readings removed and gaps filled, as if they were known exactly."""
-    layout, is_read = estimator.learned.layout, estimator.learned.model.prior.is_read
+    layout, is_read = estimator.layout, estimator.twin.prior.is_read
     x = filled_inputs(estimator, readings, outcome.estimate.set_aside)[0].masked_fill(~is_read, np.nan).numpy()
     return Snapshots(readings.timestamps, tuple(layout.inputs), x, np.full_like(x, 1e-9))
 
 
 def _by_input(estimator: Estimator, table: pd.DataFrame, snapshots: int) -> np.ndarray:
     """Power by bus, spread over the inputs: evenly over a bus's phases."""
-    inputs, is_read = estimator.learned.layout.inputs, estimator.learned.model.prior.is_read
+    inputs, is_read = estimator.layout.inputs, estimator.twin.prior.is_read
     buses = np.array(
         [c.bus if c.quantity == "p_mw" and read else None for c, read in zip(inputs, is_read, strict=True)]
     )

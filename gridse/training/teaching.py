@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from gridse.estimation.analytic_inverse import Spread
-from gridse.estimation.dense.impedance_form import Twin
-from gridse.estimation.prior import Prior
+from gridse.estimation.twin import Physics
 from gridse.invertible import Curve, DipDNN, fit
 from gridse.invertible.affine import correct, precondition
 from gridse.training.settings import USUAL_STEPS, WIDE_INPUTS, Settings
@@ -34,22 +33,22 @@ class Examples:
 class Teacher:
     """The twin, and in the directions where it is known to be wrong, its usual miss as a linear map of the inputs."""
 
-    twin: Twin
+    twin: Physics
     directions: Tensor
     """Orthonormal, shape (directions, voltages)."""
     slope: Tensor
     offset: Tensor
 
     @classmethod
-    def plain(cls, twin: Twin) -> "Teacher":
+    def plain(cls, twin: Physics) -> "Teacher":
         """A twin that is right in every direction."""
-        none = twin.response.new_zeros(0, 2 * len(twin.response))
-        return cls(twin, none, none.new_zeros(twin.sources + 2 * len(twin.loads), 0), none[:, 0])
+        none = twin.power_flow(twin.prior.mean[None])[0][:0]
+        return cls(twin, none, none.new_zeros(len(twin.prior.mean), 0), none[:, 0])
 
     @classmethod
-    def fit(cls, twin: Twin, unexplained: Tensor, history: Examples, validation: Examples) -> "Teacher":
+    def fit(cls, twin: Physics, unexplained: Tensor, history: Examples, validation: Examples) -> "Teacher":
         """Regress the misses on the sources and on as many of the loads' main shapes as validation bears out."""
-        directions, sources = torch.linalg.svd(unexplained, full_matrices=False)[2], twin.sources
+        directions, sources = torch.linalg.svd(unexplained, full_matrices=False)[2], int(twin.prior.is_source.sum())
         plain = cls.plain(twin)
         if not len(directions):
             return plain
@@ -66,10 +65,8 @@ class Teacher:
 
     def __call__(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The voltages, and which snapshots have a solution."""
-        drive, solved = self.twin.solve(x)
-        return self.twin.outputs(drive)[:, : self.directions.shape[1]] + (
-            x @ self.slope + self.offset
-        ) @ self.directions, solved
+        voltages, solved = self.twin.power_flow(x)
+        return voltages + (x @ self.slope + self.offset) @ self.directions, solved
 
     def denoised(self, examples: Examples) -> Examples:
         """The twin's voltages, plus what the examples show where it is wrong."""
@@ -77,8 +74,9 @@ class Teacher:
         return Examples(examples.x, voltages + (examples.voltages - voltages) @ self.directions.T @ self.directions)
 
 
-def lessons(teacher: Teacher, prior: Prior, history: Tensor) -> Examples:
+def lessons(teacher: Teacher, history: Tensor) -> Examples:
     """Operating points set from the history alone: a snapshot scaled, plus a scaled difference of two others."""
+    prior = teacher.twin.prior
     # Where the twin is wrong, the network's capacity must go to the history, which alone shows what is right.
     count = 1 + len(history) // 6 if len(teacher.directions) else round(LESSONS * min(1, WIDE_INPUTS / len(prior.mean)))
     first, second, third = history[torch.randint(len(history), (3, count))]

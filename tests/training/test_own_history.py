@@ -58,7 +58,7 @@ def test_a_wrong_network_is_calibrated_to_match_least_squares_on_the_true_one(ie
     assert record["error_pu"] < 1.3 * error_pu(
         least_squares(estimator, feeder, None)["wls"], ieee123.pv3, readings, estimator.nodes
     )
-    corrections = estimator.learned.notes["calibration"]
+    corrections = estimator.calibration
     true_factors = (feeder.net.line.x_ohm_per_km / wrong.net.line.x_ohm_per_km).to_numpy()
     assert 0.6 < rms((corrections["x_factor"] - true_factors) / corrections["x_factor_std"]) < 1.3
 
@@ -70,7 +70,7 @@ def test_only_the_wrong_line_and_the_stale_tap_are_named():
     simulation = simulate(net, Scenario(hours=4000))
     factors = np.where(np.arange(7) == 2, 1.5, 1.0)
     wrong = simulation.feeder.changed(factors, factors, 1.02)
-    corrections = train(simulation.read("smart"), network=wrong, settings=QUICK).learned.notes["calibration"]
+    corrections = train(simulation.read("smart"), network=wrong, settings=QUICK).calibration
     assert wrong_lines(wrong, corrections).line.tolist() == ["L3"]
     assert "T1" in changed_ratios(wrong, corrections)[0]
     calibrated = calibrated_feeder(wrong, corrections).net
@@ -88,7 +88,7 @@ def test_a_network_gives_estimates_at_unmetered_buses(bus8):
 
 def test_without_voltages_a_network_is_taken_as_it_is_with_wide_bars(short_bus8):
     estimator = train(short_bus8.read("injections"), network=wrong_network(short_bus8.feeder), settings=QUICK)
-    assert estimator.learned.notes["calibration"]["x_factor"] == [1.0] * 7
+    assert estimator.calibration["x_factor"] == [1.0] * 7
     assert_honest(scored(estimator, short_bus8, short_bus8.read("injections")), low=0.85, high=1)
 
 
@@ -102,7 +102,7 @@ def test_a_network_that_does_not_go_with_the_history_is_refused(short_bus8):
 def test_with_active_regulators_the_dipdnn_earns_trust():
     world = World.of("ieee123", Scenario(hours=15 * 168, regulators="active"))
     estimator, held_out = world.estimator, world.held_out
-    assert estimator.learned.model.trust.main_share > 0.5
+    assert estimator.dipdnn_share > 0.5
     record = scored(estimator, held_out, held_out.read("smart"))
     assert record["error_pu"] < 7e-4
     assert_honest(record, low=0.88, high=1)
@@ -123,9 +123,7 @@ def test_the_dipdnn_learns_a_saturating_control_that_the_twin_and_regression_can
 
     history, held_out = boosted(bus8.history).read("phasor"), boosted(bus8.held_out)
     estimator, readings = train(history, "1", settings=Settings(steps=400)), held_out.read("injections", noise=0)
-    regression = train_baselines(estimator, history.rows(~estimator.learned.span.held_out(history.timestamps)))[
-        "regression"
-    ]
+    regression = train_baselines(estimator, history.rows(~estimator.held_out(history.timestamps)))["regression"]
     ours = scored(estimator, held_out, readings)["error_pu"]
     assert all(
         ours < error_pu(rival, held_out, readings, estimator.nodes) / 2 for rival in (regression, twin_alone(estimator))
@@ -133,7 +131,7 @@ def test_the_dipdnn_learns_a_saturating_control_that_the_twin_and_regression_can
 
 
 def test_on_a_fixed_network_the_twin_keeps_all_trust(bus8, ieee123):
-    assert bus8.estimator.learned.model.trust.main_share == ieee123.estimator.learned.model.trust.main_share == 0
+    assert bus8.estimator.dipdnn_share == ieee123.estimator.dipdnn_share == 0
 
 
 def test_unmetered_loads_cost_no_more_than_pseudo_measurements_on_the_true_network():

@@ -18,7 +18,7 @@ from gridse.tables.weeks import Span
 
 
 def test_exact_readings_give_the_true_impedances(bus8, exact_bus8):
-    network, twin = bus8.history.feeder.network, exact_bus8.learned.model.twin
+    network, twin = bus8.history.feeder.network, exact_bus8.twin.parts.twin
     w, z = network.responses(network.node_points[1:])
     np.testing.assert_allclose(torch.view_as_complex(twin.response.contiguous()), np.hstack([w, -z]), atol=1e-8)
 
@@ -34,7 +34,7 @@ def test_an_exact_model_is_exact_beyond_its_history(bus8, exact_bus8):
 def test_the_taught_inverse_beats_regression_and_the_untaught_one_beyond_the_history(bus8):
     history = bus8.history.read("phasor", noise=0)
     estimator = train(history, "1", settings=Settings(steps=400))
-    rivals = train_baselines(estimator, history.rows(~estimator.learned.span.held_out(history.timestamps)))
+    rivals = train_baselines(estimator, history.rows(~estimator.held_out(history.timestamps)))
     stressed = simulate("bus8", Scenario(hours=500, pv_scale=2, load_scale=2))
     readings, true = stressed.read("injections", noise=0), Voltages.read(stressed.exact, estimator.nodes)
     errors = {name: rms(method(readings).distance_pu(true)) for name, method in rivals.items()}
@@ -46,7 +46,7 @@ def test_the_taught_inverse_beats_regression_and_the_untaught_one_beyond_the_his
 
 def test_the_analytic_estimate_is_the_dipdnns_inverse(ieee123):
     estimator, readings = ieee123.estimator, ieee123.held_out.read("injections")
-    layout, dipdnn = estimator.learned.layout, estimator.dipdnn
+    layout, dipdnn = estimator.layout, estimator.dipdnn
     x = torch.tensor(readings.select(layout.inputs).values)
     with torch.no_grad():
         voltages = dipdnn.inverse(x)
@@ -73,7 +73,7 @@ def test_the_real_bus8_states_train_with_their_constant_source(data_dir):
         timestamp=pd.date_range("2017", periods=8760, freq="h").repeat(8), bus=np.tile(range(1, 9), 8760)
     )
     estimator = train(table, 1, settings=QUICK)
-    held_out = table[estimator.learned.span.held_out(pd.DatetimeIndex(table.timestamp))]
+    held_out = table[estimator.held_out(pd.DatetimeIndex(table.timestamp))]
     injections = held_out.drop(columns="va_degree").assign(vm_pu=held_out.vm_pu.where(held_out.bus == 1))
     assert np.abs(phasors(estimator.estimate(injections)) - phasors(held_out)).max() < 1e-6
 
@@ -168,3 +168,11 @@ def test_faults_of_a_history_are_named(short_bus8):
             train(readings, source, settings=QUICK)
     settled = train(in_kw, "1", settings=QUICK, conventions=Conventions(power_unit="kw"))
     assert scored(settled, short_bus8, short_bus8.read("smart"))["error_pu"] < 1e-3
+
+
+def test_what_training_found_has_public_names_and_stays_under_learned(bus8):
+    estimator, times = bus8.estimator, bus8.history.exact.timestamps
+    assert estimator.summary() == estimator.learned.summary()
+    assert np.array_equal(estimator.held_out(times), estimator.learned.span.held_out(times))
+    assert estimator.dipdnn_share == estimator.learned.model.trust.main_share
+    assert estimator.calibration == {} and 0 <= estimator.twin_weight <= 1

@@ -12,8 +12,10 @@ import torch
 from torch import Tensor
 
 from gridse.estimation.dense.compiled_model import Affine, kernel_fields
+from gridse.estimation.dense.model import Model
+from gridse.estimation.envelope import Envelope
 from gridse.estimation.estimate import Estimate, Method
-from gridse.estimation.learned import Learned
+from gridse.estimation.layout import Layout
 from gridse.estimation.tensors import DUST
 from gridse.progress import track
 from gridse.tables.schema import Status
@@ -27,9 +29,9 @@ CHUNK_ROWS = 1024
 class Compiled:
     """A model, laid out in memory as the kernel reads it."""
 
-    def __init__(self, learned: Learned) -> None:
+    def __init__(self, layout: Layout, model: Model, envelope: Envelope) -> None:
         self._arrays: list[np.ndarray] = []
-        fields = kernel_fields(learned)
+        fields = kernel_fields(layout, model, envelope)
         self._model = self._word([self._word(fields[name]) for name in _field_names("model")], np.intp)
 
     def __call__(self, z: Tensor, std: Tensor | None, method: Method, result: Estimate[Tensor]) -> Tensor:

@@ -13,7 +13,8 @@ from gridse.estimation.dense.methods import NO_SOLUTION_PU
 from gridse.estimation.dense.model import Model
 from gridse.estimation.dense.tuning import STD_RANGE, StdRules
 from gridse.estimation.dense.uncertainty import FAR_LEVERAGE, FAR_MARGIN, Growth
-from gridse.estimation.learned import Learned
+from gridse.estimation.envelope import Envelope
+from gridse.estimation.layout import Layout
 from gridse.estimation.prior import TAIL_DEGREES, WEAK_SHARE
 
 TOLERANCE_PU = 3e-6
@@ -27,10 +28,9 @@ class Affine(NamedTuple):
     offset: Tensor | None = None
 
 
-def kernel_fields(learned: Learned) -> dict[str, Any]:
+def kernel_fields(layout: Layout, model: Model, envelope: Envelope) -> dict[str, Any]:
     """Counts, numbers, tensors and affine maps, by their names in the kernel."""
-    layout, model, envelope, prior = learned.layout, learned.model, learned.envelope, learned.model.prior
-    columns = torch.cat([layout.input_columns, layout.output_columns])
+    prior, columns = model.prior, torch.cat([layout.input_columns, layout.output_columns])
     rules, (lowest, highest) = StdRules.of(layout).rows(columns.clamp_min(0)), possible_range(model)
     return {
         "inputs": len(layout.inputs),

@@ -14,10 +14,12 @@ from torch import Tensor
 
 from gridse.errors import InputError, listing
 from gridse.estimation.dense import compiled, methods
+from gridse.estimation.dense.model import Model
 from gridse.estimation.dense.tuning import STD_RANGE, Next, StdRules
 from gridse.estimation.dense.uncertainty import Growth
+from gridse.estimation.envelope import Envelope
 from gridse.estimation.estimate import Estimate, Method
-from gridse.estimation.learned import Learned
+from gridse.estimation.layout import Layout
 from gridse.progress import track
 from gridse.tables.schema import Status
 
@@ -29,14 +31,14 @@ FLOAT32_MODEL_PU = 1e-5
 class Engine:
     """A model on a device, in both precisions."""
 
-    def __init__(self, learned: Learned, device: torch.device) -> None:
-        self.learned, self.layout, self.device = learned, learned.layout, device
+    def __init__(self, layout: Layout, model: Model, envelope: Envelope, device: torch.device) -> None:
+        self.layout, self.model, self.envelope, self.device = layout, model, envelope, device
         rules = StdRules.of(self.layout)
         self.parts = {
-            dtype: (learned.model.to(device, dtype), learned.envelope.to(device, dtype), rules.to(device, dtype))
+            dtype: (model.to(device, dtype), envelope.to(device, dtype), rules.to(device, dtype))
             for dtype in (torch.float64, torch.float32)
         }
-        error, count = learned.model.error, learned.model.voltages
+        error, count = model.error, model.voltages
         variance = error.covariance(error.own_variance.new_ones(len(Growth))).diagonal()[:count]
         self.is_rough = bool(variance.median() > FLOAT32_MODEL_PU**2)
 
@@ -62,7 +64,7 @@ class Engine:
 
     @cached_property
     def _compiled(self) -> compiled.Compiled:
-        return compiled.Compiled(self.learned)
+        return compiled.Compiled(self.layout, self.model, self.envelope)
 
     def _general(
         self, z: Tensor, std: Tensor | None, method: Method, result: Estimate[Tensor], rows: Tensor, dtype: torch.dtype

@@ -20,7 +20,7 @@ TOLERANCE_PU = {torch.float64: 1e-12, torch.float32: 2e-5}
 
 
 @dataclass(frozen=True, eq=False)
-class Twin(Tensors):
+class ImpedanceForm(Tensors):
     """A feeder's power flow in impedance form."""
 
     response: Tensor
@@ -118,7 +118,7 @@ def regressors(drive: Tensor, sources: int) -> tuple[Tensor, Tensor]:
     return torch.cat([real, -imag], dim=1), torch.cat([imag, real], dim=1)
 
 
-def drive_as_read(twin: Twin, x: Tensor, y: Tensor) -> Tensor:
+def drive_as_read(twin: ImpedanceForm, x: Tensor, y: Tensor) -> Tensor:
     """Currents at the read voltages, or at the twin's where a reading is absent or wild."""
     nodes, voltages = len(twin.response), y.clone()
     is_usual = ((y[:, twin.loads] - 1).abs() < WILD_PU / 2) & (y[:, nodes + twin.loads].abs() < WILD_PU / 2)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gridse.estimation.analytic_inverse import AnalyticInverse
 from gridse.estimation.dense.factors import pairs_of
-from gridse.estimation.dense.impedance_form import Twin
+from gridse.estimation.dense.impedance_form import ImpedanceForm
 from gridse.estimation.dense.sensitivity import Sensitivity
 from gridse.estimation.dense.uncertainty import ModelError
 from gridse.estimation.prior import Prior
@@ -30,7 +30,7 @@ class Prediction(Tensors):
 class Model:
     """The twin, the DipDNN's inverse, and what is known of the inputs and of the model's own error."""
 
-    twin: Twin
+    twin: ImpedanceForm
     prior: Prior
     sensitivity: Sensitivity
     error: ModelError
@@ -63,6 +63,11 @@ class Model:
     def voltage_pairs(self) -> Tensor:
         """The product of every two shared factors, at the voltages."""
         return pairs_of(self.shared_factors[:, : self.voltages])
+
+    def power_flow(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The twin's own magnitudes and angles, and which snapshots have a solution."""
+        drive, solved = self.twin.solve(x)
+        return self.twin.outputs(drive)[:, : self.voltages], solved
 
     def predict(self, x: Tensor, drive: Tensor | None = None) -> Prediction:
         """Start from the analytic inverse, or from an earlier drive, and iterate the twin to its solution."""

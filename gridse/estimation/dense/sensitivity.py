@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from gridse.estimation.dense.impedance_form import Twin
+from gridse.estimation.dense.impedance_form import ImpedanceForm
 from gridse.estimation.prior import Prior
 from gridse.estimation.tensors import Tensors
 from gridse.tables.schema import Deviations
@@ -37,7 +37,7 @@ class Sensitivity(Tensors):
         return cls(jacobian, centre, jacobian, identity, torch.zeros_like(jacobian))
 
     @classmethod
-    def of(cls, twin: Twin, prior: Prior, flow_sizes: Tensor) -> "Sensitivity":
+    def of(cls, twin: ImpedanceForm, prior: Prior, flow_sizes: Tensor) -> "Sensitivity":
         """Linearise a twin. `flow_sizes` are the usual sizes of its flow outputs."""
         jacobian, sources, usual = twin.jacobian(prior.mean, prior.scale), twin.sources, Deviations()
         centre = twin.outputs(twin.solve(prior.mean[None])[0])[0, : 2 * len(twin.response)]

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gridse.estimation.dense.impedance_form import Twin, complex_misfit, drive_as_read
+from gridse.estimation.dense.impedance_form import ImpedanceForm, complex_misfit, drive_as_read
 from gridse.network.arrays import Network
 from gridse.progress import track
 from gridse.training.dense.network_twin import Wiring
@@ -53,7 +53,7 @@ class Calibrated:
     """The fitted parameters (sizes, angles, ratios, then the unmetered inputs' weights), and what follows from them."""
 
     network: Network
-    twin: Twin
+    twin: ImpedanceForm
     parameters: Tensor
     covariance: Tensor
     terms: Terms

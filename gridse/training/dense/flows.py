@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from gridse.estimation.dense.impedance_form import Twin, regressors
+from gridse.estimation.dense.impedance_form import ImpedanceForm, regressors
 from gridse.progress import track
 from gridse.training.dense.identify import Identified
 from gridse.training.dense.impedance_prior import load_kernel
@@ -22,7 +22,7 @@ IMAGINARY_SHARE = 0.1
 class FittedFlows:
     """The twin with its flows, and the covariance of each flow's row, shape (flows, parameters, parameters)."""
 
-    twin: Twin
+    twin: ImpedanceForm
     covariance: Tensor
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from gridse.estimation.dense.impedance_form import Twin, complex_misfit, drive_as_read, regressors
+from gridse.estimation.dense.impedance_form import ImpedanceForm, complex_misfit, drive_as_read, regressors
 from gridse.progress import track
 from gridse.training.dense.conjugate_gradients import NewtonSteps, apply_rows
 from gridse.training.dense.impedance_prior import Posterior, next_kernel, prior_of_columns
@@ -43,7 +43,7 @@ class RowErrors:
 class Identified:
     """A twin without flows, the nodes whose rows were fitted, and what is known of those."""
 
-    twin: Twin
+    twin: ImpedanceForm
     fitted: Tensor
     posterior: Posterior
     kernel: Tensor
@@ -55,7 +55,14 @@ class Identified:
 
 
 def identify(
-    x: Tensor, noise_of_x: InputNoise, y: Tensor, y_variance: Tensor, start: Twin, sources: Tensor, *, rounds: int
+    x: Tensor,
+    noise_of_x: InputNoise,
+    y: Tensor,
+    y_variance: Tensor,
+    start: ImpedanceForm,
+    sources: Tensor,
+    *,
+    rounds: int,
 ) -> Identified:
     """Fit to filled inputs `x` and voltage readings `y`: magnitudes, then angles in each node's frame."""
     nodes, count = len(start.response), len(sources)
@@ -111,12 +118,12 @@ def identify(
     )
 
 
-def flat_twin(frame_rad: Tensor, sources: Tensor, loads: Tensor) -> Twin:
+def flat_twin(frame_rad: Tensor, sources: Tensor, loads: Tensor) -> ImpedanceForm:
     """A twin without impedance."""
     response = frame_rad.new_zeros(len(frame_rad), len(sources) + len(loads), 2)
     response[:, : len(sources), 0] = 1 / len(sources)
     response[sources, : len(sources), 0] = torch.eye(len(sources), dtype=frame_rad.dtype)
-    return Twin(response, frame_rad, loads, response[:0], loads[:0], frame_rad[:0])
+    return ImpedanceForm(response, frame_rad, loads, response[:0], loads[:0], frame_rad[:0])
 
 
 class _Gram:
@@ -144,7 +151,7 @@ def flat_rows(response: Tensor) -> Tensor:
     return response.transpose(1, 2).flatten(1)
 
 
-def with_rows(twin: Twin, fitted: Tensor, rows: Tensor) -> Twin:
+def with_rows(twin: ImpedanceForm, fitted: Tensor, rows: Tensor) -> ImpedanceForm:
     """The twin with these flat rows."""
     response = twin.response.clone()
     response[fitted] = rows.view(len(fitted), 2, -1).transpose(1, 2)

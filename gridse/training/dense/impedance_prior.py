@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from gridse.estimation.dense.impedance_form import Twin
+from gridse.estimation.dense.impedance_form import ImpedanceForm
 
 # Of the kernel's diagonal: keeps room for an impedance of a node's own that the history did not show.
 KERNEL_FLOOR = 2e-3
@@ -51,7 +51,7 @@ def load_kernel(kernel: Tensor, fitted: Tensor, loads: Tensor) -> Tensor:
     return picks @ kernel @ picks.T + torch.diag(blind * kernel.diagonal().mean())
 
 
-def prior_of_columns(kernel: Tensor, twin: Twin, fitted: Tensor, drive: Tensor, *, all_angles: bool) -> Tensor:
+def prior_of_columns(kernel: Tensor, twin: ImpedanceForm, fitted: Tensor, drive: Tensor, *, all_angles: bool) -> Tensor:
     """The prior covariance along a row: W and Z, real parts and then imaginary."""
     between_loads = load_kernel(kernel, fitted, twin.loads)
     free = 1 / (KERNEL_FLOOR * kernel.diagonal().median()) * 1e-2

@@ -8,17 +8,14 @@ import torch
 from torch import Tensor
 
 from gridse.errors import InputError
-from gridse.estimation.analytic_inverse import AnalyticInverse, Spread
 from gridse.estimation.dense.bad_data import Judged, judge, without
 from gridse.estimation.dense.forward import Forward
 from gridse.estimation.dense.model import Model
+from gridse.estimation.dense.twin import DenseTwin
 from gridse.estimation.envelope import Envelope
 from gridse.estimation.layout import Layout
 from gridse.estimation.learned import Learned
 from gridse.estimation.tensors import Readings
-from gridse.estimation.trust import Trust
-from gridse.invertible import Curve, DipDNN
-from gridse.invertible.parallel import mixture_share
 from gridse.progress import log
 from gridse.tables.conventions import Conventions
 from gridse.tables.schema import PHASE_ANGLES_DEGREE
@@ -30,10 +27,11 @@ from gridse.training.dense.phases import mislabelled, turned_frames
 from gridse.training.dense.physics import calibrate_physics, fit_physics, flipped_history_faults
 from gridse.training.dense.residuals import overstatement, with_unexplained
 from gridse.training.dense.unexplained import add_turning
+from gridse.training.dipdnn import Taught, teach, twin_weight
 from gridse.training.frames import frames
 from gridse.training.screening import screened
 from gridse.training.settings import Settings
-from gridse.training.teaching import Examples, Teacher, lessons, train_dipdnn
+from gridse.training.teaching import Examples
 
 MOST_UNSOLVED_SHARE = 0.5
 ROUGH_SHARE, ROUGH_VOLTAGE_SIZE_PU = 0.005, 0.1
@@ -64,14 +62,14 @@ def learn_dense(
     judged, clean, checks = judged.rows(judged.solved), clean.rows(judged.solved), checks[judged.solved]
 
     log.info("Training the DipDNN on %s", device.type)
-    unexplained = model.error.unexplained_factors()[:, : 2 * nodes]
-    model, dipdnn, spread, curve = _with_dipdnn(layout, physics, unexplained, judged, checks, settings, device)
-    model = with_unexplained(model, clean.rows(checks))
+    wrong = model.error.unexplained_factors()[:, : 2 * nodes]
+    fitted, validation = (Examples(judged.x[rows], judged.voltages[rows]) for rows in (~checks, checks))
+    taught = teach(layout, physics, fitted, validation, wrong, settings, device)
+    model = with_unexplained(_with_dipdnn(physics, taught, wrong, validation), clean.rows(checks))
     if len(model.trust.shares):
         judged = judge(model, clean, most_aside=0)
 
-    forward = _forward(model, dipdnn, spread.columns, judged, clean, checks)
-    notes |= {"settings": asdict(settings), "snapshots": len(history), "curve": asdict(curve)}
+    notes |= {"settings": asdict(settings), "snapshots": len(history), "curve": asdict(taught.curve)}
     has_magnitude, has_angle = (~as_given.isnan().all(dim=0)).chunk(2)
     true_phases = mislabelled(layout, model, has_magnitude, has_angle)
     model = replace(model, twin=replace(model.twin, frame_rad=turned_frames(layout, frame_rad, true_phases, has_angle)))
@@ -80,9 +78,11 @@ def learn_dense(
         {"bus": layout.nodes[index].bus, "label": layout.nodes[index].phase, "phase": phase}
         for index, phase in true_phases.items()
     ]
-    return Learned(
-        layout, model, dipdnn, spread, forward, Envelope.of(judged.voltages, judged.distance, checks), span, notes
-    )
+    twin = DenseTwin(layout, model, _forward(model, judged), Envelope.of(judged.voltages, judged.distance, checks))
+    read = clean.y[:, : 2 * nodes]
+    as_read = Examples(clean.x[checks], torch.where(read.isnan(), judged.voltages, read)[checks])
+    weight = twin_weight(layout, twin, taught.dipdnn, as_read)
+    return Learned(layout, twin, taught.dipdnn, taught.spread, weight, span, notes)
 
 
 def _physics(
@@ -117,46 +117,17 @@ def _cleaned(model: Model, read: Readings, rough: Readings, checks: Tensor) -> t
     return replace(clean, x_variance=clean.x_variance / excess, y_variance=clean.y_variance / excess), int(aside.sum())
 
 
-def _with_dipdnn(
-    layout: Layout,
-    physics: Model,
-    unexplained: Tensor,
-    judged: Judged,
-    checks: Tensor,
-    settings: Settings,
-    device: torch.device,
-) -> tuple[Model, DipDNN, Spread, Curve]:
-    """Train the DipDNN on the fused history and the twin's lessons, and give it the trust that it earns."""
-    count, loads = physics.voltages, physics.twin.loads
-    columns = torch.cat([torch.tensor(layout.sources), loads, count // 2 + loads])
-    fused = [Examples(judged.x[rows], judged.voltages[rows]) for rows in (~checks, checks)]
-    teacher = Teacher.fit(physics.twin, unexplained, *fused)
-    history, validation = (teacher.denoised(part) for part in fused)
-    dipdnn, spread, curve = train_dipdnn(
-        history,
-        validation,
-        lessons(teacher, physics.prior, history.x),
-        columns=columns,
-        slope=(physics.sensitivity.jacobian[:, :count] + teacher.slope @ teacher.directions)[:, columns],
-        untaught=teacher.directions,
-        settings=settings,
-        device=device,
-    )
-    inverse, by_twin = AnalyticInverse.of(dipdnn, spread), physics.predict(validation.x).outputs[:, :count]
-    trust = Trust.earned(teacher.directions, inverse(validation.x) - by_twin, validation.voltages - by_twin)
-    error = add_turning(physics.error, by_twin, validation.voltages) if len(teacher.directions) else physics.error
-    return replace(physics, error=error, inverse=inverse, trust=trust), dipdnn, spread, curve
+def _with_dipdnn(physics: Model, taught: Taught, wrong: Tensor, validation: Examples) -> Model:
+    """The model with the DipDNN's inverse, and with the error that a twin which is `wrong` has in its angles."""
+    error = physics.error
+    if len(wrong):
+        by_twin, directions = physics.power_flow(validation.x)[0], torch.linalg.svd(wrong, full_matrices=False)[2]
+        error = add_turning(error, by_twin, by_twin + (validation.voltages - by_twin) @ directions.T @ directions)
+    return replace(physics, error=error, inverse=taught.inverse, trust=taught.trust)
 
 
-@torch.no_grad()
-def _forward(
-    model: Model, dipdnn: DipDNN, columns: Tensor, judged: Judged, history: Readings, checks: Tensor
-) -> Forward:
-    """The twin's forward direction, and its weight against the DipDNN's on the validation voltages as read."""
-    count, sources, drive = model.voltages, model.twin.sources, model.twin.drive_at(judged.x, judged.voltages)
-    variance = model.error.covariance(model.error.growth(drive).mean(dim=0)).diagonal()[:count].median()
-    forward = Forward.of(model.twin, drive, math.sqrt(max(float(variance) - FLOOR_PU**2, 0.0)))
-    as_read = torch.where(history.y[:, :count].isnan(), judged.voltages, history.y[:, :count])[checks]
-    by_twin, by_dipdnn = forward.of_twin(model.twin, as_read, columns[:sources]), dipdnn(as_read[:, columns])
-    by_dipdnn = by_dipdnn[:, sources:]
-    return replace(forward, twin_weight=mixture_share(by_twin - by_dipdnn, history.x[checks, sources:] - by_dipdnn))
+def _forward(model: Model, judged: Judged) -> Forward:
+    """The twin's forward direction, as sharp as its error allows."""
+    drive = model.twin.drive_at(judged.x, judged.voltages)
+    variance = model.error.covariance(model.error.growth(drive).mean(dim=0)).diagonal()[: model.voltages].median()
+    return Forward.of(model.twin, drive, math.sqrt(max(float(variance) - FLOOR_PU**2, 0.0)))

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from gridse.estimation.dense.impedance_form import Twin, regressors
+from gridse.estimation.dense.impedance_form import ImpedanceForm, regressors
 from gridse.estimation.dense.uncertainty import Growth, ModelError
 from gridse.training.dense.calibration import Calibrated
 from gridse.training.dense.flows import FittedFlows
@@ -70,7 +70,7 @@ def calibration_error(calibrated: Calibrated) -> ModelError:
     )
 
 
-def floors(twin: Twin, drive: Tensor) -> Tensor:
+def floors(twin: ImpedanceForm, drive: Tensor) -> Tensor:
     """`own_variance` with nothing in it but the least error that arithmetic allows for."""
     sizes = torch.cat([drive.new_ones(2 * len(twin.response)), 10 * twin.flow_sizes(drive) + 1e-3])
     own = drive.new_zeros(len(Growth), len(sizes))
@@ -86,7 +86,7 @@ def _split(covariance: Tensor, columns: Tensor, own_variance: Tensor, count: int
     return modes[:count]
 
 
-def local_places(twin: Twin, drive: Tensor) -> tuple[Tensor, Tensor]:
+def local_places(twin: ImpedanceForm, drive: Tensor) -> tuple[Tensor, Tensor]:
     """`mean_current` and `local_columns`."""
     return drive[:, twin.sources :].mean(dim=0), torch.cat([twin.loads, len(twin.response) + twin.loads])
 

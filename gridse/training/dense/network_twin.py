@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from gridse.estimation.dense.impedance_form import Twin
+from gridse.estimation.dense.impedance_form import ImpedanceForm
 from gridse.estimation.layout import Layout
 from gridse.network.arrays import Network
 from gridse.training.frames import SHIFT_STEP_RAD
@@ -44,7 +44,7 @@ class Wiring:
         """Each node's frame."""
         return torch.tensor(np.angle(self._point_frames[self._points]))
 
-    def twin(self, network: Network) -> Twin:
+    def twin(self, network: Network) -> ImpedanceForm:
         """Its power flow in impedance form."""
         response, node_at = self._response(network), {point: node for node, point in enumerate(self._points)}
         rows, nodes = np.zeros((len(self.layout.flows), response.shape[1]), dtype=complex), []
@@ -62,7 +62,7 @@ class Wiring:
                     self._points[list(self.layout.loads)] == point
                 ) * self._point_frames[point]
         at_nodes = self._points[nodes]
-        return Twin(
+        return ImpedanceForm(
             response=torch.view_as_real(torch.tensor((response / self._point_frames[:, None])[self._points])).clone(),
             frame_rad=self.frame_rad,
             loads=torch.tensor(self.layout.loads),

@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from gridse.estimation.dense.impedance_form import Twin, real_form
+from gridse.estimation.dense.impedance_form import ImpedanceForm, real_form
 from gridse.estimation.dense.model import Model
 from gridse.estimation.dense.sensitivity import Sensitivity
 from gridse.estimation.dense.uncertainty import Growth
@@ -108,14 +108,14 @@ def calibrate_physics(wiring: Wiring, history: Readings) -> tuple[Model, Calibra
     return Model(twin, prior, sensitivity, calibration_error(calibrated), Trust.none(2 * len(layout.nodes))), calibrated
 
 
-def _with_blind_rows(twin: Twin, fitted: Tensor, sources: Tensor) -> Twin:
+def _with_blind_rows(twin: ImpedanceForm, fitted: Tensor, sources: Tensor) -> ImpedanceForm:
     """A node that never had a voltmeter is taken for the average node."""
     blind = torch.ones(len(twin.response), dtype=torch.bool)
     blind[fitted], blind[sources] = False, False
     return replace(twin, response=torch.where(blind[:, None, None], twin.response[fitted].mean(dim=0), twin.response))
 
 
-def flipped_history_faults(twin: Twin, prior: Prior, jacobian: Tensor, conventions: Conventions) -> list[str]:
+def flipped_history_faults(twin: ImpedanceForm, prior: Prior, jacobian: Tensor, conventions: Conventions) -> list[str]:
     """Consumption lowers the voltage, most of all at its own bus, and a feeder mostly consumes."""
     p_inputs = slice(twin.sources, twin.sources + len(twin.loads))
     with_total = torch.linalg.inv(prior.precision)[:, p_inputs].sum(dim=1)

@@ -54,14 +54,14 @@ def test_each_phase_is_estimated_with_honest_bars_and_bad_readings_found(small, 
     small.estimator.save(tmp_path / "model")
     estimator, readings = load(tmp_path / "model"), small.pv3.read("smart")
     clean = scored(estimator, small.pv3, readings)
-    assert clean["error_pu"] < 1e-3 and not estimator.learned.phase_warnings()
+    assert clean["error_pu"] < 1e-3 and not estimator.phase_warnings()
     assert_honest(clean)
     dirty = scored(estimator, small.pv3, spoil(readings, one_in_each(readings, np.random.default_rng(0))))
     assert dirty["error_pu"] < 2.5 * clean["error_pu"] and (dirty["status"] != Status.ok).mean() > 0.8
 
 
 def test_the_twin_learns_the_coupling_between_phases(small):
-    layout, twin = small.estimator.learned.layout, small.estimator.learned.model.twin
+    layout, twin = small.estimator.layout, small.estimator.twin.parts.twin
     row, column = layout.nodes.index(Node("5", "b")), layout.inputs.index(Channel("p_mw", "5", phase="a"))
     # Five lines' mutual impedance, in per unit on 1 MVA a phase, turned from phase a's frame into b's.
     expected_pu = 5 * 0.15 * (0.16 + 0.5j) / 2.4**2 * np.exp(2j * np.pi / 3)
@@ -74,9 +74,9 @@ def test_wrong_phase_labels_are_named(small, meters):
     history = small.history.read(meters)
     channels = tuple(channel._replace(phase=labels.get(channel.node, channel.phase)) for channel in history.channels)
     estimator = train(replace(history, channels=channels), "s", settings=QUICK)
-    found = {(one["bus"], one["phase"]): one["label"] for one in estimator.learned.notes["mislabelled"]}
+    found = {(one["bus"], one["phase"]): one["label"] for one in estimator.notes["mislabelled"]}
     assert found == labels
-    assert "The meter at bus x is labelled phase c, but behaves as phase b." in estimator.learned.summary()
+    assert "The meter at bus x is labelled phase c, but behaves as phase b." in estimator.summary()
     states = estimator.estimate(replace(history, channels=channels).rows(slice(3)).to_table())
     np.testing.assert_allclose(states.query("bus == 'x'").va_degree, -120, atol=5)
 

@@ -34,8 +34,9 @@ def assert_alike(tuned, reference):
 
 
 def next_paths(estimator, z, method="refined"):
-    z = torch.tensor(z)
-    return compiled.Compiled(estimator.learned)(z, None, method, Estimate.empty(z, len(estimator.nodes))).numpy()
+    z, twin = torch.tensor(z), estimator.twin
+    kernel = compiled.Compiled(twin.layout, twin.parts, twin.envelope)
+    return kernel(z, None, method, Estimate.empty(z, len(estimator.nodes))).numpy()
 
 
 @pytest.mark.parametrize("method", ["refined", "analytic"])
@@ -50,7 +51,7 @@ def test_the_kernel_and_float32_hold_to_the_float64_reference(world, meters, met
 
 def test_the_kernel_follows_a_trusted_dipdnn():
     world = World.of("ieee123", Scenario(hours=1200, regulators="active"))
-    assert len(world.estimator.learned.model.trust.shares)
+    assert len(world.estimator.twin.trust.shares)
     z, std = arrays(world, count=100)
     for method in ("refined", "analytic"):
         assert (next_paths(world.estimator, z, method) == Next.done).mean() > 0.5
@@ -112,5 +113,5 @@ def test_cuda_holds_to_the_reference(bus8, method):
 @needs_cuda
 def test_the_captured_training_step_learns_as_the_cpus_does(short_bus8):
     on_cpu, on_cuda = (train(short_bus8.read("phasor"), "1", settings=QUICK, device=d) for d in ("cpu", "cuda"))
-    curves = [estimator.learned.notes["curve"]["training"] for estimator in (on_cpu, on_cuda)]
+    curves = [estimator.notes["curve"]["training"] for estimator in (on_cpu, on_cuda)]
     np.testing.assert_allclose(curves[1][:8], curves[0][:8], rtol=0.1)

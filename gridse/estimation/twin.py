@@ -1,0 +1,83 @@
+"""All that the rest of gridse asks of a twin, the physical model of a feeder.
+
+Tensors are float64 and on the CPU, with one row a snapshot, unless a method says otherwise.
+
+- `z`, `std`: readings and their deviations, in the order of `Layout.channels` and the tables' units. NaN is absent.
+- `x`: the inputs, in the order of `Layout.inputs`: the sources' magnitudes [pu], then P [MW], then Q [Mvar].
+- `voltages`: every node's magnitude [pu], then every node's angle [rad] less its `frame_rad`.
+"""
+
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from gridse.estimation.estimate import Estimate, Method
+from gridse.estimation.trust import Trust
+
+
+class InputPrior(Protocol):
+    """What the history says of each input. Every part has the shape (inputs,)."""
+
+    @property
+    def mean(self) -> Tensor:
+        """Its mean."""
+
+    @property
+    def scale(self) -> Tensor:
+        """Its usual size."""
+
+    @property
+    def is_source(self) -> Tensor:
+        """Whether it is a source's magnitude."""
+
+    @property
+    def is_read(self) -> Tensor:
+        """False where nothing is known of it."""
+
+
+class Physics(Protocol):
+    """The part of a twin that exists before its DipDNN, and teaches it."""
+
+    @property
+    def prior(self) -> InputPrior:
+        """The usual inputs."""
+
+    def power_flow(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The voltages without the DipDNN, and which snapshots have a solution. The others' are finite too."""
+
+
+class Twin(Physics, Protocol):
+    """A trained twin."""
+
+    @property
+    def frame_rad(self) -> Tensor:
+        """The angle that each node's voltage would have without load, shape (nodes,)."""
+
+    @property
+    def trust(self) -> Trust:
+        """How far its estimates follow the DipDNN."""
+
+    def estimate(
+        self, z: Tensor, std: Tensor | None, method: Method, *, device: torch.device, reference: bool = False
+    ) -> Estimate[Tensor]:
+        """Estimate on `device`. `z` may be float32 or elsewhere, and the result has its precision and device.
+
+        `std` has the shape of `z`, with any strides. Where it is None or NaN the default deviations apply, and one
+        that is not positive is an `InputError`. `reference` asks for the plain float64 path.
+        """
+
+    def fill(self, z: Tensor, std: Tensor) -> Tensor:
+        """The inputs as read, with their gaps filled from the other inputs. Redundant readings play no part."""
+
+    def estimated_inputs(self, z: Tensor, std: Tensor) -> Tensor:
+        """The inputs that go with the refined estimate: from all readings, less the bad ones."""
+
+    def change_variance(self, x: Tensor, changes: Tensor) -> Tensor:
+        """The variance of how far the magnitudes move when one snapshot's `x` changes, shape (changes, nodes)."""
+
+    def powers(self, voltages: Tensor) -> Tensor:
+        """The forward direction: P, then Q at the load nodes."""
+
+    def summary(self) -> list[str]:
+        """What a user should know of this twin in particular, one sentence a line."""
