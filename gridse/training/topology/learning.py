@@ -45,22 +45,18 @@ def learn_graph(
 def _learn_tree(history: History, source: int) -> tuple[Tree, Prior]:
     nodes = len(history.s_mva)
     sums = history.sums(Tree.bare(nodes))
-    tree = _without(first_tree(sums), source)
+    movable = history.s_mva.any(axis=1)
+    movable[history.magnitudes.nodes] = movable[history.angles.nodes] = True
+    movable[source] = False
+    tree = first_tree(sums)
+    tree = Tree.of(tree.feeds & movable, tree.z_pu)
     prior = Prior(np.exp(1j * np.pi / 4) * 0.01 / max(np.abs(history.s_mva.sum(axis=0)).max(), 1e-6))
     for turn in range(PASSES):
         misfit = sums.misfit(tree, patterned=turn > 0)
-        misfit.products[:2, source] = misfit.products[:2, :, source] = misfit.pulls[:, source] = 0
-        tree = _without(improved(misfit, tree, prior), source)
+        tree = improved(misfit, tree, prior, movable)
         if len(tree.z_pu):
             angle = np.clip(np.median(np.angle(tree.z_pu)), 0.05, 1.5)
             prior = Prior(np.median(np.abs(tree.z_pu)) * np.exp(1j * angle))
         if turn < 2:
             sums = history.sums(tree)
     return tree, prior
-
-
-def _without(tree: Tree, node: int) -> Tree:
-    feeds = tree.feeds & (np.arange(tree.feeds.shape[1]) != node)
-    first = np.sort(np.unique(feeds, axis=0, return_index=True)[1])
-    first = first[feeds[first].any(axis=1)]
-    return Tree(feeds[first], tree.z_pu[first])

@@ -33,6 +33,13 @@ class Misfit:
         """Between each branch's own r and x, shape (branches, 2, 2)."""
         return _blocks(*(_summed(feeds, self.products) * feeds).sum(axis=2)).transpose(2, 0, 1)
 
+    def along(self, direction: complex) -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
+        """For impedances of one angle: the pulls, and the weights and load products of magnitudes and of angles."""
+        (vm, va, pp, pq, qp, qq), r, x = self.products, direction.real, direction.imag
+        mixed = r * x * (pq + qp)
+        factors = [(vm, r * r * pp + mixed + x * x * qq), (va, x * x * pp - mixed + r * r * qq)]
+        return r * self.pulls[0] + x * self.pulls[1], [pair for pair in factors if pair[0].any()]
+
     def among(self, groups: np.ndarray, fixed: Tree) -> "Misfit":
         """With each group of nodes as one node, and what some fixed branches explain taken out."""
         rows = _summed(groups, self.products)

@@ -1,0 +1,159 @@
+"""The changes to a tree that the search considers, and what each is likely to gain."""
+
+import numpy as np
+
+from gridse.training.topology.impedances import BRANCH_COST, Fit, Prior
+from gridse.training.topology.misfit import Misfit
+from gridse.training.topology.tree import Tree
+
+SHORT_OF_END = (0, 1 / 3, 2 / 3)
+
+
+class Regrafts:
+    """For each subtree and each lone node, the best other point to hang from, however far away.
+
+    Hanging the nodes `a` elsewhere adds `a d' + d a' + t a a'` to the shared impedances. `d` is the difference in what
+    the two points share with each node, and `t` follows from the new length of the subtree's own branch.
+    """
+
+    def __init__(self, misfit: Misfit, fit: Fit, prior: Prior) -> None:
+        self.tree = tree = fit.tree
+        (parts, hangs), direction = tree.parts, prior.usual_z_pu / abs(prior.usual_z_pu)
+        each, lengths, branches = np.arange(len(parts)), (tree.z_pu / direction).real, len(tree.feeds)
+        # The places are the branches' ends, then points along them, and last the source.
+        routes = np.vstack([*(tree.paths - np.eye(branches) * short for short in SHORT_OF_END), np.zeros(branches)])
+        shared = routes * lengths @ tree.feeds
+        pull, factors = misfit.among(np.eye(parts.shape[1], dtype=bool), tree).along(direction)
+
+        def a_a(matrix: np.ndarray) -> np.ndarray:
+            return (parts @ matrix * parts).sum(axis=1, keepdims=True)
+
+        def a_d(matrix: np.ndarray) -> np.ndarray:
+            products = parts @ matrix @ shared.T
+            return products - products[each, hangs, None]
+
+        def d_d(matrix: np.ndarray) -> np.ndarray:
+            weighed = shared @ matrix
+            squares = (weighed * shared).sum(axis=1)
+            return squares + squares[hangs, None] - 2 * weighed[hangs] @ shared.T
+
+        gains, slope, curvature = 2 * a_d(pull + pull.T), a_a(pull), np.finfo(float).eps
+        for weights, loads in factors:
+            w_aa, c_aa, w_ad, c_ad = a_a(weights), a_a(loads), a_d(weights), a_d(loads)
+            gains -= w_aa * d_d(loads) + c_aa * d_d(weights) + 2 * w_ad * c_ad
+            slope, curvature = slope - w_aa * c_ad - c_aa * w_ad, curvature + w_aa * c_aa
+        depths = routes @ lengths
+        distances = depths + depths[hangs, None] - 2 * routes[hangs] * lengths @ routes.T
+        least = distances - np.pad(lengths, (0, len(parts) - branches))[:, None]
+        t = np.maximum(slope / curvature, least)
+        gains += t * (2 * slope - t * curvature)
+        gains[:branches][routes.T > 0] = gains[each, hangs] = 0
+        best = gains.argmax(axis=1)
+        self.gains, self.z_pu = gains[each, best], (t - least)[each, best] * direction
+        self.targets = np.r_[np.tile(np.arange(branches), len(SHORT_OF_END)), -1][best]
+        self.short = np.r_[np.repeat(SHORT_OF_END, branches), 0][best]
+
+    def name(self, move: int) -> bytes:
+        """What tells this move from others, on this tree or a later one."""
+        return self.tree.parts[0][move].tobytes() + self.tree.feeds[self.targets[move] :][:1].tobytes()
+
+    def points(self, move: int) -> set[int]:
+        """Where the move changes the tree."""
+        return {move, self.tree.parts[1][move], self.targets[move]}
+
+    def made(self, moves: list[int]) -> Tree:
+        """The tree after these moves. Each subtree hangs from a junction that splits the target branch."""
+        (parts, hangs), branches = self.tree.parts, len(self.tree.feeds)
+        parents, homes = np.pad(hangs, (0, len(moves)), constant_values=-1), self.tree.links[1].copy()
+        z_pu = np.pad(self.tree.z_pu, (0, len(parents) - branches))
+        for junction, move in enumerate(moves, len(parts)):
+            above = target = self.targets[move]
+            while above not in (-1, move):
+                above = parents[above]
+            if above == move:  # an earlier move has put the target inside this subtree
+                continue
+            if short := self.short[move]:
+                parents[[junction, target]] = parents[target], junction
+                z_pu[[junction, target]] = z_pu[target] * np.array([1 - short, short])
+            parents[move], z_pu[move] = junction if short else target, self.z_pu[move]
+            homes[parts[move] & (move >= branches)] = move
+        return Tree.linked(parents, homes, z_pu)
+
+
+class Exchanges:
+    """New branches near the present ones, each added or put in the place of another."""
+
+    def __init__(self, misfit: Misfit, fit: Fit, prior: Prior) -> None:
+        self.tree = fit.tree
+        self.feeds, self.replaced = _candidates(misfit, fit.tree)
+        self.gains, self.z_pu = _gains(misfit, fit, prior, self.feeds, self.replaced)
+
+    def name(self, move: int) -> bytes:
+        """What tells this move from others, on this tree or a later one."""
+        return self.feeds[move].tobytes()
+
+    def points(self, move: int) -> set[int]:
+        """Where the move changes the tree."""
+        if (replaced := self.replaced[move]) >= 0:
+            return {replaced, self.tree.links[0][replaced]}
+        order = self.tree.downwards
+        return {np.r_[-1, order[self.tree.feeds[:, self.feeds[move]].all(axis=1)[order]]][-1]}
+
+    def made(self, moves: list[int]) -> Tree:
+        """The tree after these moves."""
+        kept = ~np.isin(np.arange(len(self.tree.feeds)), self.replaced[moves])
+        return Tree.of(
+            np.vstack([self.tree.feeds[kept], self.feeds[moves]]), np.r_[self.tree.z_pu[kept], self.z_pu[moves]]
+        )
+
+
+def _candidates(misfit: Misfit, tree: Tree) -> tuple[np.ndarray, np.ndarray]:
+    """Branches near those of the tree: what each would feed, and the branch that it replaces or -1."""
+    (parts, hangs), (branches, nodes) = tree.parts, tree.feeds.shape
+    feeds, above = np.vstack([tree.feeds, np.ones(nodes, dtype=bool)]), np.r_[tree.links[0], -2][hangs]
+    each = np.arange(len(parts))
+    one, sibling = np.nonzero(np.triu(hangs[:, None] == hangs, 1))
+    nephew, uncle = np.nonzero((above[:, None] == hangs) & (hangs[:, None] != each))
+    rest, is_branch, is_deep = feeds[hangs] & ~parts, one < branches, hangs >= 0
+    moves = [
+        (parts[branches:], -1),
+        (feeds[-1:], -1),
+        (rest, -1),
+        (parts[one] | parts[sibling], -1),
+        (rest[is_deep], hangs[is_deep]),
+        ((parts[one] | parts[sibling])[is_branch], one[is_branch]),
+        ((parts[one] | parts[sibling])[sibling < branches], sibling[sibling < branches]),
+        (parts[nephew] | parts[uncle], hangs[nephew]),
+        (rest[nephew] | parts[uncle], hangs[nephew]),
+        ((feeds[above] & ~parts)[is_deep], hangs[is_deep]),
+    ]
+    new = np.vstack([rows for rows, _ in moves])
+    replaced = np.concatenate([np.broadcast_to(branch, len(rows)) for rows, branch in moves])
+    known = {row.tobytes() for row in tree.feeds} | {bytes(nodes)}
+    fresh = {(row.tobytes(), replaced[move]): move for move, row in enumerate(new) if row.tobytes() not in known}
+    chosen = list(fresh.values())
+    return new[chosen], replaced[chosen]
+
+
+def _gains(
+    misfit: Misfit, fit: Fit, prior: Prior, feeds: np.ndarray, replaced: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """What each candidate takes off the cost once every impedance has followed, and its own impedance."""
+    tree, count = fit.tree, len(feeds)
+    size, swaps = 2 * len(tree.feeds), np.flatnonzero(replaced >= 0)
+    old, rx = replaced[swaps], np.array([tree.z_pu.real, tree.z_pu.imag])
+    coupling = misfit.curvature(feeds, tree.feeds).reshape(2, count, size)
+    response = coupling @ fit.covariance.reshape(size, size)
+    pull = (misfit.pull(feeds) - coupling @ rx.ravel()).T
+    curvature = misfit.own_curvature(feeds) * (1 + 1e-10) - np.einsum("icb,jcb->cij", response, coupling)
+    curvature += prior.precision(np.r_[tree.z_pu, prior.usual_z_pu][replaced])
+    # Holding the replaced branch at zero costs its worth, and leaves more for the candidate to explain.
+    loss, old_rx = np.full(count, BRANCH_COST), rx.T[old, :, None]
+    held = np.linalg.inv(fit.covariance[:, old, :, old])
+    link = response.reshape(2, count, 2, size // 2)[:, swaps, :, old]
+    loss[swaps] = (old_rx.mT @ held @ old_rx)[:, 0, 0]
+    pull[swaps] += (link @ held @ old_rx)[:, :, 0]
+    curvature[swaps] += link @ held @ link.mT
+    new_rx = np.linalg.solve(curvature, pull[:, :, None])[:, :, 0]
+    z_pu = new_rx @ [1, 1j]
+    return np.where(prior.is_forward(z_pu), (new_rx * pull).sum(axis=1) - loss, 0.0), z_pu
