@@ -102,18 +102,18 @@ def reading_faults(
     ratio = powers.abs().nanmedian(dim=0).values / scale
     buses = np.array([str(channel.node) for channel in layout.inputs[sources:]])
     if conventions.power_unit is None and usable.any():
-        if (large := usable & (ratio > WRONG_UNIT_RATIO)).sum() > usable.sum() / 4:
+        if (large := usable & (ratio > WRONG_UNIT_RATIO)).sum() > int(usable.sum()) / 4:
             faults.append(
                 f"powers at bus {listing(dict.fromkeys(buses[large.numpy()]))} are some {ratio[large].median():,.0f} "
                 f"times those of the history, which looks like kW given as MW: {UNIT_ADVICE}"
             )
-        if (usable & (ratio < 0.25 / WRONG_UNIT_RATIO) & (ratio > 0)).sum() > 0.9 * usable.sum():
+        if (usable & (ratio < 0.25 / WRONG_UNIT_RATIO) & (ratio > 0)).sum() > 0.9 * int(usable.sum()):
             faults.append(
                 "powers are hundreds of times below those of the history, which looks like MW in kW columns: "
                 "name the columns p_mw and q_mvar (--power-unit mw if they are right)"
             )
     # PV can reverse P at some buses at noon, but it reverses neither Q nor the buses that have no PV.
-    against = (powers * mean.sign() < 0)[:, usable].sum() / (powers.abs() > 0)[:, usable].sum()
+    against = (powers * mean.sign() < 0)[:, usable].sum(dtype=powers.dtype) / (powers.abs() > 0)[:, usable].sum()
     if conventions.sign is None and against > FLIPPED_SHARE:
         faults.append(
             f"{against:.0%} of the powers oppose their sign in the history, so all signs look flipped: {SIGN_ADVICE}"

@@ -62,7 +62,7 @@ class Prior(Tensors):
 
     def widening(self, distance: Tensor, count: Tensor) -> Tensor:
         """The factor on the prior's variances, given the squared distance of this many inputs."""
-        return (TAIL_DEGREES + distance) / (TAIL_DEGREES + count)
+        return (TAIL_DEGREES + distance) / (TAIL_DEGREES + count.to(distance.dtype))
 
     def fill(self, x: Tensor, variance: Tensor) -> Filled:
         """Give the open inputs their expected values. The others keep their readings, however unusual."""

@@ -5,6 +5,7 @@ All get the estimator's own training and validation snapshots, with the same bad
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -102,10 +103,11 @@ def _mlp(
     )
 
     def trained(rate: float) -> tuple[float, nn.Module]:
-        last = nn.Linear(MLP_WIDTH, training.voltages.shape[1])
+        linear = partial(nn.Linear, dtype=torch.float32)
+        last = linear(MLP_WIDTH, training.voltages.shape[1])
         nn.init.zeros_(last.weight), nn.init.zeros_(last.bias)
         net = nn.Sequential(
-            nn.Linear(len(centre), MLP_WIDTH), nn.SiLU(), nn.Linear(MLP_WIDTH, MLP_WIDTH), nn.SiLU(), last
+            linear(len(centre), MLP_WIDTH), nn.SiLU(), linear(MLP_WIDTH, MLP_WIDTH), nn.SiLU(), last
         ).to(device)
 
         def loss(x: Tensor, target: Tensor) -> Tensor:

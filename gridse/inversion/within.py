@@ -43,7 +43,7 @@ def cheapest_within(
         bar = sigmas * variance.sqrt()
         return torch.cat([mean + bar - limits[1], limits[0] - mean + bar], dim=1) / tolerance
 
-    shares, steps = torch.zeros_like(most), STEP_SHARE * torch.eye(len(most)).to(most)
+    shares, steps = torch.zeros_like(most), STEP_SHARE * torch.ones_like(most).diag()
     prices = (costs * most / (costs * most).sum().clamp_min(1e-300)).numpy()
     for round_ in range(MOST_ROUNDS):
         found = excess(torch.cat([shares[None], shares + steps]))

@@ -26,7 +26,8 @@ class TriangularLayers(Layers):
         self.off_diagonal = nn.Parameter(torch.zeros(layers, features, features))
         self.log_diagonal = nn.Parameter(torch.zeros(layers, features))
         self.bias = nn.Parameter(torch.zeros(layers, features))
-        self.kink = nn.Parameter(torch.randn(layers, features))
+        # A seed gives other numbers in another precision, and must give the same network under any default.
+        self.kink = nn.Parameter(torch.randn(layers, features, dtype=torch.float32).to(self.bias.dtype))
         start = 0.0 if slope is None else MAX_LOG_SCALE * math.atanh(math.log(slope) / MAX_LOG_SCALE)
         self.log_slope = nn.Parameter(torch.full((layers, features), start), requires_grad=slope is None)
 

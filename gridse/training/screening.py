@@ -27,7 +27,7 @@ def _wild(values: Tensor, is_skewed: Tensor) -> Tensor:
     if not values.shape[1]:
         return values.isnan()
     low, high = values[:: 1 + len(values) // 4000].nanquantile(values.new_tensor([0.03, 0.97]), dim=0)
-    room = torch.where(is_skewed, 3.0, 1.0) * (high - low) + 1e-3 * high.abs()
+    room = torch.where(is_skewed, 3, 1) * (high - low) + 1e-3 * high.abs()
     return (values < low - room) | (values > high + room)
 
 

@@ -58,7 +58,7 @@ def judge(model: Model, readings: Readings, *, most_aside: int | None = None) ->
     unread = readings.x.isnan().all(dim=1) & (fused.redundancy == 0)
     suspect = verdict.contradicted | (verdict.worst >= 0) | ~fused.solved | unread
     voltmeters, count = aside[:, inputs : inputs + model.voltages], model.voltages
-    suspect |= voltmeters.sum(dim=1) > FAILED_VOLTMETERS + (FAILED_VOLTMETER_SHARE * fused.redundancy).floor()
+    suspect |= voltmeters.sum(dim=1) > FAILED_VOLTMETERS + (FAILED_VOLTMETER_SHARE * fused.redundancy.double()).floor()
     # Readings that contradict the model put it in doubt by as much, as if one factor had caused the whole excess.
     excess = (fused.chi_square - fused.redundancy).nan_to_num(0.0).clamp(0, 1e12) * suspect
     variance = fused.variance * (1 + excess[:, None])

@@ -47,7 +47,7 @@ class AnglePlan:
         plan = cls(y.clone(), y_variance.clone(), torch.zeros_like(vm_pu[0]), meters[:0])
         if not len(lacking) or not len(meters):
             return plan
-        if len(meters) < MOST_SHARE * has_magnitude.sum():
+        if len(meters) < MOST_SHARE * int(has_magnitude.sum()):
             plan.y[:, len(has_angle) + meters] = math.nan
             return replace(plan, meters=meters)
         lenders = meters[most_alike(vm_pu[:, lacking], vm_pu[:, meters])]

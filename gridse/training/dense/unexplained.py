@@ -49,7 +49,7 @@ def add_unexplained(
     # What all magnitudes do together comes from the source, and turns no angle.
     swings = factors[:, :nodes] - column_means(factors[:, :nodes][:, used[:nodes]].T)[:, None]
     unread_angles = ~used[nodes : 2 * nodes] & used[:nodes]
-    own[Growth.unexplained, nodes : 2 * nodes] += unread_angles * X_OVER_R**2 * swings.square().sum(dim=0)
+    own[Growth.unexplained, nodes : 2 * nodes] += X_OVER_R**2 * swings.square().sum(dim=0) * unread_angles
     growths = torch.cat([error.factor_growth, torch.full((len(found),), Growth.unexplained)])
     return replace(error, factors=torch.cat([error.factors, factors]), factor_growth=growths, own_variance=own)
 
@@ -60,7 +60,7 @@ def _own_excess(covariance: Tensor, modelled: Tensor, excess: Tensor, counts: Te
     given_others = 1 / precision.diagonal()
     observed = (precision @ covariance * precision).sum(dim=1) * given_others.square()
     excess = excess + observed - given_others
-    return excess * (excess > 4 * math.sqrt(2) * given_others / counts.sqrt())
+    return excess * (excess > 4 * math.sqrt(2) * given_others / counts.double().sqrt())
 
 
 def add_turning(error: ModelError, by_twin: Tensor, voltages: Tensor) -> ModelError:
