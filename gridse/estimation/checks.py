@@ -47,7 +47,9 @@ def history_faults(
         faults.append(
             f"too few hours: training needs {LEAST_HISTORY} snapshots that are not held out, and has {len(history)}"
         )
-    if not any(c.quantity == "p_mw" for c in customers):
+    if has_network and not any(c.quantity == "p_mw" for c in channels):
+        faults.append("there is no P reading, at the source or anywhere else, so nothing shows what the loads draw")
+    if not has_network and not any(c.quantity == "p_mw" for c in customers):
         faults.append("there is no P reading at any bus but the source, so there is no power flow to learn")
     if not has_network and not any(c.quantity == "vm_pu" for c in customers):
         faults.append(

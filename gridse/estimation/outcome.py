@@ -13,6 +13,7 @@ from gridse.tables.schema import PLACE_COLUMNS, POWERS, Node, Status
 from gridse.tables.snapshots import Snapshots
 
 STATE_COLUMNS = ("vm_pu", "va_degree", "vm_pu_std", "va_degree_std")
+POWER_COLUMNS = ("p_mw", "q_mvar", "p_mw_std", "q_mvar_std")
 # An injection that the model has no place for matters from this share of the feeder's usual load.
 MATERIAL_SHARE = 0.005
 
@@ -36,7 +37,7 @@ class Outcome:
         loads = {layout.nodes[index] for index in (*layout.loads, *layout.sources)}
         is_listed, reasons = np.zeros(readings.values.shape, dtype=bool), []
         # Most channels have nothing to list, which shows at one go.
-        has_aside = ~np.isnan(estimate.set_aside).all(axis=0)
+        has_aside = ~np.isnan(estimate.expected).all(axis=0)
         for column, (channel, values) in enumerate(zip(readings.channels, readings.values.T, strict=True)):
             reasons.append("contradicts the other readings" if channel in position else unused_reason(channel))
             if channel not in position:
@@ -46,7 +47,7 @@ class Outcome:
                 if is_new_load:
                     estimate.status[np.abs(values) > material_mva] = Status.suspect
             elif has_aside[position[channel]]:
-                is_listed[:, column] = ~np.isnan(estimate.set_aside[:, position[channel]])
+                is_listed[estimate.aside_rows, column] = ~np.isnan(estimate.expected[:, position[channel]])
         rows, columns = np.divmod(np.flatnonzero(is_listed), len(readings.channels))
         known = np.array([position.get(channel, -1) for channel in readings.channels], dtype=int)[columns]
         table = {"timestamp": readings.timestamps[rows]}
@@ -75,7 +76,8 @@ class Outcome:
             table["phase"] = pd.Categorical(phases)[node]
         table |= {name: getattr(estimate, name).flatten() for name in STATE_COLUMNS}
         status = pd.Categorical.from_codes(estimate.status.repeat(count), [status.name for status in Status])
-        return pd.DataFrame(table | {"residual": estimate.residual.repeat(count), "status": status}, copy=False)
+        table |= {"residual": estimate.residual.repeat(count), "status": status}
+        return pd.DataFrame(table | {name: getattr(estimate, name).flatten() for name in POWER_COLUMNS}, copy=False)
 
     def summary(self) -> list[str]:
         """What a user should know, one sentence a line."""

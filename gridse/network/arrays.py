@@ -64,6 +64,10 @@ class Network:
     lines: tuple[str, ...]
     transformers: np.ndarray
     """Indices into `branches`."""
+    labels: tuple[str, ...]
+    """What the tables call each branch."""
+    rated_ka: np.ndarray
+    """Each branch's rating at its from end, or NaN."""
 
     def responses(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """W and Z of `V = W V_source - Z I`, for every point's voltage and currents drawn at these points."""

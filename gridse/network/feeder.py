@@ -118,6 +118,13 @@ class Feeder:
                 np.hypot.reduce(table.filter(regex="^[pq]s?_m").fillna(0).to_numpy(float), axis=1, initial=0),
             )
         injecting[sources] = False
+        lines, transformers = self.net.line.loc[self.line_labels.index], self.net.trafo.loc[self.transformer_index]
+        labels = [*self.line_labels, *(f"trafo {index}" for index in transformers.index)]
+        rated_ka = np.full(len(rows), np.nan)
+        rated_ka[: len(labels)] = [
+            *(lines.max_i_ka * lines.df * lines.parallel),
+            *(transformers.sn_mva * transformers.df * transformers.parallel / (np.sqrt(3) * transformers.vn_hv_kv)),
+        ]
         return Network(
             nodes=tuple(Node(label) for label in self.bus_labels),
             node_points=points,
@@ -136,6 +143,8 @@ class Feeder:
             ),
             lines=tuple(self.line_labels),
             transformers=len(self.line_labels) + np.arange(len(self.transformer_index)),
+            labels=(*labels, *(f"branch {index}" for index in range(len(labels), len(rows)))),
+            rated_ka=np.where(rated_ka > 0, rated_ka, np.nan),
         )
 
     @cached_property

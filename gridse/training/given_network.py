@@ -21,7 +21,7 @@ def network_faults(network: Network, channels: tuple[Channel, ...], source_buses
         faults.append(
             f"the network has no energised bus {listing(unknown)}; its buses are {listing(map(str, network.nodes))}"
         )
-    if unknown := dict.fromkeys(c.line for c in channels if c.line is not None and c.line not in network.lines):
+    if unknown := dict.fromkeys(c.line for c in channels if c.line is not None and c.line not in network.labels):
         faults.append(f"the network has no energised line {listing(unknown)}; its lines are {listing(network.lines)}")
     if set(source_buses) != set(infeeds := [network.nodes[index].bus for index in network.sources]):
         faults.append(f"--source-bus names {listing(source_buses)}, but the network is fed at {listing(infeeds)}")

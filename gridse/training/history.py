@@ -20,9 +20,9 @@ from gridse.tables.schema import Deviations
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import Span
 from gridse.training.dense.learning import learn_dense
-from gridse.training.dense.network_twin import Wiring
 from gridse.training.given_network import network_channels, network_faults
 from gridse.training.settings import Settings
+from gridse.training.sparse.learning import learn_sparse
 
 History: TypeAlias = pd.DataFrame | Snapshots | str | PathLike[str]
 
@@ -60,11 +60,12 @@ def learn(
     if faults := faults + ([] if network is None else network_faults(network, history.channels, source_buses)):
         raise InputError(*faults)
     layout = Layout.of([*history.channels, *([] if network is None else network_channels(network))], source_buses)
-    wiring = None if network is None else Wiring(network, layout)
     history = history.select(layout.channels).with_default_stds(deviations or Deviations(), source_buses)
     settings = settings.for_inputs(len(layout.inputs))
     with seeded(settings.seed), torch.enable_grad():
-        return learn_dense(layout, wiring, history, span, settings, conventions, device)
+        if layout.nodes[0].phase is None:
+            return learn_sparse(layout, network, history, span, settings, conventions, device)
+        return learn_dense(layout, None, history, span, settings, conventions, device)
 
 
 def bus_names(buses: str | int | Iterable[str | int]) -> list[str]:

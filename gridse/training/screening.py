@@ -16,13 +16,13 @@ NOISY_BELOW = 50.0
 
 def screened(history: Readings, sources: int) -> Readings:
     """The history less its wild readings, good or bad: one gross error harms a fit more than many gaps."""
-    x = history.x.masked_fill(_wild(history.x, torch.arange(history.x.shape[1]) >= sources), math.nan)
+    x = history.x.masked_fill(wild(history.x, torch.arange(history.x.shape[1]) >= sources), math.nan)
     for _ in range(SCREEN_ROUNDS):
         x = x.masked_fill(_odd(fit_prior(x, sources), x), math.nan)
-    return replace(history, x=x, y=history.y.masked_fill(_wild(history.y, torch.tensor(True)), math.nan))
+    return replace(history, x=x, y=history.y.masked_fill(wild(history.y, torch.tensor(True)), math.nan))
 
 
-def _wild(values: Tensor, is_skewed: Tensor) -> Tensor:
+def wild(values: Tensor, is_skewed: Tensor) -> Tensor:
     """Far beyond the column's central range."""
     if not values.shape[1]:
         return values.isnan()

@@ -39,7 +39,7 @@ typedef const Map *Maps;
     X(const char *, z) X(Count, z_row_step) X(Count, z_step) \
     X(const char *, std) X(Count, std_row_step) X(Count, std_step) \
     X(void *, vm_pu) X(void *, va_degree) X(void *, vm_pu_std) X(void *, va_degree_std) X(void *, residual) \
-    X(void *, set_aside) X(int8_t *, status) X(int64_t *, redundancy) X(int8_t *, next_path)
+    X(void *, expected) X(int8_t *, status) X(int64_t *, redundancy) X(int8_t *, next_path)
 
 #define DECLARE(type, name) type name;
 typedef struct { MODEL(DECLARE) } Model;

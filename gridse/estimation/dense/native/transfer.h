@@ -89,8 +89,8 @@ static inline void store(const Model *m, const Job *job, Tile *t, int lane, Coun
     scatter(job, t->variance, m->nodes, lane, row, job->vm_pu_std);
     scatter(job, t->variance + m->nodes, m->nodes, lane, row, job->va_degree_std);
     scatter(job, &t->residual, 1, lane, row, job->residual);
-    if (job->is_double) EACH(c, job->channels) ((double *)job->set_aside)[row * job->channels + c] = NAN;
-    else EACH(c, job->channels) ((float *)job->set_aside)[row * job->channels + c] = NAN;
+    if (job->is_double) EACH(c, job->channels) ((double *)job->expected)[row * job->channels + c] = NAN;
+    else EACH(c, job->channels) ((float *)job->expected)[row * job->channels + c] = NAN;
     job->status[row] = (int8_t)(is_outside * job->extrapolated);
     job->redundancy[row] = (int64_t)t->redundancy[lane];
 }

@@ -1,0 +1,168 @@
+"""Set bad readings aside, one at a time, and say whether the rest agree with the twin."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from scipy.special import chdtri
+
+from gridse.errors import InputError, listing
+from gridse.estimation.sparse.problem import Detail, Figure, Problem, Solution, State
+from gridse.estimation.sparse.solver import Solver, is_settled, needs_float64
+
+# The chance that a clean snapshot fails a test: about twice in a year of hours. Every threshold follows from it.
+FALSE_ALARM_RATE = 2e-4
+# No working voltmeter reads outside this, and no feeder carries this many times its usual load.
+POSSIBLE_PU, POSSIBLE_LOADS = (0.2, 2.0), 300.0
+# Meters fail one by one. If more voltmeters than this seem to, the network has more likely changed under them.
+FAILED_VOLTMETERS, FAILED_SHARE = 2, 0.01
+# The search ends after this many readings, and twice that share of the channels.
+MOST_SET_ASIDE = 6
+# The bar of a snapshot that has no solution.
+UNKNOWN_PU = 1.0
+
+
+@dataclass(frozen=True)
+class Judged:
+    """The estimates of some snapshots, without their bad readings."""
+
+    states: np.ndarray
+    figures: np.ndarray
+    is_suspect: np.ndarray
+    aside_rows: np.ndarray
+    """The snapshots in which some reading may have been set aside."""
+    expected: np.ndarray
+    """For those, what the other readings imply for each one that was. NaN for all others."""
+
+    def without_bad(self, z: np.ndarray) -> np.ndarray:
+        """A copy of the readings with those emptied."""
+        z = z.copy()
+        z[self.aside_rows] = np.where(np.isnan(self.expected), z[self.aside_rows], np.nan)
+        return z
+
+    @property
+    def widening(self) -> np.ndarray:
+        """The factor on the bars of a snapshot that contradicts the twin, as if one error had caused the whole excess."""
+        excess = np.nan_to_num(self.figures[:, Figure.chi_square] - self.figures[:, Figure.redundancy], nan=1e12)
+        return np.sqrt(1 + self.is_suspect * np.clip(excess, 0, 1e12))
+
+
+@cache
+def limits(channels: int, loads: int) -> np.ndarray:
+    """By redundancy, the most that chance gives the whole misfit, and one reading's. Each test has half the rate."""
+    redundancy = np.arange(channels + 1)
+    whole = chdtri(np.maximum(redundancy, 1), FALSE_ALARM_RATE / 2)
+    return np.column_stack([whole, chdtri(1, FALSE_ALARM_RATE / 2 / (1 + redundancy + 2 * loads))])
+
+
+def judge(solver: Solver, z: np.ndarray, std: np.ndarray | None, taps: np.ndarray | None = None) -> Judged:
+    """Float32 estimates the snapshots that raise no doubt. The others are solved, and decided, in float64."""
+    first = solver(z, std, taps)
+    fails, has_culprit = _tests(solver.problem, first.figures)
+    rows = np.flatnonzero(fails | has_culprit | needs_float64(first.figures))
+    judged = Judged(first.states, first.figures, fails, rows, np.empty((len(rows), z.shape[1]), z.dtype))
+    # A few at a time, since the details of many would take far more memory than the estimates do.
+    size = 1 + 2**18 // len(solver.problem.tree.parent)
+    for start in range(0, len(rows), size):
+        some = rows[start : start + size]
+        stds = None if std is None else np.broadcast_to(std, z.shape)[some].astype(float)
+        found = _search(solver, z[some].astype(float), stds, None if taps is None else taps[some])
+        judged.states[:, some], judged.figures[some], judged.is_suspect[some] = (
+            found.states,
+            found.figures,
+            found.is_suspect,
+        )
+        judged.expected[start : start + size] = found.expected
+    return judged
+
+
+def _tests(problem: Problem, figures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which snapshots contradict the twin or have no solution, and which have a reading to set aside."""
+    redundancy = np.fmax(figures[:, Figure.redundancy], 0).astype(int)
+    whole, single = limits(len(problem.channels), len(problem.loads.buses))[redundancy].T
+    fits = (figures[:, Figure.chi_square] <= whole) & (figures[:, Figure.misfit] <= single) & is_settled(figures)
+    return ~fits, figures[:, Figure.evidence] > single
+
+
+def _search(solver: Solver, z: np.ndarray, std: np.ndarray | None, taps: np.ndarray | None) -> Judged:
+    problem, rows = solver.problem, np.arange(len(z))
+    if std is not None:
+        if (is_bad := ((std <= 0) & ~np.isnan(z)).any(axis=0)).any():
+            raise InputError(
+                f"deviations must be positive: {listing(problem.channels[i] for i in np.flatnonzero(is_bad))}"
+            )
+        z[np.isinf(std)] = np.nan
+    is_aside = _impossible(problem, z)
+    states, figures = np.empty((len(State), len(z), len(problem.nodes))), np.empty((len(z), len(Figure)))
+    expected, has_solution, residual = np.empty_like(z), np.empty(len(z), dtype=bool), None
+
+    def solve(rows: np.ndarray, **options: int) -> np.ndarray:
+        some = (None if part is None else part[rows] for part in (std, taps))
+        details = bool(is_aside[rows][:, problem.meter_columns].any())
+        found = solver(np.where(is_aside[rows], np.nan, z[rows]), *some, in_float64=True, details=details, **options)
+        states[:, rows], figures[rows], expected[rows] = found.states, found.figures, _implied(problem, found)
+        return is_settled(found.figures)
+
+    oddest_by_chance = limits(len(problem.channels), len(problem.loads.buses))[0, 1]
+    for left in reversed(range(1 + MOST_SET_ASIDE + int(2 * FAILED_SHARE * z.shape[1]))):
+        has_solution[rows] = solve(rows)
+        # A gross error can lead the steps astray. The first of them still shows it, unless it is in a load.
+        if len(astray := rows[~has_solution[rows]]):
+            solve(astray, most_steps=1)
+        residual = figures[:, Figure.residual].copy() if residual is None else residual
+        is_odd = ~has_solution[rows] & (figures[rows, Figure.oddness] > oddest_by_chance)
+        culprits = np.where(is_odd, figures[rows, Figure.oddest], figures[rows, Figure.worst])
+        going = is_odd | _tests(problem, figures[rows])[1]
+        if not left or not going.any():
+            break
+        rows = rows[going]
+        is_aside[rows, culprits[going].astype(int)] = True
+
+    voltmeters = problem.voltage_columns[problem.voltage_columns >= 0]
+    too_many = is_aside[:, voltmeters].sum(axis=1) > FAILED_VOLTMETERS + FAILED_SHARE * figures[:, Figure.redundancy]
+    is_suspect = np.logical_or(*_tests(problem, figures)) | too_many | ~has_solution
+    figures[:, Figure.residual] = np.fmin(residual, UNKNOWN_PU)
+    judged = Judged(states, figures, is_suspect, np.arange(len(z)), np.where(is_aside, np.nan_to_num(expected), np.nan))
+    # Where the twin is in doubt, the voltmeters that were set aside may have been right.
+    magnitudes = problem.voltage_columns[:, 0]
+    was_aside = is_aside[:, magnitudes] & (magnitudes >= 0) & is_suspect[:, None]
+    misses = np.where(was_aside, np.clip(z[:, magnitudes] - states[State.vm_pu], -UNKNOWN_PU, UNKNOWN_PU), 0)
+    _widen(judged, np.square(misses).sum(axis=1) / np.maximum(was_aside.sum(axis=1), 1), has_solution)
+    return judged
+
+
+def _widen(judged: Judged, miss_variance: np.ndarray, has_solution: np.ndarray) -> None:
+    states = judged.states
+    states[[State.vm_pu_std, State.va_degree_std, State.p_mw_std, State.q_mvar_std]] *= judged.widening[:, None]
+    states[State.vm_pu_std] = np.fmin(np.hypot(states[State.vm_pu_std], np.sqrt(miss_variance)[:, None]), UNKNOWN_PU)
+    states[State.va_degree_std] = np.fmin(states[State.va_degree_std], np.degrees(UNKNOWN_PU))
+    # Without a solution there is no power to give, and a nominal voltage with the widest bar.
+    is_lost = ~has_solution[:, None] & ~(np.abs(states[State.vm_pu] - 1) + 0 * states[State.va_degree] < UNKNOWN_PU)
+    states[State.vm_pu][is_lost], states[State.va_degree][is_lost] = 1, 0
+    states[State.vm_pu_std, ~has_solution], states[State.va_degree_std, ~has_solution] = (
+        UNKNOWN_PU,
+        np.degrees(UNKNOWN_PU),
+    )
+    states[State.p_mw :, ~has_solution] = np.nan
+
+
+def _impossible(problem: Problem, z: np.ndarray) -> np.ndarray:
+    """Readings that would only derail the solver."""
+    high = np.full(z.shape[1] + 1, POSSIBLE_LOADS * problem.loads.size_mva.sum())
+    high[problem.meter_columns] *= np.maximum(np.abs(problem.meters.units), 1)
+    high[problem.voltage_columns[:, 1]] = 1e6
+    low = -high
+    low[problem.voltage_columns[:, 0]], high[problem.voltage_columns[:, 0]] = POSSIBLE_PU
+    return (z < low[:-1]) | (z > high[:-1])
+
+
+def _implied(problem: Problem, solution: Solution) -> np.ndarray:
+    """What each channel should read. Flow meters need the solution's details."""
+    states, implied = solution.states, np.full((len(solution.figures), len(problem.channels) + 1), np.nan)
+    at_nodes = np.minimum(problem.loads.buses, len(problem.nodes) - 1)
+    for part in range(2):
+        implied[:, problem.voltage_columns[:, part]] = states[State.vm_pu + part]
+        implied[:, problem.load_columns[:, part]] = states[State.p_mw + part][:, at_nodes]
+    if solution.details is not None:
+        implied[:, problem.meter_columns] = solution.detail(Detail.metered)[problem.tree.meter_points].T
+    return implied[:, :-1]

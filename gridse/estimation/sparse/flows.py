@@ -1,0 +1,34 @@
+"""What flows in each branch, from a solution's details."""
+
+import numpy as np
+
+from gridse.estimation.sparse.problem import Detail, Problem, Solution
+
+
+def branch_flows(problem: Problem, solution: Solution, r_pu_std: np.ndarray) -> dict[str, np.ndarray]:
+    """The columns of the flows table, at each branch's from end; shape (snapshots, branches)."""
+    grid, tree = problem.grid, problem.tree
+    points, is_reversed = tree.branch_points, tree.is_reversed
+    above, half_pu, turns = tree.parent[points], grid.branches.y_shunt_pu / 2, grid.branches.turns
+    v, i = solution.phasor(Detail.v).T, solution.phasor(Detail.i).T[:, points]
+    p_std, q_std, i_std = (
+        np.sqrt(np.maximum(solution.detail(which)[points].T, 0))
+        for which in (Detail.p_variance, Detail.q_variance, Detail.i_variance)
+    )
+    starts, ends = np.where(is_reversed, points, above), np.where(is_reversed, above, points)
+    from_pu, to_pu = (np.abs(v[:, at] * tree.base_pu[at]) for at in (starts, ends))
+    s_mva = np.where(is_reversed, -1, 1) * v[:, starts] * i.conj() + half_pu.conj() * np.square(from_pu / np.abs(turns))
+    i_ka = np.abs(s_mva) / from_pu * grid.ka_per_pu
+    i_ka_std = i_std / np.abs(tree.base_pu[starts]) * grid.ka_per_pu
+
+    r, squared = tree.z_pu[points].real, np.square(np.abs(i))
+    loss_mw = r * squared + half_pu.real * (np.square(from_pu / np.abs(turns)) + np.square(to_pu))
+    loss_std = np.hypot(r * i_std * np.sqrt(4 * squared + 2 * i_std**2), squared * r_pu_std * tree.z_scales(grid))
+    figures = {
+        "p_mw": (s_mva.real, p_std),
+        "q_mvar": (s_mva.imag, q_std),
+        "i_ka": (i_ka, i_ka_std),
+        "loss_mw": (loss_mw, loss_std),
+        "loading_percent": (100 * i_ka / grid.rated_ka, 100 * i_ka_std / grid.rated_ka),
+    }
+    return {name + ending: pair[n] for n, ending in enumerate(("", "_std")) for name, pair in figures.items()}

@@ -1,0 +1,139 @@
+// Small linear algebra on lanes. A lane is one snapshot: `T` is a vector on a CPU, and a plain number in a CUDA thread.
+#pragma once
+
+#ifdef __CUDACC__
+#define INLINE __device__ __forceinline__
+template <class T> INLINE T square_root(T x) { return sqrt(x); }
+INLINE bool any_lane(bool mask) { return mask; }
+#else
+#define INLINE inline __attribute__((always_inline))
+#include "lanes.h"
+#endif
+
+template <class T> INLINE T square(T x) { return x * x; }
+template <class T> INLINE T larger(T a, T b) { return a > b ? a : b; }
+template <class T> INLINE T absolute(T x) { return larger(x, -x); }
+
+// A phasor, or any two figures such as P and Q.
+template <class T> struct Pair {
+    T x, y;
+    INLINE T &operator[](int i) { return i ? y : x; }
+    INLINE Pair operator+(Pair o) const { return {x + o.x, y + o.y}; }
+    INLINE Pair operator-(Pair o) const { return {x - o.x, y - o.y}; }
+    template <class S> INLINE Pair operator*(S k) const { return {x * k, y * k}; }
+    template <class S> INLINE T dot(Pair<S> o) const { return x * o.x + y * o.y; }
+    template <class S> INLINE Pair times(Pair<S> o) const { return {x * o.x - y * o.y, x * o.y + y * o.x}; }
+    INLINE Pair conj() const { return {x, -y}; }
+    INLINE Pair turned() const { return {-y, x}; }
+    INLINE T norm() const { return x * x + y * y; }
+};
+template <class M, class T> INLINE Pair<T> choose(M mask, Pair<T> a, Pair<T> b) {
+    return {mask ? a.x : b.x, mask ? a.y : b.y};
+}
+
+// A real 2 x 2 matrix, by rows.
+template <class T> struct Matrix {
+    T a, b, c, d;
+    INLINE Matrix operator+(Matrix o) const { return {a + o.a, b + o.b, c + o.c, d + o.d}; }
+    INLINE Matrix operator-(Matrix o) const { return {a - o.a, b - o.b, c - o.c, d - o.d}; }
+    INLINE Matrix operator-() const { return {-a, -b, -c, -d}; }
+    template <class S> INLINE auto operator*(Pair<S> v) const {
+        return Pair<decltype(a * v.x)>{a * v.x + b * v.y, c * v.x + d * v.y};
+    }
+    template <class S> INLINE auto operator*(Matrix<S> o) const {
+        return Matrix<decltype(a * o.a)>{a * o.a + b * o.c, a * o.b + b * o.d, c * o.a + d * o.c, c * o.b + d * o.d};
+    }
+    INLINE Matrix transposed() const { return {a, c, b, d}; }
+    INLINE Matrix plus_one() const { return {a + 1, b, c, d + 1}; }
+    INLINE Matrix inverse() const {
+        T k = 1 / (a * d - b * c);
+        return {d * k, -b * k, -c * k, a * k};
+    }
+};
+template <class T> INLINE Matrix<T> multiplying_by(Pair<T> z) { return {z.x, -z.y, z.y, z.x}; }
+template <class T> INLINE Matrix<T> outer(Pair<T> u, Pair<T> v) { return {u.x * v.x, u.x * v.y, u.y * v.x, u.y * v.y}; }
+
+template <class T> struct Symmetric {
+    T a, b, d;
+    INLINE Matrix<T> full() const { return {a, b, b, d}; }
+    static INLINE Symmetric of(Matrix<T> m) { return {m.a, m.b, m.d}; }
+};
+
+// A phasor and the multiplier that goes with it: (voltage step, lambda) at a point, (current, nu) in a branch.
+template <class T> struct Dual {
+    Pair<T> phasor, multiplier;
+    INLINE Dual operator+(Dual o) const { return {phasor + o.phasor, multiplier + o.multiplier}; }
+    INLINE Dual operator-(Dual o) const { return {phasor - o.phasor, multiplier - o.multiplier}; }
+    INLINE Dual operator*(T k) const { return {phasor * k, multiplier * k}; }
+    // The product of a point's with a branch's, under which the whole system is symmetric.
+    INLINE T with(Dual o) const { return phasor.dot(o.multiplier) + multiplier.dot(o.phasor); }
+};
+
+// A map between duals.
+template <class T> struct Block {
+    Matrix<T> a, b, c, d;
+    INLINE Dual<T> operator*(Dual<T> v) const {
+        return {a * v.phasor + b * v.multiplier, c * v.phasor + d * v.multiplier};
+    }
+    INLINE Block operator*(const Block &o) const {
+        return {a * o.a + b * o.c, a * o.b + b * o.d, c * o.a + d * o.c, c * o.b + d * o.d};
+    }
+    INLINE Block adjoint() const { return {d.transposed(), b.transposed(), c.transposed(), a.transposed()}; }
+    INLINE Block plus_one() const { return {a.plus_one(), b, c, d.plus_one()}; }
+    INLINE Block inverse() const {
+        Matrix<T> first = a.inverse(), right = first * b, below = c * first, last = (d - c * right).inverse();
+        Matrix<T> corner = -(right * last);
+        return {first - corner * below, corner, -(last * below), last};
+    }
+    // The product with a branch's Z = [z 0; 0 z'].
+    template <class S> INLINE Block times_impedance(Pair<S> z_pu) const {
+        Matrix<S> z = multiplying_by(z_pu), transposed = z.transposed();
+        return {a * z, b * transposed, c * z, d * transposed};
+    }
+};
+
+// A block that is its own adjoint, in 10 figures: a subtree's admittance Y, or a point's Green's function R.
+template <class T> struct Port {
+    Matrix<T> a;
+    Symmetric<T> b, c;
+    INLINE Block<T> full() const { return {a, b.full(), c.full(), a.transposed()}; }
+    static INLINE Port of(const Block<T> &m) { return {m.a, Symmetric<T>::of(m.b), Symmetric<T>::of(m.c)}; }
+    INLINE Dual<T> operator*(Dual<T> v) const { return full() * v; }
+    INLINE Port operator+(const Port &o) const {
+        return {a + o.a, {b.a + o.b.a, b.b + o.b.b, b.d + o.b.d}, {c.a + o.c.a, c.b + o.c.b, c.d + o.c.d}};
+    }
+    INLINE Port operator*(T k) const {
+        return {{a.a * k, a.b * k, a.c * k, a.d * k}, {b.a * k, b.b * k, b.d * k}, {c.a * k, c.b * k, c.d * k}};
+    }
+    // The map from v to `left * right.with(v)`. It is self-adjoint only in a sum with its mirror image.
+    static INLINE Port outer_of(Dual<T> left, Dual<T> right) {
+        return {outer(left.phasor, right.multiplier), Symmetric<T>::of(outer(left.phasor, right.phasor)),
+                Symmetric<T>::of(outer(left.multiplier, right.multiplier))};
+    }
+};
+
+// Gauss-Jordan elimination with row exchanges lane by lane. `matrix` is destroyed.
+template <class T> INLINE void invert(T *matrix, T *inverse, int size) {
+    for (int i = 0; i < size * size; i++) inverse[i] = T{} + (i % (size + 1) ? 0 : 1);
+    T *halves[] = {matrix, inverse};
+    for (int k = 0; k < size; k++) {
+        for (int i = k + 1; i < size; i++) {
+            auto exchange = absolute(matrix[i * size + k]) > absolute(matrix[k * size + k]);
+            if (!any_lane(exchange)) continue;
+            for (T *half : halves)
+                for (int j = 0; j < size; j++) {
+                    T upper = half[k * size + j], lower = half[i * size + j];
+                    half[k * size + j] = exchange ? lower : upper, half[i * size + j] = exchange ? upper : lower;
+                }
+        }
+        T scale = 1 / matrix[k * size + k];
+        for (T *half : halves)
+            for (int j = 0; j < size; j++) half[k * size + j] *= scale;
+        for (int i = 0; i < size; i++) {
+            T share = matrix[i * size + k];
+            if (i != k)
+                for (T *half : halves)
+                    for (int j = 0; j < size; j++) half[i * size + j] -= share * half[k * size + j];
+        }
+    }
+}

@@ -1,0 +1,68 @@
+// The kernel's entry on a CPU: rows of snapshots go into vector lanes, a tile at a time, and their results come back.
+#include "estimate.h"
+
+// Tables have a row for each snapshot, except `details`, which is (detail, point, snapshot) in the feeder's precision.
+struct Job {
+    long is_double, is_stored_double, most_steps, snapshots, std_step, tap_count;
+    const void *feeder, *values, *stds;
+    const double *taps;
+    void *states;
+    double *figures;
+    void *details;
+};
+
+template <class Real> static void solve(Tile<Vector<Real>, Real> &tile, int most_steps) { estimate(tile, most_steps); }
+
+template <class Real, class Stored> static void run(const Job &job, void *memory, long first, long end) {
+    const auto &f = *static_cast<const Feeder<Real> *>(job.feeder);
+    Tile<Vector<Real>, Real> tile(f, static_cast<Vector<Real> *>(memory), LANES<Real>, job.details);
+    if (!job.stds) tile.stds = nullptr;
+    if (!job.taps) tile.taps = nullptr;
+    for (long row = first; row < end; row += LANES<Real>) {
+        const int count = end - row < LANES<Real> ? end - row : LANES<Real>;
+        const Stored *values = static_cast<const Stored *>(job.values), *stds = static_cast<const Stored *>(job.stds);
+        rows_to_lanes<Real>(values + row * f.channel_count, f.channel_count, count, f.channel_count, tile.values);
+        if (stds) rows_to_lanes<Real>(stds + row * job.std_step, job.std_step, count, f.channel_count, tile.stds);
+        if (job.taps) rows_to_lanes<Real>(job.taps + row * job.tap_count, job.tap_count, count, job.tap_count, tile.taps);
+        solve<Real>(tile, job.most_steps);
+        for (int state = 0; state < STATES; state++) {
+            Stored *rows = static_cast<Stored *>(job.states) + (state * job.snapshots + row) * f.node_count;
+            lanes_to_rows<Real>(tile.states + state * tile.state_step, count, f.node_count, rows);
+        }
+        lanes_to_rows<Real>(tile.figures, count, FIGURES, job.figures + row * FIGURES);
+        for (long n = 0; job.details && n < DETAILS * f.point_count; n++)
+            std::memcpy(static_cast<Real *>(job.details) + n * job.snapshots + row, tile.details + n, count * sizeof(Real));
+    }
+}
+
+template <class Real> static long bytes_of(const Job &job) {
+    const auto &f = *static_cast<const Feeder<Real> *>(job.feeder);
+    return Tile<Vector<Real>, Real>(f, nullptr, LANES<Real>, job.details).size * VECTOR_BYTES;
+}
+
+extern "C" {
+
+// The widest vectors that this processor runs.
+int gridse_vector_bytes() {
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq")) return 64;
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return 32;
+#endif
+    return 16;
+}
+
+long gridse_memory_bytes(const Job *job) { return job->is_double ? bytes_of<double>(*job) : bytes_of<float>(*job); }
+
+// `memory` is aligned to a vector.
+void gridse_estimate(const Job *job, void *memory, long first, long end) {
+#ifdef __x86_64__
+    const unsigned control = _mm_getcsr();
+    _mm_setcsr(control | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON);  // denormal figures are many times slower
+#endif
+    if (job->is_double) (job->is_stored_double ? run<double, double> : run<double, float>)(*job, memory, first, end);
+    else (job->is_stored_double ? run<float, double> : run<float, float>)(*job, memory, first, end);
+#ifdef __x86_64__
+    _mm_setcsr(control);
+#endif
+}
+}

@@ -1,0 +1,25 @@
+// The whole estimate of one tile, from its `values` and `stds` to its `states`, `figures` and `details`.
+#pragma once
+#include "results.h"
+#include "start.h"
+
+template <int WIDTH, class T, class Real> INLINE void settle(Tile<T, Real> &tile, int most_steps) {
+    Results<T, Real, WIDTH> problem = {{tile, tile.feeder}};
+    for (int step = 1;; step++) {
+        auto going = problem.solve();
+        if (step == most_steps || !any_lane(going)) break;
+        problem.advance(going);
+    }
+    problem.write();
+}
+
+template <class T, class Real> INLINE void estimate(Tile<T, Real> &tile, int most_steps) {
+    T growth[GROWTHS];
+    tile.figures[FINEST] = tile.all(1);
+    bool is_open = forecast(tile, growth);
+    weigh_readings(tile, growth);
+    power_flow(tile);
+    if (tile.feeder.tie_count) settle<-1>(tile, most_steps);
+    else if (is_open) settle<FACTORS>(tile, most_steps);
+    else settle<0>(tile, most_steps);
+}

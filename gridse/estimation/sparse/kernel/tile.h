@@ -1,0 +1,102 @@
+// The memory in which one tile of snapshots is solved, and the little arithmetic that every step needs.
+#pragma once
+#include "feeder.h"
+
+template <class T, class Real> struct Tile {
+    using Point = typename Feeder<Real>::Point;
+    static constexpr Real PI = 3.14159265358979323846, TINY = 1e-30;
+
+    struct AtPoint {
+        Pair<T> v, i;  // where the problem is linearised; the current is that on the parent's side
+        Pair<T> start_v, start_i;
+        Port<T> port;  // the subtree's admittance Y, and in the end the point's Green's function R
+    };
+    struct Column {
+        Dual<T> x, y;  // at the point, and into its branch
+    };
+    struct AtNode {
+        Pair<T> read, weight, doubt, misfit;  // magnitude and angle
+    };
+    struct AtLoad {
+        Pair<T> mean, s;  // before and after the redundant readings
+        Symmetric<T> covariance;
+        Pair<T> surprise, spread;  // how far each reading lies from what the other loads imply, and that variance
+        Matrix<T> openness;        // the share of the mean that comes from the prior
+    };
+    struct AtScalar {  // a source, a tap or a flow meter: one unknown, mu
+        T read, variance, ratio, gain;
+        Dual<T> along, pull;
+    };
+
+    const Feeder<Real> &feeder;
+    T *values, *stds, *taps, *states, *figures, *details;
+    AtPoint *points;
+    AtNode *nodes;
+    AtLoad *loads;
+    AtScalar *scalars;
+    Column *columns;  // for each point: the solution, then the response to each unknown of the border
+    T *mus, *border, *border_inverse, *border_rest, *unknowns, *response;
+    Pair<T> *tie_currents;
+    T factor_precision[FACTORS * FACTORS];
+    int state_step;
+    long size = 0;
+
+    // With no memory, this only counts the `size` that is needed, in units of T. Tables are padded to whole `lanes`.
+    INLINE Tile(const Feeder<Real> &f, T *memory, int lanes, bool has_details) : feeder(f) {
+        auto take = [&](auto *&part, long count) {
+            part = reinterpret_cast<decltype(+part)>(memory ? memory + size : memory);
+            size += count * (sizeof(*part) / sizeof(T));
+        };
+        long width = FACTORS + 4 * f.tie_count;
+        state_step = f.node_count;
+        take(values, f.channel_count + lanes), take(stds, f.channel_count + lanes), take(taps, f.scalar_count + lanes);
+        take(states, STATES * f.node_count + lanes), take(figures, FIGURES + lanes);
+        take(points, f.point_count), take(nodes, f.node_count), take(loads, f.load_count);
+        take(scalars, f.scalar_count), take(mus, f.scalar_count * (1 + width)), take(tie_currents, f.tie_count);
+        take(border, width * width), take(border_inverse, width * width);
+        take(border_rest, width), take(unknowns, width), take(response, width);
+        take(columns, f.point_count * (1 + width));
+        details = nullptr;
+        if (has_details) take(details, DETAILS * f.point_count);
+    }
+
+    static INLINE T all(Real x) { return x - T{}; }
+    static INLINE Pair<T> all(Pair<Real> v) { return {all(v.x), all(v.y)}; }
+    static INLINE Matrix<T> all(Matrix<Real> m) { return {all(m.a), all(m.b), all(m.c), all(m.d)}; }
+
+    // A reading and the inverse of its variance; both are zero where there is none.
+    INLINE void read(int column, T &value, T &weight) {
+        value = weight = T{};
+        if (column < 0) return;
+        auto is_read = values[column] == values[column];
+        if (!any_lane(is_read)) return;
+        T size = absolute(values[column]), given = stds ? stds[column] : all(__builtin_nan(""));
+        const auto &rule = feeder.channels[column];
+        T std = given == given ? given : larger(size * rule.std_share, all(rule.std_floor));
+        T fineness = std / larger(size, all(TINY));
+        figures[FINEST] = is_read & (fineness < figures[FINEST]) ? fineness : figures[FINEST];
+        // No meter is finer than this, and the weight cannot overflow.
+        weight = is_read ? 1 / square(larger(std, all(1e-12))) : T{};
+        // A value too large to be weighed spoils its snapshot, which is then looked at more closely.
+        value = weight > 0 ? values[column] : is_read & (given != given) ? given : T{};
+    }
+
+    static INLINE T wrapped(T angle_rad) {
+        constexpr Real rounder = sizeof(Real) == sizeof(float) ? 0x1.8p23 : 0x1.8p52;
+        return angle_rad - 2 * PI * ((angle_rad * (1 / (2 * PI)) + rounder) - rounder);
+    }
+
+    // By the series of the half angle, since a phasor lies near its point's own real axis.
+    static INLINE T angle(Pair<T> v, T magnitude) {
+        constexpr int terms = sizeof(Real) == sizeof(float) ? 6 : 18;
+        T tangent = v.y / (magnitude + v.x), sum = T{};
+        for (int n = terms - 1; n >= 0; n--) sum = Real(2) / (2 * n + 1) - tangent * tangent * sum;
+        return tangent * sum;
+    }
+
+    // From a power to the current that it draws at a voltage. It is its own transpose.
+    static INLINE Matrix<T> per_power(Pair<T> v) {
+        Pair<T> u = v * (1 / v.norm());
+        return {u.x, u.y, u.y, -u.x};
+    }
+};

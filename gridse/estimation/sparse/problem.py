@@ -1,0 +1,192 @@
+"""All that a solver is given, and all that it gives back."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+
+import numpy as np
+
+from gridse.estimation.sparse.loads import FACTORS, LoadPrior
+from gridse.network.grid import Grid
+from gridse.network.tree import FlowMeter, Role, Tree
+from gridse.tables.schema import POWERS, VOLTAGES, Channel, Deviations, Node
+
+GROWTHS = (FACTORS + 1) * (FACTORS + 2) // 2 + 1
+# A source's voltmeter that is finer than this is firm. A substation's voltage wanders by about as much.
+WEAK_SOURCE_PU = 0.005
+# However odd a power is, the redundant readings must favour its being wrong by this much chi-square: one deviation.
+LEAST_EVIDENCE = 1.0
+# The resistance of a tie, so that a loop of closed switches still has one solution.
+TIE_PU = 1e-12
+METER_ROLES = {"p_mw": Role.p_meter, "q_mvar": Role.q_meter, "i_ka": Role.current_meter}
+
+State = IntEnum("State", "vm_pu va_degree vm_pu_std va_degree_std p_mw q_mvar p_mw_std q_mvar_std", start=0)
+
+
+class Figure(IntEnum):
+    """What is known of each snapshot as a whole."""
+
+    chi_square = 0
+    redundancy = 1
+    misfit = 2
+    """The largest squared normalised residual."""
+    evidence = 3
+    """The largest fall of the objective that setting one reading aside would bring, and that reading's column."""
+    worst = 4
+    oddness = 5
+    """The largest squared distance of a load's reading from what the other loads imply, and its column."""
+    oddest = 6
+    distance = 7
+    beyond = 8
+    """How far a magnitude or angle lies outside the history's range."""
+    residual = 9
+    step = 10
+    """The size of the last step [pu]."""
+    finest = 11
+    """The least deviation of a reading, as a share of that reading."""
+
+
+class Detail(IntEnum):
+    """What is known of each point, in the tree's units. A phasor takes two places, and so does a score with its variance.
+
+    A *score* is minus half the objective's slope in some figure, so it points to where the readings would have it.
+    """
+
+    v = 0
+    i = 2
+    start_i = 4
+    """The current by the loads' forecast alone."""
+    p_variance = 6
+    q_variance = 7
+    i_variance = 8
+    metered = 9
+    """What a flow meter should read."""
+    ratio_score = 10
+    p_score = 12
+    q_score = 14
+    vm_score = 16
+    va_score = 18
+    meter_score = 20
+    count = 22
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A solver's answer."""
+
+    states: np.ndarray
+    """Shape (`State`, snapshots, nodes)."""
+    figures: np.ndarray
+    """Shape (snapshots, `Figure`)."""
+    details: np.ndarray | None
+    """Shape (`Detail`, points, snapshots), if they were asked for."""
+
+    def detail(self, which: int) -> np.ndarray:
+        """Shape (points, snapshots)."""
+        assert self.details is not None
+        return self.details[which]
+
+    def phasor(self, which: Detail) -> np.ndarray:
+        """The same for a complex one."""
+        return self.detail(which) + 1j * self.detail(which + 1)
+
+
+@dataclass(frozen=True)
+class Meters:
+    """Where each flow channel is on the grid."""
+
+    channels: tuple[Channel, ...]
+    buses: np.ndarray
+    branches: np.ndarray
+    units: np.ndarray
+    """From the power or current that leaves the bus into the branch [pu] to the reading."""
+    variance: np.ndarray
+    """Of what the twin does not explain of the reading."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A feeder, what is known of its loads and sources, and how wrong it may be."""
+
+    nodes: tuple[Node, ...]
+    channels: tuple[Channel, ...]
+    """The columns of the readings."""
+    grid: Grid
+    loads: LoadPrior
+    """The first load at a node is the one that its meter reads."""
+    meters: Meters
+    source_pu: np.ndarray
+    source_variance: np.ndarray
+    doubt: np.ndarray
+    """The variance of the twin's own error in each node's magnitude and angle, shape (nodes, 2, `GROWTHS`)."""
+    load_variance: np.ndarray
+    """For each node, that of a P or Q too small for the history to show."""
+    usual_range: np.ndarray
+    """The lowest and the highest magnitudes and angles of the history, with angles from each point's base; shape (2, nodes, 2)."""
+
+    @cached_property
+    def tree(self) -> Tree:
+        """The grid, laid out for the solvers."""
+        roles = (METER_ROLES[channel.quantity] for channel in self.meters.channels)
+        meters = list(map(FlowMeter, roles, self.meters.buses.tolist(), self.meters.branches.tolist()))
+        return Tree.of(self.grid, self.loads.buses, meters)
+
+    @property
+    def node_points(self) -> np.ndarray:
+        """Each node's point."""
+        return self.tree.bus_points[: len(self.nodes)]
+
+    @property
+    def source_buses(self) -> Collection[str]:
+        """The labels of the infeeds."""
+        return {self.nodes[index].bus for index in self.grid.sources}
+
+    @cached_property
+    def voltage_columns(self) -> np.ndarray:
+        """Each node's magnitude and angle among the channels, or -1."""
+        return self.columns([Channel(name, node.bus) for node in self.nodes for name in VOLTAGES]).reshape(-1, 2)
+
+    @cached_property
+    def load_columns(self) -> np.ndarray:
+        """The same for each load's P and Q."""
+        buses = self.loads.buses
+        is_nodes = (self.tree.load_points == self.tree.bus_points[buses]) & (buses < len(self.nodes))
+        labels = [self.nodes[bus].bus if own else None for bus, own in zip(buses, is_nodes, strict=True)]
+        return self.columns([Channel(name, label) for label in labels for name in POWERS]).reshape(-1, 2)
+
+    @cached_property
+    def meter_columns(self) -> np.ndarray:
+        """The same for each flow meter."""
+        return self.columns(self.meters.channels)
+
+    @cached_property
+    def meter_units(self) -> np.ndarray:
+        """From the power or current of each flow meter's point to its reading."""
+        tree = self.tree
+        is_current = tree.role[tree.meter_points] == Role.current_meter
+        return self.meters.units * np.where(is_current, 1 / np.abs(tree.base_pu[tree.meter_points]), tree.meter_signs)
+
+    @cached_property
+    def std_rules(self) -> np.ndarray:
+        """Each channel's default deviation, as a share of the reading and a floor."""
+        usual, sources = Deviations(), self.source_buses
+        return np.array([usual.share_and_floor(c, at_source=c.bus in sources) for c in self.channels])
+
+    def columns(self, wanted: Sequence[Channel]) -> np.ndarray:
+        """Where some channels are, or -1."""
+        position = {channel: index for index, channel in enumerate(self.channels)}
+        return np.array([position.get(channel, -1) for channel in wanted], dtype=int)
+
+    def weights(self, z: np.ndarray, std: np.ndarray | None) -> np.ndarray:
+        """The readings' inverse variances, with zero for none, and a last column of zeros for the column -1."""
+        default = np.maximum(self.std_rules[:, 0] * np.abs(z), self.std_rules[:, 1])
+        std = default if std is None else np.where(np.isnan(std), default, std)
+        # No meter is finer than this, and the weight cannot overflow.
+        return np.pad(np.where(np.isnan(z), 0.0, np.square(1 / np.maximum(std, 1e-12, dtype=float))), ((0, 0), (0, 1)))
+
+
+def growths(level: np.ndarray, own_growth: np.ndarray) -> np.ndarray:
+    """The terms of the twin's doubt: each product of two of `level`, which is 1 and the factors, and the own part."""
+    first, second = np.triu_indices(1 + FACTORS)
+    return np.concatenate([level[..., first] * level[..., second], own_growth[..., None]], axis=-1)

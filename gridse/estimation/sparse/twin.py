@@ -1,0 +1,253 @@
+"""The sparse twin, as the rest of gridse uses it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from gridse.errors import listing
+from gridse.estimation.analytic_inverse import AnalyticInverse
+from gridse.estimation.estimate import Estimate, Method
+from gridse.estimation.layout import Layout
+from gridse.estimation.sparse.bad_data import Judged, judge
+from gridse.estimation.sparse.flows import branch_flows
+from gridse.estimation.sparse.problem import Figure, Problem, State, growths
+from gridse.estimation.sparse.solver import Solver, is_settled
+from gridse.estimation.tensors import wrapped
+from gridse.estimation.trust import Trust
+from gridse.network.grid import BRANCH_COLUMNS
+from gridse.tables.schema import Channel, Status
+
+# The deviation of a figure that is given as exact.
+EXACT_STD = 1e-12
+# What counts as a source magnitude's size, beside a load's.
+SOURCE_SCALE_PU = 0.1
+# Analytic voltages this far from the twin's are no solution of the power flow.
+NO_SOLUTION_PU = 0.02
+# A change of voltage is never known better than this share of itself: loads follow the voltage, and lines warm up.
+LEAST_SLOPE_ERROR = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """The usual inputs."""
+
+    mean: Tensor
+    scale: Tensor
+    is_source: Tensor
+    is_read: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class SparseTwin:
+    """A balanced feeder as buses and branches. Its loads begin with those of the layout, in that order."""
+
+    layout: Layout
+    problem: Problem
+    is_read: np.ndarray
+    """For each input, whether anything is known of it."""
+    branch_stds: np.ndarray
+    """Of each branch's r, x and ratio."""
+    usual_distance: float
+    """The largest usual distance of the loads from their mean."""
+    trust: Trust
+    inverse: AnalyticInverse | None = None
+    """The DipDNN's, which a twin lacks only while it is trained."""
+
+    @cached_property
+    def frame_rad(self) -> Tensor:
+        """The angle that each node's voltage would have without load."""
+        return torch.tensor(np.angle(self.problem.tree.base_pu[self.problem.node_points]))
+
+    @cached_property
+    def prior(self) -> Inputs:
+        """What the history says of each input."""
+        problem, count, sources = self.problem, len(self.layout.loads), len(self.layout.sources)
+        mean = np.append(problem.source_pu, problem.loads.mean_mva[:count].T)
+        scale = np.append(np.full(sources, SOURCE_SCALE_PU), np.tile(problem.loads.size_mva[:count], 2))
+        return Inputs(*map(torch.tensor, (mean, scale, np.arange(len(mean)) < sources, self.is_read)))
+
+    def estimate(
+        self, z: Tensor, std: Tensor | None, method: Method, *, device: torch.device, reference: bool = False
+    ) -> Estimate[Tensor]:
+        """The solver runs on the CPU, whatever the device."""
+        values, stds = _arrays(z, std)
+        judged = (self._refined if method == "refined" else self._analytic)(values, stds, reference)
+        figures, status = judged.figures, np.zeros(len(values), np.int8)
+        status[judged.aside_rows[~np.isnan(judged.expected).all(axis=1)]] = Status.corrected
+        status[(figures[:, Figure.beyond] > 0) | (figures[:, Figure.distance] > self.usual_distance)] = (
+            Status.extrapolated
+        )
+        redundancy = np.fmax(figures[:, Figure.redundancy], 0).astype(int)
+        untested = np.flatnonzero(redundancy == 0)
+        status[judged.is_suspect] = status[untested[np.isnan(values[untested]).all(axis=1)]] = Status.suspect
+        residual = figures[:, Figure.residual].astype(values.dtype)
+        parts = *judged.states, residual, status, redundancy, judged.aside_rows, judged.expected
+        return Estimate(
+            *(torch.from_numpy(part) if z.is_cpu else torch.tensor(part, device=z.device) for part in parts)
+        )
+
+    def flows(self, z: Tensor, std: Tensor) -> tuple[tuple[str, ...], dict[str, np.ndarray]]:
+        """The branches' labels, and the columns of the flows table by snapshot and branch."""
+        values, stds = _arrays(z, std)
+        judged = self._refined(values, stds)
+        values = judged.without_bad(values)
+        solution = self._solvers["refined", False](
+            values, stds, self._taps(values, stds), in_float64=True, details=True
+        )
+        with np.errstate(all="ignore"):  # snapshots without a solution
+            flows = branch_flows(self.problem, solution, self.branch_stds[:, 0])
+        for name, column in flows.items():
+            column *= judged.widening[:, None] if name.endswith("_std") else 1
+            column[~is_settled(solution.figures)] = np.nan
+        return self.problem.grid.labels, flows
+
+    def branches(self) -> pd.DataFrame:
+        """The branches table."""
+        grid, names = self.problem.grid, self.problem.grid.bus_labels(self.layout.nodes)
+        ends = names[grid.branches.from_points], names[grid.branches.to_points]
+        figures = grid.branches.z_pu.real, grid.branches.z_pu.imag, np.abs(grid.branches.turns)
+        stds = *self.branch_stds.T[:2], np.hypot(self.branch_stds[:, 2], grid.tap_std * figures[2])
+        return pd.DataFrame(dict(zip(BRANCH_COLUMNS, (grid.labels, *ends, "abc", *figures, *stds), strict=True)))
+
+    def fill(self, z: Tensor, std: Tensor) -> Tensor:
+        """The inputs as read, with their gaps filled from the other inputs."""
+        values, stds = _arrays(z, std)
+        return self.inputs_of(self._solvers["inputs", False](values, stds, in_float64=True).states)
+
+    def estimated_inputs(self, z: Tensor, std: Tensor) -> Tensor:
+        """The inputs that go with the refined estimate."""
+        x = self.inputs_of(self._refined(*_arrays(z, std)).states)
+        return torch.where(x.isnan(), self.prior.mean, x)
+
+    def power_flow(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The voltages that exact inputs give, and which snapshots have a solution."""
+        solution = self._solvers["exact", False](x.numpy(), np.full(x.shape[1], EXACT_STD), in_float64=True)
+        return self.voltages_of(solution.states).nan_to_num(0.0, 0.0, 0.0), torch.tensor(is_settled(solution.figures))
+
+    def change_variance(self, x: Tensor, changes: Tensor) -> Tensor:
+        """The twin's doubt has a part that is there at any load, and that part drops out of a change."""
+        loads, count, sources = self.problem.loads, len(self.layout.loads), len(self.layout.sources)
+        read_mva, weight = np.zeros((2, len(changes), len(loads.buses), 2))
+        read_mva[:, :count] = loads.mean_mva[:count] + changes[:, sources:].unflatten(1, (2, -1)).mT.numpy()
+        weight[:, :count] = 1e6 / np.square(loads.size_mva[:count, None])
+        forecast = loads.forecast(read_mva, weight)
+        own = np.maximum(forecast.distance - np.square(forecast.factors).sum(axis=1) / (2 * count), 0)
+        doubt = growths(np.pad(forecast.factors, ((0, 0), (1, 0))), own) @ self.problem.doubt[:, 0].T
+        voltages = self.power_flow(torch.cat([x, x + changes]))[0][:, : doubt.shape[1]]
+        return torch.tensor(doubt).clamp_min(0) + (LEAST_SLOPE_ERROR * (voltages[1:] - voltages[:1])).square()
+
+    def powers(self, voltages: Tensor) -> Tensor:
+        """The loads that explain exact voltages, which is the estimate from those alone."""
+        vm_pu, va_rad = voltages.chunk(2, dim=1)
+        z = torch.cat([vm_pu, (va_rad + self.frame_rad).rad2deg()], dim=1).numpy()
+        solution = self._solvers["voltages", False](z, np.full(z.shape[1], EXACT_STD), in_float64=True)
+        x = self.inputs_of(solution.states)
+        return torch.where(torch.tensor(is_settled(solution.figures))[:, None], x, self.prior.mean)[
+            :, len(self.layout.sources) :
+        ]
+
+    def summary(self) -> list[str]:
+        """What a user should know of this twin in particular."""
+        grid, names = self.problem.grid, self.problem.grid.bus_labels(self.layout.nodes)
+        lines = [
+            f"The twin has {len(grid.labels):,} branches, {len(names) - len(self.layout.nodes):,} junctions "
+            f"and {len(self.problem.tree.ties):,} loops."
+        ]
+        if len(hidden := self.problem.loads.buses[len(self.layout.loads) :]):
+            lines.append(f"The voltages show load without a meter near bus {listing(names[hidden], 5)}.")
+        if len(moving := np.flatnonzero(grid.tap_std)):
+            lines.append(
+                f"The ratio of branch {listing((grid.labels[branch] for branch in moving), 5)} moves, as a regulator's "
+                f"does. The DipDNN has a share of {self.trust.main_share:.2f} in where it is expected to stand."
+            )
+        return lines
+
+    @cached_property
+    def tap_effects(self) -> Tensor:
+        """How the voltages follow each moving tap at the mean load, shape (taps, voltages)."""
+        count, step = len(self.problem.tree.tap_branches), 1e-4
+        x = self.prior.mean.numpy() * np.ones((1 + count, 1))
+        taps = step * np.eye(1 + count, count, -1) if count else None
+        solution = self._solvers["exact", False](x, np.full(x.shape[1], EXACT_STD), taps, in_float64=True)
+        voltages = self.voltages_of(solution.states)
+        return (voltages[1:] - voltages[0]) / step
+
+    def expected_taps(self, z: np.ndarray, std: np.ndarray | None) -> np.ndarray:
+        """The taps that would move the twin's voltages as far towards the DipDNN's as that has earned trust."""
+        states = judge(self._solvers["inputs", False], z, std).states
+        gap = (self._inverse_of(states) - self.voltages_of(states)).double().nan_to_num_(0.0)
+        # No regulator has more range than 10% either way.
+        return (self.trust.part_of(gap) @ self._to_taps).clamp_(-0.2, 0.2).numpy()
+
+    def _taps(self, z: np.ndarray, std: np.ndarray | None) -> np.ndarray | None:
+        return self.expected_taps(z, std) if len(self.trust.shares) else None
+
+    def _refined(self, z: np.ndarray, std: np.ndarray | None, reference: bool = False) -> Judged:
+        return judge(self._solvers["refined", reference], z, std, self._taps(z, std))
+
+    def _analytic(self, z: np.ndarray, std: np.ndarray | None, reference: bool) -> Judged:
+        """The DipDNN's inverse of the filled inputs, with the twin's bars and its distance from the twin."""
+        judged = judge(self._solvers["inputs", reference], z, std)
+        states = torch.from_numpy(judged.states)
+        voltages = self._inverse_of(judged.states, in_float64=reference).nan_to_num_(0.0)
+        gap = voltages - self.voltages_of(judged.states).to(voltages)
+        squared = (gap - self.trust.to(gap.device, gap.dtype).part_of(gap) if len(self.trust.shares) else gap).square_()
+        mean = squared.mean(dim=1, keepdim=True)
+        (vm_pu, va_rad), (vm_std, va_std) = voltages.chunk(2, dim=1), squared.add_(mean).div_(2).sqrt_().chunk(2, dim=1)
+        states[State.vm_pu], states[State.va_degree] = vm_pu, wrapped(va_rad + self.frame_rad.to(va_rad)).rad2deg_()
+        (
+            states[State.vm_pu_std].hypot_(vm_std.to(states)),
+            states[State.va_degree_std].hypot_(va_std.rad2deg().to(states)),
+        )
+        judged.figures[:, Figure.residual] = residual = (2 * mean[:, 0]).sqrt().numpy()
+        return replace(judged, is_suspect=judged.is_suspect | (residual > NO_SOLUTION_PU))
+
+    def inputs_of(self, states: np.ndarray) -> Tensor:
+        loads, sources = self.problem.loads.buses[: len(self.layout.loads)], self.problem.grid.sources
+        return torch.from_numpy(
+            np.hstack([states[State.vm_pu][:, sources], *states[State.p_mw : State.p_mw_std, :, loads]])
+        )
+
+    def voltages_of(self, states: np.ndarray) -> Tensor:
+        vm_pu, va_degree = torch.from_numpy(states[: State.vm_pu_std])
+        return torch.cat([vm_pu, wrapped(va_degree.deg2rad() - self.frame_rad.to(vm_pu))], dim=1)
+
+    def _inverse_of(self, states: np.ndarray, *, in_float64: bool = False) -> Tensor:
+        assert self.inverse is not None
+        x = self.inputs_of(states)
+        return self.inverse(x.double()) if in_float64 else self._inverse32(x.float())
+
+    @cached_property
+    def _inverse32(self) -> AnalyticInverse:
+        assert self.inverse is not None
+        return self.inverse.to(torch.device("cpu"), torch.float32)
+
+    @cached_property
+    def _to_taps(self) -> Tensor:
+        return torch.linalg.pinv(self.tap_effects)
+
+    @cached_property
+    def _solvers(self) -> dict[tuple[str, bool], Solver]:
+        """The one problem, with other readings in its columns. A solver costs nothing until it is used."""
+        layout, inputs = self.layout, set(self.layout.inputs)
+        channels = {
+            "refined": layout.channels,
+            "inputs": tuple(c if c in inputs else Channel(c.quantity, line="") for c in layout.channels),
+            "exact": tuple(layout.inputs),
+            "voltages": tuple(layout.voltages),
+        }
+        problems = {name: replace(self.problem, channels=some) for name, some in channels.items()}
+        return {
+            (name, plain): Solver(one, use_reference=plain) for name, one in problems.items() for plain in (False, True)
+        }
+
+
+def _arrays(z: Tensor, std: Tensor | None) -> tuple[np.ndarray, np.ndarray | None]:
+    """On the CPU. Deviations that are the same in every snapshot stay one row."""
+    if std is not None and len(std) and not std.stride(0):
+        std = std[0]
+    return z.numpy(force=True), None if std is None else std.numpy(force=True)

@@ -1,0 +1,85 @@
+"""Where the flow meters are: by name on a given network, and by what they read on a learned one."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gridse.estimation.sparse.problem import Detail, Meters, Problem
+from gridse.estimation.sparse.solver import Solver, is_settled
+from gridse.network.grid import Grid
+from gridse.network.tree import INFEED
+from gridse.tables.schema import POWERS, Channel, Node
+
+# Enough to tell two branches apart by one small load between them.
+SNAPSHOTS = 1000
+
+
+def meters_at(places: dict[Channel, tuple[int, int, float]]) -> Meters:
+    """From each channel's bus, branch and unit."""
+    buses, branches, units = np.array(list(places.values())).reshape(-1, 3).T
+    return Meters(tuple(places), buses.astype(int), branches.astype(int), units, np.zeros(len(places)))
+
+
+def named(channels: list[Channel], grid: Grid, nodes: tuple[Node, ...], base_ka: np.ndarray) -> Meters:
+    """`base_ka` is the base current at each branch's from and to end."""
+    places, branch_of = {}, {label: branch for branch, label in reversed(list(enumerate(grid.labels)))}
+    for channel in channels:
+        if channel.node is not None:
+            places[channel] = nodes.index(channel.node), INFEED, -1.0
+            continue
+        branch, end = branch_of[str(channel.line)], int(channel.side == "to")
+        bus = (grid.branches.from_points, grid.branches.to_points)[end][branch]
+        places[channel] = bus, branch, 1.0 if channel.quantity in POWERS else base_ka[end, branch]
+    return meters_at(places)
+
+
+def located(channels: list[Channel], problem: Problem, z: np.ndarray, std: np.ndarray) -> Meters:
+    """A line's meter goes to the branch end whose flow varies most like its readings."""
+    bare, step = replace(problem, meters=meters_at({})), 1 + len(z) // SNAPSHOTS
+    grid, tree, z = bare.grid, bare.tree, z[::step]
+    solution = Solver(bare)(z, std[::step], in_float64=True, details=True)
+    kept, sources = is_settled(solution.figures), tree.bus_points[grid.sources]
+    v, i = (solution.phasor(which)[:, kept] for which in (Detail.v, Detail.i))
+    near, far = np.where(
+        tree.is_reversed, *[[grid.branches.to_points, grid.branches.from_points][::n] for n in (1, -1)]
+    )
+    # The candidates: each source's infeed, and each branch's end nearer to the source, then its other end.
+    buses, branches = (
+        np.concatenate([grid.sources, near, far]),
+        np.concatenate([INFEED + 0 * sources, *[np.arange(len(near))] * 2]),
+    )
+    at = np.concatenate([sources, tree.parent[tree.branch_points], tree.branch_points])
+    leaving = np.vstack([i[sources], i[tree.branch_points], -i[tree.branch_points]])
+    s_mva = v[at] * leaving.conj()
+    modelled = {"p_mw": s_mva.real, "q_mvar": s_mva.imag, "i_ka": np.abs(leaving / tree.base_pu[at, None])}
+
+    places, read = {}, dict(zip(channels, z[kept][:, problem.columns(channels)].T, strict=True))
+    for place in dict.fromkeys(channel[1:] for channel in channels):
+        here = [channel for channel in channels if channel[1:] == place]
+        if (node := here[0].node) is not None:
+            places |= dict.fromkeys(here, (problem.nodes.index(node), INFEED, -1.0))
+            continue
+        misses = np.zeros((2, len(buses)))
+        for channel in [channel for channel in here if channel.quantity in POWERS] or here:
+            is_read = ~np.isnan(read[channel])
+            if is_read.sum() > 1:
+                values, flows = read[channel][is_read], modelled[channel.quantity][:, is_read]
+                if channel.quantity not in POWERS:
+                    flows = flows * values.mean() / np.maximum(flows.mean(axis=1, keepdims=True), 1e-30)
+                misses += [_spread(values - sign * flows) for sign in (1, -1)]
+        is_turned, best = np.unravel_index(misses.argmin(), misses.shape)
+        for channel in here:
+            unit = 1.0 - 2 * is_turned
+            if channel.quantity not in POWERS:
+                # The meter's own P and Q say more of the current than a twin that is not fitted yet.
+                p_mw, q_mvar = (read.get(channel._replace(quantity=name), modelled[name][best]) for name in POWERS)
+                vm_pu = np.abs(v[at[best]] * tree.base_pu[at[best]])
+                ratios = np.ma.masked_invalid(read[channel] * vm_pu / np.maximum(np.hypot(p_mw, q_mvar), 1e-30))
+                unit = max(float(np.ma.median(ratios)), 1e-9) if ratios.count() else 1.0
+            places[channel] = buses[best], branches[best], unit
+    return meters_at({channel: places[channel] for channel in channels})
+
+
+def _spread(misses: np.ndarray) -> np.ndarray:
+    """Around their mean, since a capacitor may not have been found yet; and by size, which gross errors move little."""
+    return np.abs(misses - misses.mean(axis=1, keepdims=True)).mean(axis=1)

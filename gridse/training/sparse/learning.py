@@ -1,0 +1,211 @@
+"""The steps of training a balanced feeder: screen the history, fit the twin, test the history with it, fit again."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from gridse.estimation.envelope import Envelope
+from gridse.estimation.layout import Layout
+from gridse.estimation.learned import Learned
+from gridse.estimation.sparse.bad_data import judge
+from gridse.estimation.sparse.problem import Figure, Problem
+from gridse.estimation.sparse.solver import FLOAT32_SHARE, Solver
+from gridse.estimation.sparse.twin import SparseTwin
+from gridse.estimation.trust import Trust
+from gridse.network.arrays import Network
+from gridse.progress import log
+from gridse.tables.conventions import Conventions
+from gridse.tables.snapshots import Snapshots
+from gridse.tables.weeks import Span, validation_rows
+from gridse.training.dipdnn import Taught, teach, twin_weight
+from gridse.training.screening import wild
+from gridse.training.settings import Settings
+from gridse.training.sparse import flow_meters
+from gridse.training.sparse.calibration import Calibration
+from gridse.training.sparse.doubt import doubt_of
+from gridse.training.sparse.evidence import History
+from gridse.training.sparse.first_twin import Readings, from_history, from_network
+from gridse.training.sparse.signs import check_signs
+from gridse.training.teaching import Examples
+
+# If more than this share of the snapshots had a bad reading, the graph itself may have suffered, and is learned again.
+DIRTY_SHARE = 0.02
+# At a node that never had a voltmeter, nothing in the history says where a learned twin should hang it.
+BLIND_STD_PU = 0.03
+# A learned graph is one of several that fit the history alike, which its parameters' uncertainty does not show.
+GRAPH_DOUBT = 2.0
+# Snapshots times nodes at a time, so that a long history's states need not all be held.
+CHUNK_CELLS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A twin without its DipDNN, the history without its bad readings, and the fit that gave them."""
+
+    twin: SparseTwin
+    history: History
+    calibration: Calibration
+    notes: dict[str, Any]
+
+
+def learn_sparse(
+    layout: Layout,
+    network: Network | None,
+    history: Snapshots,
+    span: Span,
+    settings: Settings,
+    conventions: Conventions,
+    device: torch.device,
+) -> Learned:
+    """Learn from a history that has the layout's channels and no held-out snapshot."""
+    log.info("Fitting the twin to %d snapshots of %d nodes", len(history), len(layout.nodes))
+    fitted = fit_twin(layout, network, history.values, history.stds, conventions, np.random.default_rng(settings.seed))
+    twin, z, checks = fitted.twin, fitted.history.z, validation_rows(len(history))
+    states = estimated_states(twin, z, fitted.history.std * fitted.history.std_factor)
+    is_checked = torch.tensor(checks[states.rows])
+
+    log.info("Training the DipDNN on %s", device.type)
+    seen, validation = (Examples(states.x[rows], states.voltages[rows]) for rows in (~is_checked, is_checked))
+    tap_std = torch.tensor(twin.problem.grid.tap_std[twin.problem.tree.tap_branches])
+    taught = teach(layout, twin, seen, validation, tap_std[:, None] * twin.tap_effects, settings, device)
+    twin = with_envelope(with_dipdnn(fitted, taught), states, is_checked)
+
+    read = layout.split(*(torch.tensor(part[states.rows][is_checked]) for part in (z, history.stds)), twin.frame_rad)
+    as_read = read.y[:, : validation.voltages.shape[1]]
+    examples = Examples(read.x, torch.where(as_read.isnan(), validation.voltages, as_read))
+    notes = fitted.notes | {"settings": asdict(settings), "snapshots": len(history), "curve": asdict(taught.curve)}
+    return Learned(
+        layout, twin, taught.dipdnn, taught.spread, twin_weight(layout, twin, taught.dipdnn, examples), span, notes
+    )
+
+
+def fit_twin(
+    layout: Layout,
+    network: Network | None,
+    z: np.ndarray,
+    std: np.ndarray,
+    conventions: Conventions,
+    rng: np.random.Generator,
+) -> Fitted:
+    """The first fit is to what a rough screen leaves. Its bad-data test then decides which readings stay."""
+    is_skewed = torch.tensor([c.quantity != "vm_pu" or c.bus not in layout.source_buses for c in layout.channels])
+    readings = Readings.of(layout, np.where(wild(torch.from_numpy(z), is_skewed), np.nan, z), std, screen=True)
+    check_signs(readings, conventions)
+    calibration = _calibrated(readings, network)
+
+    clean, is_suspect = z.copy(), np.empty(len(z), dtype=bool)
+    solver = Solver(_with_doubt(calibration, readings, rng))
+    for rows in _chunks(z, layout):
+        judged = judge(solver, z[rows], std[rows] * calibration.std_factor)
+        clean[rows], is_suspect[rows] = (
+            judged.without_bad(z[rows]),
+            judged.is_suspect | (judged.figures[:, Figure.redundancy] == 0),
+        )
+    # Where the twin cannot say which reading is wrong, the screen's word stands.
+    clean[is_suspect] = np.where(np.isnan(readings.z[is_suspect]), np.nan, clean[is_suspect])
+    is_aside = np.isnan(clean) & ~np.isnan(z)
+    was_dirty = (is_aside & ~np.isnan(readings.z)).any(axis=1).mean() > DIRTY_SHARE
+    readings = Readings.of(layout, clean, std, screen=False)
+    calibration = _calibrated(readings, network, None if was_dirty else calibration)
+
+    parameters, problem = calibration.parameters, _with_doubt(calibration, readings, rng)
+    is_read = ~np.isnan(z).all(axis=0)
+    stds = calibration.stds()[[*parameters.impedance, parameters.ratio]].T
+    stds[:, 2] *= np.abs(problem.grid.branches.turns)
+    is_known = np.append(is_read, False)[layout.input_columns] | (network is not None)
+    twin = SparseTwin(layout, problem, is_known, stds, np.inf, Trust.none(2 * len(layout.nodes)))
+    has_angles = bool(np.append(is_read, False)[problem.voltage_columns[:, 1]].any())
+    notes = {"readings_set_aside": int(is_aside.sum()), "has_angles": has_angles or network is not None}
+    if network is not None:
+        notes["calibration"] = _corrections(network, twin)
+    return Fitted(twin, calibration.history, calibration, notes)
+
+
+def _calibrated(readings: Readings, network: Network | None, earlier: Calibration | None = None) -> Calibration:
+    if earlier is None:
+        calibration = from_history(readings) if network is None else from_network(readings, network)
+    else:
+        calibration, meters = earlier, earlier.start.meters
+        if network is None:
+            meters = flow_meters.located(readings.flow_channels, earlier.problem, readings.z, readings.std)
+        calibration.restart(readings.loads, meters)
+    sample = slice(None, None, 1 + len(readings.z) // 100)
+    is_fine = bool((readings.std[sample] < FLOAT32_SHARE * np.abs(readings.z[sample])).any())
+    calibration.run(readings.history(calibration.parameters, in_float64=is_fine))
+    return calibration
+
+
+def _with_doubt(calibration: Calibration, readings: Readings, rng: np.random.Generator) -> Problem:
+    """The fitted problem, knowing how wrong it may be."""
+    problem, is_learned = calibration.problem, not calibration.prior.is_given
+    has_voltmeter = ~np.isnan(readings.voltages(calibration.history.usual[0][None])[0, 0])
+    doubt = problem.doubt + doubt_of(calibration, has_voltmeter, rng) * (GRAPH_DOUBT if is_learned else 1)
+    load_variance = np.zeros(len(problem.nodes))
+    if is_learned:
+        is_source = np.isin(np.arange(len(problem.nodes)), problem.grid.sources)
+        doubt[~has_voltmeter & ~is_source, :, 0] += BLIND_STD_PU**2
+        unseen = calibration.unseen_load_variance()[: len(problem.nodes)]
+        load_variance = np.where(is_source | np.isin(np.arange(len(unseen)), problem.loads.buses), 0, unseen)
+    return replace(problem, doubt=doubt, load_variance=load_variance)
+
+
+def _corrections(network: Network, twin: SparseTwin) -> dict[str, list]:
+    """Factors on each line's R and X and on each transformer's ratio, with the deviations of the lines'."""
+    given, found, lines = network.branches, twin.problem.grid.branches, slice(len(network.lines))
+    corrections: dict[str, list] = {"line": list(network.lines)}
+    for name, part, std in zip("rx", (np.real, np.imag), twin.branch_stds.T, strict=False):
+        before = np.where(part(given.z_pu[lines]) != 0, part(given.z_pu[lines]), np.inf)
+        corrections[f"{name}_factor"] = (1 + part(found.z_pu[lines] - given.z_pu[lines]) / before).tolist()
+        corrections[f"{name}_factor_std"] = np.abs(std[lines] / before).tolist()
+    return corrections | {
+        "ratio_factor": np.abs(found.turns[network.transformers] / given.turns[network.transformers]).round(12).tolist()
+    }
+
+
+@dataclass(frozen=True)
+class States:
+    """The estimates of those snapshots of a history that agree with the twin."""
+
+    rows: np.ndarray
+    x: torch.Tensor
+    voltages: torch.Tensor
+    distance: torch.Tensor
+
+
+def estimated_states(twin: SparseTwin, z: np.ndarray, std: np.ndarray) -> States:
+    """As the DipDNN's inputs and outputs."""
+    solver, parts = Solver(twin.problem), []
+    for rows in _chunks(z, twin.layout):
+        judged = judge(solver, z[rows], std[rows])
+        distance = torch.tensor(judged.figures[:, Figure.distance])
+        parts.append((twin.inputs_of(judged.states), twin.voltages_of(judged.states), distance))
+    x, voltages, distance = (torch.cat(part) for part in zip(*parts, strict=True))
+    is_solved = x.isfinite().all(dim=1)
+    return States(np.flatnonzero(is_solved), x[is_solved], voltages[is_solved], distance[is_solved])
+
+
+def with_dipdnn(fitted: Fitted, taught: Taught) -> SparseTwin:
+    """Where the DipDNN says how the taps stand, they stray less from what is expected."""
+    twin = replace(fitted.twin, trust=taught.trust, inverse=taught.inverse)
+    if not len(taught.trust.shares):
+        return twin
+    history = replace(fitted.history, taps=twin.expected_taps(fitted.history.z, fitted.history.std))
+    grid = replace(twin.problem.grid, tap_std=fitted.calibration.tap_stds(history))
+    return replace(twin, problem=replace(twin.problem, grid=grid))
+
+
+def with_envelope(twin: SparseTwin, states: States, is_checked: torch.Tensor) -> SparseTwin:
+    """The twin, knowing what its history covered."""
+    envelope = Envelope.of(states.voltages, states.distance, is_checked)
+    usual_range = (
+        torch.stack([envelope.centre - envelope.reach, envelope.centre + envelope.reach]).unflatten(1, (2, -1)).mT
+    )
+    problem = replace(twin.problem, usual_range=usual_range.numpy().copy())
+    return replace(twin, problem=problem, usual_distance=float(envelope.distance))
+
+
+def _chunks(z: np.ndarray, layout: Layout) -> list[slice]:
+    size = 1 + CHUNK_CELLS // len(layout.nodes)
+    return [slice(start, start + size) for start in range(0, len(z), size)]

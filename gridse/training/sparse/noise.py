@@ -1,0 +1,114 @@
+"""What varies beyond the twin and the meters' stated noise: taps, loads without a meter, and each meter's remainder."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gridse.estimation.sparse.problem import Problem
+from gridse.training.sparse.evidence import Evidence, Spread
+from gridse.training.sparse.selection import bounded_step, select
+
+# A variance is taken up if it shows by this many deviations, and is this share of what was expected. Neighbouring hours
+# are alike and real noise is not Gaussian, so chance alone goes far beyond a textbook's limits.
+SIGMAS, MATERIAL_SHARE = 6.0, 0.15
+# A regulator's step is 0.6% or more, and a ratio that moves by far less than one is none.
+LEAST_TAP_STD = 5e-4
+MOST_NEW_TAPS = 8
+# About what a regulator and a capacitor that the twin lacks make it miss.
+FIRST_VOLTAGE_PU, FIRST_FLOW_SHARE = 0.02, 0.3
+# The least error that float64 allows a twin.
+FLOOR_PU = 1e-10
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Variances, by branch, bus, node and flow meter."""
+
+    taps: np.ndarray
+    loads: np.ndarray
+    """Added to the own variance of an unread P and Q, shape (buses, 2)."""
+    voltmeters: np.ndarray
+    """Of the magnitude and the angle, shape (nodes, 2)."""
+    flow_meters: np.ndarray
+
+    @classmethod
+    def wide(cls, problem: Problem, total_mva: float) -> "Noise":
+        """For a twin that is not fitted yet, so that the estimator does not bend the loads to meet the readings."""
+        grid, flows = problem.grid, np.square(FIRST_FLOW_SHARE * total_mva * problem.meters.units)
+        voltmeters = np.full((len(problem.nodes), 2), FIRST_VOLTAGE_PU**2)
+        return cls(np.zeros(len(grid.labels)), np.zeros((len(grid.shunt_pu), 2)), voltmeters, flows)
+
+    def is_near(self, other: "Noise") -> bool:
+        """Whether each kind's total is within a tenth of the other's."""
+        return all(
+            abs(a - b).sum() <= 0.1 * (a + b).sum()
+            for a, b in zip(vars(self).values(), vars(other).values(), strict=True)
+        )
+
+    def apply(self, problem: Problem) -> Problem:
+        """The problem with these variances."""
+        doubt, own = np.zeros_like(problem.doubt), problem.loads.own_covariance.copy()
+        doubt[..., 0] = self.voltmeters + FLOOR_PU**2
+        for bus, load in {bus: load for load, bus in enumerate(problem.loads.buses)}.items():
+            own[load] += np.diag(self.loads[bus])
+        return replace(
+            problem,
+            grid=replace(problem.grid, tap_std=np.sqrt(self.taps)),
+            loads=replace(problem.loads, own_covariance=own),
+            meters=replace(problem.meters, variance=self.flow_meters),
+            doubt=doubt,
+        )
+
+    def updated(self, problem: Problem, evidence: Evidence, may_move: np.ndarray, is_unread: np.ndarray) -> "Noise":
+        """One step of Fisher's scoring. `may_move` are the branches that could be regulators."""
+        spreads, tree = evidence.spreads, problem.tree
+        voltmeters = [
+            _remainder(spreads[name], problem.node_points, self.voltmeters[:, part], evidence)
+            for part, name in enumerate(("vm", "va"))
+        ]
+        flow_meters = _remainder(spreads["meter"], tree.meter_points, self.flow_meters, evidence)
+
+        # Taps and loads each move many voltmeters, so they are weighed together.
+        buses, parts = np.nonzero(is_unread)
+        places = np.append(tree.branch_points[may_move], (1 + parts) * len(tree.parent) + tree.bus_points[buses])
+        score, squared, variance, information = np.hstack(
+            [list(vars(spreads[name]).values()) for name in ("ratio", "p", "q")]
+        )[:, places]
+        rows, scale = 2 * len(tree.parent) + places, np.sqrt(np.maximum(information, 0) / 2) + 1e-150
+        per_own = scale / np.maximum(evidence.covariance.diagonal()[rows], 1e-100) ** 2
+
+        def column(index: int) -> np.ndarray:
+            squares = np.square(evidence.covariance[rows[index], rows])
+            return (
+                np.minimum(squares * np.sqrt(per_own / scale * per_own[index] / scale[index]), 1) * scale * scale[index]
+            )
+
+        now, taps = np.append(self.taps[may_move], self.loads[is_unread]), len(may_move)
+        active = np.flatnonzero(now)
+        # The mean is the parameters' to explain.
+        slope = (squared - score**2 / evidence.count - variance) / 2 + sum(
+            column(index) * now[index] for index in active
+        )
+        price = max(SIGMAS**2, MATERIAL_SHARE**2 * evidence.count / 2)
+        most_new = MOST_NEW_TAPS + len(buses)
+        chosen = select(
+            column, scale**2, slope, active, is_positive=np.ones(len(now), dtype=bool), price=price, most_new=most_new
+        )
+        after = np.zeros_like(now)
+        if len(chosen):
+            curvature = np.array([column(index)[chosen] for index in chosen])
+            after[chosen] = bounded_step(curvature, slope[chosen], np.zeros(len(chosen)))
+        tap_variance, loads = np.zeros_like(self.taps), np.zeros_like(self.loads)
+        tap_variance[may_move], loads[is_unread] = after[:taps] * (after[:taps] > LEAST_TAP_STD**2), after[taps:]
+        return Noise(tap_variance, loads, np.column_stack(voltmeters), flow_meters)
+
+
+def _remainder(spread: Spread, points: np.ndarray, now: np.ndarray, evidence: Evidence) -> np.ndarray:
+    """Each meter's variance beyond its stated one."""
+    squared, variance, information = spread.squared[points], spread.variance[points], spread.squared_variance[points]
+    is_tested, count = information > 0, evidence.count
+    after = now + np.divide(squared - variance, information, out=-now, where=is_tested)
+    # Meters that check one another would each take the whole change, so none falls much faster than the whole misfit.
+    after = np.maximum(after, now * min(evidence.chi_square / max(evidence.redundancy, 1), 1) / 10)
+    share = after * np.sqrt(np.maximum(information, 0) / count)
+    return after * (share > max(MATERIAL_SHARE, SIGMAS * np.sqrt(2 / count)) / np.where(now > 0, 2, 1))

@@ -1,0 +1,139 @@
+"""The figures of a twin that a history can correct, as one vector, and the twin that a value of it gives."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from gridse.estimation.sparse.loads import LoadPrior
+from gridse.estimation.sparse.problem import Problem
+
+# An unmetered load's P and Q each have a mean of their own, and their own share in this many of the factors.
+SHAPED_FACTORS = 2
+SHAPES = 1 + SHAPED_FACTORS
+
+
+@dataclass(frozen=True)
+class Effects:
+    """Each parameter moves the laws in two places, by a coefficient times a series in time; all (2, parameters).
+
+    The places count through five scores at each point: the two parts of nu, the ratio's, P's and Q's. The series are
+    the two parts of each point's current, then a constant and the shaped factors, then a typical load's P and Q.
+    """
+
+    places: np.ndarray
+    series: np.ndarray
+    coefficients: np.ndarray
+
+    def of(self, parameters: np.ndarray) -> "Effects":
+        """Those of some parameters."""
+        return Effects(*(part[:, parameters] for part in vars(self).values()))
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """Where each kind lies in the vector, and what does not change."""
+
+    start: Problem
+    """With the metered loads alone."""
+    load_nodes: np.ndarray
+    """The nodes that have a load, metered or not."""
+    typical: LoadPrior
+
+    @cached_property
+    def _kinds(self) -> list[np.ndarray]:
+        branches, buses = len(self.start.grid.labels), len(self.start.grid.shunt_pu)
+        sizes = np.array([branches] * 3 + [buses] * 3 + [buses * 2 * SHAPES])
+        return np.split(np.arange(sizes.sum()), sizes.cumsum()[:-1])
+
+    @property
+    def impedance(self) -> np.ndarray:
+        """Each branch's r and x, shape (2, branches)."""
+        return np.stack(self._kinds[:2])
+
+    @property
+    def ratio(self) -> np.ndarray:
+        """The logarithm of a factor on each branch's ratio."""
+        return self._kinds[2]
+
+    @property
+    def shunt(self) -> np.ndarray:
+        """A further conductance and susceptance at each bus, shape (2, buses)."""
+        return np.stack(self._kinds[3:5])
+
+    @property
+    def size(self) -> np.ndarray:
+        """Of a typical load without a meter, at each bus."""
+        return self._kinds[5]
+
+    @property
+    def shape(self) -> np.ndarray:
+        """What is not typical of an unread P or Q, shape (buses, 2, `SHAPES`)."""
+        return self._kinds[6].reshape(-1, 2, SHAPES)
+
+    @property
+    def shape_stds(self) -> np.ndarray:
+        """How untypical a load of size 1 may be. One with much PV follows the sun by about a third of its size."""
+        return np.outer([1, 0.5], [0.3, 0.15, 0.15])
+
+    @property
+    def count(self) -> int:
+        """The vector's length."""
+        return int(self._kinds[-1][-1]) + 1
+
+    def grid_and_loads(self, values: np.ndarray) -> dict:
+        """The fields of the problem that the parameters set."""
+        grid, metered, typical = self.start.grid, self.start.loads, self.typical
+        z_pu, turns = [1, 1j] @ values[self.impedance], grid.branches.turns * np.exp(values[self.ratio])
+        shunt_pu = grid.shunt_pu + [1, 1j] @ values[self.shunt]
+        grid = replace(grid, shunt_pu=shunt_pu, branches=replace(grid.branches, z_pu=z_pu, turns=turns))
+
+        hidden = np.union1d(np.flatnonzero(values[self.size]), np.setdiff1d(self.load_nodes, metered.buses))
+        size = values[self.size[hidden]]
+        least = np.maximum(np.abs(size), 1e-6 * values[self.size].max() + 1e-9)
+        loads = LoadPrior(
+            np.append(metered.buses, hidden),
+            np.vstack([metered.mean_mva, size[:, None] * typical.mean_mva]),
+            np.vstack([metered.loadings_mva, size[:, None, None] * typical.loadings_mva]),
+            np.vstack([metered.own_covariance, np.square(least)[:, None, None] * typical.own_covariance]),
+            np.append(metered.size_mva, least),
+        )
+        # A bus's shape belongs to its last load, which is the one without a meter if there is any.
+        last = np.array(list({bus: index for index, bus in enumerate(loads.buses)}.values()))
+        shapes = values[self.shape[loads.buses[last]]]
+        loads.mean_mva[last] += shapes[..., 0]
+        loads.loadings_mva[last, :, :SHAPED_FACTORS] += shapes[..., 1:]
+        first = np.array([np.flatnonzero(loads.buses == node)[0] for node in self.load_nodes])
+        order = np.append(first, np.setdiff1d(np.arange(len(loads.buses)), first))
+        return {"grid": grid, "loads": LoadPrior(*(part[order] for part in vars(loads).values()))}
+
+    def series(self, factors: np.ndarray) -> np.ndarray:
+        """The series that are not currents, shape (series, snapshots)."""
+        typical_mva = self.typical.mean_mva[0, :, None] + self.typical.loadings_mva[0] @ factors.T
+        return np.vstack([np.ones(len(factors)), factors.T[:SHAPED_FACTORS], typical_mva])
+
+    def effects(self, problem: Problem, usual_v: np.ndarray) -> Effects:
+        """At the twin as it now is, whose points usually have these voltages."""
+        tree, count = problem.tree, len(problem.tree.parent)
+        places, series = np.zeros((2, 2, self.count), dtype=int)
+        coefficients = np.zeros((2, self.count))
+        branches, buses = tree.branch_points, tree.bus_points
+        real, imag, scale, constant = branches, count + branches, tree.z_scales(problem.grid), 2 * count
+        powers = np.stack([3 * count + buses, 4 * count + buses])
+
+        # More impedance is a voltage of -dz I in series.
+        r, x = self.impedance
+        places[:, r], series[:, r], coefficients[:, r] = (real, imag), (real, imag), -scale
+        places[:, x], series[:, x], coefficients[:, x] = (real, imag), (imag, real), (scale, -scale)
+        places[0, self.ratio], series[0, self.ratio] = 2 * count + branches, constant
+        coefficients[0, self.ratio] = np.where(tree.is_reversed, 1, -1)
+        places[0, self.shunt], series[0, self.shunt] = powers, constant
+        coefficients[0, self.shunt] = np.outer([1, -1], np.square(np.abs(usual_v * tree.base_pu))[buses])
+        places[:, self.size], series[:, self.size], coefficients[:, self.size] = (
+            powers,
+            constant + SHAPES + np.c_[:2],
+            1,
+        )
+        places[0, self.shape], series[0, self.shape] = powers.T[..., None], constant + np.arange(SHAPES)
+        coefficients[0, self.shape] = 1
+        return Effects(places, series, coefficients)
