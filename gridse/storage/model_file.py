@@ -1,127 +1,106 @@
-"""A model as one safetensors file: tensors by part, and the rest as JSON in its metadata."""
+"""A model as one safetensors file: the tensors of `schema`, and the rest as JSON in its metadata."""
 
 import hashlib
 import json
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
-import pandas as pd
-import torch
+import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
-from torch import Tensor
+from safetensors.numpy import save
 
-from gridse.errors import InputError
-from gridse.estimation.analytic_inverse import AnalyticInverse, Spread
-from gridse.estimation.dense.forward import Forward
-from gridse.estimation.dense.impedance_form import ImpedanceForm
-from gridse.estimation.dense.model import Model
-from gridse.estimation.dense.sensitivity import Sensitivity
+from gridse.errors import GridseError, InputError
+from gridse.estimation.analytic_inverse import AnalyticInverse
 from gridse.estimation.dense.twin import DenseTwin
-from gridse.estimation.dense.uncertainty import ModelError
-from gridse.estimation.envelope import Envelope
-from gridse.estimation.layout import Layout
 from gridse.estimation.learned import Learned
-from gridse.estimation.prior import Prior
-from gridse.estimation.trust import Trust
+from gridse.estimation.sparse.twin import SparseTwin
+from gridse.estimation.twin import Twin
 from gridse.files import atomic
-from gridse.invertible import DipDNN, seeded
-from gridse.tables.schema import Channel, Node
-from gridse.tables.weeks import Span
+from gridse.storage.dense_twin import dense_arrays, dense_twin
+from gridse.storage.dipdnn import dipdnn_arrays, read_dipdnn
+from gridse.storage.header import Header, header_of, read_layout, read_notes, read_span, sizes_of
+from gridse.storage.schema import TABLES, Arrays, DamageError, check, require
+from gridse.storage.sparse_twin import sparse_arrays, sparse_twin
 
-FORMAT_VERSION = 1
-MODEL_PARTS: dict[str, Any] = {
-    "twin": ImpedanceForm,
-    "prior": Prior,
-    "sensitivity": Sensitivity,
-    "error": ModelError,
-    "trust": Trust,
-}
+FORMAT_VERSION = 2
 
 
 def write_model(learned: Learned, path: str | PathLike[str]) -> None:
     """Write the file, whole or not at all."""
     twin = learned.model
-    assert isinstance(twin, DenseTwin)
-    parts = {name: getattr(twin.parts, name).tensors() for name in MODEL_PARTS} | {
-        "spread": learned.spread.tensors(),
-        "forward": twin.forward.tensors() | {"twin_weight": torch.tensor(learned.twin_weight, dtype=torch.float64)},
-        "envelope": twin.envelope.tensors(),
-        "dipdnn": learned.dipdnn.state_dict(),
-    }
-    tensors = {
-        f"{part}.{name}": tensor.clone(memory_format=torch.contiguous_format)
-        for part, named in parts.items()
-        for name, tensor in named.items()
-    }
-    layout = learned.layout
-    header = {
-        "format_version": FORMAT_VERSION,
-        "layout": {name: getattr(layout, name) for name in ("nodes", "sources", "loads", "flows", "channels")},
-        "span": [learned.span.first.isoformat(), learned.span.last.isoformat()],
-        "notes": learned.notes,
-        "sha256": _digest(tensors),
-    }
+    described: Header
+    if isinstance(twin, SparseTwin):
+        described, arrays = {"twin": "sparse", "branches": list(twin.problem.grid.labels)}, sparse_arrays(twin)
+    else:
+        assert isinstance(twin, DenseTwin)
+        described, arrays = {"twin": "dense"}, dense_arrays(twin)
+    described = {"format_version": FORMAT_VERSION} | described | header_of(learned.layout, learned.span, learned.notes)
+    arrays = {name: np.asarray(array, order="C") for name, array in (arrays | dipdnn_arrays(learned)).items()}
+    try:
+        check(arrays, TABLES[described["twin"]], sizes_of(learned.layout))
+    except DamageError as error:
+        raise GridseError(f"the model is not saved, since it could not be opened again: {error}") from error
+    described["sha256"] = checksum(described, arrays)
     with atomic(Path(path)) as scratch:
         # One metadata key, since safetensors writes several in no fixed order.
-        scratch.write_bytes(save(tensors, metadata={"gridse": json.dumps(header)}))
+        scratch.write_bytes(save(arrays, metadata={"gridse": json.dumps(described)}))
 
 
 def read_model(path: str | PathLike[str]) -> Learned:
-    """Read the file, or say what is wrong with it."""
+    """Read a file of any format so far, or say what is wrong with it."""
     if not Path(path).is_file():
         raise InputError(f"there is no model file at {path}")
     try:
-        with safe_open(path, framework="pt") as file:
-            text = (file.metadata() or {}).get("gridse")
-            if text is None:
-                raise InputError(f"{path} is a safetensors file, but not a gridse model")
-            header = json.loads(text)
-            if header["format_version"] > FORMAT_VERSION:
-                raise InputError(
-                    f"{path} has format version {header['format_version']}, which is newer than the version "
-                    f"{FORMAT_VERSION} that this gridse reads; upgrade gridse"
-                )
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        if header["sha256"] != _digest(tensors):
-            raise InputError(f"{path} is damaged: its contents do not match their checksum")
-        return _assemble(header, tensors)
+        return _assemble(*_contents(path))
     except InputError:
         raise
+    except DamageError as error:
+        raise InputError(f"{path} is a damaged gridse model: {error}") from error
     except (SafetensorError, OSError) as error:
         raise InputError(f"{path} is truncated, or is not a gridse model file ({error})") from error
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{path} is a damaged gridse model ({type(error).__name__}: {error})") from error
 
 
-def _assemble(header: dict[str, Any], tensors: dict[str, Tensor]) -> Learned:
-    def part(prefix: str) -> dict[str, Tensor]:
-        return {name.removeprefix(f"{prefix}."): t for name, t in tensors.items() if name.startswith(f"{prefix}.")}
-
-    stored = header["layout"]
-    layout = Layout(
-        nodes=tuple(Node._make(node) for node in stored["nodes"]),
-        sources=tuple(stored["sources"]),
-        loads=tuple(stored["loads"]),
-        flows=tuple(Channel._make(flow) for flow in stored["flows"]),
-        channels=tuple(Channel._make(channel) for channel in stored["channels"]),
-    )
-    layers, features = tensors["dipdnn.layers.bias"].shape
-    with seeded(0):
-        dipdnn = DipDNN(features, blocks=layers // 2, slope=header["notes"]["settings"]["slope"]).double()
-    dipdnn.load_state_dict(part("dipdnn"))
-    span = Span(pd.Timestamp(header["span"][0]), pd.Timestamp(header["span"][1]))
-    spread, forward = Spread(**part("spread")), part("forward")
-    twin_weight = float(forward.pop("twin_weight"))
-    physics: dict[str, Any] = {name: kind(**part(name)) for name, kind in MODEL_PARTS.items()}
-    model = Model(**physics, inverse=AnalyticInverse.of(dipdnn, spread))
-    twin = DenseTwin(layout, model, Forward(**forward), Envelope(**part("envelope")))
-    return Learned(layout, twin, dipdnn, spread, twin_weight, span, header["notes"])
-
-
-def _digest(tensors: dict[str, Tensor]) -> str:
-    digest = hashlib.sha256()
-    for name in sorted(tensors):
-        digest.update(tensors[name].numpy().tobytes())
+def checksum(header: Header, arrays: Arrays) -> str:
+    """Of the rest of the header, and of each tensor's name, type, shape and bytes. Format 1 took the bytes alone."""
+    digest, names = hashlib.sha256(), sorted(arrays)
+    if header["format_version"] > 1:
+        described = {key: value for key, value in header.items() if key != "sha256"}
+        digest.update(json.dumps([described, [(n, arrays[n].dtype.name, arrays[n].shape) for n in names]]).encode())
+    for name in names:
+        digest.update(arrays[name].tobytes())
     return digest.hexdigest()
+
+
+def _contents(path: str | PathLike[str]) -> tuple[Header, Arrays]:
+    with safe_open(path, framework="np") as file:
+        text = (file.metadata() or {}).get("gridse")
+        if text is None:
+            raise InputError(f"{path} is a safetensors file, but not a gridse model")
+        header = json.loads(text)
+        version = header["format_version"]
+        require(type(version) is int and version >= 1, f"{version!r} is no format version")
+        if version > FORMAT_VERSION:
+            raise InputError(
+                f"{path} has format version {version}, which is newer than the version "
+                f"{FORMAT_VERSION} that this gridse reads; upgrade gridse"
+            )
+        arrays = {name: file.get_tensor(name).copy() for name in file.keys()}  # noqa: SIM118
+    require(header["sha256"] == checksum(header, arrays), "its contents do not match their checksum")
+    return header, arrays
+
+
+def _assemble(header: Header, arrays: Arrays) -> Learned:
+    kind = "dense" if header["format_version"] == 1 else header["twin"]
+    require(kind in TABLES, f"{kind!r} is no kind of twin")
+    layout, span, notes = read_layout(header), read_span(header), read_notes(header)
+    check(arrays, TABLES[kind], sizes_of(layout))
+    dipdnn, spread, trust = read_dipdnn(arrays, notes["settings"]["slope"])
+    inverse = AnalyticInverse.of(dipdnn, spread)
+    twin: Twin
+    if kind == "sparse":
+        twin = sparse_twin(layout, arrays, header["branches"], trust, inverse)
+    else:
+        twin = dense_twin(layout, arrays, trust, inverse)
+    return Learned(layout, twin, dipdnn, spread, float(arrays["forward.twin_weight"]), span, notes)

@@ -1,0 +1,145 @@
+"""A sparse twin to and from its stored arrays."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from gridse.errors import listing
+from gridse.estimation.analytic_inverse import AnalyticInverse
+from gridse.estimation.layout import Layout
+from gridse.estimation.sparse.loads import LoadPrior
+from gridse.estimation.sparse.problem import METER_ROLES, Meters, Problem
+from gridse.estimation.sparse.twin import SparseTwin
+from gridse.estimation.trust import Trust
+from gridse.network.arrays import Branches
+from gridse.network.grid import Grid, bus_labels
+from gridse.storage.schema import Arrays, require
+
+
+def sparse_arrays(twin: SparseTwin) -> Arrays:
+    """By their stored names. The branches' labels go in the header."""
+    problem = twin.problem
+    grid, branches, loads, meters = problem.grid, problem.grid.branches, problem.loads, problem.meters
+    return {
+        "prior.is_read": twin.is_read,
+        "bus.shunt_pu": _pairs(grid.shunt_pu),
+        "source.angle_rad": grid.source_rad,
+        "source.mean_pu": problem.source_pu,
+        "source.variance": problem.source_variance,
+        "branch.ends": np.column_stack([branches.from_points, branches.to_points]),
+        "branch.z_pu": _pairs(branches.z_pu),
+        "branch.shunt_pu": _pairs(branches.y_shunt_pu),
+        "branch.turns": _pairs(branches.turns),
+        "branch.tap_std": grid.tap_std,
+        "branch.stds": twin.branch_stds,
+        "branch.ka_per_pu": grid.ka_per_pu,
+        "branch.rated_ka": grid.rated_ka,
+        "load.bus": loads.buses,
+        "load.mean_mva": loads.mean_mva,
+        "load.loadings_mva": loads.loadings_mva,
+        "load.own_covariance": loads.own_covariance,
+        "load.size_mva": loads.size_mva,
+        "meter.channel": problem.meter_columns,
+        "meter.bus": meters.buses,
+        "meter.branch": meters.branches,
+        "meter.unit": meters.units,
+        "meter.variance": meters.variance,
+        "node.doubt": problem.doubt,
+        "node.load_variance": problem.load_variance,
+        "envelope.range": problem.usual_range,
+        "envelope.distance": np.array(twin.usual_distance),
+    }
+
+
+def sparse_twin(
+    layout: Layout, arrays: Arrays, labels: Sequence[str], trust: Trust, inverse: AnalyticInverse
+) -> SparseTwin:
+    """From arrays that fit the schema. The kernel checks nothing, so they must also make a feeder."""
+    require(all(node.phase is None for node in layout.nodes), "a sparse twin's nodes must have no phase")
+    grid = _grid(layout, arrays, labels)
+    problem = Problem(
+        nodes=layout.nodes,
+        channels=layout.channels,
+        grid=grid,
+        loads=_loads(layout, arrays),
+        meters=_meters(layout, arrays),
+        source_pu=arrays["source.mean_pu"],
+        source_variance=arrays["source.variance"],
+        doubt=arrays["node.doubt"],
+        load_variance=arrays["node.load_variance"],
+        usual_range=arrays["envelope.range"],
+    )
+    return SparseTwin(
+        layout=layout,
+        problem=problem,
+        is_read=arrays["prior.is_read"],
+        branch_stds=arrays["branch.stds"],
+        usual_distance=float(arrays["envelope.distance"]),
+        trust=trust,
+        inverse=inverse,
+    )
+
+
+def _grid(layout: Layout, arrays: Arrays, labels: Sequence[str]) -> Grid:
+    buses, (from_buses, to_buses) = len(arrays["bus.shunt_pu"]), arrays["branch.ends"].T.copy()
+    require(buses >= len(layout.nodes), "it has fewer buses than nodes")
+    require(
+        len(labels) == len(from_buses) and all(isinstance(label, str) for label in labels),
+        "each branch must have a label",
+    )
+    require(arrays["branch.turns"].any(axis=1).all(), "no branch may have a ratio of zero")
+    island = connected_components(coo_array((np.ones(len(labels)), (from_buses, to_buses)), (buses, buses)), False)[1]
+    cut_off = bus_labels(layout.nodes, buses)[~np.isin(island, island[list(layout.sources)])]
+    require(not len(cut_off), f"no source reaches bus {listing(cut_off, 5)}")
+    return Grid(
+        shunt_pu=_phasors(arrays["bus.shunt_pu"]),
+        sources=np.array(layout.sources),
+        source_rad=arrays["source.angle_rad"],
+        branches=Branches(
+            from_points=from_buses,
+            to_points=to_buses,
+            z_pu=_phasors(arrays["branch.z_pu"]),
+            y_shunt_pu=_phasors(arrays["branch.shunt_pu"]),
+            turns=_phasors(arrays["branch.turns"]),
+        ),
+        labels=tuple(labels),
+        ka_per_pu=arrays["branch.ka_per_pu"],
+        rated_ka=arrays["branch.rated_ka"],
+        tap_std=arrays["branch.tap_std"],
+    )
+
+
+def _loads(layout: Layout, arrays: Arrays) -> LoadPrior:
+    buses, own = arrays["load.bus"], arrays["load.own_covariance"]
+    require(tuple(buses[: len(layout.loads)]) == layout.loads, "load.bus must begin with the load nodes")
+    # The margin is for rounding, where Q follows P exactly.
+    is_covariance = np.linalg.eigvalsh(own)[:, 0] >= -1e-9 * np.trace(own, axis1=1, axis2=2)
+    require(is_covariance.all(), "load.own_covariance must hold covariances")
+    return LoadPrior(
+        buses=buses,
+        mean_mva=arrays["load.mean_mva"],
+        loadings_mva=arrays["load.loadings_mva"],
+        own_covariance=own,
+        size_mva=arrays["load.size_mva"],
+    )
+
+
+def _meters(layout: Layout, arrays: Arrays) -> Meters:
+    channels = tuple(layout.channels[column] for column in arrays["meter.channel"])
+    buses, branches, units = arrays["meter.bus"], arrays["meter.branch"], arrays["meter.unit"]
+    for channel, bus, branch, unit in zip(channels, buses, branches, units, strict=True):
+        require(channel.quantity in METER_ROLES and unit, f"the meter of {channel} reads no flow")
+        places = layout.sources if branch < 0 else arrays["branch.ends"][branch]
+        require(bus in places, f"the meter of {channel} is neither at an end of its branch nor at a source")
+    return Meters(channels=channels, buses=buses, branches=branches, units=units, variance=arrays["meter.variance"])
+
+
+def _pairs(phasors: np.ndarray) -> np.ndarray:
+    return np.column_stack([phasors.real, phasors.imag])
+
+
+def _phasors(pairs: np.ndarray) -> np.ndarray:
+    """A view, since arithmetic would lose the sign of a zero, and the file would then not save to the same bytes."""
+    return pairs.view(np.complex128)[:, 0]
