@@ -92,13 +92,6 @@ class Network:
         change = branches.admittance(len(self.base_kv)) - self.branches.admittance(len(self.base_kv))
         return replace(self, branches=branches, y_pu=sparse.csr_array(self.y_pu + change))
 
-    def changed(self, r_factor: np.ndarray, x_factor: np.ndarray, ratio_factor: np.ndarray) -> "Network":
-        """The network with each line's R and X, and each transformer's ratio, multiplied."""
-        z_pu, turns, lines = self.branches.z_pu.copy(), self.branches.turns.copy(), len(self.lines)
-        z_pu[:lines] = z_pu[:lines].real * r_factor + 1j * z_pu[:lines].imag * x_factor
-        turns[self.transformers] *= ratio_factor
-        return self.with_branches(replace(self.branches, z_pu=z_pu, turns=turns))
-
     @cached_property
     def _line_indices(self) -> dict[str, int]:
         return {line: index for index, line in enumerate(self.lines)}

@@ -65,7 +65,7 @@ def learn(
     with seeded(settings.seed), torch.enable_grad():
         if layout.nodes[0].phase is None:
             return learn_sparse(layout, network, history, span, settings, conventions, device)
-        return learn_dense(layout, None, history, span, settings, conventions, device)
+        return learn_dense(layout, history, span, settings, conventions, device)
 
 
 def bus_names(buses: str | int | Iterable[str | int]) -> list[str]:

@@ -11,11 +11,11 @@ from gridse.estimation.dense.alarms import ALARM_SIGMAS
 from gridse.estimation.dense.bad_data import possible_range
 from gridse.estimation.dense.methods import NO_SOLUTION_PU
 from gridse.estimation.dense.model import Model
+from gridse.estimation.dense.prior import TAIL_DEGREES, WEAK_SHARE
 from gridse.estimation.dense.tuning import STD_RANGE, StdRules
 from gridse.estimation.dense.uncertainty import FAR_LEVERAGE, FAR_MARGIN, Growth
 from gridse.estimation.envelope import Envelope
 from gridse.estimation.layout import Layout
-from gridse.estimation.prior import TAIL_DEGREES, WEAK_SHARE
 
 TOLERANCE_PU = 3e-6
 MOST_STEPS = 16

@@ -15,6 +15,7 @@ from torch import Tensor
 from gridse.errors import InputError, listing
 from gridse.estimation.dense import compiled, methods
 from gridse.estimation.dense.model import Model
+from gridse.estimation.dense.results import empty_estimate, write_aside, write_states
 from gridse.estimation.dense.tuning import STD_RANGE, Next, StdRules
 from gridse.estimation.dense.uncertainty import Growth
 from gridse.estimation.envelope import Envelope
@@ -44,7 +45,7 @@ class Engine:
 
     def __call__(self, z: Tensor, std: Tensor | None, method: Method, *, tuned: bool = True) -> Estimate[Tensor]:
         """The result is on the device of `z`, and has its precision."""
-        result = Estimate.empty(z, len(self.layout.nodes))
+        result = empty_estimate(z, len(self.layout.nodes))
         rows = torch.arange(len(z), device=z.device)
         if tuned and self.is_rough and len(z):
             if compiled.is_available() and self.device.type == "cpu" and z.is_cpu:
@@ -89,7 +90,8 @@ class Engine:
                 some, values, stds = some[~is_precise.to(some.device)], values[~is_precise], stds[~is_precise]
             solve = methods.refined if method == "refined" else methods.analytic
             solution = solve(model, envelope, self.layout.split(values, stds, model.twin.frame_rad))
-            result.write(
+            write_states(
+                result,
                 some,
                 solution.voltages,
                 solution.variance,
@@ -101,5 +103,5 @@ class Engine:
             if dtype == torch.float32:
                 left.append(some[((solution.status == Status.suspect) | solution.aside.any(dim=1)).to(some.device)])
             else:
-                result.write_aside(some, solution.aside, solution.expected, self.layout, model.twin.frame_rad)
+                write_aside(result, some, solution.aside, solution.expected, self.layout, model.twin.frame_rad)
         return torch.cat(left)

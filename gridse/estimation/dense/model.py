@@ -10,9 +10,9 @@ from torch import Tensor
 from gridse.estimation.analytic_inverse import AnalyticInverse
 from gridse.estimation.dense.factors import pairs_of
 from gridse.estimation.dense.impedance_form import ImpedanceForm
+from gridse.estimation.dense.prior import Prior
 from gridse.estimation.dense.sensitivity import Sensitivity
 from gridse.estimation.dense.uncertainty import ModelError
-from gridse.estimation.prior import Prior
 from gridse.estimation.tensors import Tensors
 from gridse.estimation.trust import Trust
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from gridse.estimation.dense.impedance_form import ImpedanceForm
-from gridse.estimation.prior import Prior
+from gridse.estimation.dense.prior import Prior
 from gridse.estimation.tensors import Tensors
 from gridse.tables.schema import Deviations
 

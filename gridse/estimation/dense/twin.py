@@ -10,11 +10,11 @@ from gridse.estimation.dense.engine import Engine
 from gridse.estimation.dense.forward import Forward
 from gridse.estimation.dense.fusion import LEAST_SLOPE_ERROR
 from gridse.estimation.dense.model import Model
+from gridse.estimation.dense.prior import Prior
 from gridse.estimation.dense.uncertainty import Growth
 from gridse.estimation.envelope import Envelope
 from gridse.estimation.estimate import Estimate, Method
 from gridse.estimation.layout import Layout
-from gridse.estimation.prior import Prior
 from gridse.estimation.trust import Trust
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from gridse.estimation.dense.alarms import ALARM_SIGMAS, chi_square_sigmas, rough_input_squares
 from gridse.estimation.dense.fusion import TINY, Update
-from gridse.estimation.prior import TAIL_DEGREES
+from gridse.estimation.dense.prior import TAIL_DEGREES
 from gridse.estimation.tensors import Tensors
 
 LOG_ODDS_OF_JUNK = math.log(1e-3)

@@ -22,14 +22,13 @@ from gridse.tables.schema import PHASE_ANGLES_DEGREE
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import Span, validation_rows
 from gridse.training.dense.model_error import FLOOR_PU
-from gridse.training.dense.network_twin import Wiring
 from gridse.training.dense.phases import mislabelled, turned_frames
-from gridse.training.dense.physics import calibrate_physics, fit_physics, flipped_history_faults
+from gridse.training.dense.physics import fit_physics, flipped_history_faults
 from gridse.training.dense.residuals import overstatement, with_unexplained
+from gridse.training.dense.screening import screened
 from gridse.training.dense.unexplained import add_turning
 from gridse.training.dipdnn import Taught, teach, twin_weight
 from gridse.training.frames import frames
-from gridse.training.screening import screened
 from gridse.training.settings import Settings
 from gridse.training.teaching import Examples
 
@@ -39,26 +38,25 @@ ROUGH_SHARE, ROUGH_VOLTAGE_SIZE_PU = 0.005, 0.1
 
 def learn_dense(
     layout: Layout,
-    wiring: Wiring | None,
     history: Snapshots,
     span: Span,
     settings: Settings,
     conventions: Conventions,
     device: torch.device,
 ) -> Learned:
-    """Learn from a history that has the layout's channels and no held-out snapshot. `wiring` is a given network."""
+    """Learn from a history that has the layout's channels and no held-out snapshot."""
     nodes, checks = len(layout.nodes), torch.tensor(validation_rows(len(history)))
     z, std = torch.tensor(history.values), torch.tensor(history.stds)
     nominal_rad = z.new_tensor([math.radians(PHASE_ANGLES_DEGREE.get(node.phase or "a", 0.0)) for node in layout.nodes])
     as_given = layout.split(z, std, torch.zeros_like(nominal_rad)).y[:, : 2 * nodes]
-    frame_rad = frames(as_given, nominal_rad, torch.tensor(layout.sources)) if wiring is None else wiring.frame_rad
+    frame_rad = frames(as_given, nominal_rad, torch.tensor(layout.sources))
 
     log.info("Identifying the twin from %d snapshots of %d nodes", len(history), nodes)
-    physics, clean, notes = _physics(layout, wiring, layout.split(z, std, frame_rad), checks, frame_rad, conventions)
+    physics, clean, notes = _physics(layout, layout.split(z, std, frame_rad), checks, frame_rad, conventions)
     model = with_unexplained(physics, clean.rows(checks))
     judged = judge(model, clean, most_aside=0)
     if (~judged.solved).double().mean() > MOST_UNSOLVED_SHARE:
-        raise InputError("no power flow fits the history; check its units, its source bus, and any network given")
+        raise InputError("no power flow fits the history; check its units and its source bus")
     judged, clean, checks = judged.rows(judged.solved), clean.rows(judged.solved), checks[judged.solved]
 
     log.info("Training the DipDNN on %s", device.type)
@@ -86,20 +84,15 @@ def learn_dense(
 
 
 def _physics(
-    layout: Layout, wiring: Wiring | None, read: Readings, checks: Tensor, frame_rad: Tensor, conventions: Conventions
+    layout: Layout, read: Readings, checks: Tensor, frame_rad: Tensor, conventions: Conventions
 ) -> tuple[Model, Readings, dict[str, Any]]:
     """The model without its DipDNN, the history without its bad readings, and notes on both."""
-    rough, clean, aside, model = screened(read, len(layout.sources)), read, 0, None
-    # Only with a network can a history lack voltages, and then there is nothing to test its powers with.
-    if not rough.y[:, : len(layout.nodes)].isnan().all():
-        model = fit_physics(layout, rough.rows(~checks), frame_rad)
-        if faults := flipped_history_faults(model.twin, model.prior, model.sensitivity.jacobian, conventions):
-            raise InputError(*faults)
-        clean, aside = _cleaned(model, read, rough, checks)
-    if wiring is None:
-        return fit_physics(layout, clean.rows(~checks), frame_rad, model), clean, {"readings_set_aside": aside}
-    physics, calibrated = calibrate_physics(wiring, clean.rows(~checks))
-    return physics, clean, {"readings_set_aside": aside, "calibration": calibrated.corrections()}
+    rough = screened(read, len(layout.sources))
+    model = fit_physics(layout, rough.rows(~checks), frame_rad)
+    if faults := flipped_history_faults(model.twin, model.prior, model.sensitivity.jacobian, conventions):
+        raise InputError(*faults)
+    clean, aside = _cleaned(model, read, rough, checks)
+    return fit_physics(layout, clean.rows(~checks), frame_rad, model), clean, {"readings_set_aside": aside}
 
 
 def _cleaned(model: Model, read: Readings, rough: Readings, checks: Tensor) -> tuple[Readings, int]:

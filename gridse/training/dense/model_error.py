@@ -1,11 +1,10 @@
-"""The error of a fitted or a calibrated twin, from its posterior."""
+"""The error of a fitted twin, from its posterior."""
 
 import torch
 from torch import Tensor
 
 from gridse.estimation.dense.impedance_form import ImpedanceForm, regressors
 from gridse.estimation.dense.uncertainty import Growth, ModelError
-from gridse.training.dense.calibration import Calibrated
 from gridse.training.dense.flows import FittedFlows
 from gridse.training.dense.identify import Identified
 
@@ -13,7 +12,6 @@ FLOOR_PU = 1e-7
 # At a node that never had a voltmeter, nothing in the history fixes the level.
 BLIND_STD_PU = 0.03
 FACTORS_PER_PART = 3
-LOSS_ERROR_SHARE = 5e-4
 # A flow's errors of P, Q and current are taken as independent, which they are not quite.
 FLOW_MARGIN = 2.0
 
@@ -22,7 +20,7 @@ def fit_error(identified: Identified, flows: FittedFlows, blind: Tensor, borrowe
     """The error that follows from the fit's posterior. `blind` are the nodes whose magnitude was never read."""
     twin, drive = flows.twin, identified.drive
     nodes, count = len(twin.response), len(twin.flow_nodes)
-    own = floors(twin, drive)
+    own = _floors(twin, drive)
     units = regressors(torch.eye(drive.shape[1], dtype=drive.dtype), twin.sources)
     second_moment, parts = drive.T @ drive / len(drive), (identified.magnitudes, identified.angles)
     forms = [part.form for part in parts]
@@ -42,35 +40,13 @@ def fit_error(identified: Identified, flows: FittedFlows, blind: Tensor, borrowe
     unfitted = blind[~torch.isin(blind, identified.fitted) & torch.isin(blind, twin.loads)]
     own[Growth.none, nodes + unfitted] = BLIND_STD_PU**2
     growths = torch.cat([torch.full((len(part),), growth) for growth, part in enumerate(factors)])
-    leverage = leverage_maps(forms, second_moment)
+    leverage = _leverage_maps(forms, second_moment)
     return ModelError(
-        torch.cat(factors), growths, own, leverage, _local_variance(identified), *local_places(twin, drive)
+        torch.cat(factors), growths, own, leverage, _local_variance(identified), *_local_places(twin, drive)
     )
 
 
-def calibration_error(calibrated: Calibrated) -> ModelError:
-    """The error that follows from a calibration's posterior."""
-    twin, drive, terms = calibrated.twin, calibrated.drive, calibrated.terms
-    nodes, own, second_moment = len(twin.response), floors(twin, drive), drive.T @ drive / len(drive)
-    between_terms = calibrated.covariance[terms.owners][:, terms.owners]
-    on_average = between_terms * (terms.maps.T @ second_moment @ terms.maps)
-    factors, forms = [], []
-    for growth, patterns in zip(
-        (Growth.magnitude, Growth.angle), terms.patterns[:, : 2 * nodes].chunk(2, dim=1), strict=True
-    ):
-        columns = growth * nodes + torch.arange(nodes)
-        factors.append(_split(patterns.T @ on_average @ patterns, columns, own[growth], 2 * FACTORS_PER_PART))
-        forms.append(terms.maps @ (between_terms * (patterns @ patterns.T)) @ terms.maps.T)
-    # Flows depend on the impedances only through the losses.
-    own[Growth.flow, 2 * nodes :] = (LOSS_ERROR_SHARE * twin.flow_sizes(drive)).square()
-    growths = torch.cat([torch.full((len(part),), growth) for growth, part in enumerate(factors)])
-    leverage = leverage_maps([*forms, forms[0]], second_moment)
-    return ModelError(
-        torch.cat(factors), growths, own, leverage, drive.new_zeros(len(twin.loads)), *local_places(twin, drive)
-    )
-
-
-def floors(twin: ImpedanceForm, drive: Tensor) -> Tensor:
+def _floors(twin: ImpedanceForm, drive: Tensor) -> Tensor:
     """`own_variance` with nothing in it but the least error that arithmetic allows for."""
     sizes = torch.cat([drive.new_ones(2 * len(twin.response)), 10 * twin.flow_sizes(drive) + 1e-3])
     own = drive.new_zeros(len(Growth), len(sizes))
@@ -86,7 +62,7 @@ def _split(covariance: Tensor, columns: Tensor, own_variance: Tensor, count: int
     return modes[:count]
 
 
-def local_places(twin: ImpedanceForm, drive: Tensor) -> tuple[Tensor, Tensor]:
+def _local_places(twin: ImpedanceForm, drive: Tensor) -> tuple[Tensor, Tensor]:
     """`mean_current` and `local_columns`."""
     return drive[:, twin.sources :].mean(dim=0), torch.cat([twin.loads, len(twin.response) + twin.loads])
 
@@ -105,7 +81,7 @@ def _local_variance(identified: Identified) -> Tensor:
     return variance.view(2, -1)[:, twin.sources :].amax(dim=0)
 
 
-def leverage_maps(forms: list[Tensor], second_moment: Tensor) -> Tensor:
+def _leverage_maps(forms: list[Tensor], second_moment: Tensor) -> Tensor:
     """Square roots of three quadratic forms in the drive, scaled to a mean of 1 in the history."""
     roots = []
     for form in forms:

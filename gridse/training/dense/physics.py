@@ -1,4 +1,4 @@
-"""Fit the physics side of the model to a history: from the readings alone, or by calibrating a network."""
+"""Fit the physics side of the model to a history."""
 
 import math
 from dataclasses import replace
@@ -8,27 +8,23 @@ from torch import Tensor
 
 from gridse.estimation.dense.impedance_form import ImpedanceForm, real_form
 from gridse.estimation.dense.model import Model
+from gridse.estimation.dense.prior import Prior, fit_prior
 from gridse.estimation.dense.sensitivity import Sensitivity
 from gridse.estimation.dense.uncertainty import Growth
 from gridse.estimation.layout import Layout
-from gridse.estimation.prior import Prior, fit_prior
 from gridse.estimation.tensors import Readings, column_means
 from gridse.estimation.trust import Trust
 from gridse.tables.conventions import SIGN_ADVICE, Conventions
-from gridse.training.dense.calibration import Calibrated, calibrate
 from gridse.training.dense.few_angles import AnglePlan, with_phasor_meters
 from gridse.training.dense.flows import fit_flows
 from gridse.training.dense.identify import flat_twin, identify
-from gridse.training.dense.model_error import BLIND_STD_PU, calibration_error, fit_error
-from gridse.training.dense.network_twin import Wiring
+from gridse.training.dense.model_error import BLIND_STD_PU, fit_error
 from gridse.training.dense.noise import InputNoise
-from gridse.training.dense.unmetered import Unmetered
 from gridse.training.screening import explored
 from gridse.training.settings import WIDE_INPUTS
 
 # The rounds of the rough fit and of the final one.
 ROUNDS, WIDE_ROUNDS = (3, 6), (1, 4)
-UNMETERED_MODES = 16
 
 
 def fit_physics(layout: Layout, history: Readings, frame_rad: Tensor, rough: Model | None = None) -> Model:
@@ -74,38 +70,6 @@ def fit_physics(layout: Layout, history: Readings, frame_rad: Tensor, rough: Mod
     return Model(
         twin, prior, Sensitivity.of(twin, prior, twin.flow_sizes(identified.drive)), error, Trust.none(2 * nodes)
     )
-
-
-def calibrate_physics(wiring: Wiring, history: Readings) -> tuple[Model, Calibrated]:
-    """The same from a network that may be wrong. Its unmetered loads become inputs that are always open."""
-    layout, network = wiring.layout, wiring.network
-    # The flows' P and Q are fitted too: they show how much the unmetered loads draw.
-    sources, count = len(layout.sources), 2 * len(layout.nodes) + 2 * len(layout.flows)
-    metered = fit_prior(history.x, sources)
-    x, x_variance = metered.impute(history.x, history.x_variance)
-    rated_mva = dict(zip(network.nodes, network.rated_mva, strict=True))
-    unmetered = Unmetered.of(x, metered.is_read, x.new_tensor([rated_mva[layout.nodes[i]] for i in layout.loads]))
-
-    def prior_with(weights: Tensor) -> Prior:
-        extra = x.new_zeros(x.shape[1]).index_copy(0, unmetered.columns, unmetered.own_variance)
-        return fit_prior(
-            torch.where(metered.is_read, history.x, unmetered.complete(x, weights)), sources, extra_variance=extra
-        )
-
-    start, prior = wiring.twin(network), prior_with(unmetered.weights)
-    sensitivity = Sensitivity.of(start, prior, start.flow_sizes(start.solve(x)[0]))
-    slopes, meter_std = (
-        sensitivity.jacobian[unmetered.columns, :count],
-        column_means(history.y_variance[:, :count], math.inf).sqrt(),
-    )
-    effects = slopes * unmetered.own_variance.sqrt()[:, None]
-    unknown = torch.linalg.svd(effects / meter_std, full_matrices=False)[0].T[:UNMETERED_MODES] @ effects
-    variance = torch.cat([x_variance @ sensitivity.mode_shares, x.new_ones(len(x), len(unknown))], dim=1)
-    noise = InputNoise(torch.cat([sensitivity.modes[:, :count], unknown]), variance)
-    calibrated = calibrate(wiring, unmetered, slopes, x, noise, history.y[:, :count], history.y_variance[:, :count])
-    twin, prior = calibrated.twin, prior_with(calibrated.unmetered_weights)
-    sensitivity = Sensitivity.of(twin, prior, twin.flow_sizes(calibrated.drive))
-    return Model(twin, prior, sensitivity, calibration_error(calibrated), Trust.none(2 * len(layout.nodes))), calibrated
 
 
 def _with_blind_rows(twin: ImpedanceForm, fitted: Tensor, sources: Tensor) -> ImpedanceForm:

@@ -10,6 +10,7 @@ from support import QUICK, World
 
 from gridse import Scenario, Status, train
 from gridse.estimation.dense import compiled
+from gridse.estimation.dense.results import empty_estimate
 from gridse.estimation.dense.tuning import Next
 from gridse.estimation.estimate import Estimate
 from gridse.evaluation.corruption import drop_readings, one_in_each, spoil
@@ -36,7 +37,7 @@ def assert_alike(tuned, reference):
 def next_paths(estimator, z, method="refined"):
     z, twin = torch.tensor(z), estimator.twin
     kernel = compiled.Compiled(twin.layout, twin.parts, twin.envelope)
-    return kernel(z, None, method, Estimate.empty(z, len(estimator.nodes))).numpy()
+    return kernel(z, None, method, empty_estimate(z, len(estimator.nodes))).numpy()
 
 
 @pytest.mark.parametrize("method", ["refined", "analytic"])

@@ -106,7 +106,7 @@ class Prior(Tensors):
         return torch.cat(values), torch.cat(variances)
 
 
-def fit_prior(x: Tensor, sources: int, *, extra_variance: Tensor | float = 0.0) -> Prior:
+def fit_prior(x: Tensor, sources: int) -> Prior:
     """Fit the prior to a history with gaps, by expectation-maximisation."""
     count, inputs = x.shape
     is_source, is_read = torch.arange(inputs) < sources, ~x.isnan().all(dim=0)
@@ -121,7 +121,7 @@ def fit_prior(x: Tensor, sources: int, *, extra_variance: Tensor | float = 0.0) 
     for _ in range(EM_ROUNDS):
         covariance = torch.cov(filled.T) * coupled + torch.diag(unknown)
         # A short history overrates its correlations.
-        covariance += torch.diag(covariance.diagonal() * ~is_source * inputs / count + floor + extra_variance)
+        covariance += torch.diag(covariance.diagonal() * ~is_source * inputs / count + floor)
         prior = Prior(filled.mean(dim=0), torch.linalg.inv(covariance), scale, is_source, is_read)
         filled, variance = prior.impute(x, torch.zeros_like(x))
         unknown = variance.mean(dim=0)
