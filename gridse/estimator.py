@@ -18,11 +18,12 @@ from gridse.errors import InputError, listing
 from gridse.estimation.analytic_inverse import AnalyticInverse
 from gridse.estimation.checks import reading_faults
 from gridse.estimation.estimate import Array, Estimate, Method
+from gridse.estimation.flows_table import compact_flows
 from gridse.estimation.layout import Layout
 from gridse.estimation.learned import Learned
 from gridse.estimation.outcome import Outcome
 from gridse.estimation.tensors import wrapped
-from gridse.estimation.twin import Twin
+from gridse.estimation.twin import NO_FLOWS, Twin
 from gridse.invertible import DipDNN
 from gridse.storage.model_file import read_model, write_model
 from gridse.tables.conventions import Conventions
@@ -131,11 +132,45 @@ class Estimator:
         conventions: Conventions | None = None,
     ) -> Outcome:
         """`estimate`, with the readings that were set aside and a summary."""
-        if not isinstance(readings, Snapshots):
-            readings = self.checked(*parse_readings(readings), conventions=conventions)
+        readings = self._snapshots(readings, conventions)
+        return Outcome.of(self.learned, readings, self.estimate_array(*self._arrays(readings, deviations), method))
+
+    def flows(
+        self,
+        readings: pd.DataFrame | Snapshots,
+        *,
+        deviations: Deviations | None = None,
+        conventions: Conventions | None = None,
+    ) -> pd.DataFrame:
+        """The flows table of the refined estimate: one row for each timestamp and branch, at its from end."""
+        self.check_flows()
+        return self.compact_flows(self._snapshots(readings, conventions), deviations).astype({"line": object})
+
+    @torch.no_grad()
+    def compact_flows(self, readings: Snapshots, deviations: Deviations | None = None) -> pd.DataFrame:
+        """`flows`, with its labels as categories."""
+        return compact_flows(
+            readings.timestamps, *self.twin.flows(*map(_as_tensor, self._arrays(readings, deviations)))
+        )
+
+    def check_flows(self) -> None:
+        """Refuse a model that cannot give flows."""
+        if self.branches().empty:
+            raise InputError(NO_FLOWS)
+
+    def branches(self) -> pd.DataFrame:
+        """The branches table: the twin's lines and transformers. It has no rows for a three-phase model."""
+        return self.twin.branches()
+
+    def _snapshots(self, readings: pd.DataFrame | Snapshots, conventions: Conventions | None) -> Snapshots:
+        if isinstance(readings, Snapshots):
+            return readings
+        return self.checked(*parse_readings(readings), conventions=conventions)
+
+    def _arrays(self, readings: Snapshots, deviations: Deviations | None) -> tuple[np.ndarray, np.ndarray]:
+        """The values and deviations of the model's channels."""
         known = readings.select(self.channels)
-        stds = known.with_default_stds(deviations or Deviations(), self.layout.source_buses).stds
-        return Outcome.of(self.learned, readings, self.estimate_array(known.values, stds, method))
+        return known.values, known.with_default_stds(deviations or Deviations(), self.layout.source_buses).stds
 
     def checked(self, table: pd.DataFrame, faults: list[str], *, conventions: Conventions | None = None) -> Snapshots:
         """A parsed table as snapshots, or one error with its own faults and those that only the model can see."""

@@ -18,6 +18,9 @@ def estimate(
     readings: Annotated[Path, Argument(metavar="READINGS", help="A readings table.")],
     *,
     out: Annotated[Path, Option(metavar="STATES", help="The states table to write, .csv or .parquet.")],
+    flows: Annotated[
+        Path | None, Option("--flows", metavar="FLOWS", help="Also write each branch's flow, loss and loading there.")
+    ] = None,
     method: Annotated[
         Literal["refined", "analytic"], Option(help="analytic is the DipDNN's inverse alone.")
     ] = "refined",
@@ -25,21 +28,20 @@ def estimate(
     device: o.Device = "auto",
     overwrite: o.Overwrite = False,
 ) -> None:
-    """Estimate every voltage, with error bars. Readings that are set aside go to STEM.rejected.csv."""
-    from gridse.estimation.streaming import estimate_file
+    """Estimate every voltage and load, with error bars. Readings that are set aside go to STEM.rejected.csv."""
+    from gridse.estimation.streaming import estimate_file, output_paths
     from gridse.estimator import load
-    from gridse.tables.writers import check_ending, side_output
 
-    check_ending(out)
-    rejected = side_output(out, "rejected.csv")
-    check_outputs([out, rejected], overwrite=overwrite, inputs=[model, readings])
+    outputs = output_paths(out, flows)
+    check_outputs(outputs, overwrite=overwrite, inputs=[model, readings])
     summary = estimate_file(
         load(model, device=device),
         readings,
         out,
+        flows=flows,
         method=method,
         deviations=reading.deviations,
         conventions=reading.conventions,
         **reading.spelling,
     )
-    say([*summary, f"Wrote {out} and {rejected}"])
+    say([*summary, f"Wrote {', '.join(map(str, outputs[:-1]))} and {outputs[-1]}"])

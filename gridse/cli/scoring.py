@@ -52,11 +52,16 @@ def run(
     from gridse.device import choose_device
     from gridse.evaluation.job import run_job
     from gridse.report.findings_page import findings_page
+    from gridse.report.model_files import model_paths, write_model_files
     from gridse.simulation.store import FILES, write_simulation
     from gridse.training.settings import Settings
 
     out = out or Path("out", Path(feeder).stem)
-    outputs = [out / name for name in (*REPORT_FILES, MODEL)] + [out / SIMULATION / name for name in FILES]
+    outputs = [
+        *(out / name for name in REPORT_FILES),
+        *model_paths(out / MODEL),
+        *(out / SIMULATION / name for name in FILES),
+    ]
     check_outputs(outputs, overwrite=overwrite, inputs=simulating.inputs(feeder))
     options = Settings(steps=steps), band.limits, choose_device(device)
     simulation = simulating.simulate(feeder)
@@ -64,7 +69,7 @@ def run(
     page = findings_page(findings)
     with staged(out) as scratch:
         write_simulation(simulation, scratch / SIMULATION)
-        findings.estimator.save(scratch / MODEL)
+        write_model_files(findings.estimator, scratch / MODEL)
         page.write(scratch)
     show(page, out)
 

@@ -33,6 +33,7 @@ def train(
 ) -> None:
     """Learn a feeder from a history of readings. Every fifth week is held out."""
     from gridse import api
+    from gridse.report.model_files import model_paths, write_model_files
     from gridse.tables.conventions import STANDARD
     from gridse.tables.snapshots import Snapshots
     from gridse.training.settings import Settings
@@ -46,12 +47,12 @@ def train(
             readings / READINGS,
             STANDARD,
         )
-    beside = []
+    outputs = model_paths(out)
     if network is not None:
         from gridse.report.calibration_files import calibration_paths, write_calibration
 
-        beside = calibration_paths(out)
-    check_outputs([out, *beside], overwrite=overwrite, inputs=[readings, *filter(None, [network])])
+        outputs += calibration_paths(out)
+    check_outputs(outputs, overwrite=overwrite, inputs=[readings, *filter(None, [network])])
     settings, feeder = Settings(steps=steps, slope=slope, seed=seed), None
     if network is not None:
         from gridse.simulation.simulate import balanced, open_feeder
@@ -71,7 +72,7 @@ def train(
     )
     sentences = estimator.summary()
     with staged(out.parent) as scratch:
-        estimator.save(scratch / out.name)
+        write_model_files(estimator, scratch / out.name)
         if feeder is not None:
             sentences += write_calibration(feeder, estimator.calibration, scratch / out.name)
-    say([*sentences, f"Wrote {', '.join(map(str, [out, *beside]))}"])
+    say([*sentences, f"Wrote {', '.join(map(str, outputs))}"])

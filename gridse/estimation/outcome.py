@@ -16,6 +16,8 @@ STATE_COLUMNS = ("vm_pu", "va_degree", "vm_pu_std", "va_degree_std")
 POWER_COLUMNS = ("p_mw", "q_mvar", "p_mw_std", "q_mvar_std")
 # An injection that the model has no place for matters from this share of the feeder's usual load.
 MATERIAL_SHARE = 0.005
+# A figure that is exact, as the source's angle is, still gets a bar: the readers take only positive deviations.
+LEAST_STD = 1e-9
 
 
 @dataclass(frozen=True)
@@ -74,10 +76,16 @@ class Outcome:
         table = {"timestamp": self.timestamps.repeat(count), "bus": pd.Categorical(buses)[node]}
         if any(phases):
             table["phase"] = pd.Categorical(phases)[node]
-        table |= {name: getattr(estimate, name).flatten() for name in STATE_COLUMNS}
+        table |= self._columns(STATE_COLUMNS)
         status = pd.Categorical.from_codes(estimate.status.repeat(count), [status.name for status in Status])
         table |= {"residual": estimate.residual.repeat(count), "status": status}
-        return pd.DataFrame(table | {name: getattr(estimate, name).flatten() for name in POWER_COLUMNS}, copy=False)
+        return pd.DataFrame(table | self._columns(POWER_COLUMNS), copy=False)
+
+    def _columns(self, names: tuple[str, ...]) -> dict[str, np.ndarray]:
+        parts = {name: getattr(self.estimate, name).ravel() for name in names}
+        return {
+            name: np.maximum(part, LEAST_STD) if name.endswith("_std") else part.copy() for name, part in parts.items()
+        }
 
     def summary(self) -> list[str]:
         """What a user should know, one sentence a line."""

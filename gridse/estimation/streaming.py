@@ -1,7 +1,9 @@
-"""Estimate from a readings file to a states file, in memory that does not grow with their length."""
+"""Estimate from a readings file to states and flows files, in memory that does not grow with their length."""
 
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +13,7 @@ from gridse.errors import InputError
 from gridse.estimation.checks import reading_faults, sample_step
 from gridse.estimation.estimate import Method
 from gridse.estimation.summary import Summary
-from gridse.files import staged
+from gridse.files import atomic
 from gridse.progress import track
 from gridse.tables.background import in_background
 from gridse.tables.columns import HEADER
@@ -38,6 +40,7 @@ def estimate_file(
     readings: Path,
     out: Path,
     *,
+    flows: Path | None = None,
     method: Method = "refined",
     deviations: Deviations | None = None,
     conventions: Conventions | None = None,
@@ -45,8 +48,11 @@ def estimate_file(
     decimal: DecimalMark | None = None,
     timezone: str | None = None,
 ) -> list[str]:
-    """Write the states table and `STEM.rejected.csv`, both or neither, and return the summary's sentences."""
-    check_ending(out)
+    """Write the states, `STEM.rejected.csv` and any flows, all or none, and return the summary's sentences."""
+    output_paths(out, flows)
+    if flows is not None:
+        estimator.check_flows()
+    write = partial(_write, estimator, out=out, flows=flows, method=method, deviations=deviations)
     conventions = conventions or Conventions()
     spelling: dict[str, Any] = {"date_order": date_order, "decimal": decimal, "timezone": timezone}
     file = open_table(readings, HEADER)
@@ -54,7 +60,7 @@ def estimate_file(
         whole = estimator.checked(*parse_readings(readings, **spelling), conventions=conventions)
         size = _block_snapshots(estimator, len(whole.channels))
         parts = (whole.rows(slice(start, start + size)) for start in track(range(0, len(whole), size), "Estimating"))
-        return _write(estimator, parts, finest_times(whole.timestamps), out, method, deviations)
+        return write(parts, finest_times(whole.timestamps))
 
     with tempfile.TemporaryDirectory(prefix="gridse-") as folder:
         long = read_long_readings(file, Path(folder), CHUNK_ROWS, **spelling)
@@ -63,7 +69,20 @@ def estimate_file(
         if long.faults or faults:
             raise InputError(*long.faults, *faults)
         blocks = long.blocks(_block_snapshots(estimator, len(long.channels)), "Estimating")
-        return _write(estimator, map(conventions.standardise, blocks), long.finest_times, out, method, deviations)
+        return write(map(conventions.standardise, blocks), long.finest_times)
+
+
+def output_paths(out: Path, flows: Path | None) -> list[Path]:
+    """What `estimate_file` writes. Names that say no format, or that clash, are refused."""
+    check_ending(out)
+    paths = [out, side_output(out, "rejected.csv")]
+    if flows is None:
+        return paths
+    check_ending(flows)
+    ours, theirs = flows.resolve(), [path.resolve() for path in paths]
+    if any(ours.is_relative_to(path) or path.is_relative_to(ours) for path in theirs):
+        raise InputError(f"{flows} clashes with {paths[0]} or {paths[1]}; choose another name for the flows")
+    return [*paths, flows]
 
 
 def _block_snapshots(estimator: "Estimator", channel_count: int) -> int:
@@ -74,20 +93,27 @@ def _write(
     estimator: "Estimator",
     blocks: Iterable[Snapshots],
     finest: pd.DatetimeIndex,
+    *,
     out: Path,
+    flows: Path | None,
     method: Method,
     deviations: Deviations | None,
 ) -> list[str]:
     summary = Summary(len(estimator.nodes))
-    with (
-        staged(out.parent) as scratch,
-        table_writer(scratch / out.name, finest) as write_states,
-        table_writer(side_output(scratch / out.name, "rejected.csv"), finest) as write_rejected,
-        in_background(write_states) as write_meanwhile,
-    ):
+    # Every table is complete and closed before the first of them moves into place.
+    with ExitStack() as folders, ExitStack() as files:
+
+        def writer(path: Path) -> Callable[[pd.DataFrame], None]:
+            return files.enter_context(table_writer(folders.enter_context(atomic(path)), finest))
+
+        write_rejected = writer(side_output(out, "rejected.csv"))
+        write_states = files.enter_context(in_background(writer(out)))
+        write_flows = None if flows is None else files.enter_context(in_background(writer(flows)))
         for block in blocks:
             outcome = estimator.assess(block, method, deviations=deviations)
-            write_meanwhile(outcome.compact_states())
+            write_states(outcome.compact_states())
             write_rejected(outcome.rejected)
+            if write_flows is not None:
+                write_flows(estimator.compact_flows(block, deviations))
             summary.add(outcome.timestamps, outcome.estimate, outcome.rejected)
     return summary.sentences()

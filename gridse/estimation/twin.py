@@ -9,11 +9,15 @@ Tensors are float64 and on the CPU, with one row a snapshot, unless a method say
 
 from typing import Protocol
 
+import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from gridse.estimation.estimate import Estimate, Method
 from gridse.estimation.trust import Trust
+
+NO_FLOWS = "the twin of a three-phase model has no branches, so it gives no flows"
 
 
 class InputPrior(Protocol):
@@ -66,6 +70,15 @@ class Twin(Physics, Protocol):
         `std` has the shape of `z`, with any strides. Where it is None or NaN the default deviations apply, and one
         that is not positive is an `InputError`. `reference` asks for the plain float64 path.
         """
+
+    def flows(self, z: Tensor, std: Tensor) -> tuple[tuple[str, ...], dict[str, np.ndarray]]:
+        """The branches' labels, and the refined estimate's figures of the flows table, shape (snapshots, branches).
+
+        A twin without branches raises an `InputError`.
+        """
+
+    def branches(self) -> pd.DataFrame:
+        """The branches table, which has no rows if the twin knows no branches."""
 
     def fill(self, z: Tensor, std: Tensor) -> Tensor:
         """The inputs as read, with their gaps filled from the other inputs. Redundant readings play no part."""

@@ -8,16 +8,16 @@ import torch
 
 from gridse import api
 from gridse.errors import InputError
-from gridse.estimation.streaming import estimate_file
+from gridse.estimation.streaming import estimate_file, output_paths
 from gridse.estimator import load
 from gridse.files import check_outputs
 from gridse.fleet.job import Job
 from gridse.fleet.ledger import Ledger, claimed, digest
 from gridse.fleet.summary import COUNTS, Result
+from gridse.report.model_files import model_paths, write_model_files
 from gridse.tables.conventions import STANDARD, Conventions
 from gridse.tables.readings import parse_readings
 from gridse.tables.snapshots import Snapshots
-from gridse.tables.writers import side_output
 
 MODEL, STATES = "model.safetensors", "states.parquet"
 
@@ -99,7 +99,7 @@ def _digests(paths: list[Path]) -> dict[Path, str]:
 
 def _outputs(job: Job) -> list[Path]:
     model, states = job.folder / MODEL, job.folder / STATES
-    outputs = [model, states, side_output(states, "rejected.csv")]
+    outputs = [*model_paths(model), *output_paths(states, None)]
     if job.entry.network is None:
         return outputs
     from gridse.report.calibration_files import calibration_paths
@@ -126,7 +126,7 @@ def _train(job: Job, history: Source, buses: tuple[str, ...], model: Path) -> li
         device=options.device,
         unmetered_source=options.unmetered_source,
     )
-    estimator.save(model)
+    write_model_files(estimator, model)
     calibration = [] if feeder is None else write_calibration(feeder, estimator.calibration, model)
     return [*estimator.summary(), *calibration]
 

@@ -9,11 +9,15 @@ from gridse.network.feeder import Feeder
 
 WRONG_SIGMAS = 3.0
 LEAST_CHANGE = 0.02
+# A fit may find no impedance at all in a short line, but pandapower divides by a line's reactance.
+LEAST_FACTOR = 0.01
+# Keeps `sigmas` finite for a factor that has no deviation.
+LEAST_FACTOR_STD = 1e-6
 
 
 def calibrated_feeder(feeder: Feeder, corrections: dict[str, Any]) -> Feeder:
     """A copy with every fitted factor applied. `corrections` are `estimator.calibration`."""
-    return feeder.changed(*(np.array(corrections[name]) for name in ("r_factor", "x_factor", "ratio_factor")))
+    return feeder.changed(_factors(corrections, "r"), _factors(corrections, "x"), np.array(corrections["ratio_factor"]))
 
 
 def wrong_lines(feeder: Feeder, corrections: dict[str, Any]) -> pd.DataFrame:
@@ -24,7 +28,7 @@ def wrong_lines(feeder: Feeder, corrections: dict[str, Any]) -> pd.DataFrame:
         table[end] = feeder.bus_labels.reindex(lines[end]).to_numpy()
     sigmas = []
     for part in "rx":
-        factor, std = (np.array(corrections[f"{part}_factor{ending}"]) for ending in ("", "_std"))
+        factor, std = _factors(corrections, part), np.array(corrections[f"{part}_factor_std"])
         given_ohm = (lines[f"{part}_ohm_per_km"] * lines.length_km / lines.parallel).to_numpy()
         table[f"{part}_factor"], table[f"{part}_factor_std"] = factor, std
         table[f"{part}_ohm_given"], table[f"{part}_ohm"], table[f"{part}_ohm_std"] = (
@@ -32,7 +36,8 @@ def wrong_lines(feeder: Feeder, corrections: dict[str, Any]) -> pd.DataFrame:
             given_ohm * factor,
             given_ohm * std,
         )
-        sigmas.append(np.abs(np.log(factor)) * factor / std * (np.abs(factor - 1) > LEAST_CHANGE))
+        is_changed = (np.abs(factor - 1) > LEAST_CHANGE) & (given_ohm != 0)
+        sigmas.append(is_changed * np.abs(factor - 1) / np.maximum(std, LEAST_FACTOR_STD))
     table["sigmas"] = np.maximum(*sigmas)
     return table[table.sigmas > WRONG_SIGMAS].sort_values("sigmas", ascending=False, ignore_index=True)
 
@@ -46,3 +51,7 @@ def changed_ratios(feeder: Feeder, corrections: dict[str, Any]) -> list[str]:
         for (index, name), factor in zip(transformers["name"].items(), corrections["ratio_factor"], strict=True)
         if factor != 1
     ]
+
+
+def _factors(corrections: dict[str, Any], part: str) -> np.ndarray:
+    return np.maximum(corrections[f"{part}_factor"], LEAST_FACTOR)

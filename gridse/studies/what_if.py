@@ -77,12 +77,18 @@ def predict_change(
     base = estimator.assess(readings.rows(known)).estimate if not known.all() else now.estimate
     before = estimator.assess(inputs.rows(known)).estimate
     after = estimator.assess(replace(inputs, values=values).rows(known))
+    # Scaling a load scales its error too.
+    growth = max(load_scale, 1.0)
     predicted = replace(
         after.estimate,
         vm_pu=base.vm_pu + after.estimate.vm_pu - before.vm_pu,
         va_degree=base.va_degree + after.estimate.va_degree - before.va_degree,
         vm_pu_std=np.hypot(base.vm_pu_std, after.estimate.vm_pu_std),
         va_degree_std=np.hypot(base.va_degree_std, after.estimate.va_degree_std),
+        p_mw=base.p_mw + after.estimate.p_mw - before.p_mw,
+        q_mvar=base.q_mvar + after.estimate.q_mvar - before.q_mvar,
+        p_mw_std=np.hypot(growth * base.p_mw_std, after.estimate.p_mw_std),
+        q_mvar_std=np.hypot(growth * base.q_mvar_std, after.estimate.q_mvar_std),
         status=np.maximum(base.status, after.estimate.status),
         redundancy=base.redundancy,
     )

@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
+from gridse.errors import InputError
 from gridse.estimation.dense.bad_data import judge
 from gridse.estimation.dense.engine import Engine
 from gridse.estimation.dense.forward import Forward
@@ -16,6 +19,8 @@ from gridse.estimation.envelope import Envelope
 from gridse.estimation.estimate import Estimate, Method
 from gridse.estimation.layout import Layout
 from gridse.estimation.trust import Trust
+from gridse.estimation.twin import NO_FLOWS
+from gridse.network.grid import BRANCH_COLUMNS
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +55,12 @@ class DenseTwin:
             self._engines[device] = Engine(self.layout, self.parts, self.envelope, device)
         return self._engines[device](z, std, method, tuned=not reference)
 
+    def flows(self, z: Tensor, std: Tensor) -> tuple[tuple[str, ...], dict[str, np.ndarray]]:
+        raise InputError(NO_FLOWS)
+
+    def branches(self) -> pd.DataFrame:
+        return pd.DataFrame(columns=BRANCH_COLUMNS)
+
     def fill(self, z: Tensor, std: Tensor) -> Tensor:
         read = self.layout.split(z, std, self.frame_rad)
         return self.prior.impute(read.x, read.x_variance)[0]
@@ -73,9 +84,12 @@ class DenseTwin:
         return self.forward.of_twin(self.parts.twin, voltages, torch.tensor(self.layout.sources))
 
     def summary(self) -> list[str]:
-        if not (factors := len(self.parts.error.unexplained_factors())):
-            return []
-        return [
-            f"The voltages also move in {factors} ways that the injections do not explain, as regulators and "
-            f"unmetered loads do. The DipDNN has a share of {self.trust.main_share:.2f} in the estimate."
+        lines = [
+            "A three-phase twin has no branches: its branches table is only a header, and it gives no loads or flows."
         ]
+        if factors := len(self.parts.error.unexplained_factors()):
+            lines.append(
+                f"The voltages also move in {factors} ways that the injections do not explain, as regulators and "
+                f"unmetered loads do. The DipDNN has a share of {self.trust.main_share:.2f} in the estimate."
+            )
+        return lines
