@@ -64,6 +64,11 @@ class Layout:
         )
 
     @property
+    def is_balanced(self) -> bool:
+        """Whether its nodes are whole buses, and not their phases."""
+        return self.nodes[0].phase is None
+
+    @property
     def source_buses(self) -> list[str]:
         """The labels of the infeeds."""
         return list(dict.fromkeys(self.nodes[index].bus for index in self.sources))

@@ -36,14 +36,19 @@ def bench_page(records: list[Record], machine: Machine) -> Page:
         key = "estimate", "gridse refined"
         us = next(r["us"] for r in timed if (r["job"], r["tool"]) == key)
         beside = f", {gains[key]:.3g} times as many as {PEER}" if key in gains else ""
+        parts = (
+            f" ({training['twin_seconds']:.1f} s for the twin's fit, {training['dipdnn_seconds']:.1f} s for the DipDNN)"
+            if "twin_seconds" in training
+            else ""
+        )
         page.verdict.append(
-            f"{feeder}: {1e6 / us:,.0f} full estimates a second{beside}. Training took {training['seconds']:.0f} s, "
-            f"with a peak of {cell(training['peak_memory_mb'], '{:,.0f}')} MB."
+            f"{feeder}: {1e6 / us:,.0f} full estimates a second{beside}. Training took {training['seconds']:.0f} s"
+            f"{parts}, with a peak of {cell(training['peak_memory_mb'], '{:,.0f}')} MB."
         )
     page.sections["Timings"] = [
         f"Medians after a warm-up, for one snapshot, on {machine.device} with {machine.threads} threads; speed is "
-        f"against {PEER}. The floor is what the job's matrix products and arrays cost at the measured "
-        f"{machine.float32_flops / 1e9:,.0f} GFLOPS and {machine.bytes_per_s / 1e9:,.0f} GB/s.",
+        f"against {PEER}. The floor is the time to read the job's arrays and write its results once, at the "
+        f"measured {machine.bytes_per_s / 1e9:,.0f} GB/s.",
         *page.headline,
     ]
     return page

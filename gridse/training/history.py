@@ -45,6 +45,33 @@ def learn(
     `faults` are those that the caller found in the readings, to be raised together with any found here.
     """
     settings, conventions, device = settings or Settings(), conventions or Conventions(), choose_device(device)
+    layout, history, span = checked_history(
+        readings,
+        source_bus,
+        network=network,
+        deviations=deviations,
+        conventions=conventions,
+        unmetered_source=unmetered_source,
+        faults=faults,
+    )
+    settings = settings.for_inputs(len(layout.inputs))
+    with seeded(settings.seed), torch.enable_grad():
+        if layout.is_balanced:
+            return learn_sparse(layout, network, history, span, settings, conventions, device)
+        return learn_dense(layout, history, span, settings, conventions, device)
+
+
+def checked_history(
+    readings: History,
+    source_bus: str | int | Iterable[str | int],
+    *,
+    conventions: Conventions,
+    network: Network | None = None,
+    deviations: Deviations | None = None,
+    unmetered_source: bool = False,
+    faults: Sequence[str] = (),
+) -> tuple[Layout, Snapshots, Span]:
+    """The layout, the snapshots to learn from with its channels and their deviations, and the whole history's span."""
     source_buses = bus_names(source_bus)
     if not isinstance(readings, Snapshots):
         table, own_faults = parse_readings(readings)
@@ -61,11 +88,7 @@ def learn(
         raise InputError(*faults)
     layout = Layout.of([*history.channels, *([] if network is None else network_channels(network))], source_buses)
     history = history.select(layout.channels).with_default_stds(deviations or Deviations(), source_buses)
-    settings = settings.for_inputs(len(layout.inputs))
-    with seeded(settings.seed), torch.enable_grad():
-        if layout.nodes[0].phase is None:
-            return learn_sparse(layout, network, history, span, settings, conventions, device)
-        return learn_dense(layout, history, span, settings, conventions, device)
+    return layout, history, span
 
 
 def bus_names(buses: str | int | Iterable[str | int]) -> list[str]:

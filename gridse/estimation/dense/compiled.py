@@ -107,11 +107,6 @@ def is_available() -> bool:
     return find_spec(LIBRARY) is not None and bool(_library().gridse_runs_here())
 
 
-def flops_so_far() -> int:
-    """The operations in this process's matrix products in the kernel."""
-    return ctypes.c_int64.in_dll(_library(), "gridse_flops").value if is_available() else 0
-
-
 @cache
 def _library() -> ctypes.CDLL:
     spec = find_spec(LIBRARY)

@@ -15,7 +15,7 @@ import torch
 from gridse.estimation.estimate import Method
 from gridse.estimation.streaming import estimate_file
 from gridse.estimator import Estimator, train
-from gridse.evaluation.benchmark.floor import Machine, product_flops
+from gridse.evaluation.benchmark.floor import Machine
 from gridse.evaluation.benchmark.timing import peak_memory_mb, timed
 from gridse.evaluation.corruption import drop_readings
 from gridse.evaluation.scores import Record, Voltages, rms
@@ -29,7 +29,9 @@ from gridse.tables.schema import POWERS, Node
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import Span
 from gridse.tables.writers import write_table
+from gridse.training.history import checked_history
 from gridse.training.settings import Settings
+from gridse.training.sparse.learning import fit_twin
 
 MISSING_SHARE = 0.05
 MOST_READINGS = 2_500_000
@@ -84,10 +86,8 @@ class Workload:
 
 def own_timings(workload: Workload, settings: Settings, device: torch.device, machine: Machine) -> Iterator[Record]:
     """Train, and time each job. `us` is microseconds for one snapshot."""
-    history, start = workload.read("phasor"), time.perf_counter()
-    estimator = train(history, workload.source_buses, settings=settings, conventions=STANDARD, device=device)
-    seconds = time.perf_counter() - start
-    yield {"job": "training", "tool": "gridse", "seconds": seconds, "peak_memory_mb": peak_memory_mb()}
+    estimator, training = _training(workload, settings, device)
+    yield training
 
     log.info("Timing gridse")
     for job in workload.jobs:
@@ -100,6 +100,25 @@ def own_timings(workload: Workload, settings: Settings, device: torch.device, ma
     yield {"job": "file to file", "tool": "gridse refined", "us": 1e6 * seconds / len(smart)}
 
 
+def _training(workload: Workload, settings: Settings, device: torch.device) -> tuple[Estimator, Record]:
+    """A model holds no times, so a balanced twin is first fitted by itself. The rest of training is the DipDNN's."""
+    history = workload.read("phasor")
+    layout, known, _ = checked_history(history, workload.source_buses, conventions=STANDARD)
+    record: Record = {"job": "training", "tool": "gridse"}
+    if layout.is_balanced:
+        log.info("Timing the twin's fit")
+        start = time.perf_counter()
+        fit_twin(layout, None, known.values, known.stds, STANDARD, np.random.default_rng(settings.seed))
+        record |= {"twin_seconds": time.perf_counter() - start, "twin_peak_memory_mb": peak_memory_mb()}
+    del known  # it would count towards the peak
+    start = time.perf_counter()
+    estimator = train(history, workload.source_buses, settings=settings, conventions=STANDARD, device=device)
+    record |= {"seconds": time.perf_counter() - start, "peak_memory_mb": peak_memory_mb()}
+    if layout.is_balanced:
+        record["dipdnn_seconds"] = max(record["seconds"] - record["twin_seconds"], 0.0)
+    return estimator, record
+
+
 def _estimating(workload: Workload, job: str, estimator: Estimator, method: Method, machine: Machine) -> Record:
     known = workload.jobs[job].select(estimator.channels)
     z, std = torch.tensor(known.values), torch.tensor(known.stds)
@@ -110,9 +129,7 @@ def _estimating(workload: Workload, job: str, estimator: Estimator, method: Meth
     found = Voltages(*(values[: len(known)].double().cpu().numpy() for values in (result.vm_pu, result.va_degree)))
     record = {"us": 1e6 * seconds / len(z)} | workload.error(found, estimator.nodes)
     if job == "estimate":
-        moved_bytes = sum(array.nbytes for array in (z, std, *vars(result).values())) / len(z)
-        flops = product_flops(partial(estimator.estimate_array, z[: len(known)], std[: len(known)], method)) / len(
-            known
-        )
-        record |= {"floor_us": 1e6 * machine.floor_s(flops, moved_bytes), "flops": flops}
+        # An array that repeats one value, as a three-phase model's powers do, moves nothing.
+        moved_bytes = sum(array.nbytes for array in (z, std, *vars(result).values()) if all(array.stride()))
+        record["floor_us"] = 1e6 * machine.floor_s(moved_bytes / len(z))
     return record

@@ -27,14 +27,11 @@ typedef struct {
 
 typedef float Half __attribute__((vector_size(sizeof(Row) / 2), aligned(4), may_alias));
 
-/* The products' operations so far, from which the benchmark takes its floor. */
-int64_t gridse_flops;
-
 /* `out = in @ map`. If `only` is given, the inputs that it does not list count as zero and are never read. */
 __attribute__((always_inline)) static inline void multiply(const Map *map, Row *in, const Count *only, Count listed,
                                                            Row *out) {
     const float *panel = map->weights;
-    Count terms = 0, outputs = map->outputs;
+    Count outputs = map->outputs;
     for (Count first = 0; first < outputs; first += PANEL) {
         Count from = map->spans[2 * first / PANEL], to = map->spans[2 * first / PANEL + 1];
         Half low[PANEL], high[PANEL];
@@ -52,9 +49,8 @@ __attribute__((always_inline)) static inline void multiply(const Map *map, Row *
             ((Half *)out[first + j])[0] = low[j] + panel[j];
             ((Half *)out[first + j])[1] = high[j] + panel[j];
         }
-        panel += (1 + to - from) * PANEL, terms += only ? listed : to - from;
+        panel += (1 + to - from) * PANEL;
     }
-    __atomic_fetch_add(&gridse_flops, 2 * PANEL * LANES * terms, __ATOMIC_RELAXED);
 }
 
 /* Not inlined, so that the twelve sums have the registers to themselves. */
