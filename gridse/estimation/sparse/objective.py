@@ -100,10 +100,11 @@ def objective(problem: Problem, snapshot: Snapshot, at: Unknowns, state: np.ndar
     tie_law = [(ties, at.v[stubs], _times(1 + 0 * tie)), (ties, at.v[ends], _times(-turns))]
     tie_law += [(ties, at.tie, _times(-TIE_PU + 0 * tie))]
 
-    # A ratio is 1, since the tree has taken the fixed ones out, unless a regulator moves it.
+    # A ratio is 1, since the tree has taken the fixed ones out, unless a regulator moves it, as unusual loads
+    # make it do all the more.
     expected_ratio, tap_variance = np.ones(len(v)), np.zeros(len(v))
     expected_ratio[tree.role == Role.tap] += snapshot.taps
-    tap_variance[tree.role == Role.tap] = np.square(problem.grid.tap_std[tree.tap_branches])
+    tap_variance[tree.role == Role.tap] = np.square(problem.grid.tap_std[tree.tap_branches]) * max(forecast.own_growth[0], 1)
 
     # A load is as its meter reads it. One that is not read is as the others imply, and moves with the factors.
     loadings = forecast.loadings_mva[0]

@@ -143,7 +143,7 @@ class _Result:
         low, high = problem.usual_range
         figures[Figure.beyond] = np.maximum(low - voltages, voltages - high).max(initial=0)
         moved = np.square(np.abs(self.final_v - start[at.v] @ [1, 1j]))[problem.node_points].mean()
-        misread = np.square(score * kept / weight)[weight > 0]
+        misread = np.square(score / weight)[weight > 0]
         figures[Figure.residual] = math.sqrt(moved + misread.sum() / max(1, len(misread)))
         figures[[Figure.step, Figure.finest]] = np.abs(self.final_v - self.v).max(), 1
 

@@ -30,7 +30,7 @@ VECTOR_BYTES = (64, 32, 16)
 # A step errs by about its square, so these leave a tenth of a good estimate's error, and nothing that float64 shows.
 TOLERANCE_PU = {np.float32: 3e-3, np.float64: 1e-6}
 # Each sweep shrinks the power flow's error by about the feeder's voltage drop.
-SWEEPS = {np.float32: 3, np.float64: 8}
+SWEEPS = {np.float32: 3, np.float64: 10}
 # Points times snapshots for a thread at a time: a few milliseconds, against 50 microseconds to hand it over.
 CHUNK_CELLS = 2**18
 _memory = threading.local()

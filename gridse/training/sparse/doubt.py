@@ -19,7 +19,7 @@ def doubt_of(calibration: Calibration, has_voltmeter: np.ndarray, rng: np.random
     flow = Linearised(problem)
     effects = parameters.effects(problem, flow.v).of(calibration.free)
     draws = solve_triangular(
-        calibration.root[0], rng.standard_normal((len(calibration.free), DRAWS)), trans="T", lower=True
+        calibration.root, rng.standard_normal((len(calibration.free), DRAWS)), trans="T", lower=True
     )
     to_voltages = flow.system.picking(polar(problem, flow.at, flow.v)[1], len(problem.nodes))
 
@@ -36,7 +36,7 @@ def doubt_of(calibration: Calibration, has_voltmeter: np.ndarray, rng: np.random
         errors_pu = (to_voltages @ flow.system.solve(flow.places.T @ moved)).reshape(-1, 2, DRAWS)
         # A source without a voltmeter is found from the others, so it takes the error that they share.
         roots = np.maximum.accumulate(np.where(tree.parent < 0, np.arange(count), 0))[problem.node_points]
-        for root in tree.bus_points[problem.grid.sources[calibration.freedom.free_sources]]:
+        for root in tree.bus_points[problem.grid.sources[calibration.beliefs.free_sources]]:
             if (read := (roots == root) & has_voltmeter).any():
                 errors_pu[roots == root, 0] -= errors_pu[read, 0].mean(axis=0)
         return errors_pu

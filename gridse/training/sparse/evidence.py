@@ -12,6 +12,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from gridse.errors import GridseError
 from gridse.estimation.sparse import reference
 from gridse.estimation.sparse.objective import Snapshot, System, Unknowns, flows_at, objective, polar
 from gridse.estimation.sparse.problem import Detail, Figure, Problem, State
@@ -27,6 +28,11 @@ CHUNK_CELLS = 500_000
 SOLVED_TOGETHER = 64
 # The linear view errs by some 7% of a misfit. Of a chi-square this large, that is about what a new parameter costs.
 LINEAR_MISFIT = 4000.0
+LEAST_SOLVED_SHARE = 0.5
+
+
+class NoPowerFlow(GridseError):
+    """The twin has no solution for most of the history."""
 
 
 @dataclass(frozen=True)
@@ -109,10 +115,13 @@ class Evidence:
         free_sources: np.ndarray,
     ) -> None:
         """`free_sources` are the sources that have no voltmeter."""
-        self.problem, self.usual = problem, Linearised(problem, history.usual[1])
-        self.effects = effects = effects_of(problem, self.usual.v)
+        self.problem, self.usual_std = problem, history.usual[1]
         self.is_read = ~np.isnan(np.append(history.usual[0], np.nan)[problem.voltage_columns])
         series, crossed = self._estimate(history)
+        if self.count < LEAST_SOLVED_SHARE * len(history.z):
+            raise NoPowerFlow
+        self.usual = Linearised(problem, self.usual_std)
+        self.effects = effects = effects_of(problem, self.usual.v)
         self.level_weight = self._level_weight()
         """How much the readings' mean misfit counts, beside how it varies."""
         means, constant = series.mean(axis=1, keepdims=True), 2 * len(problem.tree.parent)
@@ -140,7 +149,8 @@ class Evidence:
             tree.role[tree.meter_points] == Role.current_meter,
         )
         series, crossed, sources = np.zeros((2 * points + len(history.series), len(history.z))), 0.0, []
-        sums, self.units = np.zeros((len(SPREADS), 4, points)), np.zeros((2, len(tree.meter_points)))
+        sums = np.zeros((len(SPREADS), 4, points))
+        residuals = []
         self.count, self.chi_square, self.redundancy, size = 0, 0.0, 0.0, 1 + CHUNK_CELLS // points
         for start in range(0, len(history.z), size):
             rows = slice(start, start + size)
@@ -155,8 +165,7 @@ class Evidence:
                 total[3] += np.vecdot(variance, variance, dtype=float)
 
             at_meters = details[:, tree.meter_points]
-            metered, score, variance = at_meters[[Detail.metered, Detail.meter_score, Detail.meter_score + 1]]
-            self.units += [np.vecdot(metered, score), np.vecdot(np.square(metered), variance)]
+            score = at_meters[Detail.meter_score]
             # An ammeter sees the part of the current that lies along it, and that direction turns with the flow.
             currents = at_meters[Detail.i : Detail.i + 2, is_ammeter]
             along = currents / (np.hypot(*currents) + 1e-30) * score[is_ammeter]
@@ -170,10 +179,12 @@ class Evidence:
             series[:, self.count : self.count + kept.sum()], crossed = some, crossed + (some @ scores.T).astype(float)
 
             sources.append(solution.states[np.ix_([State.vm_pu, State.vm_pu_std], kept, problem.grid.sources)])
+            residuals.append(solution.figures[kept, Figure.residual])
             self.count += int(kept.sum())
             self.chi_square += solution.figures[kept, Figure.chi_square].sum()
             self.redundancy += solution.figures[kept, Figure.redundancy].sum()
         self.spreads = {name: Spread(*total) for name, total in zip(SPREADS, sums, strict=True)}
+        self.residual_pu = float(np.median(np.concatenate(residuals))) if self.count else np.inf
         self.source_pu, self.source_std = np.concatenate(sources, axis=1)
         return series[:, : self.count], np.asarray(crossed)
 

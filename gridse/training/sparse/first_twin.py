@@ -15,9 +15,9 @@ from gridse.tables.schema import POWERS, Channel
 from gridse.training.frames import SHIFT_STEP_RAD, frames
 from gridse.training.screening import explored
 from gridse.training.sparse import flow_meters
-from gridse.training.sparse.calibration import UNREAD_SOURCE_STD_PU, Calibration, Freedom
+from gridse.training.sparse.calibration import UNREAD_SOURCE_STD_PU, Calibration
 from gridse.training.sparse.evidence import History
-from gridse.training.sparse.impedance_prior import ImpedancePrior
+from gridse.training.sparse.beliefs import Beliefs, ImpedancePrior
 from gridse.training.sparse.load_prior import fit_loads, share_of, typical_load
 from gridse.training.sparse.parameters import Parameters
 from gridse.training.topology import learn_graph
@@ -100,9 +100,9 @@ def from_network(readings: Readings, network: Network) -> Calibration:
     source_pu = dict(zip((network.nodes[index] for index in network.sources), np.abs(network.source_v_pu), strict=True))
     start = _problem(readings, grid, meters, np.array([source_pu[layout.nodes[index]] for index in layout.sources]))
     lines = np.flatnonzero(grid.branches.z_pu[: len(network.lines)])
-    freedom = _freedom(readings, grid, lines, network.transformers, lines[:0], per_rating * rated_mva)
-    parameters = Parameters(start, np.array(layout.loads), typical)
-    return Calibration(parameters, freedom, ImpedancePrior.given(grid.branches.z_pu[lines]))
+    prior = ImpedancePrior.given(grid.branches.z_pu[lines])
+    beliefs = _beliefs(readings, grid, lines, prior, network.transformers, lines[:0], per_rating * rated_mva)
+    return Calibration(Parameters(start, np.array(layout.loads), typical), beliefs)
 
 
 def from_history(readings: Readings) -> Calibration:
@@ -136,14 +136,13 @@ def from_history(readings: Readings) -> Calibration:
         rated_ka=none + np.nan,
         tap_std=none,
     )
-    start = _problem(
-        readings, grid, flow_meters.meters_at({}), np.full(len(sources), np.nanmedian(voltages[sample, 0]))
-    )
-    start = replace(start, meters=flow_meters.located(readings.flow_channels, start, readings.z, readings.std))
+    meters = flow_meters.meters_at(dict.fromkeys(readings.flow_channels, (sources[0], INFEED, 1.0)))
+    start = _problem(readings, grid, meters, np.full(len(sources), np.nanmedian(voltages[sample, 0])))
+    start = replace(start, meters=flow_meters.located(start, readings.z, readings.std))
     branches, buses = np.arange(len(none)), np.setdiff1d(np.arange(graph.points), sources)
-    freedom = _freedom(readings, grid, branches, branches, buses, np.zeros(graph.points))
     prior = ImpedancePrior.learned(graph.z_pu, graph.x_over_r, LEAST_DROP_PU / metered.size_mva.sum())
-    return Calibration(Parameters(start, np.array(layout.loads), typical_load(metered)), freedom, prior)
+    beliefs = _beliefs(readings, grid, branches, prior, branches, buses, np.zeros(graph.points))
+    return Calibration(Parameters(start, np.array(layout.loads), typical_load(metered)), beliefs)
 
 
 def _problem(readings: Readings, grid: Grid, meters: Meters, guess_pu: np.ndarray) -> Problem:
@@ -163,21 +162,15 @@ def _problem(readings: Readings, grid: Grid, meters: Meters, guess_pu: np.ndarra
     )
 
 
-def _freedom(
-    readings: Readings,
-    grid: Grid,
-    lines: np.ndarray,
-    regulators: np.ndarray,
-    buses: np.ndarray,
-    expected_mva: np.ndarray,
-) -> Freedom:
+def _beliefs(
+    readings: Readings, grid: Grid, lines: np.ndarray, prior: ImpedancePrior, regulators: np.ndarray, buses: np.ndarray, expected_mva: np.ndarray
+) -> Beliefs:
     layout, sources = readings.layout, len(grid.sources)
     is_never = np.isnan(_taken(readings.z, layout.input_columns.numpy())).all(axis=0)
     is_unread = np.zeros((len(grid.shunt_pu), 2), dtype=bool)
     is_unread[list(layout.loads)] = is_never[sources:].reshape(2, -1).T
-    return Freedom(
-        lines, regulators, buses, expected_mva, is_unread, np.flatnonzero(is_never[:sources]), len(buses) > 0
-    )
+    total_mva = readings.loads.size_mva.sum() + expected_mva.sum()
+    return Beliefs(lines, prior, regulators, buses, expected_mva, is_unread, np.flatnonzero(is_never[:sources]), total_mva)
 
 
 def _infeed_mva(readings: Readings, grid: Grid, meters: Meters) -> np.ndarray:

@@ -33,12 +33,16 @@ def named(channels: list[Channel], grid: Grid, nodes: tuple[Node, ...], base_ka:
     return meters_at(places)
 
 
-def located(channels: list[Channel], problem: Problem, z: np.ndarray, std: np.ndarray) -> Meters:
+def located(problem: Problem, z: np.ndarray, std: np.ndarray) -> Meters:
     """A line's meter goes to the branch end whose flow varies most like its readings."""
+    if not (channels := problem.meters.channels):
+        return problem.meters
     bare, step = replace(problem, meters=meters_at({})), 1 + len(z) // SNAPSHOTS
     grid, tree, z = bare.grid, bare.tree, z[::step]
     solution = Solver(bare)(z, std[::step], in_float64=True, details=True)
     kept, sources = is_settled(solution.figures), tree.bus_points[grid.sources]
+    if not kept.any():
+        return problem.meters
     v, i = (solution.phasor(which)[:, kept] for which in (Detail.v, Detail.i))
     near, far = np.where(
         tree.is_reversed, *[[grid.branches.to_points, grid.branches.from_points][::n] for n in (1, -1)]

@@ -22,8 +22,7 @@ from gridse.tables.weeks import Span, validation_rows
 from gridse.training.dipdnn import Taught, teach, twin_weight
 from gridse.training.screening import wild
 from gridse.training.settings import Settings
-from gridse.training.sparse import flow_meters
-from gridse.training.sparse.calibration import Calibration
+from gridse.training.sparse.calibration import MOST_CHANGES, Calibration
 from gridse.training.sparse.doubt import doubt_of
 from gridse.training.sparse.evidence import History
 from gridse.training.sparse.first_twin import Readings, from_history, from_network
@@ -112,7 +111,7 @@ def fit_twin(
 
     parameters, problem = calibration.parameters, _with_doubt(calibration, readings, rng)
     is_read = ~np.isnan(z).all(axis=0)
-    stds = calibration.stds()[[*parameters.impedance, parameters.ratio]].T
+    stds = calibration.stds[[*parameters.impedance, parameters.ratio]].T
     stds[:, 2] *= np.abs(problem.grid.branches.turns)
     is_known = np.append(is_read, False)[layout.input_columns] | (network is not None)
     twin = SparseTwin(layout, problem, is_known, stds, np.inf, Trust.none(2 * len(layout.nodes)))
@@ -127,19 +126,17 @@ def _calibrated(readings: Readings, network: Network | None, earlier: Calibratio
     if earlier is None:
         calibration = from_history(readings) if network is None else from_network(readings, network)
     else:
-        calibration, meters = earlier, earlier.start.meters
-        if network is None:
-            meters = flow_meters.located(readings.flow_channels, earlier.problem, readings.z, readings.std)
-        calibration.restart(readings.loads, meters)
+        calibration = earlier
+        calibration.use_loads(readings.loads)
     sample = slice(None, None, 1 + len(readings.z) // 100)
     is_fine = bool((readings.std[sample] < FLOAT32_SHARE * np.abs(readings.z[sample])).any())
-    calibration.run(readings.history(calibration.parameters, in_float64=is_fine))
+    calibration.run(readings.history(calibration.parameters, in_float64=is_fine), MOST_CHANGES if earlier is None else 1)
     return calibration
 
 
 def _with_doubt(calibration: Calibration, readings: Readings, rng: np.random.Generator) -> Problem:
     """The fitted problem, knowing how wrong it may be."""
-    problem, is_learned = calibration.problem, not calibration.prior.is_given
+    problem, is_learned = calibration.problem, not calibration.beliefs.is_given
     has_voltmeter = ~np.isnan(readings.voltages(calibration.history.usual[0][None])[0, 0])
     doubt = problem.doubt + doubt_of(calibration, has_voltmeter, rng) * (GRAPH_DOUBT if is_learned else 1)
     load_variance = np.zeros(len(problem.nodes))

@@ -6,14 +6,16 @@ import numpy as np
 
 from gridse.estimation.sparse.problem import Problem
 from gridse.training.sparse.evidence import Evidence, Spread
-from gridse.training.sparse.selection import bounded_step, select
+from gridse.training.sparse.selection import Selection, bounded_step
 
 # A variance is taken up if it shows by this many deviations, and is this share of what was expected. Neighbouring hours
 # are alike and real noise is not Gaussian, so chance alone goes far beyond a textbook's limits.
 SIGMAS, MATERIAL_SHARE = 6.0, 0.15
 # A regulator's step is 0.6% or more, and a ratio that moves by far less than one is none.
 LEAST_TAP_STD = 5e-4
-MOST_NEW_TAPS = 8
+# Nor is a load that varies by less than a meter errs on a usual one.
+LEAST_LOAD_SHARE = 0.01
+MOST_NEW = 16
 # About what a regulator and a capacitor that the twin lacks make it miss.
 FIRST_VOLTAGE_PU, FIRST_FLOW_SHARE = 0.02, 0.3
 # The least error that float64 allows a twin.
@@ -59,17 +61,25 @@ class Noise:
             doubt=doubt,
         )
 
-    def updated(self, problem: Problem, evidence: Evidence, may_move: np.ndarray, is_unread: np.ndarray) -> "Noise":
+    def updated(self, problem: Problem, evidence: Evidence, may_move: np.ndarray, may_vary: np.ndarray) -> "Noise":
         """One step of Fisher's scoring. `may_move` are the branches that could be regulators."""
-        spreads, tree = evidence.spreads, problem.tree
-        voltmeters = [
-            _remainder(spreads[name], problem.node_points, self.voltmeters[:, part], evidence)
-            for part, name in enumerate(("vm", "va"))
-        ]
-        flow_meters = _remainder(spreads["meter"], tree.meter_points, self.flow_meters, evidence)
+        spreads, tree, grid = evidence.spreads, problem.tree, problem.grid
+        stated = np.square(np.append(evidence.usual_std, np.inf))
+        stated_pu = stated[problem.voltage_columns] * np.square([1, np.radians(1)])
+        vm, va = (
+            _remainder(spreads[name], problem.node_points, now, usual, evidence)
+            for name, now, usual in zip(("vm", "va"), self.voltmeters.T, stated_pu.T, strict=True)
+        )
+        # A twin can be bent to fit a few meters perfectly, so none counts as far better than the usual one.
+        voltmeters, is_read = np.column_stack([vm, va]), stated_pu < 1
+        usual = float(np.median(voltmeters[is_read])) if is_read.any() else 0.0
+        voltmeters = np.maximum(voltmeters, usual * is_read)
+        # A source that strays from the whole feeder is a regulator at its head, if there can be one.
+        voltmeters[np.intersect1d(grid.sources, grid.branches.from_points[may_move]), 0] = usual
+        flow_meters = _remainder(spreads["meter"], tree.meter_points, self.flow_meters, stated[problem.meter_columns], evidence)
 
         # Taps and loads each move many voltmeters, so they are weighed together.
-        buses, parts = np.nonzero(is_unread)
+        buses, parts = np.nonzero(may_vary)
         places = np.append(tree.branch_points[may_move], (1 + parts) * len(tree.parent) + tree.bus_points[buses])
         score, squared, variance, information = np.hstack(
             [list(vars(spreads[name]).values()) for name in ("ratio", "p", "q")]
@@ -83,27 +93,26 @@ class Noise:
                 np.minimum(squares * np.sqrt(per_own / scale * per_own[index] / scale[index]), 1) * scale * scale[index]
             )
 
-        now, taps = np.append(self.taps[may_move], self.loads[is_unread]), len(may_move)
+        now, taps = np.append(self.taps[may_move], self.loads[may_vary]), len(may_move)
         active = np.flatnonzero(now)
         # The mean is the parameters' to explain.
         slope = (squared - score**2 / evidence.count - variance) / 2 + sum(
             column(index) * now[index] for index in active
         )
         price = max(SIGMAS**2, MATERIAL_SHARE**2 * evidence.count / 2)
-        most_new = MOST_NEW_TAPS + len(buses)
-        chosen = select(
-            column, scale**2, slope, active, is_positive=np.ones(len(now), dtype=bool), price=price, most_new=most_new
-        )
+        selection = Selection(column, scale**2, slope, np.ones(len(now), dtype=bool), np.full(len(now), price))
+        chosen = selection.best(active, MOST_NEW) if len(now) else active
         after = np.zeros_like(now)
         if len(chosen):
             curvature = np.array([column(index)[chosen] for index in chosen])
             after[chosen] = bounded_step(curvature, slope[chosen], np.zeros(len(chosen)))
+        after[taps:] *= after[taps:] > np.square(LEAST_LOAD_SHARE * np.median(problem.loads.size_mva))
         tap_variance, loads = np.zeros_like(self.taps), np.zeros_like(self.loads)
-        tap_variance[may_move], loads[is_unread] = after[:taps] * (after[:taps] > LEAST_TAP_STD**2), after[taps:]
-        return Noise(tap_variance, loads, np.column_stack(voltmeters), flow_meters)
+        tap_variance[may_move], loads[may_vary] = after[:taps] * (after[:taps] > LEAST_TAP_STD**2), after[taps:]
+        return Noise(tap_variance, loads, voltmeters, np.maximum(flow_meters, usual * np.square(problem.loads.size_mva.sum() * problem.meters.units)))
 
 
-def _remainder(spread: Spread, points: np.ndarray, now: np.ndarray, evidence: Evidence) -> np.ndarray:
+def _remainder(spread: Spread, points: np.ndarray, now: np.ndarray, stated: np.ndarray, evidence: Evidence) -> np.ndarray:
     """Each meter's variance beyond its stated one."""
     squared, variance, information = spread.squared[points], spread.variance[points], spread.squared_variance[points]
     is_tested, count = information > 0, evidence.count
@@ -111,4 +120,6 @@ def _remainder(spread: Spread, points: np.ndarray, now: np.ndarray, evidence: Ev
     # Meters that check one another would each take the whole change, so none falls much faster than the whole misfit.
     after = np.maximum(after, now * min(evidence.chi_square / max(evidence.redundancy, 1), 1) / 10)
     share = after * np.sqrt(np.maximum(information, 0) / count)
-    return after * (share > max(MATERIAL_SHARE, SIGMAS * np.sqrt(2 / count)) / np.where(now > 0, 2, 1))
+    is_shown = share > max(MATERIAL_SHARE, SIGMAS * np.sqrt(2 / count)) / np.where(now > 0, 2, 1)
+    # One that the others' doubt hides may still be far more than the meter's own.
+    return after * (is_shown | ((now > 0) & (after > stated + FLOOR_PU**2)))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -72,23 +73,22 @@ class Parameters:
         return self._kinds[6].reshape(-1, 2, SHAPES)
 
     @property
-    def shape_stds(self) -> np.ndarray:
-        """How untypical a load of size 1 may be. One with much PV follows the sun by about a third of its size."""
-        return np.outer([1, 0.5], [0.3, 0.15, 0.15])
-
-    @property
     def count(self) -> int:
         """The vector's length."""
         return int(self._kinds[-1][-1]) + 1
 
-    def grid_and_loads(self, values: np.ndarray) -> dict:
-        """The fields of the problem that the parameters set."""
+    def starting(self, **parts: Any) -> "Parameters":
+        """With some other parts of `start`."""
+        return replace(self, start=replace(self.start, **parts))
+
+    def problem(self, values: np.ndarray, varying: np.ndarray) -> Problem:
+        """The twin that a vector gives. The buses `varying` get a load without a meter, even one of no size."""
         grid, metered, typical = self.start.grid, self.start.loads, self.typical
         z_pu, turns = [1, 1j] @ values[self.impedance], grid.branches.turns * np.exp(values[self.ratio])
         shunt_pu = grid.shunt_pu + [1, 1j] @ values[self.shunt]
         grid = replace(grid, shunt_pu=shunt_pu, branches=replace(grid.branches, z_pu=z_pu, turns=turns))
 
-        hidden = np.union1d(np.flatnonzero(values[self.size]), np.setdiff1d(self.load_nodes, metered.buses))
+        hidden = np.union1d(np.flatnonzero(values[self.size]), np.append(np.setdiff1d(self.load_nodes, metered.buses), varying))
         size = values[self.size[hidden]]
         least = np.maximum(np.abs(size), 1e-6 * values[self.size].max() + 1e-9)
         loads = LoadPrior(
@@ -105,7 +105,7 @@ class Parameters:
         loads.loadings_mva[last, :, :SHAPED_FACTORS] += shapes[..., 1:]
         first = np.array([np.flatnonzero(loads.buses == node)[0] for node in self.load_nodes])
         order = np.append(first, np.setdiff1d(np.arange(len(loads.buses)), first))
-        return {"grid": grid, "loads": LoadPrior(*(part[order] for part in vars(loads).values()))}
+        return replace(self.start, grid=grid, loads=LoadPrior(*(part[order] for part in vars(loads).values())))
 
     def series(self, factors: np.ndarray) -> np.ndarray:
         """The series that are not currents, shape (series, snapshots)."""

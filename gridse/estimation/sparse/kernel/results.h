@@ -65,7 +65,7 @@ template <class T, class Real, int WIDTH> struct Results : Step<T, Real, WIDTH> 
         Dual<T> spread = above * at.pull;
         T mu = mus(point)[0], own = at.gain - square(at.gain) * spread.with(at.pull);
         if (point.role == TAP) {
-            chi_square += square(at.ratio + mu - at.read) / point.variance;
+            chi_square += square(at.ratio + mu - at.read) / at.variance;
         } else {
             T variance = own - through_border([&](int c) { return mus(point)[c]; });
             chi_square += at.gain != 0 ? square(mu) * at.variance : T{};
@@ -93,7 +93,7 @@ template <class T, class Real, int WIDTH> struct Results : Step<T, Real, WIDTH> 
             if (any_lane(weight > 0)) {
                 T left = weight > 0 ? at.misfit[part] - slope.dot(step) : T{}, score = weight * left;
                 T score_variance = weight - square(weight) * variance, kept = larger(1 - weight * doubt, T{});
-                chi_square += score * left, misread += square(left * kept), voltmeters += weight > 0 ? t.all(1) : T{};
+                chi_square += score * left, misread += square(left), voltmeters += weight > 0 ? t.all(1) : T{};
                 test(node.columns[part], score, score_variance, weight);
                 if (t.details) detail(VM_SCORE + 2 * part, k, score, score_variance);
                 // The voltmeter also shows some of the twin's own error at this node.

@@ -116,6 +116,7 @@ template <class T, class Real> INLINE void weigh_readings(Tile<T, Real> &t, cons
             count -= is_firm ? t.all(1) : T{};
         } else if (point.role == TAP) {
             at.ratio = at.read = t.taps ? 1 + t.taps[tap++] : at.ratio;
+            at.variance = point.variance * larger(growth[GROWTHS - 1], t.all(1));
         } else {
             t.read(point.column, at.read, meter_weight);
             at.read /= point.size, at.variance = (1 / meter_weight + point.variance) / square(point.size);

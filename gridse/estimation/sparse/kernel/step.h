@@ -94,8 +94,8 @@ template <class T, class Real, int WIDTH> struct Step {
         figure_at(point.role, t.points[point.parent].v, t.points[k].i * (1 / at.ratio), at.along, also);
         Dual<T> inside = port * at.along;
         bool is_tap = point.role == TAP;
-        T target = is_tap ? (at.ratio - at.read) / point.variance : at.read;
-        at.gain = 1 / (at.along.with(inside) + (is_tap ? t.all(-1 / point.variance) : at.variance));
+        T target = is_tap ? (at.ratio - at.read) / at.variance : at.read;
+        at.gain = 1 / (at.along.with(inside) + (is_tap ? -1 / at.variance : at.variance));
         at.pull = inside * at.ratio + also;
         port = port * square(at.ratio) + Port<T>::outer_of(at.pull * -at.gain, at.pull);
         Column *column = columns(k);

@@ -1,0 +1,143 @@
+"""What is believed of a twin before the history has its say."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gridse.training.sparse.parameters import Parameters
+
+# Of a Student-t: one line may be far more wrong than the rest.
+TAIL_DEGREES = 5.0
+# A given network's lengths are off by tens of percent, and its conductors' X/R by less. Both widths are then learned.
+GIVEN_STDS, LEAST_GIVEN_STDS = (0.2, 0.1), (0.03, 0.015)
+# A learned branch is about as long as the others, and its X/R is within a factor of two of theirs.
+LEARNED_STDS, LEAST_LEARNED_STDS = (1.5, 0.3), (0.5, 0.1)
+# Regulators reach 10% either way.
+RATIO_STD = 0.05
+# A load without a meter is like the metered ones of its rating, give or take this share.
+LOAD_SHARE_STD = 0.6
+# How untypical its P and its Q may be, in mean and in each factor, as shares of its size. Much PV accounts for that.
+SHAPE_STDS = np.outer([1, 0.5], [0.3, 0.15, 0.15])
+
+
+@dataclass(frozen=True)
+class ImpedancePrior:
+    """Each impedance is `centre + a along + b across`, where a changes its length and b its X/R."""
+
+    centre_pu: np.ndarray
+    along_pu: np.ndarray
+    across_share: np.ndarray
+    """`across` is at right angles to `along`, and this share of it."""
+    stds: np.ndarray
+    """The usual size of a and of b."""
+    least_stds: np.ndarray
+    weights: np.ndarray
+    """The precision of each branch's a and b, over that which the usual sizes give; shape (2, branches)."""
+    is_given: bool
+
+    @classmethod
+    def given(cls, z_pu: np.ndarray) -> "ImpedancePrior":
+        """Around a network's own figures."""
+        share = np.abs(np.sin(2 * np.angle(z_pu))) + 0.02
+        return cls(z_pu, z_pu, share, np.array(GIVEN_STDS), np.array(LEAST_GIVEN_STDS), np.ones((2, len(z_pu))), True)
+
+    @classmethod
+    def learned(cls, z_pu: np.ndarray, x_over_r: float, least_pu: float) -> "ImpedancePrior":
+        """Around a typical branch of a learned graph."""
+        size_pu = max(float(np.median(np.abs(z_pu[z_pu != 0]))) if z_pu.any() else 0.0, least_pu)
+        centre_pu = np.full(len(z_pu), size_pu * np.sign(1 + 1j * x_over_r))
+        stds, least = np.array(LEARNED_STDS), np.array(LEAST_LEARNED_STDS)
+        first = cls(centre_pu, centre_pu, np.ones(len(z_pu)), stds, least, np.ones((2, len(z_pu))), False)
+        return first.updated(z_pu, np.zeros((len(z_pu), 2, 2)), learn_stds=False)
+
+    @property
+    def _axes(self) -> np.ndarray:
+        """From r and x to a and b, shape (branches, 2, 2)."""
+        rows = np.stack([1 / self.along_pu.conj(), 1j / self.along_pu.conj() / self.across_share], axis=1)
+        return np.stack([rows.real, rows.imag], axis=2)
+
+    def precision(self) -> np.ndarray:
+        """Of each branch's r and x."""
+        return self._axes.mT * (self.weights.T / np.square(self.stds))[:, None] @ self._axes
+
+    def updated(self, z_pu: np.ndarray, covariance: np.ndarray, *, learn_stds: bool) -> "ImpedancePrior":
+        """Given the fitted impedances: each one's weight under the heavy tails, and the widths by MacKay's rule."""
+        # A learned branch's X/R is in doubt in proportion to its own length.
+        lengths = np.hypot(np.abs(z_pu), np.sqrt(np.trace(covariance, axis1=1, axis2=2))) / np.abs(self.along_pu)
+        prior = self if self.is_given else replace(self, across_share=lengths + 0.05)
+        offset_pu, axes, stds = z_pu - self.centre_pu, prior._axes, self.stds[:, None]
+        squares = np.square(np.matvec(axes, np.column_stack([offset_pu.real, offset_pu.imag]))).T
+        unknown = np.vecdot(axes @ covariance, axes).T
+        if learn_stds:
+            # One imagined branch has the old width, so that a history which shows little leaves it there.
+            shown = np.clip(1 - unknown * self.weights / stds**2, 0, 1).sum(axis=1, keepdims=True)
+            stds = np.sqrt(((self.weights * squares).sum(axis=1, keepdims=True) + stds**2) / (shown + 1))
+            stds = np.maximum(stds, self.least_stds[:, None])
+        weights = (TAIL_DEGREES + 1) / (TAIL_DEGREES + (squares + unknown) / stds**2)
+        return replace(prior, stds=stds[:, 0], weights=weights)
+
+
+@dataclass(frozen=True)
+class Beliefs:
+    """Which parameters the history may change, and their prior."""
+
+    lines: np.ndarray
+    """The branches whose impedance is fitted."""
+    impedances: ImpedancePrior
+    regulators: np.ndarray
+    """The branches that may have another ratio, or a moving one."""
+    buses: np.ndarray
+    """Those that may have a shunt or a load that nothing names."""
+    expected_mva: np.ndarray
+    """For each bus, the size of a load that is known to be there without a meter."""
+    is_unread: np.ndarray
+    """For each bus, whether it is known to have a P, and a Q, that no meter reads."""
+    free_sources: np.ndarray
+    """Which of the sources have no voltmeter."""
+    total_mva: float
+    shows_charging: bool = False
+    """Whether the readings are so precise that every line's charging matters, and every bus has a shunt."""
+
+    @property
+    def is_given(self) -> bool:
+        """Whether the twin is a given network."""
+        return self.impedances.is_given
+
+    @property
+    def may_vary(self) -> np.ndarray:
+        """For each bus, whether it could have a P, and a Q, that varies unread."""
+        is_open = np.isin(np.arange(len(self.is_unread)), self.buses) & ~self.is_unread.any(axis=1)
+        return self.is_unread | is_open[:, None]
+
+    def always_free(self, parameters: Parameters) -> np.ndarray:
+        """The lines' r, then their x, and the loads that are known to be unread."""
+        sizes, shapes = parameters.size[self.expected_mva > 0], parameters.shape[self.is_unread].ravel()
+        return np.concatenate([*parameters.impedance[:, self.lines], sizes, shapes, parameters.shunt[1, self.buses if self.shows_charging else slice(0)]])
+
+    def candidates(self, parameters: Parameters) -> np.ndarray:
+        """Those that are zero unless the history shows otherwise."""
+        at_buses = *parameters.shunt[:, self.buses], parameters.size[self.buses]
+        candidates = np.concatenate([parameters.ratio[self.regulators], *at_buses])
+        return candidates[~np.isin(candidates, self.always_free(parameters))]
+
+    def is_positive(self, parameters: Parameters, some: np.ndarray) -> np.ndarray:
+        """Which of some cannot be negative: shunts are losses and capacitors. A network's load may be a generator."""
+        return np.isin(some, np.concatenate([*parameters.impedance, *parameters.shunt, parameters.size[self.buses]]))
+
+    def stds(self, parameters: Parameters, values: np.ndarray) -> np.ndarray:
+        """The prior's deviation of every parameter but the impedances."""
+        stds, is_expected = np.full(parameters.count, self.total_mva), self.expected_mva > 0
+        stds[parameters.ratio] = RATIO_STD
+        stds[parameters.size[is_expected]] = LOAD_SHARE_STD * self.expected_mva[is_expected]
+        size_mva, metered = np.maximum(np.abs(values[parameters.size]), self.expected_mva), parameters.start.loads
+        size_mva[metered.buses] += metered.size_mva * self.is_unread[metered.buses].any(axis=1)
+        stds[parameters.shape] = np.maximum(size_mva, 1e-3 * self.total_mva)[:, None, None] * SHAPE_STDS
+        return stds
+
+    def prior(self, parameters: Parameters, values: np.ndarray, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the precision of some parameters, which begin with those that are always free."""
+        centre, centre_pu = np.zeros(parameters.count), self.impedances.centre_pu
+        centre[parameters.size], centre[parameters.impedance[:, self.lines]] = self.expected_mva, (centre_pu.real, centre_pu.imag)
+        precision, places = np.diag(self.stds(parameters, values)[free] ** -2), np.arange(2 * len(self.lines)).reshape(2, -1).T
+        precision[places[:, :, None], places[:, None]] = self.impedances.precision()
+        return centre[free], precision
