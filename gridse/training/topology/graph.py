@@ -1,8 +1,11 @@
 """The learned graph."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import dijkstra
 
 from gridse.training.topology.tree import Tree
 
@@ -21,18 +24,58 @@ class Graph:
     x_over_r: float
     """What is common among the branches."""
 
-
-def graph_of(trees: list[Tree], members: list[np.ndarray], sources: np.ndarray, x_over_r: float) -> Graph:
-    """Number the points of each source's tree, whose nodes are that source's `members`."""
-    points = sum(map(len, members))
-    branches: list[tuple[int, int, complex]] = []
-    for tree, nodes, source in zip(trees, members, sources, strict=True):
-        (parents, homes), ends = tree.links, {-1: source}
+    @classmethod
+    def of(cls, tree: Tree, supplied_by: np.ndarray, x_over_r: float) -> "Graph":
+        """Number a tree's points, given each node's source. A branch ends at a junction if no node lies there."""
+        (parents, homes), points = tree.links, len(supplied_by)
+        ends = np.empty(len(parents), dtype=int)
         for branch in tree.downwards:
-            here = nodes[homes == branch]
+            here = np.flatnonzero(homes == branch)
             ends[branch], points = (here[0], points) if len(here) else (points, points + 1)
-            branches.append((ends[parents[branch]], ends[branch], tree.z_pu[branch]))
-        branches += [(ends[home], node, 0j) for node, home in zip(nodes, homes, strict=True) if ends[home] != node]
-    from_points, to_points, z_pu = np.array(branches, dtype=complex).reshape(-1, 3).T
-    z_pu = np.maximum(z_pu.real, 0) + 1j * np.maximum(z_pu.imag, 0)
-    return Graph(points, from_points.real.astype(int), to_points.real.astype(int), z_pu, x_over_r)
+        ends_or_none = np.r_[ends, -1]
+        starts = np.where(parents < 0, supplied_by[tree.feeds.argmax(axis=1)], ends_or_none[parents])
+        places = np.where(homes < 0, supplied_by, ends_or_none[homes])
+        beside = np.flatnonzero(places != np.arange(len(homes)))
+        order, z_pu = tree.downwards, _passive(tree.z_pu)
+        from_points, to_points = np.r_[starts[order], places[beside]], np.r_[ends[order], beside]
+        return cls(points, from_points, to_points, np.pad(z_pu[order], (0, len(beside))), x_over_r)
+
+    def closed(self, one: int, other: int, z_pu: complex) -> "Graph":
+        """With one more branch."""
+        ends = np.r_[self.from_points, one], np.r_[self.to_points, other]
+        return Graph(self.points, *ends, np.r_[self.z_pu, z_pu], self.x_over_r)
+
+    def without(self, branch: int, nodes: int, sources: np.ndarray) -> Iterator["Graph"]:
+        """With a branch opened, if that leaves every point fed; and with its ends merged, if one is a junction."""
+        ends = np.array([self.from_points, self.to_points])
+        (kept, merged), ends, z_pu = (
+            np.sort(ends[:, branch]),
+            np.delete(ends, branch, axis=1),
+            np.delete(self.z_pu, branch),
+        )
+        opened = replace(self, from_points=ends[0], to_points=ends[1], z_pu=z_pu)
+        if np.isfinite(opened._routes(sources)[0]).all():
+            yield opened
+        if merged >= nodes:
+            ends = np.where(ends == merged, kept, ends - (ends > merged))
+            yield Graph(self.points - 1, ends[0], ends[1], z_pu, self.x_over_r)
+
+    def oriented(self, sources: np.ndarray) -> "Graph":
+        """With the paths of least impedance from the sources as the forest."""
+        distances, before = self._routes(sources)
+        is_reversed = distances[self.from_points] > distances[self.to_points]
+        starts, ends = np.where(is_reversed, [self.to_points, self.from_points], [self.from_points, self.to_points])
+        closes = np.ones(len(ends), dtype=bool)
+        on_route = np.flatnonzero(before[ends] == starts)
+        closes[on_route[np.unique(ends[on_route], return_index=True)[1]]] = False
+        order = np.lexsort((distances[ends], closes))
+        return Graph(self.points, starts[order], ends[order], _passive(self.z_pu[order]), self.x_over_r)
+
+    def _routes(self, sources: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each point's distance from the nearest source, and the point before it. No impedance may be zero."""
+        lengths = sparse.csr_array((np.abs(self.z_pu), (self.from_points, self.to_points)), (self.points,) * 2)
+        return dijkstra(lengths, directed=False, indices=sources, return_predecessors=True, min_only=True)[:2]
+
+
+def _passive(z_pu: np.ndarray) -> np.ndarray:
+    return np.maximum(z_pu.real, 0) + 1j * np.maximum(z_pu.imag, 0)

@@ -1,5 +1,6 @@
 """A history, reduced to the sums of products that a tree's misfit needs."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,95 +10,120 @@ from gridse.training.topology.tree import Tree
 from gridse.training.topology.voltmeters import Voltmeters
 
 # Snapshots at a time: enough for fast matrix products, and some tens of megabytes on a thousand nodes.
-BATCH = 512
-
-
-@dataclass(frozen=True)
-class History:
-    """What was read at the nodes of one source."""
-
-    magnitudes: Voltmeters
-    angles: Voltmeters
-    s_mva: np.ndarray
-    """Shape (nodes, snapshots)."""
-    source_vm_pu: np.ndarray
-
-    def sums(self, tree: Tree) -> "Sums":
-        """The sums, with the losses and other curvature that this tree predicts taken out of the drops."""
-        loads, snapshots = np.flatnonzero(self.s_mva.any(axis=1)), self.s_mva.shape[1]
-        shared_z_pu, both = tree.shared_z_pu()[:, loads], (self.magnitudes, self.angles)
-        load_products, load_sum = np.zeros((2 * len(loads),) * 2), np.zeros(2 * len(loads))
-        totals = [[0.0, 0.0, 0.0], [0.0, 0.0, 0.0]]
-        for start in range(0, snapshots, BATCH):
-            batch = slice(start, start + BATCH)
-            admittance, drop = tree.power_flow(self.s_mva[:, batch], self.source_vm_pu[batch])
-            pq = np.vstack([admittance[loads].real, -admittance[loads].imag])
-            load_products += pq @ pq.T
-            load_sum += pq.sum(axis=1)
-            for meters, part, total in zip(both, (drop.real, drop.imag), totals, strict=True):
-                error = -meters.values[:, batch] - part[meters.nodes]
-                total[0] += error @ error.T
-                total[1] += error @ pq.T
-                total[2] += error.sum(axis=1)
-        load_mean = load_sum / snapshots
-        errors = [
-            Errors(
-                meters, own - np.outer(total, total) / snapshots, cross - np.outer(total, load_mean), total / snapshots
-            )
-            for meters, (own, cross, total) in zip(both, totals, strict=True)
-        ]
-        return Sums(tree, loads, load_products - np.outer(load_sum, load_mean), load_mean, errors, snapshots)
+BATCH = 400
+# A fitted tree leaves mean errors of up to about twice the variance that noise alone would.
+MEAN_ALLOWANCE = 2.0
 
 
 @dataclass(frozen=True)
 class Errors:
-    """The drops that some meters read, less a tree's. Products are sums over time, about the means."""
+    """The drops that some voltmeters read, less a tree's. Products are sums over time, about the means."""
 
-    meters: Voltmeters
     products: np.ndarray
     load_products: np.ndarray
     mean: np.ndarray
 
 
 @dataclass(frozen=True)
-class Sums:
-    """A history as seen from one tree. They serve for any tree whose drops are near that one's."""
+class History:
+    """The readings, and what is so far believed of the sources."""
 
-    tree: Tree
+    voltmeters: tuple[Voltmeters, Voltmeters]
+    """Of ln|V| and of angles."""
+    s_mva: np.ndarray
+    """Shape (snapshots, nodes)."""
     loads: np.ndarray
+    """The nodes, other than sources, that take or give power."""
+    source_vm_pu: np.ndarray
+    """Shape (sources, snapshots)."""
+    supply: np.ndarray
+    """Which source feeds each node."""
+
+    @classmethod
+    def of(cls, voltmeters: tuple[Voltmeters, Voltmeters], s_mva: np.ndarray, sources: np.ndarray) -> "History":
+        """With the first source feeding every load, and sources without a voltmeter at 1 pu."""
+        read = dict(zip(voltmeters[0].nodes, voltmeters[0].values, strict=True))
+        source_vm_pu = np.exp([read.get(source, np.zeros(len(s_mva))) for source in sources])
+        supply = np.zeros(s_mva.shape[1], dtype=int)
+        supply[sources] = np.arange(len(sources))
+        return cls(voltmeters, s_mva, np.setdiff1d(np.flatnonzero(s_mva.any(axis=0)), sources), source_vm_pu, supply)
+
+    def power_flows(self, tree: Tree) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+        """`Tree.power_flow` for one batch of snapshots after another."""
+        for start in range(0, len(self.s_mva), BATCH):
+            batch = slice(start, start + BATCH)
+            yield batch, *tree.power_flow(self.s_mva[batch].T, self.source_vm_pu[self.supply, batch])
+
+    def sums(self, tree: Tree) -> "Sums":
+        """The history as seen from a tree."""
+        # A last regressor of ones makes the same products give the means.
+        size, snapshots = 2 * len(self.loads) + 1, len(self.s_mva)
+        loads = np.zeros((size, size))
+        own = [np.zeros((len(meters.nodes),) * 2) for meters in self.voltmeters]
+        cross = [np.zeros((len(meters.nodes), size)) for meters in self.voltmeters]
+        for batch, admittance, drop in self.power_flows(tree):
+            pq = np.vstack([admittance.real[self.loads], -admittance.imag[self.loads], np.ones(drop.shape[1])])
+            loads += pq @ pq.T
+            for kind, (meters, predicted) in enumerate(zip(self.voltmeters, (drop.real, drop.imag), strict=True)):
+                error = -meters.values[:, batch] - predicted[meters.nodes]
+                own[kind] += error @ error.T
+                cross[kind] += error @ pq.T
+
+        def centred(products: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+            return products - np.outer(rows, columns) / snapshots
+
+        total = loads[-1, :-1]
+        errors = [
+            Errors(centred(o, c[:, -1], c[:, -1]), centred(c[:, :-1], c[:, -1], total), c[:, -1] / snapshots)
+            for o, c in zip(own, cross, strict=True)
+        ]
+        return Sums(self, tree, centred(loads[:-1, :-1], total, total), total / snapshots, errors)
+
+
+@dataclass(frozen=True)
+class Sums:
+    """A history as seen from one tree. They serve for any tree with about the same losses and voltages."""
+
+    history: History
+    tree: Tree
     load_products: np.ndarray
     """Of P and then Q, each over |V|^2."""
     load_mean: np.ndarray
     errors: list[Errors]
     """Of magnitudes and of angles."""
-    snapshots: int
 
-    def misfit(self, tree: Tree, *, patterned: bool = True) -> Misfit:
-        """The misfit, weighted by the errors that this tree leaves."""
-        nodes, count = tree.feeds.shape[1], len(self.loads)
-        products, pulls = np.zeros((6, nodes, nodes)), np.zeros((2, nodes, nodes))
-        chi, weights = 0.0, []
-        changes = self._slopes(tree.shared_z_pu() - self.tree.shared_z_pu())
-        for errors, change in zip(self.errors, changes, strict=True):
-            moved = change @ (errors.load_products - change @ self.load_products / 2).T
-            weights.append(errors.meters.weights(errors.products - moved - moved.T, patterned=patterned))
-            offsets = errors.mean - change @ self.load_mean
-            chi += self.snapshots * offsets @ weights[-1] @ offsets
-        # The means say much of the impedances, unless ratios, capacitors or meters' gains have shifted them.
-        meters = max(sum(len(errors.mean) for errors in self.errors), 1)
-        mean_weight = self.snapshots / max(chi / meters / 2, 1) ** 2 * patterned
+    def misfit(self) -> Misfit:
+        """The misfit of any tree, weighted by the errors that this one leaves."""
+        (snapshots, nodes), loads = self.history.s_mva.shape, self.history.loads
+        is_fitted, kinds = bool(self.tree.z_pu.any()), list(zip(self.history.voltmeters, self.errors, strict=True))
+        weights = [
+            meters.weights(errors.products if is_fitted else self._beyond_loads(errors)) for meters, errors in kinds
+        ]
+        # The means say much of the impedances, unless ratios, capacitors or the meters' gains have shifted them.
+        shift = snapshots * sum(e.mean @ weight @ e.mean for e, weight in zip(self.errors, weights, strict=True))
+        shift /= MEAN_ALLOWANCE * sum(map(len, weights))
+        mean_weight = is_fitted * snapshots / max(shift, 1) ** 2
         load_products = self.load_products + mean_weight * np.outer(self.load_mean, self.load_mean)
-        blocks = load_products.reshape(2, count, 2, count).swapaxes(1, 2).reshape(4, count, count)
-        products[2:, self.loads[:, None], self.loads] = blocks
-        for kind, (errors, slopes) in enumerate(zip(self.errors, self._slopes(self.tree.shared_z_pu()), strict=True)):
-            rows = errors.meters.nodes[:, None]
-            products[kind, rows, rows.T] = weights[kind]
-            drops = errors.load_products + mean_weight * np.outer(errors.mean, self.load_mean) + slopes @ load_products
-            with_p, with_q = np.hsplit(weights[kind] @ drops, 2)
-            pulls[:, rows, self.loads] += (-with_q, with_p) if kind else (with_p, with_q)
+
+        products, pulls = np.zeros((6, nodes, nodes)), np.zeros((2, nodes, nodes))
+        for index, block in enumerate(block for half in np.vsplit(load_products, 2) for block in np.hsplit(half, 2)):
+            products[2 + index][np.ix_(loads, loads)] = block
+        shared_z_pu = self.tree.shared_z_pu()[:, loads]
+        for is_angle, (meters, errors) in enumerate(kinds):
+            r, x = shared_z_pu.real[meters.nodes], shared_z_pu.imag[meters.nodes]
+            drops = np.hstack([x, -r] if is_angle else [r, x]) @ load_products
+            drops += errors.load_products + mean_weight * np.outer(errors.mean, self.load_mean)
+            with_p, with_q = np.hsplit(weights[is_angle] @ drops, 2)
+            products[is_angle][np.ix_(meters.nodes, meters.nodes)] = weights[is_angle]
+            pulls[:, meters.nodes[:, None], loads] += (-with_q, with_p) if is_angle else (with_p, with_q)
         return Misfit(products, pulls)
 
-    def _slopes(self, shared_z_pu: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """How the drops of magnitudes and of angles follow P and Q."""
-        vm, va = (shared_z_pu[np.ix_(errors.meters.nodes, self.loads)] for errors in self.errors)
-        return np.hstack([vm.real, vm.imag]), np.hstack([va.imag, -va.real])
+    def slopes(self, errors: Errors) -> np.ndarray:
+        """Of the errors on P and Q, without any network; shrunk as far as the history is short."""
+        variation = self.load_products.diagonal() + np.finfo(float).eps
+        ridge = np.diag(variation * (len(variation) / len(self.history.s_mva)) ** 2 / 10)
+        return np.linalg.solve(self.load_products + ridge, errors.load_products.T).T
+
+    def _beyond_loads(self, errors: Errors) -> np.ndarray:
+        """What no tree could explain. A bare tree leaves the drops themselves, which are no disturbance."""
+        return errors.products - self.slopes(errors) @ errors.load_products.T

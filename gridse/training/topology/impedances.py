@@ -8,14 +8,16 @@ from scipy.linalg import blas, lapack
 from gridse.training.topology.misfit import Misfit
 from gridse.training.topology.tree import Tree
 
-# What a branch must take off the squared error, in noise variances. Chosen on simulated feeders of 50 to 150 buses.
+# What a branch must take off the squared error, in noise variances: two sigmas. From 2 to 7 predict equally well.
 BRANCH_COST = 4.0
 # How far a branch's impedance angle strays from the common one [rad]: X/R from 0.5 to 2 is 45 degrees, +-0.32 rad.
 ANGLE_SPREAD = 0.3
+# From thin service cables to transmission lines.
+X_OVER_R = (0.05, 20.0)
 # The degrees of freedom of a Student's t. So heavy a tail lets a transformer be far from the usual line.
 TAIL = 2.0
-# Keeps the normal equations positive definite where exact data swamp the prior; about 1e5 rounding errors.
-RIDGE = 1e-11
+# Keeps the normal equations positive definite where exact data swamp the prior; about a million rounding errors.
+RIDGE = 1e-10
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,14 @@ class Prior:
     """Branches are of about the size and angle of a usual one."""
 
     usual_z_pu: complex
+
+    def learned(self, tree: Tree) -> "Prior":
+        """From a fitted tree's medians. Branches that feed many nodes have the best known angles, and count more."""
+        z_pu, fed = tree.z_pu[tree.z_pu != 0], tree.feeds[tree.z_pu != 0].sum(axis=1)
+        if not len(z_pu):
+            return self
+        angle = np.quantile(np.angle(z_pu), 0.5, weights=fed, method="inverted_cdf")
+        return Prior(np.median(np.abs(z_pu)) * np.exp(1j * np.clip(angle, *np.arctan(X_OVER_R))))
 
     def distance(self, z_pu: np.ndarray) -> np.ndarray:
         """The squared size of impedances, with the part across the common angle counting more."""

@@ -1,16 +1,24 @@
 """From a history to a graph."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from gridse.training.topology.graph import Graph, graph_of
+from gridse.progress import track
+from gridse.training.topology.graph import Graph
 from gridse.training.topology.history import History
 from gridse.training.topology.impedances import Prior
+from gridse.training.topology.levels import shared_out, with_implied_sources, with_regulators, with_trunk
+from gridse.training.topology.loops import with_loops
 from gridse.training.topology.search import improved
 from gridse.training.topology.start import first_tree
 from gridse.training.topology.tree import Tree
 from gridse.training.topology.voltmeters import Voltmeters
 
+# Each search has better losses, weights and prior than the last. By the fourth, little changes.
 PASSES = 4
+# The first guess of a branch: an X/R of 1, and this drop under the feeder's peak load.
+FIRST_DROP_PU = 0.01
 
 
 def learn_graph(
@@ -21,42 +29,39 @@ def learn_graph(
     s_mva: np.ndarray,
     sources: np.ndarray,
 ) -> Graph:
-    """The graph of a balanced feeder, with impedances to start a calibration from."""
-    sources = np.atleast_1d(np.asarray(sources, dtype=int))
-    nodes = np.arange(vm_pu.shape[1])
-    members = [np.setdiff1d(nodes, sources[1:]), *sources[1:, None]]
-    own = members[0]
-    magnitudes = Voltmeters.read(np.log(vm_pu[:, own]), vm_variance[own])
-    source = int(np.searchsorted(own, sources[0]))
-    level = magnitudes.values[magnitudes.nodes == source] if source in magnitudes.nodes else magnitudes.values
-    s_own = s_mva.T[own]
-    s_own[source] = 0
-    history = History(
-        magnitudes,
-        Voltmeters.read(va_rad[:, own], va_variance[own]),
-        s_own,
-        np.exp(level.mean(axis=0)) if len(level) else np.ones(len(vm_pu)),
-    )
-    tree, prior = _learn_tree(history, source)
-    trees = [tree] + [Tree.bare(1)] * (len(sources) - 1)
-    return graph_of(trees, members, sources, prior.usual_z_pu.imag / prior.usual_z_pu.real)
+    """The graph of a balanced feeder, with impedances to start a calibration from.
 
+    Args:
+        vm_pu: Magnitudes in time order, shape (snapshots, nodes). NaN where not read, and without gross errors.
+        va_rad: Angles likewise, with the shifts of transformers taken out.
+        vm_variance: The usual noise of each node's magnitude. Only the ratios between nodes are trusted.
+        va_variance: Likewise of its angle.
+        s_mva: Complex consumption, without gaps; zero at nodes that read no power.
+        sources: The nodes that supply the feeder.
 
-def _learn_tree(history: History, source: int) -> tuple[Tree, Prior]:
-    nodes = len(history.s_mva)
-    sums = history.sums(Tree.bare(nodes))
-    movable = history.s_mva.any(axis=1)
-    movable[history.magnitudes.nodes] = movable[history.angles.nodes] = True
-    movable[source] = False
-    tree = first_tree(sums)
-    tree = Tree.of(tree.feeds & movable, tree.z_pu)
-    prior = Prior(np.exp(1j * np.pi / 4) * 0.01 / max(np.abs(history.s_mva.sum(axis=0)).max(), 1e-6))
-    for turn in range(PASSES):
-        misfit = sums.misfit(tree, patterned=turn > 0)
-        tree = improved(misfit, tree, prior, movable)
-        if len(tree.z_pu):
-            angle = np.clip(np.median(np.angle(tree.z_pu)), 0.05, 1.5)
-            prior = Prior(np.median(np.abs(tree.z_pu)) * np.exp(1j * angle))
-        if turn < 2:
+    Constant ratios, capacitors, acting regulators and unmetered loads are tolerated, but not modelled. Impedances
+    below a ratio are referred to the source's side. Loops are found only where every load reads a phasor.
+    """
+    sources, nodes = np.atleast_1d(np.asarray(sources, dtype=int)), vm_pu.shape[1]
+    voltmeters = Voltmeters.read(np.log(vm_pu), vm_variance), Voltmeters.read(va_rad, va_variance)
+    history, magnitudes = History.of(voltmeters, s_mva, sources), voltmeters[0]
+    tree, peak_mva = Tree.bare(nodes), np.abs(s_mva[:, history.loads]).sum(axis=1).max(initial=0)
+    prior = Prior(np.exp(1j * np.pi / 4) * FIRST_DROP_PU / (peak_mva or 1))
+    if len(history.loads) and len(magnitudes.nodes):
+        movable = np.isin(np.arange(nodes), np.r_[history.loads, magnitudes.nodes, voltmeters[1].nodes])
+        movable[sources] = False
+        unread = np.flatnonzero(~np.isin(sources, magnitudes.nodes))
+        sums = history.sums(tree)
+        tree = first_tree(sums, movable)
+        for _ in track(range(PASSES), "Learning the feeder's graph"):
+            tree = improved(sums.misfit(), tree, prior, movable)
+            prior = prior.learned(tree)
             sums = history.sums(tree)
-    return tree, prior
+            tree, supply = shared_out(sums, sources)
+            history = with_implied_sources(replace(history, supply=supply), tree, unread)
+        tree = with_regulators(sums, tree, sources)
+        for source in unread:
+            tree = with_trunk(history, tree, movable & (history.supply == source), prior)
+        prior = prior.learned(tree)
+    forest = Graph.of(tree, sources[history.supply], prior.usual_z_pu.imag / prior.usual_z_pu.real)
+    return with_loops(history, forest, sources)

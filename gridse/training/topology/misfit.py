@@ -11,6 +11,9 @@ from scipy import sparse
 
 from gridse.training.topology.tree import Tree
 
+# Up to this size a dense product is faster than making a sparse matrix.
+DENSE_NODES = 100
+
 
 @dataclass(frozen=True)
 class Misfit:
@@ -53,6 +56,8 @@ class Misfit:
 
 def _summed(feeds: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     """The rows of each matrix, added up over the nodes that each branch feeds."""
+    if feeds.shape[1] <= DENSE_NODES:
+        return feeds.astype(float) @ matrices
     adder = sparse.csr_array(feeds, dtype=float)
     return np.array([adder @ matrix for matrix in matrices])
 

@@ -2,11 +2,14 @@
 
 import numpy as np
 
-from gridse.training.topology.impedances import BRANCH_COST, Fit, Prior
+from gridse.training.topology.impedances import BRANCH_COST, RIDGE, Fit, Prior
 from gridse.training.topology.misfit import Misfit
 from gridse.training.topology.tree import Tree
 
+# Where along a branch a subtree may hang. With the ends alone, nodes stay stranded at the right depth elsewhere.
 SHORT_OF_END = (0, 1 / 3, 2 / 3)
+# Bounds the pairs that are considered where very many branches leave one point.
+PAIRS_PER_NODE = 4
 
 
 class Regrafts:
@@ -85,7 +88,7 @@ class Exchanges:
 
     def __init__(self, misfit: Misfit, fit: Fit, prior: Prior) -> None:
         self.tree = fit.tree
-        self.feeds, self.replaced = _candidates(misfit, fit.tree)
+        self.feeds, self.replaced = _candidates(fit.tree)
         self.gains, self.z_pu = _gains(misfit, fit, prior, self.feeds, self.replaced)
 
     def name(self, move: int) -> bytes:
@@ -96,8 +99,8 @@ class Exchanges:
         """Where the move changes the tree."""
         if (replaced := self.replaced[move]) >= 0:
             return {replaced, self.tree.links[0][replaced]}
-        order = self.tree.downwards
-        return {np.r_[-1, order[self.tree.feeds[:, self.feeds[move]].all(axis=1)[order]]][-1]}
+        covering = np.flatnonzero(self.tree.feeds[:, self.feeds[move]].all(axis=1))
+        return {covering[self.tree.feeds[covering].sum(axis=1).argmin()] if len(covering) else -1}
 
     def made(self, moves: list[int]) -> Tree:
         """The tree after these moves."""
@@ -107,25 +110,29 @@ class Exchanges:
         )
 
 
-def _candidates(misfit: Misfit, tree: Tree) -> tuple[np.ndarray, np.ndarray]:
+def _candidates(tree: Tree) -> tuple[np.ndarray, np.ndarray]:
     """Branches near those of the tree: what each would feed, and the branch that it replaces or -1."""
     (parts, hangs), (branches, nodes) = tree.parts, tree.feeds.shape
+    # Row -1 is all that the source feeds, and nothing hangs from the -2 above it.
     feeds, above = np.vstack([tree.feeds, np.ones(nodes, dtype=bool)]), np.r_[tree.links[0], -2][hangs]
-    each = np.arange(len(parts))
-    one, sibling = np.nonzero(np.triu(hangs[:, None] == hangs, 1))
-    nephew, uncle = np.nonzero((above[:, None] == hangs) & (hangs[:, None] != each))
-    rest, is_branch, is_deep = feeds[hangs] & ~parts, one < branches, hangs >= 0
-    moves = [
+    one, sibling = _some(np.triu(hangs[:, None] == hangs, 1), PAIRS_PER_NODE * nodes)
+    is_uncle = (above[:, None] == hangs) & (hangs[:, None] != np.arange(len(parts)))
+    nephew, uncle = _some(is_uncle, PAIRS_PER_NODE * nodes)
+    pairs, siblings, is_deep = parts[one] | parts[sibling], feeds[hangs] & ~parts, hangs >= 0
+    moves: list[tuple[np.ndarray, np.ndarray | int]] = [
+        # A node gets a service line, the feeder a trunk, or some parts at one point a line in common.
         (parts[branches:], -1),
         (feeds[-1:], -1),
-        (rest, -1),
-        (parts[one] | parts[sibling], -1),
-        (rest[is_deep], hangs[is_deep]),
-        ((parts[one] | parts[sibling])[is_branch], one[is_branch]),
-        ((parts[one] | parts[sibling])[sibling < branches], sibling[sibling < branches]),
+        (siblings, -1),
+        (pairs, -1),
+        # A part crosses one branch, upwards or downwards.
+        (siblings[is_deep], hangs[is_deep]),
+        (pairs[one < branches], one[one < branches]),
+        (pairs[sibling < branches], sibling[sibling < branches]),
+        # Parts at the two ends of a branch change places.
         (parts[nephew] | parts[uncle], hangs[nephew]),
-        (rest[nephew] | parts[uncle], hangs[nephew]),
-        ((feeds[above] & ~parts)[is_deep], hangs[is_deep]),
+        (siblings[nephew] | parts[uncle], hangs[nephew]),
+        (feeds[above[is_deep]] & ~parts[is_deep], hangs[is_deep]),
     ]
     new = np.vstack([rows for rows, _ in moves])
     replaced = np.concatenate([np.broadcast_to(branch, len(rows)) for rows, branch in moves])
@@ -133,6 +140,12 @@ def _candidates(misfit: Misfit, tree: Tree) -> tuple[np.ndarray, np.ndarray]:
     fresh = {(row.tobytes(), replaced[move]): move for move, row in enumerate(new) if row.tobytes() not in known}
     chosen = list(fresh.values())
     return new[chosen], replaced[chosen]
+
+
+def _some(is_pair: np.ndarray, most: int) -> np.ndarray:
+    """The marked pairs, thinned evenly if there are too many."""
+    pairs = np.argwhere(is_pair)
+    return pairs[:: 1 + len(pairs) // most].T
 
 
 def _gains(
@@ -145,7 +158,7 @@ def _gains(
     coupling = misfit.curvature(feeds, tree.feeds).reshape(2, count, size)
     response = coupling @ fit.covariance.reshape(size, size)
     pull = (misfit.pull(feeds) - coupling @ rx.ravel()).T
-    curvature = misfit.own_curvature(feeds) * (1 + 1e-10) - np.einsum("icb,jcb->cij", response, coupling)
+    curvature = misfit.own_curvature(feeds) * (1 + RIDGE) - np.einsum("icb,jcb->cij", response, coupling)
     curvature += prior.precision(np.r_[tree.z_pu, prior.usual_z_pu][replaced])
     # Holding the replaced branch at zero costs its worth, and leaves more for the candidate to explain.
     loss, old_rx = np.full(count, BRANCH_COST), rx.T[old, :, None]

@@ -1,6 +1,7 @@
-"""Improve a tree by adding and exchanging branches, each judged as if all impedances had been fitted again."""
+"""Improve a tree by moving subtrees and exchanging branches, for as long as that lowers its cost."""
 
 import numpy as np
+from scipy import sparse
 
 from gridse.training.topology.impedances import Fit, Prior, fit_impedances
 from gridse.training.topology.misfit import Misfit
@@ -13,36 +14,63 @@ REGION_NODES = 160
 MOST_ROUNDS = 60
 # Less than one noise variance is not worth a round.
 LEAST_GAIN = 0.5
+# So many subtrees of a finished region can still move: the tops of ten regions then make one.
+OPEN_GROUPS = 15
+# After so many moves in a row have disappointed, the rest are unlikely to do better.
 PATIENCE = 3
-SHRINK = 3
 
 
 def improved(misfit: Misfit, tree: Tree, prior: Prior, movable: np.ndarray) -> Tree:
-    """Search a region at a time, from the ends of the feeder to its source."""
+    """A better tree over the movable nodes. A large one is searched a region at a time, from its ends to the source."""
     groups = np.eye(len(movable), dtype=bool)[movable]
-    while True:
-        held = _overlap(tree.feeds, groups) == groups.sum(axis=1)
-        sizes = held.sum(axis=1) * (held.sum(axis=1) <= REGION_NODES)
-        is_last = len(groups) <= REGION_NODES or sizes.max(initial=0) < 2
-        inside = np.ones(len(groups), dtype=bool) if is_last else held[sizes.argmax()]
-        is_free = held.any(axis=1) & ~held[:, ~inside].any(axis=1)
-        fixed = Tree(tree.feeds[~is_free], tree.z_pu[~is_free])
-        region = Tree(held[is_free][:, inside], tree.z_pu[is_free])
-        region = _descend(misfit.among(groups[inside], fixed), region, prior)
-        feeds = _overlap(region.feeds, groups[inside].T) > 0
-        tree = Tree(np.vstack([fixed.feeds, feeds]), np.r_[fixed.z_pu, region.z_pu])
-        if is_last:
-            return tree
-        groups = np.vstack([groups[~inside], _overlap(_settled(region), groups[inside].T) > 0])
+    if not misfit.pulls.any():
+        return Tree.bare(len(movable))
+    if len(groups) > REGION_NODES and not tree.z_pu.any():  # a region needs the rest to be roughly right
+        tree = _search(misfit, tree, prior, _zones(tree, groups, REGION_NODES))
+    while len(groups) > REGION_NODES:
+        inside = _region(tree, groups)
+        tree = _search(misfit, tree, prior, groups[inside])
+        # The top of a region stays open, so that what does not belong there can leave it.
+        groups = np.vstack([groups[~inside], _zones(tree, groups[inside], OPEN_GROUPS)])
+    return _search(misfit, tree, prior, groups)
 
 
-def _settled(region: Tree) -> np.ndarray:
-    """The groups that move as one from now on. The top of a region stays open, so that nodes can still leave it."""
-    nodes = region.feeds.shape[1]
-    lower = Tree(*(part[region.feeds.sum(axis=1) < nodes * 0.8] for part in (region.feeds, region.z_pu)))
-    parents, homes = lower.links
-    groups = np.vstack([lower.feeds[parents < 0], np.eye(nodes, dtype=bool)[homes < 0]])
-    return groups if len(groups) <= nodes / 2 else np.ones((1, nodes), dtype=bool)
+def _held(tree: Tree, groups: np.ndarray) -> np.ndarray:
+    """Whether each branch feeds the whole of each group."""
+    return tree.feeds @ sparse.csr_array(groups, dtype=np.int16).T == groups.sum(axis=1)
+
+
+def _region(tree: Tree, groups: np.ndarray) -> np.ndarray:
+    """The groups of the largest subtree that can be searched at once, or else some that hang from one crowded point."""
+    held = np.vstack([_held(tree, groups), np.ones(len(groups), dtype=bool)])
+    sizes = held.sum(axis=1)
+    fitting = sizes * (sizes <= REGION_NODES)
+    if fitting.max() > 1:
+        return held[fitting.argmax()]
+    crowded = held[np.where(sizes > 1, sizes, np.inf).argmin()]
+    return crowded & (crowded.cumsum() <= REGION_NODES)
+
+
+def _zones(tree: Tree, groups: np.ndarray, most: int) -> np.ndarray:
+    """The groups, joined along the tree from its smallest subtrees up, until there are fewer and at most `most`."""
+    held, zone, most = _held(tree, groups), np.arange(len(groups)), min(most, len(groups) // 2)
+    sizes = held.sum(axis=1)
+    for row in held[np.argsort(sizes, kind="stable")[np.sum(sizes < 2) :]]:
+        zone[row] = zone[row.argmax()]
+        if len(np.unique(zone)) <= most:
+            break
+    zone = np.unique(zone, return_inverse=True)[1] % most  # any that are left over hang from one point
+    return np.array([groups[zone == each].any(axis=0) for each in np.unique(zone)])
+
+
+def _search(misfit: Misfit, tree: Tree, prior: Prior, groups: np.ndarray) -> Tree:
+    """Rearrange some groups of nodes. Branches that feed less than a group, or anything else, stay as they are."""
+    held = _held(tree, groups)
+    is_free = held @ groups.sum(axis=1) == tree.feeds.sum(axis=1)
+    fixed = Tree(tree.feeds[~is_free], tree.z_pu[~is_free])
+    region = _descend(misfit.among(groups, fixed), Tree(held[is_free], tree.z_pu[is_free]), prior)
+    feeds = region.feeds.astype(np.float32) @ groups > 0
+    return Tree.of(np.vstack([fixed.feeds, feeds]), np.r_[fixed.z_pu, region.z_pu])
 
 
 def _descend(misfit: Misfit, tree: Tree, prior: Prior) -> Tree:
@@ -72,10 +100,5 @@ def _attempt(misfit: Misfit, fit: Fit, prior: Prior, offer: Regrafts | Exchanges
                 return trial
             if len(moves) == 1:
                 refused.add(offer.name(moves[0]))
-            moves = moves[: len(moves) // SHRINK] or moves[: len(moves) > 1]
+            moves = moves[: (len(moves) + 1) // 3]
     return fit
-
-
-def _overlap(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """How many nodes two sets share, for each pair."""
-    return rows.astype(np.float32) @ others.T.astype(np.float32)

@@ -5,24 +5,25 @@ from scipy.cluster.hierarchy import linkage
 
 from gridse.training.topology.history import Sums
 from gridse.training.topology.tree import Tree
-from gridse.training.topology.voltmeters import strong_patterns
 
-POWER = 0.25
+# Patterns count by this power of their variance. At a half, the daily curve would sort meters by depth alone.
+FLATTENING = 0.25
 
 
-def first_tree(sums: Sums) -> Tree:
-    """Ward's clustering of the voltages' strong patterns. `sums` are those of a bare tree."""
-    nodes, features = sums.tree.feeds.shape[1], []
-    metered = sums.errors[0].meters.nodes
-    if len(metered) < 2:
+def first_tree(sums: Sums, movable: np.ndarray) -> Tree:
+    """Ward's clustering of the strong patterns in the magnitudes. `sums` are those of a bare tree."""
+    meters, errors, loads = sums.history.voltmeters[0], sums.errors[0], sums.history.loads
+    if len(meters.nodes) < 2:
         return sums.tree
-    for errors in sums.errors:
-        meters = errors.meters
-        if np.isin(metered, meters.nodes).all():
-            patterns, strengths, noise = strong_patterns(meters.differences(errors.products), sums.snapshots)
-            feature = meters.std[:, None] * patterns * (strengths / noise - 1) ** POWER
-            features.append(feature[np.isin(meters.nodes, metered)] / np.median(meters.std))
-    feeds = list(np.eye(nodes, dtype=bool)[metered])
-    for one, other in linkage(np.column_stack([np.zeros(len(metered)), *features]), "ward")[:, :2].astype(int):
-        feeds.append(feeds[one] | feeds[other])
-    return Tree(np.array(feeds), np.zeros(len(feeds), dtype=complex))
+    patterns, variances, noise = meters.patterns(errors.products)
+    places = np.column_stack([0 * meters.std, meters.std[:, None] * patterns * (variances - noise) ** FLATTENING])
+    feeds = np.eye(len(movable), dtype=bool)[meters.nodes]
+    # A load without a voltmeter starts beside the meter whose drop follows it most.
+    unread = ~np.isin(loads, meters.nodes)
+    if unread.any():
+        slopes = sums.slopes(errors)
+        feeds[slopes[:, : len(loads)][:, unread].argmax(axis=0), loads[unread]] = True
+    subtrees = list(feeds & movable)
+    for one, other in linkage(places, "ward")[:, :2].astype(int):
+        subtrees.append(subtrees[one] | subtrees[other])
+    return Tree.of(np.array(subtrees), np.zeros(len(subtrees)))

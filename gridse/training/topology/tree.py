@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-# Each sweep shrinks the error by about twice the feeder's drop, so these leave a millionth of a 5% drop.
+# Each sweep shrinks the error by about twice the feeder's drop, so these leave under 1e-6 pu of a 5% drop.
 SWEEPS = 5
 # A half-learned tree may have no power flow; no feeder in service drops further than this.
 LARGEST_DROP = 0.5

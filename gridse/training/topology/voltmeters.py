@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-# Below this, in pu or rad, what the model leaves out matters more than any meter's noise.
-LEAST_NOISE = 1e-5
+# In pu or rad. With less noise than this, the capacitors and charging that trees leave out pass for junctions.
+LEAST_NOISE = 2e-4
 # The largest eigenvalue of pure noise (Marchenko and Pastur) gets this margin for heavy tails.
 EDGE_MARGIN = 1.1
 # Gaps start from a line between their neighbours in time, and each round shrinks that error by the share missing.
@@ -38,27 +38,29 @@ class Voltmeters:
             np.copyto(values, (std[:, None] * patterns) @ (patterns.T @ scaled) + mean, where=gaps)
         return cls(nodes, values, std)
 
-    def differences(self, products: np.ndarray) -> np.ndarray:
-        """Sums of products over time, in units of each meter's noise and without what all meters share."""
-        common = 1 / self.std / np.linalg.norm(1 / self.std)
-        scaled = products / np.outer(self.std, self.std)
-        scaled -= np.outer(common, common @ scaled)
-        return scaled - np.outer(scaled @ common, common)
+    @property
+    def common(self) -> np.ndarray:
+        """The unit pattern of a change that all meters share, in units of their noise."""
+        return 1 / self.std / np.linalg.norm(1 / self.std)
 
-    def weights(self, error_products: np.ndarray, *, patterned: bool = True) -> np.ndarray:
+    def patterns(self, products: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+        """`strong_patterns` of sums of products over time, in units of the noise and without what all meters share."""
+        scaled, common = products / np.outer(self.std, self.std), self.common
+        scaled -= np.outer(common, common @ scaled)
+        return strong_patterns(scaled - np.outer(scaled @ common, common), self.values.shape[1])
+
+    def weights(self, error_products: np.ndarray) -> np.ndarray:
         """The inverse covariance of errors with these sums of products.
 
         What all meters share is the source's wandering, and gets no weight. Other patterns that stand out of the
         noise, as taps and unmetered loads leave them, get little.
         """
-        meters, snapshots = self.values.shape
-        if meters < 2:
-            return np.zeros((meters, meters))
-        patterns, strengths, noise = strong_patterns(self.differences(error_products), snapshots)
+        if len(self.nodes) < 2:
+            return np.zeros_like(error_products)
+        patterns, variances, noise = self.patterns(error_products)
         noise = max(noise, (LEAST_NOISE / np.median(self.std)) ** 2)
-        common = 1 / self.std / np.linalg.norm(1 / self.std)
-        discount = np.maximum(1 - noise / strengths, 0) * patterned
-        weights = np.eye(meters) - np.outer(common, common) - patterns * discount @ patterns.T
+        weights = np.eye(len(self.nodes)) - np.outer(self.common, self.common)
+        weights -= patterns * np.maximum(1 - noise / variances, 0) @ patterns.T
         return weights / np.outer(self.std, self.std) / noise
 
 

@@ -1,0 +1,116 @@
+"""What sets the level of whole subtrees: sources, regulators and taps. No impedance explains these."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.cluster.hierarchy import fclusterdata
+from scipy.spatial.distance import cdist
+
+from gridse.training.topology.history import History, Sums
+from gridse.training.topology.impedances import Prior, fit_impedances
+from gridse.training.topology.misfit import Misfit
+from gridse.training.topology.tree import Tree
+from gridse.training.topology.voltmeters import LEAST_NOISE
+
+# Half of a regulator's step of 0.625%.
+LEAST_STEP_PU = 0.003
+# Taps that act move a zone by at least this RMS against its neighbours; unmetered loads act more smoothly.
+LEAST_SWING_PU = 0.0015
+# Taps shift a node's mean away from its source's, so means only decide between sources that wander alike.
+MEAN_SHARE = 0.01
+
+
+def shared_out(sums: Sums, sources: np.ndarray) -> tuple[Tree, np.ndarray]:
+    """The tree without any branch that would join two sources, and which source feeds each node."""
+    tree, levels = sums.tree, _levels(sums)
+    is_read = np.isfinite(levels[:, 0])
+    if len(sources) == 1 or not is_read.any():
+        return tree, sums.history.supply
+    levels = np.nan_to_num(levels) * np.r_[MEAN_SHARE, np.ones(levels.shape[1] - 1)]
+    distances = np.where(is_read[sources], cdist(levels, levels[sources]), np.inf)
+    for source in np.flatnonzero(~is_read[sources]):  # it feeds what follows the others least
+        stranger = np.where(is_read, distances.min(axis=1), -1).argmax()
+        distances[:, source] = np.linalg.norm(levels - levels[stranger], axis=1)
+    # A branch goes if two of its nodes plainly follow different sources; each subtree that is left then votes.
+    nearest, second = np.sort(distances)[:, :2].T
+    is_plain = is_read & (second > 2 * nearest + LEAST_SWING_PU)
+    is_own = (tree.feeds @ (is_plain[:, None] & (distances == nearest[:, None]))).sum(axis=1) < 2
+    tree = Tree(tree.feeds[is_own], tree.z_pu[is_own])
+    tops = tree.parts[0][tree.parts[1] < 0]
+    supply = (tops @ (distances * is_read[:, None])).argmin(axis=1) @ tops
+    supply[sources] = np.arange(len(sources))
+    return tree, supply
+
+
+def with_implied_sources(history: History, tree: Tree, unread: np.ndarray) -> History:
+    """Give the sources without a voltmeter the magnitudes that their nodes imply."""
+    meters, source_vm_pu = history.voltmeters[0], history.source_vm_pu.copy()
+    supply = history.supply[meters.nodes]
+    if len(unread := np.intersect1d(unread, supply)):
+        for batch, _, drop in history.power_flows(tree):
+            implied = meters.values[:, batch] + drop.real[meters.nodes]
+            source_vm_pu[unread, batch] = np.exp([implied[supply == source].mean(axis=0) for source in unread])
+    return replace(history, source_vm_pu=source_vm_pu)
+
+
+def with_trunk(history: History, tree: Tree, fed: np.ndarray, prior: Prior) -> Tree:
+    """Add the branch that carries all the nodes fed by a source without a voltmeter.
+
+    The source wanders slowly and loads change fast, so the impedance comes from successive differences.
+    """
+    vm_pu = history.source_vm_pu[history.supply[fed.argmax()]]
+    drop, flow = -np.diff(np.log(vm_pu)), np.diff(history.s_mva @ fed / vm_pu**2)
+    pq, direction = np.array([flow.real, flow.imag]), prior.usual_z_pu / abs(prior.usual_z_pu)
+    if not flow.any() or not drop.any():
+        return tree
+    weight = 1 / max(np.var(drop - np.linalg.lstsq(pq.T, drop)[0] @ pq), LEAST_NOISE**2)
+    # The trunk is a tree of one branch, whose only meter reads the differences.
+    misfit = Misfit(np.r_[weight, 0, (pq @ pq.T).ravel()].reshape(6, 1, 1), weight * (pq @ drop).reshape(2, 1, 1))
+    largest = Prior(direction * float(np.linalg.norm(drop) / np.linalg.norm(flow)))
+    trunk = fit_impedances(misfit, Tree(np.ones((1, 1), dtype=bool), np.zeros(1, dtype=complex)), largest).tree
+    return Tree.of(np.vstack([tree.feeds, fed & trunk.feeds]), np.r_[tree.z_pu, trunk.z_pu])
+
+
+def with_regulators(sums: Sums, tree: Tree, sources: np.ndarray) -> Tree:
+    """Add a branch without impedance above the parts that hang from one point and share a step in their level."""
+    levels = _levels(sums)
+    tree, is_read = _within_zones(tree, levels[:, 1:]), np.isfinite(levels[:, 0])
+    (parts, hangs), added = tree.parts, []
+    depths = np.where(is_read, np.abs(tree.z_pu) @ tree.feeds, np.inf)
+    depths[sources] -= 1
+    # A part's level is read nearest its top, since another regulator may lie further down.
+    own, at_point = levels[np.where(parts, depths, np.inf).argmin(axis=1)], {-1: levels[depths.argmin()]}
+    for point, above in zip(np.r_[-1, tree.downwards], np.r_[-1, tree.links[0][tree.downwards]], strict=True):
+        here, at_point[point] = np.flatnonzero((hangs == point) & (parts @ is_read)), at_point[above]
+        if len(here) < 2:
+            continue
+        # The parts nearest to the level above lie on this side of any regulator.
+        unchanged = np.linalg.norm(own[here] - at_point[point], axis=1).argmin()
+        at_point[point], steps = own[here[unchanged]], fclusterdata(own[here], LEAST_STEP_PU, "distance")
+        for step in np.setdiff1d(np.flatnonzero(np.bincount(steps) > 1), steps[unchanged]):
+            feeds = parts[here[steps == step]].any(axis=0)
+            if not feeds[sources].any() and len(set(sums.history.supply[feeds])) == 1:
+                added.append(feeds)
+    return Tree.of(np.vstack([tree.feeds, *added]), np.pad(tree.z_pu, (0, len(added))))
+
+
+def _within_zones(tree: Tree, swings: np.ndarray) -> Tree:
+    """Without the short branches that feed only a part of each of two regulated zones, as no real one can."""
+    is_read = np.isfinite(swings).all(axis=1)
+    if not swings.size or not len(tree.z_pu):
+        return tree
+    zones = fclusterdata(swings[is_read], LEAST_SWING_PU, "distance")
+    members = zones[:, None] == np.unique(zones)
+    is_partly_fed = (tree.feeds[:, is_read] @ members) & (~tree.feeds[:, is_read] @ members)
+    kept = (is_partly_fed.sum(axis=1) < 2) | (np.abs(tree.z_pu) > np.median(np.abs(tree.z_pu)))
+    return Tree(tree.feeds[kept], tree.z_pu[kept])
+
+
+def _levels(sums: Sums) -> np.ndarray:
+    """For each node, the mean and the strong patterns of the error in its magnitude [pu]; NaN without a voltmeter."""
+    meters, errors = sums.history.voltmeters[0], sums.errors[0]
+    patterns, variances, noise = meters.patterns(errors.products)
+    shifts = np.column_stack([errors.mean, meters.std[:, None] * patterns * np.sqrt(variances - noise)])
+    levels = np.full((len(sums.history.supply), shifts.shape[1]), np.nan)
+    levels[meters.nodes] = shifts
+    return levels
