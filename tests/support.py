@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from gridse import Estimator, Settings, simulate, train
+from gridse.evaluation.corruption import drop_readings, spoil
 from gridse.evaluation.scores import Voltages, score
 from gridse.simulation.simulate import Simulation
 from gridse.tables.schema import Limits
@@ -58,3 +59,30 @@ def assert_honest(record, low=0.9, high=0.99):
 
 def phasors(table):
     return (table.vm_pu * np.exp(1j * np.radians(table.va_degree))).to_numpy()
+
+
+def faulty_arrays(world, meters="smart", count=300):
+    """Readings at 3x PV and their deviations, with some gaps and gross errors."""
+    rng, readings = np.random.default_rng(0), world.pv3.rows(slice(-count, None)).read(meters)
+    share = max(0.001, 3 / readings.values.size)
+    known = drop_readings(spoil(readings, rng.random(readings.values.shape) < share), 2 * share, rng)
+    known = known.select(world.estimator.channels)
+    return known.values, known.stds
+
+
+def assert_alike(tuned, reference):
+    same = tuned.status == reference.status
+    assert same.mean() > 0.995
+    assert Voltages.of(tuned).distance_pu(Voltages.of(reference))[same].max() < 2e-5
+    for name in (
+        "vm_pu_std",
+        "va_degree_std",
+        "p_mw",
+        "q_mvar",
+        "p_mw_std",
+        "q_mvar_std",
+        "residual",
+        "redundancy",
+        "set_aside",
+    ):
+        np.testing.assert_allclose(getattr(tuned, name)[same], getattr(reference, name)[same], rtol=0.01, atol=1e-5)

@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 from support import phasors
 
+from gridse import load
+
 METHODS = {"refined", "analytic", "twin", "untaught", "regression", "mlp", "wls", "wls-wrong-network"}
 
 
@@ -41,6 +43,7 @@ def test_run_does_the_whole_job(gridse):
     ):
         assert part in page
     assert "<script src" not in page
+    assert len(pd.read_csv("out/bus8/model.branches.csv")) >= 7
     assert "--overwrite" in gridse("run", "--feeder", "bus8", status=2)
 
 
@@ -49,6 +52,11 @@ def test_the_steps_one_by_one(gridse):
     gridse("train", "sim", "--out", "model", "--steps", 50)
     gridse("train", "sim/readings.parquet", "--source-bus", 1, "--out", "again", "--steps", 50)
     assert Path("model").read_bytes() == Path("again").read_bytes()
+    branches = pd.read_csv("model.branches.csv", dtype={"from_bus": str, "to_bus": str})
+    pd.testing.assert_frame_equal(branches, load("model").branches())
+    Path("model").rename("moved")
+    assert "model.branches.csv exists" in gridse("train", "sim", "--out", "model", status=2)
+    Path("moved").rename("model")
     gridse("estimate", "model", "sim/readings.parquet", "--out", "states.csv")
     truth = pd.read_parquet("sim/truth.parquet").dropna(subset="bus")
     misses = np.abs(phasors(pd.read_csv("states.csv")) - phasors(truth)).reshape(1000, 8)
@@ -60,6 +68,26 @@ def test_the_steps_one_by_one(gridse):
     assert validated.error_pu["refined"] == pytest.approx(np.sqrt(np.mean(misses[672:840] ** 2)), rel=1e-3)
     gridse("stress", "model", "sim", "--load-scale", 1.5, "--no-baselines")
     assert set(scores("out/stress").case) == {"pv3-load1.5"}
+
+
+def test_flows_are_written_with_the_states_and_replace_nothing(gridse, bus8, model):
+    table = bus8.held_out.rows(slice(5)).read("smart").to_table()
+    table.to_parquet("readings.parquet")
+    arguments = "estimate", model, "readings.parquet", "--flows", "other/flows.parquet"
+    assert "flows.parquet" in gridse(*arguments, "--out", "states.csv")
+    pd.testing.assert_frame_equal(pd.read_parquet("other/flows.parquet"), bus8.estimator.flows(table))
+    assert "flows.parquet exists" in gridse(*arguments, "--out", "second.csv", status=2)
+    assert not list(Path().glob("second*"))
+    gridse(*arguments, "--out", "second.csv", "--overwrite")
+
+
+def test_a_states_table_serves_as_readings_and_as_truth(gridse, bus8, model):
+    bus8.held_out.rows(slice(30)).read("smart").to_table().to_parquet("readings.parquet")
+    gridse("estimate", model, "readings.parquet", "--out", "states.csv")
+    assert "30 ok" in gridse("estimate", model, "states.csv", "--out", "again.csv")
+    np.testing.assert_allclose(phasors(pd.read_csv("again.csv")), phasors(pd.read_csv("states.csv")), atol=1e-4)
+    gridse("validate", model, "readings.parquet", "--truth", "states.csv", "--no-baselines")
+    assert scores("out/validate").set_index("method").error_pu["refined"] < 1e-6
 
 
 def test_a_file_as_people_save_it_gives_the_clean_result(gridse, bus8, model):
@@ -98,6 +126,11 @@ def test_bad_readings_are_named_and_deviation_options_count(gridse, bus8, model)
         ("estimate empty.csv empty.csv --out states.csv", "not a gridse model"),
         ("estimate model empty.csv --out states.txt", ".csv or .parquet"),
         ("estimate model empty.csv --out empty.csv --overwrite", "also an input"),
+        ("estimate model empty.csv --out states.csv --flows flows.txt", ".csv or .parquet"),
+        ("estimate model empty.csv --out states.csv --flows ./states.csv", "clashes"),
+        ("estimate model empty.csv --out states.csv --flows states.rejected.csv", "clashes"),
+        ("estimate model empty.csv --out states.csv --flows states.csv/flows.csv", "clashes"),
+        ("estimate model empty.csv --out states.csv --flows empty.csv --overwrite", "also an input"),
     ],
 )
 def test_bad_input_exits_with_2_names_the_cause_and_leaves_nothing(gridse, model, arguments, cause):
@@ -128,6 +161,9 @@ def test_bench_gives_each_speed_beside_its_error(gridse):
     assert errors_pu["power flow", "power-grid-model"] < 1e-6
     assert errors_pu["estimate", "pandapower"] < 2e-3
     assert timings.floor_us["estimate", "gridse refined"] > 0
+    assert timings.floor_us["estimate", "gridse refined"] < timings.us["estimate", "gridse refined"]
+    training = timings.loc["training", "gridse"]
+    assert training.twin_seconds > 0 and 0 <= training.dipdnn_seconds < training.seconds
 
 
 def test_bench_runs_from_a_saved_simulation_without_pandapower(gridse):

@@ -55,6 +55,10 @@ def test_scaling_a_pv_table_predicts_the_voltages_that_pandapower_gives(gridse, 
     predicted, truth = pd.read_parquet("out/stress/states.parquet"), bus8.pv3.truth.dropna(subset="bus")
     assert np.sqrt(np.mean(np.abs(phasors(predicted) - phasors(truth)) ** 2)) < 1e-3
     assert (np.abs(predicted.vm_pu - truth.vm_pu.to_numpy()) < 1.96 * predicted.vm_pu_std).mean() > 0.92
+    for name in ("p_mw", "q_mvar"):
+        misses = (predicted[name] - truth[name].to_numpy()).abs()
+        assert misses.mean() < 0.01 * truth[name].abs().mean()
+        assert (misses < 1.96 * predicted[f"{name}_std"]).mean() > 0.92
     true_count = ((truth.vm_pu > 1.05) | (truth.vm_pu < 0.95)).sum()
     counts = pd.DataFrame(results("out/stress")["predictions"]).sum(numeric_only=True)
     assert counts.sure_violations <= true_count <= counts.possible_violations

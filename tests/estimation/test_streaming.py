@@ -165,6 +165,24 @@ def test_faults_of_the_whole_table(estimator, table, tmp_path, change, cause):
     assert cause in same_faults(estimator, saved(change(table), tmp_path / "readings.csv"))
 
 
+@pytest.mark.parametrize(("name", "read"), [("flows.csv", pd.read_csv), ("flows.parquet", pd.read_parquet)])
+def test_flows_in_chunks_are_those_of_the_whole(estimator, table, tmp_path, name, read):
+    readings = saved(shuffled(table), tmp_path / "readings.parquet")
+    estimate_file(estimator, readings, tmp_path / "states.csv", flows=tmp_path / name)
+    write_table(estimator.flows(table), tmp_path / f"expected-{name}")
+    pd.testing.assert_frame_equal(read(tmp_path / name), read(tmp_path / f"expected-{name}"), atol=1e-7)
+
+
+def test_a_failure_in_the_last_flows_leaves_no_states(estimator, table, tmp_path, monkeypatch):
+    monkeypatch.setattr(streaming, "BLOCK_CELLS", 10**6)
+    # Arrow cannot store this column, which shows only once the second thread gets to it.
+    monkeypatch.setattr(estimator, "compact_flows", lambda *_: pd.DataFrame({"line": [object()]}))
+    readings = saved(table, tmp_path / "readings.csv")
+    with pytest.raises(ValueError, match="Could not convert"):
+        estimate_file(estimator, readings, tmp_path / "states.csv", flows=tmp_path / "other" / "flows.parquet")
+    assert [path.name for path in tmp_path.iterdir() if "temp" not in path.name] == ["readings.csv"]
+
+
 def test_an_interrupt_leaves_nothing(estimator, table, tmp_path, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt

@@ -4,37 +4,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from circuits import BASES, LATERALS, TRUNK
 from support import QUICK, World, assert_honest, scored
 
-from gridse import Plant, Scenario, Status, load, propose, train
+from gridse import InputError, Plant, Scenario, Status, load, propose, train
 from gridse.evaluation.corruption import one_in_each, spoil
 from gridse.evaluation.least_squares.three_phase import PhaseLeastSquares
 from gridse.evaluation.scores import Voltages, rms
 from gridse.evaluation.unbalance import unbalance
+from gridse.network.grid import BRANCH_COLUMNS
 from gridse.simulation.dss.circuit import Circuit
 from gridse.tables.schema import Channel, Node
-
-TRUNK = """
-New Circuit.small bus1=s basekv=4.16 r1=0 x1=1e-5 r0=0 x0=1e-5
-New LineCode.wire rmatrix=[.46|.16 .47|.15 .16 .46] xmatrix=[1.08|.5 1.05|.38 .42 1.07] cmatrix=[15|-5 16|-2 -3 14]
-""" + "".join(
-    f"New Line.l{bus} bus1={bus - 1 or 's'} bus2={bus} linecode=wire length=0.15\n"
-    + "".join(
-        f"New Load.{bus}{n} phases=1 bus1={bus}.{n} kv=2.4 kw={150 - 30 * n} kvar=40 vminpu=0.5\n" for n in (1, 2, 3)
-    )
-    for bus in range(1, 6)
-)
-LATERALS = """
-New Line.x phases=1 bus1=3.2 bus2=x.2 r1=0.3 x1=0.3 r0=0.3 x0=0.3
-New Load.x phases=1 bus1=x.2 kv=2.4 kw=60 kvar=20 model=2
-New Load.delta phases=1 bus1=4.1.3 conn=delta kv=4.16 kw=80 kvar=30 model=5
-"""
-BASES = "Set VoltageBases=[4.16]\nCalcVoltageBases\n"
-
-
-@pytest.fixture(scope="module")
-def small():
-    return World.of(Circuit.from_script(TRUNK + LATERALS + BASES, "small"), Scenario(hours=3400))
 
 
 def test_it_matches_asymmetric_least_squares():
@@ -96,6 +76,16 @@ def test_a_proposal_for_one_phase(small):
     assert raised.holds and raised.actions.absorb_mvar[0] < 0
 
 
+def test_it_gives_no_loads_flows_or_branches_and_says_so(small):
+    estimator, readings = small.estimator, small.held_out.rows(slice(2)).read("smart").to_table()
+    states = estimator.estimate(readings)
+    assert states[["p_mw", "q_mvar", "p_mw_std", "q_mvar_std"]].isna().all(axis=None)
+    assert estimator.forward(states).p_mw.notna().all() and len(estimator.estimate(states)) == len(states)
+    assert estimator.branches().empty and "only a header" in " ".join(estimator.summary())
+    with pytest.raises(InputError, match="three-phase"):
+        estimator.flows(readings)
+
+
 def test_the_commands_work_by_node(gridse):
     Path("small.dss").write_text(TRUNK + LATERALS + BASES)
     gridse("run", "--feeder", "small.dss", "--hours", 900, "--steps", 10)
@@ -105,5 +95,8 @@ def test_the_commands_work_by_node(gridse):
     for command in ("validate", "stress"):
         gridse(command, model, simulation, "--no-baselines")
         assert json.loads(Path("out", command, "results.json").read_text())["scores"][0]["error_pu"] < 2e-3
+    assert Path("out/small/model.branches.csv").read_text().splitlines() == [",".join(BRANCH_COLUMNS)]
+    # The readings do not exist, so the refusal comes before they are opened.
+    assert "no flows" in gridse("estimate", model, "absent.csv", "--out", "s.csv", "--flows", "f.csv", status=2)
     refusal = gridse("train", simulation, "--network", "small.dss", "--out", "model", status=2)
     assert "takes only a balanced network" in refusal

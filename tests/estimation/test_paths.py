@@ -6,68 +6,40 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import QUICK, World
+from support import QUICK, World, assert_alike, faulty_arrays
 
-from gridse import Scenario, Status, train
-from gridse.estimation.dense import compiled
-from gridse.estimation.dense.results import empty_estimate
-from gridse.estimation.dense.tuning import Next
+from gridse import Scenario, load, train
 from gridse.estimation.estimate import Estimate
-from gridse.evaluation.corruption import drop_readings, one_in_each, spoil
-from gridse.evaluation.scores import Voltages
+from gridse.estimation.sparse import tuned
 
+# The reference takes up to 50 ms a snapshot. This many fill one tile of the kernel, and part of a second.
+FEW = 20
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
-
-
-def arrays(world, meters="smart", count=300):
-    rng, readings = np.random.default_rng(0), world.pv3.rows(slice(-count, None)).read(meters)
-    known = drop_readings(spoil(readings, rng.random(readings.values.shape) < 0.001), 0.002, rng)
-    known = known.select(world.estimator.channels)
-    return known.values, known.stds
-
-
-def assert_alike(tuned, reference):
-    same = tuned.status == reference.status
-    assert same.mean() > 0.995
-    assert Voltages.of(tuned).distance_pu(Voltages.of(reference))[same].max() < 2e-5
-    for name in ("vm_pu_std", "va_degree_std", "residual", "redundancy", "set_aside"):
-        np.testing.assert_allclose(getattr(tuned, name)[same], getattr(reference, name)[same], rtol=0.01, atol=1e-5)
-
-
-def next_paths(estimator, z, method="refined"):
-    z, twin = torch.tensor(z), estimator.twin
-    kernel = compiled.Compiled(twin.layout, twin.parts, twin.envelope)
-    return kernel(z, None, method, empty_estimate(z, len(estimator.nodes))).numpy()
 
 
 @pytest.mark.parametrize("method", ["refined", "analytic"])
 @pytest.mark.parametrize("meters", ["injections", "smart", "phasor"])
-def test_the_kernel_and_float32_hold_to_the_float64_reference(world, meters, method, monkeypatch):
-    z, std = arrays(world, meters)
-    reference = world.estimator.estimate_array(z, std, method, reference=True)
-    assert_alike(world.estimator.estimate_array(z, std, method), reference)
-    monkeypatch.setattr(compiled, "is_available", lambda: False)
-    assert_alike(world.estimator.estimate_array(z, std, method), reference)
+def test_the_tuned_path_holds_to_the_float64_reference(world, meters, method):
+    z, std = faulty_arrays(world, meters, FEW)
+    assert_alike(*(world.estimator.estimate_array(z, std, method, reference=r) for r in (False, True)))
 
 
-def test_the_kernel_follows_a_trusted_dipdnn():
+@pytest.mark.parametrize("method", ["refined", "analytic"])
+def test_without_a_compiler_the_reference_gives_the_same(bus8, method, monkeypatch, tmp_path):
+    z, std = faulty_arrays(bus8, count=FEW)
+    expected = bus8.estimator.estimate_array(z, std, method)
+    bus8.estimator.save(tmp_path / "model")
+    monkeypatch.setattr(tuned, "is_available", lambda: False)
+    monkeypatch.delattr(tuned, "Kernel")
+    assert_alike(load(tmp_path / "model").estimate_array(z, std, method), expected)
+
+
+def test_the_tuned_path_follows_a_trusted_dipdnn():
     world = World.of("ieee123", Scenario(hours=1200, regulators="active"))
     assert len(world.estimator.twin.trust.shares)
-    z, std = arrays(world, count=100)
+    z, std = faulty_arrays(world, count=FEW)
     for method in ("refined", "analytic"):
-        assert (next_paths(world.estimator, z, method) == Next.done).mean() > 0.5
         assert_alike(*(world.estimator.estimate_array(z, std, method, reference=r) for r in (False, True)))
-
-
-def test_the_kernel_keeps_clean_snapshots_and_hands_on_every_decision(world):
-    clean = world.held_out.read("smart")
-    assert (next_paths(world.estimator, clean.select(world.estimator.channels).values) == Next.done).mean() > 0.99
-    few = clean.rows(slice(200))
-    z = spoil(few, one_in_each(few, np.random.default_rng(0))).select(world.estimator.channels).values
-    reference = world.estimator.estimate_array(z, reference=True)
-    decided = (reference.status == Status.suspect) | ~np.isnan(reference.set_aside).all(axis=1)
-    assert decided.mean() > 0.8
-    assert (next_paths(world.estimator, z)[decided] != Next.done).all()
 
 
 @given(st.lists(st.integers(0, 299), min_size=1, max_size=200), st.sampled_from([np.float32, np.float64]))
@@ -93,7 +65,7 @@ def test_any_one_reading_gets_the_references_answer(bus8, place, value, deviatio
 
 
 def test_a_copy_outlives_its_original(bus8):
-    z, std = arrays(bus8)
+    z, std = faulty_arrays(bus8, count=FEW)
     original = copy.deepcopy(bus8.estimator)
     expected, other = original.estimate_array(z, std).vm_pu, copy.deepcopy(original)
     del original
@@ -104,7 +76,7 @@ def test_a_copy_outlives_its_original(bus8):
 @needs_cuda
 @pytest.mark.parametrize("method", ["refined", "analytic"])
 def test_cuda_holds_to_the_reference(bus8, method):
-    z, std = arrays(bus8)
+    z, std = faulty_arrays(bus8, count=FEW)
     result = bus8.estimator.estimate_array(torch.tensor(z).cuda(), torch.tensor(std).cuda(), method)
     assert all(array.is_cuda for array in vars(result).values())
     on_host = Estimate(*(array.cpu().numpy() for array in vars(result).values()))
