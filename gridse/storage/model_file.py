@@ -16,11 +16,14 @@ from gridse.estimation.learned import Learned
 from gridse.estimation.sparse.twin import SparseTwin
 from gridse.estimation.twin import Twin
 from gridse.files import atomic
+from gridse.invertible import Curve
 from gridse.storage.dense_twin import dense_arrays, dense_twin
 from gridse.storage.dipdnn import dipdnn_arrays, read_dipdnn
 from gridse.storage.header import Header, header_of, read_layout, read_notes, read_span, sizes_of
+from gridse.storage.migration import migrated
 from gridse.storage.schema import TABLES, Arrays, DamageError, check, require
 from gridse.storage.sparse_twin import sparse_arrays, sparse_twin
+from gridse.training.dipdnn import Taught
 
 FORMAT_VERSION = 2
 
@@ -51,7 +54,8 @@ def read_model(path: str | PathLike[str]) -> Learned:
     if not Path(path).is_file():
         raise InputError(f"there is no model file at {path}")
     try:
-        return _assemble(*_contents(path))
+        header, arrays = _contents(path)
+        return _assemble(header, arrays, path)
     except InputError:
         raise
     except DamageError as error:
@@ -91,7 +95,7 @@ def _contents(path: str | PathLike[str]) -> tuple[Header, Arrays]:
     return header, arrays
 
 
-def _assemble(header: Header, arrays: Arrays) -> Learned:
+def _assemble(header: Header, arrays: Arrays, path: str | PathLike[str]) -> Learned:
     kind = "dense" if header["format_version"] == 1 else header["twin"]
     require(kind in TABLES, f"{kind!r} is no kind of twin")
     layout, span, notes = read_layout(header), read_span(header), read_notes(header)
@@ -99,6 +103,10 @@ def _assemble(header: Header, arrays: Arrays) -> Learned:
     dipdnn, spread, trust = read_dipdnn(arrays, notes["settings"]["slope"])
     inverse = AnalyticInverse.of(dipdnn, spread)
     twin: Twin
+    if header["format_version"] == 1 and layout.is_balanced:
+        twin, weight = migrated(path, layout, arrays, notes, Taught(dipdnn, spread, inverse, trust, Curve()))
+        return Learned(layout, twin, dipdnn, spread, weight, span, notes)
+    require((kind == "sparse") == layout.is_balanced, f"its nodes do not go with a {kind} twin")
     if kind == "sparse":
         twin = sparse_twin(layout, arrays, header["branches"], trust, inverse)
     else:

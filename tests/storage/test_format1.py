@@ -7,11 +7,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from safetensors import safe_open
 
 import gridse
 from gridse import inversion, invertible
+from gridse.estimation.sparse.twin import SparseTwin
 from gridse.evaluation.scores import Voltages, rms
 from gridse.simulation.store import READINGS, TRUTH, read_stored
+from gridse.storage import migration
+from gridse.tables.schema import Status
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format1"
 MODELS = ["phasor", "smart", "calibrated", "regulated", "three_phase"]
@@ -45,6 +49,52 @@ def test_a_model_errs_at_most_a_tenth_more_than_it_did(old, case):
     true = Voltages(arrays[f"{case}_vm_pu"].astype(float), arrays[f"{case}_va_degree"].astype(float))
     assert rms(Voltages.of(estimate).distance_pu(true)) <= 1.1 * before["phasor_pu"]
     assert rms(estimate.vm_pu - true.vm_pu) <= 1.1 * before["magnitude_pu"]
+
+
+@pytest.mark.parametrize("case", ["held_out", "pv3"])
+def test_its_bars_are_still_honest(old, case):
+    """Angle bars may be wide: after smart meters or behind a regulator, they were."""
+    estimator, _, arrays = old
+    estimate = estimated(estimator, arrays, case)
+    assert 0.92 <= np.mean(np.abs(estimate.vm_pu - arrays[f"{case}_vm_pu"]) <= 1.96 * estimate.vm_pu_std) <= 0.98
+    loads = list(estimator.layout.loads)
+    misses = np.abs(estimate.va_degree - arrays[f"{case}_va_degree"])[:, loads]
+    assert np.mean(misses <= 1.96 * estimate.va_degree_std[:, loads]) >= 0.92
+
+
+def test_it_still_knows_what_its_history_covered(old):
+    estimator, _, arrays = old
+    usual, sunny = (estimated(estimator, arrays, case).status for case in ("held_out", "pv3"))
+    assert np.mean(usual == Status.ok) > 0.95
+    assert np.mean(sunny == Status.extrapolated) > 0.1
+
+
+def test_a_balanced_model_gets_a_sparse_twin_with_its_span_and_notes(old, request):
+    estimator, name = old[0], request.node.callspec.params["old"]
+    with safe_open(FIXTURES / f"{name}.safetensors", "np") as file:
+        header = json.loads(file.metadata()["gridse"])
+    span, twin = estimator.learned.span, estimator.learned.model
+    assert (estimator.notes, [span.first.isoformat(), span.last.isoformat()]) == (header["notes"], header["span"])
+    assert isinstance(twin, SparseTwin) == (name != "three_phase")
+    if isinstance(twin, SparseTwin):
+        assert twin.problem.grid.tap_std.any() == (name == "regulated")
+        assert twin.trust.main_share == pytest.approx(float(name == "regulated"), abs=0.1)
+        assert len(twin.problem.meters.channels) == 3
+
+
+def test_the_same_file_gives_the_same_model(tmp_path):
+    for name in "ab":
+        gridse.load(FIXTURES / "calibrated.safetensors").save(tmp_path / name)
+    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
+
+
+def test_a_model_that_no_feeder_fits_says_what_to_do(monkeypatch):
+    def fail(*_):
+        raise gridse.InputError("no power flow fits the history")
+
+    monkeypatch.setattr(migration, "fit_twin", fail)
+    with pytest.raises(gridse.InputError, match=r"has format 1.*train it again"):
+        gridse.load(FIXTURES / "phasor.safetensors")
 
 
 def test_a_model_can_be_saved_again(old, tmp_path):

@@ -1,0 +1,152 @@
+"""A balanced model of format 1 gets a sparse twin, fitted to a history that its dense twin makes up."""
+
+from dataclasses import dataclass, replace
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import torch
+
+from gridse.errors import InputError
+from gridse.estimation.layout import Layout
+from gridse.estimation.sparse.twin import NO_SOLUTION_PU, SparseTwin
+from gridse.estimation.tensors import wrapped
+from gridse.estimation.trust import Trust
+from gridse.progress import log
+from gridse.storage import format1
+from gridse.storage.inherited import inherited_doubt, inherited_meters, inherited_range
+from gridse.storage.schema import Arrays
+from gridse.storage.synthetic_history import SyntheticHistory
+from gridse.tables.conventions import Conventions
+from gridse.tables.schema import Deviations
+from gridse.training.dipdnn import Taught, twin_weight
+from gridse.training.sparse.learning import Fitted, estimated_states, fit_twin, with_dipdnn
+from gridse.training.teaching import Examples
+
+# With 0.4 of the default noise these say as much as a year of real hours, and their loads vary more freely.
+DRAWS = 1500
+# Shares of the default deviations, tried in turn. On ieee123 a larger one misses branches, and a smaller one chases the
+# old twin's own errors. A graph's search can go astray, so each try also has noise of its own.
+NOISE_SHARES = (0.4, 0.2, 0.7)
+# The new twin may err 1.1 times as much as the old on the draws. It also gains by dropping what no feeder can do, which
+# on the draws looks like an error of up to the old twin's own.
+ALLOWED_RATIO = 1.1
+# The old twin knows the draws' unexplained part exactly, as it never knew the feeder's. On bus8 and ieee123, twins with
+# taps or hidden loads that beat the old one on the feeder erred up to 1.2 times as much on the draws.
+ALLOWED_UNEXPLAINED_RATIO = 1.22
+# Enough to settle one weight.
+MIXTURE_DRAWS = 200
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A twin, its estimates of the draws from smart meters, and their squared error over what is allowed."""
+
+    twin: SparseTwin
+    rows: np.ndarray
+    """The draws that have an estimate."""
+    voltages: torch.Tensor
+    excess: float
+
+
+def migrated(
+    path: str | PathLike[str], layout: Layout, arrays: Arrays, notes: dict[str, Any], old: Taught
+) -> tuple[SparseTwin, float]:
+    """The twin, and its weight in the forward mixture. The same file gives the same twin."""
+    log.info("%s has format 1, so its twin is fitted anew; save the model to skip this next time", path)
+    rng, knows_angles = np.random.default_rng(0), notes["has_angles"] or "calibration" in notes
+    history = SyntheticHistory.of(
+        layout, arrays, old.trust, old.inverse, knows_angles=knows_angles, count=DRAWS, rng=rng
+    )
+    best = _best_attempt(path, history, old, rng)
+    problem = replace(
+        best.twin.problem,
+        channels=layout.channels,
+        meters=inherited_meters(best.twin.problem.meters, history),
+        doubt=inherited_doubt(best.twin.problem, history),
+        usual_range=inherited_range(history, best.rows, best.voltages.numpy()),
+    )
+    # Real loads have heavier tails than the draws, so the real history's distance stands.
+    twin = replace(
+        best.twin,
+        layout=layout,
+        problem=problem,
+        is_read=arrays["prior.is_read"],
+        usual_distance=float(arrays["envelope.distance"]),
+    )
+    return twin, twin_weight(layout, twin, old.dipdnn, _as_read(history, best, notes["has_angles"], rng))
+
+
+def _best_attempt(
+    path: str | PathLike[str], history: SyntheticHistory, old: Taught, rng: np.random.Generator
+) -> Attempt:
+    """The first that is good enough, or else the best."""
+    attempts = []
+    for number, share in enumerate(NOISE_SHARES):
+        z, std = history.readings(share, rng)
+        if number == 0 and len(old.trust.shares):
+            # A dense twin took in its regulators' mean response, which can pass for a loop. Loops are sought only
+            # where every load reads an angle, so this tries a tree first.
+            z[:, history.layout.output_columns[len(history.layout.nodes) + history.layout.loads[-1]]] = np.nan
+        try:
+            fitted = fit_twin(history.layout, None, z, std, Conventions(), rng)
+        except InputError as error:
+            log.debug("No twin fits the made-up history: %s", error)
+            continue
+        attempt = _tested(with_dipdnn(fitted, replace(old, trust=_trust(fitted, old))), history, rng)
+        log.debug("The twin has %.2f of the squared error that is allowed", attempt.excess)
+        if attempt.excess <= 1:
+            return attempt
+        attempts += [attempt] if np.isfinite(attempt.excess) else []
+    if not attempts:
+        raise InputError(f"{path} has format 1, and no feeder was found that behaves as its twin does; train it again")
+    log.warning("The new twin of %s follows the old one only roughly, and may err more; train it again", path)
+    return min(attempts, key=lambda attempt: attempt.excess)
+
+
+def _tested(twin: SparseTwin, history: SyntheticHistory, rng: np.random.Generator) -> Attempt:
+    """On the main job, without angles, beside what the old twin's sensitivities say that it would do."""
+    layout, arrays, count = history.layout, history.arrays, history.voltages.shape[1]
+    z, std = history.readings(1.0, rng)
+    z[:, [channel.quantity == "va_degree" for channel in layout.channels]] = np.nan
+    estimate = twin.estimate(torch.tensor(z), torch.tensor(std), "refined", device=torch.device("cpu"))
+    found = torch.cat([estimate.vm_pu, wrapped(estimate.va_degree.deg2rad() - twin.frame_rad)], dim=1)
+    rows = np.flatnonzero(found.isfinite().all(dim=1))
+    misses = found.numpy() - history.voltages
+    misses[:, count // 2 :] += twin.frame_rad.numpy() - arrays["twin.frame_rad"]
+    # The sine, since frames may differ by whole turns. A draw without an estimate counts as one that is far off.
+    squared = np.nan_to_num(np.square(np.sin(misses)), nan=NO_SOLUTION_PU**2).mean(axis=0)
+
+    variance = np.append(np.where(np.isnan(z[0]), np.inf, np.square(std).mean(axis=0)), np.inf)
+    x_variance = np.nan_to_num(variance[layout.input_columns.numpy()], posinf=0)
+    before = format1.estimate_variance(arrays, x_variance, variance[layout.output_columns.numpy()])
+    own = history.impedance_variance + format1.steady_variance(arrays)[:count]
+    ratio = ALLOWED_UNEXPLAINED_RATIO if len(format1.unexplained_factors(arrays)) else ALLOWED_RATIO
+    allowed, is_known = ratio**2 * (before[:count] + own), history.is_known[:count]
+    # Magnitudes count alone too, since wide angle bars would hide their error.
+    is_magnitude = np.arange(count) < count // 2
+    ratios = [squared[some].sum() / allowed[some].sum() for some in (is_known, is_known & is_magnitude) if some.any()]
+    excess = max(ratios, default=0.0) if len(rows) > len(z) / 2 else np.inf
+    return Attempt(twin, rows, found[rows], float(excess))
+
+
+def _trust(fitted: Fitted, old: Taught) -> Trust:
+    """The draws follow the DipDNN as far as it was trusted, so it earns that again, in the directions of the taps."""
+    twin = fitted.twin
+    tap_std = torch.tensor(twin.problem.grid.tap_std[twin.problem.tree.tap_branches])
+    if not len(tap_std):
+        return twin.trust
+    directions = torch.linalg.svd(tap_std[:, None] * twin.tap_effects, full_matrices=False)[2]
+    states = estimated_states(twin, fitted.history.z, fitted.history.std)
+    by_twin = twin.power_flow(states.x)[0]
+    return Trust.earned(directions, old.inverse(states.x) - by_twin, states.voltages - by_twin)
+
+
+def _as_read(history: SyntheticHistory, attempt: Attempt, has_angles: bool, rng: np.random.Generator) -> Examples:
+    """Some draws as default meters would read them. The old weight was for a twin that smoothed such noise."""
+    usual, voltages = Deviations(), attempt.voltages[:MIXTURE_DRAWS]
+    x = torch.tensor(history.x[attempt.rows[:MIXTURE_DRAWS]])
+    stds = history.fineness * np.array([usual.vm_pu, has_angles * np.radians(usual.va_degree)])
+    std = stds.repeat(len(history.layout.nodes))
+    is_read = torch.tensor(history.arrays["prior.is_read"])
+    return Examples(x.where(is_read, torch.nan), voltages + torch.tensor(std * rng.standard_normal(voltages.shape)))
