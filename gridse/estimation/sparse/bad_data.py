@@ -7,13 +7,12 @@ import numpy as np
 from scipy.special import chdtri
 
 from gridse.errors import InputError, listing
+from gridse.estimation.sparse.loads import tail_cost
 from gridse.estimation.sparse.problem import Detail, Figure, Problem, Solution, State
-from gridse.estimation.sparse.solver import Solver, is_settled, needs_float64
+from gridse.estimation.sparse.solver import MOST_STEPS, Solver, is_settled, needs_float64
 
 # The chance that a clean snapshot fails a test: about twice in a year of hours. Every threshold follows from it.
 FALSE_ALARM_RATE = 2e-4
-# No working voltmeter reads outside this, and no feeder carries this many times its usual load.
-POSSIBLE_PU, POSSIBLE_LOADS = (0.2, 2.0), 300.0
 # Meters fail one by one. If more voltmeters than this seem to, the network has more likely changed under them.
 FAILED_VOLTMETERS, FAILED_SHARE = 2, 0.01
 # The search ends after this many readings, and twice that share of the channels.
@@ -92,14 +91,22 @@ def _search(solver: Solver, z: np.ndarray, std: np.ndarray | None, taps: np.ndar
                 f"deviations must be positive: {listing(problem.channels[i] for i in np.flatnonzero(is_bad))}"
             )
         z[np.isinf(std)] = np.nan
-    is_aside = _impossible(problem, z)
+    is_aside = problem.is_impossible(z)
     states, figures = np.empty((len(State), len(z), len(problem.nodes))), np.empty((len(z), len(Figure)))
     expected, has_solution, residual = np.empty_like(z), np.empty(len(z), dtype=bool), None
 
-    def solve(rows: np.ndarray, **options: int) -> np.ndarray:
-        some = (None if part is None else part[rows] for part in (std, taps))
+    def solved(rows: np.ndarray, is_out: np.ndarray, *, details: bool = False, most_steps: int = MOST_STEPS) -> Solution:
+        stds, some_taps = (None if part is None else part[rows] for part in (std, taps))
+        kept = np.where(is_out, np.nan, z[rows])
+        return solver(kept, stds, some_taps, in_float64=True, details=details, most_steps=most_steps)
+
+    def cost_without(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        found = solved(rows, is_aside[rows] | (columns[:, None] == np.arange(z.shape[1]))).figures
+        return np.where(is_settled(found), found[:, Figure.chi_square] + tail_cost(found[:, Figure.oddness]), np.inf)
+
+    def solve(rows: np.ndarray, most_steps: int = MOST_STEPS) -> np.ndarray:
         details = bool(is_aside[rows][:, problem.meter_columns].any())
-        found = solver(np.where(is_aside[rows], np.nan, z[rows]), *some, in_float64=True, details=details, **options)
+        found = solved(rows, is_aside[rows], details=details, most_steps=most_steps)
         states[:, rows], figures[rows], expected[rows] = found.states, found.figures, _implied(problem, found)
         return is_settled(found.figures)
 
@@ -110,13 +117,17 @@ def _search(solver: Solver, z: np.ndarray, std: np.ndarray | None, taps: np.ndar
         if len(astray := rows[~has_solution[rows]]):
             solve(astray, most_steps=1)
         residual = figures[:, Figure.residual].copy() if residual is None else residual
-        is_odd = ~has_solution[rows] & (figures[rows, Figure.oddness] > oddest_by_chance)
-        culprits = np.where(is_odd, figures[rows, Figure.oddest], figures[rows, Figure.worst])
-        going = is_odd | _tests(problem, figures[rows])[1]
+        is_odd = figures[rows, Figure.oddness] > oddest_by_chance
+        going = (is_odd & ~has_solution[rows]) | _tests(problem, figures[rows])[1]
         if not left or not going.any():
             break
-        rows = rows[going]
-        is_aside[rows, culprits[going].astype(int)] = True
+        rows, is_odd = rows[going], is_odd[going]
+        culprits, oddest = np.nan_to_num(figures[np.ix_(rows, [Figure.worst, Figure.oddest])]).astype(int).T
+        # The test is linear, and a large error is not. Where an odd load could be to blame, both stories are solved.
+        if len(rivals := np.flatnonzero(is_odd & (culprits != oddest))):
+            by_test, by_oddness = (cost_without(rows[rivals], some[rivals]) for some in (culprits, oddest))
+            culprits[rivals] = np.where(by_test < by_oddness, culprits[rivals], oddest[rivals])
+        is_aside[rows, culprits] = True
 
     voltmeters = problem.voltage_columns[problem.voltage_columns >= 0]
     too_many = is_aside[:, voltmeters].sum(axis=1) > FAILED_VOLTMETERS + FAILED_SHARE * figures[:, Figure.redundancy]
@@ -144,16 +155,6 @@ def _widen(judged: Judged, miss_variance: np.ndarray, has_solution: np.ndarray) 
         np.degrees(UNKNOWN_PU),
     )
     states[State.p_mw :, ~has_solution] = np.nan
-
-
-def _impossible(problem: Problem, z: np.ndarray) -> np.ndarray:
-    """Readings that would only derail the solver."""
-    high = np.full(z.shape[1] + 1, POSSIBLE_LOADS * problem.loads.size_mva.sum())
-    high[problem.meter_columns] *= np.maximum(np.abs(problem.meters.units), 1)
-    high[problem.voltage_columns[:, 1]] = 1e6
-    low = -high
-    low[problem.voltage_columns[:, 0]], high[problem.voltage_columns[:, 0]] = POSSIBLE_PU
-    return (z < low[:-1]) | (z > high[:-1])
 
 
 def _implied(problem: Problem, solution: Solution) -> np.ndarray:

@@ -1,6 +1,7 @@
 """What the history says of the loads: the prior that stands in for a silent meter."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -10,25 +11,6 @@ FACTORS = 4
 TAIL_DEGREES = 4.0
 # A reading whose deviation is under this share of itself or of its load's size is firm: the prior has no say in it.
 WEAK_SHARE = 0.05
-
-
-@dataclass(frozen=True)
-class Forecast:
-    """The loads of some snapshots, given only their own readings. Arrays begin (snapshots, loads, P and Q)."""
-
-    mean_mva: np.ndarray
-    covariance: np.ndarray
-    loadings_mva: np.ndarray
-    """How they follow what is still unknown of the factors."""
-    factors: np.ndarray
-    factor_covariance: np.ndarray
-    surprise_mva: np.ndarray
-    """How far each reading lies from what the other readings imply; zero where there is none."""
-    surprise_variance: np.ndarray
-    distance: np.ndarray
-    """The readings' squared Mahalanobis distance from the mean, for each reading."""
-    own_growth: np.ndarray
-    """The same for the part that the factors leave. Both are about 1 in the history."""
 
 
 @dataclass(frozen=True)
@@ -44,43 +26,78 @@ class LoadPrior:
     """Shape (loads, 2, 2)."""
     size_mva: np.ndarray
 
-    def forecast(self, read_mva: np.ndarray, weight: np.ndarray, *, widening: float | None = None) -> Forecast:
-        """Condition on readings with these inverse variances, which are zero where there is none.
+    def forecast(self, read_mva: np.ndarray, weight: np.ndarray, *, widening: float | None = None) -> "Forecast":
+        """Condition on readings with these inverse variances, which are zero where there is none."""
+        return Forecast(self, read_mva, weight, widening)
 
-        The prior's variances widen with the readings' distance from the mean, unless a `widening` is given.
-        """
-        read_mva, count = np.where(weight > 0, read_mva, 0.0), (weight > 0).sum(axis=(1, 2))
-        information = weight[..., None] * _inverse(np.eye(2) + self.own_covariance * weight[:, :, None])
-        weighed = information @ self.loadings_mva
-        factor_covariance = np.linalg.inv(np.eye(FACTORS) + np.tensordot(weighed, self.loadings_mva, ([1, 2], [0, 1])))
-        factors = np.matvec(factor_covariance, np.einsum("tlak,tla->tk", weighed, read_mva - self.mean_mva))
-        expected_mva = self.mean_mva + np.tensordot(factors, self.loadings_mva, (1, 2))
-        pull = np.matvec(information, read_mva - expected_mva)
-        own_distance = (pull * (read_mva - expected_mva)).sum(axis=(1, 2))
-        distance = own_distance + np.square(factors).sum(axis=1)
-        spread = (
-            (TAIL_DEGREES + distance) / (TAIL_DEGREES + count) if widening is None else np.full(len(count), widening)
-        )
 
-        shared = (weighed @ factor_covariance[:, None] * weighed).sum(axis=3)
+class Forecast:
+    """The loads of some snapshots, given only their own readings. Arrays begin (snapshots, loads, P and Q).
+
+    One row of weights may serve all snapshots. The prior's variances widen with the readings' distance from the mean,
+    unless a `widening` is given.
+    """
+
+    def __init__(self, prior: LoadPrior, read_mva: np.ndarray, weight: np.ndarray, widening: float | None) -> None:
+        self._prior, self._weight, self._read_mva = prior, weight, np.where(weight > 0, read_mva, 0.0)
+        information = weight[..., None] * _inverse(np.eye(2) + prior.own_covariance * weight[:, :, None])
+        weighed, count = information @ prior.loadings_mva, (weight > 0).sum(axis=(1, 2))
+        unknown = np.linalg.inv(np.eye(FACTORS) + np.tensordot(weighed, prior.loadings_mva, ([1, 2], [0, 1])))
+        offset_mva = (self._read_mva - prior.mean_mva).reshape(len(read_mva), -1)
+        self.factors = np.matvec(unknown, np.vecmat(offset_mva, weighed.reshape(len(weight), -1, FACTORS)))
+        self._left_mva = self._read_mva - prior.mean_mva - np.tensordot(self.factors, prior.loadings_mva, (1, 2))
+        pull = information[..., 0] * self._left_mva[..., :1] + information[..., 1] * self._left_mva[..., 1:]
+        own_distance = (pull * self._left_mva).sum(axis=(1, 2))
+        distance = own_distance + np.square(self.factors).sum(axis=1)
+        self.distance = distance / np.maximum(count, 1)
+        """The readings' squared Mahalanobis distance from the mean, for each reading."""
+        self.own_growth = (TAIL_DEGREES + own_distance) / (TAIL_DEGREES + count)
+        """The same for the part that the factors leave. Both are about 1 in the history."""
+        spread = (TAIL_DEGREES + distance) / (TAIL_DEGREES + count)
+        self._spread = spread if widening is None else np.full_like(spread, widening)
+        self.factor_covariance = self._spread[:, None, None] * unknown
+
+        shared = np.vecdot(weighed @ unknown[:, None], weighed)
         variance = 1 / np.maximum(np.diagonal(information, axis1=2, axis2=3) - shared, 1e-30)
-        others = np.maximum(distance[:, None, None] - np.square(pull) * variance, 0)
+        self.surprise_mva = pull * variance
+        """How far each reading lies from what the other readings imply; zero where there is none."""
+        others = np.maximum(distance[:, None, None] - pull * self.surprise_mva, 0)
+        self.surprise_variance = variance / (TAIL_DEGREES - 1 + count[:, None, None]) * (TAIL_DEGREES + others)
 
-        prior = spread[:, None, None, None] * self.own_covariance
-        is_open = weight * np.square(WEAK_SHARE * np.maximum(np.abs(read_mva), self.size_mva[:, None])) < 1
-        openness = _inverse(np.eye(2) + prior * weight[:, :, None]) * is_open[..., None]
-        firm_variance = np.divide(1, weight, out=np.zeros_like(weight), where=~is_open)
-        return Forecast(
-            mean_mva=read_mva + np.matvec(openness, expected_mva - read_mva),
-            covariance=openness @ prior * is_open[:, :, None] + np.eye(2) * firm_variance[..., None],
-            loadings_mva=openness @ self.loadings_mva,
-            factors=factors,
-            factor_covariance=spread[:, None, None] * factor_covariance,
-            surprise_mva=pull * variance,
-            surprise_variance=variance * (TAIL_DEGREES + others) / (TAIL_DEGREES - 1 + count[:, None, None]),
-            distance=distance / np.maximum(count, 1),
-            own_growth=(TAIL_DEGREES + own_distance) / (TAIL_DEGREES + count),
-        )
+    @property
+    def mean_mva(self) -> np.ndarray:
+        """The readings, drawn towards what the factors imply as far as they are weak."""
+        return self._read_mva - np.matvec(self._openness, self._left_mva)
+
+    @property
+    def covariance(self) -> np.ndarray:
+        """Of each load's P and Q, if the factors were known."""
+        firm = np.divide(1, self._weight, out=np.zeros_like(self._read_mva), where=~self._is_open)
+        return self._openness @ self._own_covariance * self._is_open[:, :, None] + np.eye(2) * firm[..., None]
+
+    @property
+    def loadings_mva(self) -> np.ndarray:
+        """How the loads follow what is still unknown of the factors."""
+        return self._openness @ self._prior.loadings_mva
+
+    @cached_property
+    def _own_covariance(self) -> np.ndarray:
+        return self._spread[:, None, None, None] * self._prior.own_covariance
+
+    @cached_property
+    def _is_open(self) -> np.ndarray:
+        size_mva = np.maximum(np.abs(self._read_mva), self._prior.size_mva[:, None])
+        return self._weight * np.square(WEAK_SHARE * size_mva) < 1
+
+    @cached_property
+    def _openness(self) -> np.ndarray:
+        """The share of each mean that comes from the prior."""
+        return _inverse(np.eye(2) + self._own_covariance * self._weight[:, :, None]) * self._is_open[..., None]
+
+
+def tail_cost(squared: np.ndarray) -> np.ndarray:
+    """The prior's cost of a squared normalised distance. It grows only in proportion far out, as real loads have tails."""
+    return 2 * np.sqrt(1 + squared) - 2
 
 
 def _inverse(matrices: np.ndarray) -> np.ndarray:

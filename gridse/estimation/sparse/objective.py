@@ -179,7 +179,9 @@ class System:
             spreads += [(rows, rows, np.nan_to_num(term.covariance, posinf=1.0))]
         h, self.covariance = (_assembled(part, (self.size, self.size)) for part in (slopes, spreads))
         matrix = sparse.csc_array(h + h.T - self.covariance)
-        self.solve = splu(matrix).solve
+        if not np.isfinite(matrix.data).all():
+            raise RuntimeError("the matrix is not finite")
+        self.solve = splu(matrix, relax=1, panel_size=1).solve
         self.solution = self.solve(misfits)
         # Variances differ by twenty orders of magnitude, so one more pass is needed for the last digits.
         self.solution += self.solve(misfits - matrix @ self.solution)

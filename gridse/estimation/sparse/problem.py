@@ -19,6 +19,8 @@ WEAK_SOURCE_PU = 0.005
 LEAST_EVIDENCE = 1.0
 # The resistance of a tie, so that a loop of closed switches still has one solution.
 TIE_PU = 1e-12
+# No working voltmeter reads outside this, and no feeder carries this many times its usual load.
+POSSIBLE_PU, POSSIBLE_LOADS = (0.2, 2.0), 300.0
 METER_ROLES = {"p_mw": Role.p_meter, "q_mvar": Role.q_meter, "i_ka": Role.current_meter}
 
 State = IntEnum("State", "vm_pu va_degree vm_pu_std va_degree_std p_mw q_mvar p_mw_std q_mvar_std", start=0)
@@ -44,7 +46,7 @@ class Figure(IntEnum):
     step = 10
     """The size of the last step [pu]."""
     finest = 11
-    """The least deviation of a reading, as a share of that reading."""
+    """The least deviation of a reading, as a share of that reading; negative if some reading is impossible."""
 
 
 class Detail(IntEnum):
@@ -172,6 +174,20 @@ class Problem:
         """Each channel's default deviation, as a share of the reading and a floor."""
         usual, sources = Deviations(), self.source_buses
         return np.array([usual.share_and_floor(c, at_source=c.bus in sources) for c in self.channels])
+
+    @cached_property
+    def possible_range(self) -> np.ndarray:
+        """Each channel's lowest and highest reading. Any other would only derail a solver."""
+        high = np.full(len(self.channels) + 1, POSSIBLE_LOADS * self.loads.size_mva.sum())
+        high[self.meter_columns] *= np.maximum(np.abs(self.meters.units), 1)
+        high[self.voltage_columns[:, 1]] = 1e6
+        low = -high
+        low[self.voltage_columns[:, 0]], high[self.voltage_columns[:, 0]] = POSSIBLE_PU
+        return np.column_stack([low, high])[:-1]
+
+    def is_impossible(self, z: np.ndarray) -> np.ndarray:
+        """Which readings lie outside that range."""
+        return (z < self.possible_range[:, 0]) | (z > self.possible_range[:, 1])
 
     def columns(self, wanted: Sequence[Channel]) -> np.ndarray:
         """Where some channels are, or -1."""

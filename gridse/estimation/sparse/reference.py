@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gridse.estimation.sparse.loads import tail_cost
 from gridse.estimation.sparse.objective import (
     Slopes,
     Snapshot,
@@ -20,7 +21,8 @@ from gridse.estimation.sparse.problem import LEAST_EVIDENCE, WEAK_SOURCE_PU, Det
 from gridse.network.tree import Role
 from gridse.progress import track
 
-TOLERANCE_PU = 1e-9
+# Steps end outside these. Going on would only overflow, and SuperLU crashes on figures that are not finite.
+TOLERANCE_PU, DIVERGED_PU = 1e-9, 1e3
 POWER_FLOW_STEPS = 10
 
 
@@ -32,7 +34,7 @@ def solve(
     states = np.full((len(State), len(z), len(problem.nodes)), np.nan, dtype=z.dtype)
     figures = np.full((len(z), len(Figure)), np.nan)
     described = np.zeros((Detail.count, len(problem.tree.parent), len(z))) if details else None
-    for row in track(range(len(z)), "Estimating"):
+    for row in track(np.flatnonzero(~problem.is_impossible(z).any(axis=1)), "Estimating"):
         with np.errstate(all="ignore"):  # wild readings make the steps diverge
             snapshot = Snapshot.of(problem, z[row], weights[row], 0.0 if taps is None else taps[row])
             odd = np.square(snapshot.forecast.surprise_mva[0]) / snapshot.forecast.surprise_variance[0]
@@ -54,7 +56,7 @@ def minimise(
     """The last state at which the problem was linearised, and its system there."""
     for step in range(1, most_steps + 1):
         system = System(objective(problem, snapshot, at, state), len(state))
-        if step == most_steps or not np.abs(system.solution[at.v]).max() > TOLERANCE_PU:
+        if step == most_steps or not TOLERANCE_PU < np.abs(system.solution[at.v]).max() < DIVERGED_PU:
             break
         state = state + system.solution[: len(state)]
     return state, system
@@ -154,8 +156,7 @@ class _Result:
         variance = np.maximum(variance, 1e-6 / spread)
         change = (score - surprise / spread) / (variance + 1 / spread)
         physics = change * (2 * score - variance * change)
-        # The prior's cost grows only in proportion far out, as real loads have tails.
-        prior = 2 * np.sqrt(1 + surprise**2 / spread) - 2 * np.sqrt(1 + (surprise + change) ** 2 / spread)
+        prior = tail_cost(surprise**2 / spread) - tail_cost((surprise + change) ** 2 / spread)
         return score**2 / variance * (surprise != 0), (physics + prior) * ((surprise != 0) & (physics > LEAST_EVIDENCE))
 
     def describe(self, start: np.ndarray, details: np.ndarray) -> None:

@@ -46,7 +46,8 @@ class Solver:
 
 def is_settled(figures: np.ndarray) -> np.ndarray:
     """Which snapshots have a solution."""
-    return (figures[:, Figure.step] <= SETTLED_PU) & np.isfinite(figures[:, Figure.chi_square])
+    is_possible = np.isfinite(figures[:, Figure.chi_square]) & (figures[:, Figure.finest] >= 0)
+    return is_possible & (figures[:, Figure.step] <= SETTLED_PU)
 
 
 def needs_float64(figures: np.ndarray) -> np.ndarray:

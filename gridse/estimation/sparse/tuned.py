@@ -29,8 +29,8 @@ from gridse.progress import track
 VECTOR_BYTES = (64, 32, 16)
 # A step errs by about its square, so these leave a tenth of a good estimate's error, and nothing that float64 shows.
 TOLERANCE_PU = {np.float32: 3e-3, np.float64: 1e-6}
-# Each sweep shrinks the power flow's error by about the feeder's voltage drop.
-SWEEPS = {np.float32: 3, np.float64: 10}
+# Each sweep shrinks the power flow's error by about the feeder's voltage drop, so it leaves a tenth of its own change.
+SWEEP_TOLERANCE_PU, MOST_SWEEPS = {np.float32: 1e-4, np.float64: 1e-9}, 12
 # Points times snapshots for a thread at a time: a few milliseconds, against 50 microseconds to hand it over.
 CHUNK_CELLS = 2**18
 _memory = threading.local()
@@ -95,7 +95,9 @@ class Kernel:
         size[tree.meter_points], variance[tree.meter_points] = problem.meter_units, problem.meters.variance
         variance[tree.role == Role.tap] = np.square(problem.grid.tap_std[tree.tap_branches])
         source = np.maximum.accumulate(np.where(tree.role == Role.source, scalars, 0))
-        rules = TAIL_DEGREES, WEAK_SHARE, WEAK_SOURCE_PU, LEAST_EVIDENCE, TOLERANCE_PU[self.real], TIE_PU
+        tolerances_pu = TOLERANCE_PU[self.real], SWEEP_TOLERANCE_PU[self.real]
+        rules = TAIL_DEGREES, WEAK_SHARE, WEAK_SOURCE_PU, LEAST_EVIDENCE, *tolerances_pu, TIE_PU
+        channels = np.hstack([problem.std_rules, problem.possible_range])
         tables = [
             self._table(
                 [tree.role, tree.parent, source, node, load, scalars, column],
@@ -109,11 +111,11 @@ class Kernel:
             self._table([tree.ties], [pairs(tree.tie_ratios)]),
             *(
                 np.ascontiguousarray(part, self.real)
-                for part in (problem.std_rules, pairs(tree.tie_admittance_pu()), rules)
+                for part in (channels, pairs(tree.tie_admittance_pu()), rules)
             ),
         ]
         counts = len(tree.parent), len(problem.nodes), len(loads.buses), is_scalar.sum(), len(tree.ties)
-        words = [*counts, len(problem.channels), SWEEPS[self.real], *(table.ctypes.data for table in tables)]
+        words = [*counts, len(problem.channels), MOST_SWEEPS, *(table.ctypes.data for table in tables)]
         feeder = np.array(words, dtype=np.intp)
         return feeder.ctypes.data, [feeder, *tables]
 

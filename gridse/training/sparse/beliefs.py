@@ -131,6 +131,8 @@ class Beliefs:
         stds[parameters.size[is_expected]] = LOAD_SHARE_STD * self.expected_mva[is_expected]
         size_mva, metered = np.maximum(np.abs(values[parameters.size]), self.expected_mva), parameters.start.loads
         size_mva[metered.buses] += metered.size_mva * self.is_unread[metered.buses].any(axis=1)
+        # A load that only the voltages show may be all shape, and is then about as large as the metered ones.
+        size_mva[self.buses] = np.maximum(size_mva[self.buses], metered.size_mva.sum() / max(len(metered.buses), 1))
         stds[parameters.shape] = np.maximum(size_mva, 1e-3 * self.total_mva)[:, None, None] * SHAPE_STDS
         return stds
 

@@ -3,8 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import solve_triangular
-from scipy.linalg.lapack import dpotri
+from scipy.linalg import cho_solve, solve_triangular
 
 from gridse.errors import InputError
 from gridse.estimation.sparse.loads import LoadPrior
@@ -16,20 +15,27 @@ from gridse.training.sparse.evidence import Evidence, History, NoPowerFlow
 from gridse.training.sparse.load_prior import typical_load
 from gridse.training.sparse.noise import Noise
 from gridse.training.sparse.parameters import Parameters
-from gridse.training.sparse.selection import Selection, bounded_step, factored
+from gridse.training.sparse.response import Response
+from gridse.training.sparse.selection import Selection, bounded_step, factored, inverted
 
 MOST_ROUNDS = 30
+# The flow meters of a learned graph are placed again once it has its taps and capacitors, and once it nearly fits.
+LOCATING_ROUNDS = (2, 5)
 # Candidates are weighed once a step would lower the objective by less than this for each parameter, and the fit ends
 # at the second figure. Chance alone gives 1.
 NEAR, SETTLED = 2.0, 0.1
 # Steps between two weighings, at most. Each leaves about a hundredth of the misfit.
 MOST_STEPS = 3
 # After this many changes, further ones only trade candidates that fit alike.
-MOST_CHANGES = 6
+MOST_CHANGES = 7
 # A ratio, shunt or load that no network names must lower the objective by this much: 4.5 deviations, since there are
 # hundreds of places to try.
 PRICE = 20.0
+# Half of a regulator's step. A smaller ratio more likely stands in for a capacitor.
+LEAST_TAP = 0.003
 MOST_NEW = 40
+# Another choice of them costs some steps, and is worth those if it gains this share of what chance costs the fit.
+WORTH_A_CHANGE = 0.25
 # A source without a voltmeter is somewhere in its band, and none is steadier than its regulator's smallest step allows.
 UNREAD_SOURCE_STD_PU, LEAST_SOURCE_STD_PU = 0.03, 0.002
 # Deviations count as overstated only where that is plain, as for exact data that states none.
@@ -48,13 +54,16 @@ class Step:
     change: np.ndarray
     curvature: np.ndarray
     gain: float
+    root: np.ndarray
+    """Cholesky's factor of the curvature."""
+    covariance: np.ndarray
 
 
 class Calibration:
     """The state of the fit."""
 
     def __init__(self, parameters: Parameters, beliefs: Beliefs) -> None:
-        self.parameters, self.beliefs, self.std_factor = parameters, beliefs, 1.0
+        self.parameters, self.beliefs, self.std_factor, self.level_weight = parameters, beliefs, 1.0, 1.0
         z_pu = parameters.start.grid.branches.z_pu
         self.values, self.chosen = np.zeros(parameters.count), np.zeros(0, dtype=int)
         self.values[parameters.impedance], self.values[parameters.size] = (z_pu.real, z_pu.imag), beliefs.expected_mva
@@ -77,9 +86,14 @@ class Calibration:
 
     def run(self, history: History, changes: int = MOST_CHANGES) -> None:
         """Improve the twin until it settles, with so many `changes` of the chosen candidates at most."""
-        steps, reach, last_weight, last_pu, before = MOST_STEPS, 1.0, 1.0, np.inf, {}
+        steps, reach, last_pu, response = MOST_STEPS, 1.0, np.inf, None
+        is_first = not len(self.free)
+        before: dict = {}
         for left in track(range(MOST_ROUNDS)[::-1], "Fitting the twin"):
-            problem, evidence = self._examine(history.scaled(self.std_factor))
+            if MOST_ROUNDS - left in LOCATING_ROUNDS and is_first and not self.beliefs.is_given:
+                meters = flow_meters.located(self.problem, history.z, history.std)
+                self.parameters, response = self.parameters.starting(meters=meters), None
+            problem, evidence = self._examine(history.scaled(self.std_factor), response)
             if evidence is None or evidence.residual_pu > WORSE * last_pu + EXACT_PU:
                 if not before:
                     raise InputError("no power flow fits the history; check its units, its source bus, and any network given")
@@ -88,12 +102,13 @@ class Calibration:
                 problem, evidence = self._examine(self.history)
                 reach, changes = reach / 2, changes - 1
                 assert evidence is not None
-            before, last_pu = vars(self) | {"values": self.values.copy()}, evidence.residual_pu
+            before, last_pu = vars(self) | {"values": self.values.copy()}, min(last_pu, evidence.residual_pu)
 
             step, chosen, steps = self._step(evidence, self.chosen), self.chosen, steps + 1
             is_last = not left or reach < LEAST_REACH or evidence.residual_pu < EXACT_PU
-            if is_weighed := (step.gain < NEAR * len(step.free) or steps > MOST_STEPS) and changes > 0 and not is_last:
-                chosen, steps = self._choose(evidence), 0
+            is_due = step.gain < NEAR * len(step.free) or steps > MOST_STEPS or left == MOST_ROUNDS - 2
+            if is_weighed := is_due and changes > 0 and not is_last:
+                chosen, steps = self._choose(evidence, step), 0
             if is_changed := not np.array_equal(chosen, self.chosen):
                 step, changes = self._step(evidence, chosen), changes - 1
             self._take(step, chosen, 0.0 if is_last else reach, learn_stds=left < MOST_ROUNDS - 2)
@@ -101,25 +116,27 @@ class Calibration:
             noise = self.noise
             self.noise = noise.updated(problem, evidence, self.beliefs.regulators, self.beliefs.may_vary)
             is_overstated = not noise.voltmeters.any() and not is_last and self._follow_overstatement(evidence)
-            log.debug("round %d: weighed %d reach %g res %.3g w %.2g chi2 %.4g gain %.4g free %d chosen %d taps %s nuggets %d %.2g flow %s", left, is_weighed, reach, evidence.residual_pu, evidence.level_weight, evidence.chi_square / max(evidence.redundancy, 1), step.gain, len(step.free), len(chosen), np.sqrt(self.noise.taps[self.noise.taps > 0]).round(4), (self.noise.voltmeters > 0).sum(), np.sqrt(self.noise.voltmeters.mean()), np.sqrt(self.noise.flow_meters).round(4)[:3])  # fmt: skip
-            is_steady = noise.is_near(self.noise) and 0.8 < evidence.level_weight / last_weight < 1.25
-            if is_last or (step.gain < SETTLED * len(step.free) + 1 and is_steady and not (is_changed or is_overstated)):
+            log.debug("round %d: weighed %d reach %g res %.3g w %.2g chi2 %.4g gain %.4g free %d chosen %d taps %s nuggets %d %.2g flow %s", left, is_weighed, reach, evidence.residual_pu, evidence.level_weight, evidence.chi_square / max(evidence.redundancy, 1), step.gain, len(step.free), len(chosen), np.sqrt(self.noise.taps[self.noise.taps > 0]).round(4), (self.noise.voltmeters > 0).sum(), np.sqrt(self.noise.voltmeters.mean()), f"{np.sqrt(self.noise.flow_meters).round(4)[:3]} {(self.noise.loads > 0).sum()} {response is not None}")  # fmt: skip
+            is_steady = noise.is_near(self.noise, problem, evidence.usual_std) and not (is_changed or is_overstated)
+            weights, self.level_weight = (self.level_weight, evidence.level_weight), evidence.level_weight
+            self.unseen_information = evidence.own_information(self.parameters.size)
+            if is_last or (is_steady and step.gain < (NEAR if is_first else SETTLED) * len(step.free) + 1 and max(weights) < 2 * min(weights)):
                 break
-            last_weight = evidence.level_weight
-        self.unseen_information = evidence.own_information(self.parameters.size)
+            # A response takes longer than all else in a round, so it serves two if the twin is steady.
+            is_kept = is_steady and response is None and np.array_equal(problem.tree.role, self.problem.tree.role)
+            response = evidence.response if is_kept and not history.in_float64 else None
+            del evidence, step
 
-    def _examine(self, history: History) -> tuple[Problem, Evidence | None]:
+    def _examine(self, history: History, response: Response | None = None) -> tuple[Problem, Evidence | None]:
         """The twin as the fit sees it, and what the history says of it; nothing if it has no power flow."""
         if history.in_float64 and not self.beliefs.shows_charging:
             self.beliefs = replace(self.beliefs, shows_charging=True)
             self.chosen = np.intersect1d(self.chosen, self.beliefs.candidates(self.parameters))
-        if len(self.free) and not self.beliefs.is_given:
-            self.parameters = self.parameters.starting(meters=flow_meters.located(self.problem, history.z, history.std))
         self.history, problem, free_sources = history, self.problem, self.beliefs.free_sources
         is_free = np.isin(np.arange(len(problem.source_pu)), free_sources)
         problem = replace(problem, source_variance=np.where(is_free, UNREAD_SOURCE_STD_PU**2, problem.source_variance))
         try:
-            return problem, Evidence(problem, history, self.parameters.effects, free_sources)
+            return problem, Evidence(problem, history, self.parameters.effects, free_sources, response)
         except NoPowerFlow:
             return problem, None
 
@@ -127,12 +144,10 @@ class Calibration:
         """For each bus, whether it has a P, and a Q, that no meter reads."""
         return self.beliefs.is_unread | np.isin(self.parameters.size, chosen)[:, None]
 
-    def _system(self, evidence: Evidence, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The curvature and the slope in some parameters, with their prior."""
-        centre, curvature = self.beliefs.prior(self.parameters, self.values, free)
-        slope = evidence.slope[free] - curvature @ (self.values[free] - centre)
-        curvature += evidence.information(free, free)
-        return curvature, slope
+    def _slope(self, evidence: Evidence, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The slope in some parameters, with their prior; and that prior's precision."""
+        centre, precision = self.beliefs.prior(self.parameters, self.values, free)
+        return evidence.slope[free] - precision @ (self.values[free] - centre), precision
 
     def _step(self, evidence: Evidence, chosen: np.ndarray) -> Step:
         """To the least of the objective, with these candidates and no others."""
@@ -140,24 +155,26 @@ class Calibration:
         shapes = parameters.shape[self._is_unread(chosen) & ~self.beliefs.is_unread].ravel()
         free = np.concatenate([self.beliefs.always_free(parameters), chosen, shapes])
         dropped = self._dropped(free)
-        curvature, slope = self._system(evidence, free)
+        slope, curvature = self._slope(evidence, free)
+        curvature += evidence.information(free, free)
         slope += evidence.information(free, dropped) @ self.values[dropped]
         # A given series capacitor stays one.
         is_bound = self.beliefs.is_positive(parameters, free) & (self.values[free] >= 0)
-        change = bounded_step(curvature, slope, np.where(is_bound, -self.values[free], -np.inf))
-        return Step(free, change, curvature, float(change @ (2 * slope - curvature @ change)))
+        covariance = inverted(root := factored(curvature))
+        unbounded = cho_solve((root, True), slope, check_finite=False)
+        change = bounded_step(covariance, unbounded, np.where(is_bound, -self.values[free], -np.inf))
+        return Step(free, change, curvature, float(change @ (2 * slope - curvature @ change)), root, covariance)
 
     def _dropped(self, free: np.ndarray) -> np.ndarray:
         return np.setdiff1d(np.setdiff1d(np.flatnonzero(self.values), free), self.parameters.impedance)
 
-    def _choose(self, evidence: Evidence) -> np.ndarray:
+    def _choose(self, evidence: Evidence, step: Step) -> np.ndarray:
         """The ratios, shunts and loads that pay their price, with all else refitted."""
         parameters, candidates = self.parameters, self.beliefs.candidates(self.parameters)
         if not len(candidates):
             return self.chosen
         free = self.beliefs.always_free(parameters)
-        curvature, slope = self._system(evidence, free)
-        root = factored(curvature)[0]
+        slope, root = self._slope(evidence, free)[0], step.root[: len(free), : len(free)]
         shared = solve_triangular(root, evidence.information(candidates, free).T, lower=True, overwrite_b=True)
         own = evidence.own_information(candidates)
         diagonal = np.maximum(own - np.vecdot(shared.T, shared.T), 1e-9 * own)
@@ -172,7 +189,8 @@ class Calibration:
         # One that is in already stays at half the price, and at less while the means count for less.
         price = np.where(np.isin(candidates, self.chosen), evidence.level_weight / 2, 1) * PRICE
         is_positive = self.beliefs.is_positive(parameters, candidates)
-        return candidates[Selection(column, diagonal, left, is_positive, price).best(chosen, MOST_NEW)]
+        selection = Selection(column, diagonal, left, is_positive, price, LEAST_TAP * np.isin(candidates, parameters.ratio))
+        return candidates[selection.best(chosen, MOST_NEW, WORTH_A_CHANGE * len(free) * evidence.level_weight)]
 
     def _take(self, step: Step, chosen: np.ndarray, share: float, *, learn_stds: bool) -> None:
         parameters, lines = self.parameters, len(self.beliefs.lines)
@@ -187,8 +205,7 @@ class Calibration:
         # A load that was chosen keeps its place until the next weighing.
         sizes = np.intersect1d(chosen, parameters.size)
         self.values[sizes], self.change = np.maximum(self.values[sizes], 1e-9 * self.beliefs.total_mva), change
-        self.free, self.chosen, self.root = step.free, chosen, factored(step.curvature)[0]
-        covariance = dpotri(self.root, lower=True)[0] if len(step.free) else self.root
+        self.free, self.chosen, self.root, covariance = step.free, chosen, step.root, step.covariance
         self.stds = np.zeros(parameters.count)
         """Of all parameters; zero for those that are held."""
         self.stds[step.free] = np.sqrt(covariance.diagonal())

@@ -6,7 +6,7 @@ from scipy.linalg import solve_triangular
 from gridse.estimation.sparse.loads import FACTORS
 from gridse.estimation.sparse.objective import polar
 from gridse.training.sparse.calibration import Calibration
-from gridse.training.sparse.evidence import Linearised
+from gridse.training.sparse.response import Linearised
 
 # Each bar is then within about 4% of what endless draws would give.
 DRAWS = 300

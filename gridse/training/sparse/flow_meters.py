@@ -52,6 +52,10 @@ def located(problem: Problem, z: np.ndarray, std: np.ndarray) -> Meters:
         np.concatenate([grid.sources, near, far]),
         np.concatenate([INFEED + 0 * sources, *[np.arange(len(near))] * 2]),
     )
+    # A junction in the middle of a line is there to carry its meter, and the fit moves it along the line.
+    middles = np.setdiff1d(np.flatnonzero(np.bincount(near) == 1), np.arange(len(problem.nodes)))
+    is_halved = np.isin(near, middles) | np.isin(far, middles)
+    is_barred = np.concatenate([np.isin(grid.sources, near[is_halved]), is_halved, is_halved]) & ~np.isin(buses, middles)
     at = np.concatenate([sources, tree.parent[tree.branch_points], tree.branch_points])
     leaving = np.vstack([i[sources], i[tree.branch_points], -i[tree.branch_points]])
     s_mva = v[at] * leaving.conj()
@@ -63,7 +67,7 @@ def located(problem: Problem, z: np.ndarray, std: np.ndarray) -> Meters:
         if (node := here[0].node) is not None:
             places |= dict.fromkeys(here, (problem.nodes.index(node), INFEED, -1.0))
             continue
-        misses = np.zeros((2, len(buses)))
+        misses = np.tile(np.where(is_barred, np.inf, 0), (2, 1))
         for channel in [channel for channel in here if channel.quantity in POWERS] or here:
             is_read = ~np.isnan(read[channel])
             if is_read.sum() > 1:

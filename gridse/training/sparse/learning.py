@@ -1,5 +1,6 @@
 """The steps of training a balanced feeder: screen the history, fit the twin, test the history with it, fit again."""
 
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -19,6 +20,7 @@ from gridse.progress import log
 from gridse.tables.conventions import Conventions
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import Span, validation_rows
+from gridse.threads import one_blas_thread
 from gridse.training.dipdnn import Taught, teach, twin_weight
 from gridse.training.screening import wild
 from gridse.training.settings import Settings
@@ -37,6 +39,8 @@ BLIND_STD_PU = 0.03
 GRAPH_DOUBT = 2.0
 # Snapshots times nodes at a time, so that a long history's states need not all be held.
 CHUNK_CELLS = 1_000_000
+# On a smaller feeder, no matrix of the fit is large enough for more than one BLAS thread.
+THREADED_NODES = 500
 
 
 @dataclass(frozen=True)
@@ -89,6 +93,18 @@ def fit_twin(
     rng: np.random.Generator,
 ) -> Fitted:
     """The first fit is to what a rough screen leaves. Its bad-data test then decides which readings stay."""
+    with one_blas_thread() if len(layout.nodes) < THREADED_NODES else nullcontext():
+        return _fit_twin(layout, network, z, std, conventions, rng)
+
+
+def _fit_twin(
+    layout: Layout,
+    network: Network | None,
+    z: np.ndarray,
+    std: np.ndarray,
+    conventions: Conventions,
+    rng: np.random.Generator,
+) -> Fitted:
     is_skewed = torch.tensor([c.quantity != "vm_pu" or c.bus not in layout.source_buses for c in layout.channels])
     readings = Readings.of(layout, np.where(wild(torch.from_numpy(z), is_skewed), np.nan, z), std, screen=True)
     check_signs(readings, conventions)
@@ -130,7 +146,7 @@ def _calibrated(readings: Readings, network: Network | None, earlier: Calibratio
         calibration.use_loads(readings.loads)
     sample = slice(None, None, 1 + len(readings.z) // 100)
     is_fine = bool((readings.std[sample] < FLOAT32_SHARE * np.abs(readings.z[sample])).any())
-    calibration.run(readings.history(calibration.parameters, in_float64=is_fine), MOST_CHANGES if earlier is None else 1)
+    calibration.run(readings.history(calibration.parameters, in_float64=is_fine), MOST_CHANGES if earlier is None else 0)
     return calibration
 
 

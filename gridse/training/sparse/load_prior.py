@@ -48,18 +48,25 @@ def fit_loads(buses: np.ndarray, read_mva: np.ndarray, *, screen: bool) -> Fitte
         prior = factor_analysis(buses, filled_mva, gap_covariance)
         was_complete = not (is_wild.any() or np.isnan(read_mva[:, is_read]).any())
         gap_covariance, factors = np.zeros_like(gap_covariance), np.empty((len(read_mva), FACTORS))
-        size = 1 + CHUNK_CELLS // len(buses)
-        for start in range(0, len(read_mva), size):
-            rows = slice(start, start + size)
-            weight = ~(np.isnan(read_mva[rows]) | is_wild[rows]) * (1e8 / np.square(prior.size_mva[:, None]))
-            forecast = prior.forecast(read_mva[rows], weight)
-            filled_mva[rows], factors[rows] = forecast.mean_mva, forecast.factors
-            gap_covariance += forecast.covariance.sum(axis=0) / len(read_mva)
+        is_kept, weight = ~(np.isnan(read_mva) | is_wild), 1e8 / np.square(prior.size_mva[:, None])
+        is_whole = is_kept.all(axis=(1, 2))
+        for rows in _chunks(is_whole, len(buses)) + _chunks(~is_whole, len(buses)):
+            # Snapshots without a gap share their weights, and have nothing to fill.
+            forecast = prior.forecast(read_mva[rows], is_kept[rows[:1] if is_whole[rows[0]] else rows] * weight)
+            factors[rows] = forecast.factors
+            if not is_whole[rows[0]]:
+                filled_mva[rows] = forecast.mean_mva
+                gap_covariance += forecast.covariance.sum(axis=0) / len(read_mva)
             if screen:
                 is_wild[rows] |= np.square(forecast.surprise_mva) > WILD_SIGMAS**2 * forecast.surprise_variance
         if was_complete and not is_wild.any():
             break
     return FittedLoads(prior, filled_mva, factors, is_wild)
+
+
+def _chunks(is_chosen: np.ndarray, loads: int) -> list[np.ndarray]:
+    rows, size = np.flatnonzero(is_chosen), 1 + CHUNK_CELLS // loads
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
 def factor_analysis(buses: np.ndarray, filled_mva: np.ndarray, gap_covariance: np.ndarray) -> LoadPrior:
@@ -83,6 +90,8 @@ def factor_analysis(buses: np.ndarray, filled_mva: np.ndarray, gap_covariance: n
         own = blocks[each, :, each] - loadings @ crossed.reshape(loads, 2, used).mT
         own = (own + own.mT) / 2
     order = np.linalg.svd(loadings.reshape(-1, used), full_matrices=False)[2].T
+    # Each factor raises the whole P, so that two fits to nearly the same history mean the same by it.
+    order *= np.where(size_mva @ loadings[:, 0] @ order < 0, -1, 1)
     loadings = np.pad(loadings @ order * (loads > 1), ((0, 0), (0, 0), (0, FACTORS - used)))
     # A short history overrates how well the factors explain each load.
     own *= 1 + (1 + used) / count

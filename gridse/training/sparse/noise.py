@@ -6,7 +6,7 @@ import numpy as np
 
 from gridse.estimation.sparse.problem import Problem
 from gridse.training.sparse.evidence import Evidence, Spread
-from gridse.training.sparse.selection import Selection, bounded_step
+from gridse.training.sparse.selection import Selection, bounded_step, factored, inverted
 
 # A variance is taken up if it shows by this many deviations, and is this share of what was expected. Neighbouring hours
 # are alike and real noise is not Gaussian, so chance alone goes far beyond a textbook's limits.
@@ -40,11 +40,12 @@ class Noise:
         voltmeters = np.full((len(problem.nodes), 2), FIRST_VOLTAGE_PU**2)
         return cls(np.zeros(len(grid.labels)), np.zeros((len(grid.shunt_pu), 2)), voltmeters, flows)
 
-    def is_near(self, other: "Noise") -> bool:
-        """Whether each kind's total is within a tenth of the other's."""
+    def is_near(self, other: "Noise", problem: Problem, usual_std: np.ndarray) -> bool:
+        """Whether each kind's total is within a tenth of the other's, with the meters' stated variances counted."""
+        stated = (np.where(part < 1, part, 0) for part in _stated(problem, usual_std))
         return all(
-            abs(a - b).sum() <= 0.1 * (a + b).sum()
-            for a, b in zip(vars(self).values(), vars(other).values(), strict=True)
+            abs(a - b).sum() <= 0.1 * (a + b + also).sum()
+            for a, b, also in zip(vars(self).values(), vars(other).values(), (0, 0, *stated), strict=True)
         )
 
     def apply(self, problem: Problem) -> Problem:
@@ -64,8 +65,7 @@ class Noise:
     def updated(self, problem: Problem, evidence: Evidence, may_move: np.ndarray, may_vary: np.ndarray) -> "Noise":
         """One step of Fisher's scoring. `may_move` are the branches that could be regulators."""
         spreads, tree, grid = evidence.spreads, problem.tree, problem.grid
-        stated = np.square(np.append(evidence.usual_std, np.inf))
-        stated_pu = stated[problem.voltage_columns] * np.square([1, np.radians(1)])
+        stated_pu, stated_flows = _stated(problem, evidence.usual_std)
         vm, va = (
             _remainder(spreads[name], problem.node_points, now, usual, evidence)
             for name, now, usual in zip(("vm", "va"), self.voltmeters.T, stated_pu.T, strict=True)
@@ -76,7 +76,9 @@ class Noise:
         voltmeters = np.maximum(voltmeters, usual * is_read)
         # A source that strays from the whole feeder is a regulator at its head, if there can be one.
         voltmeters[np.intersect1d(grid.sources, grid.branches.from_points[may_move]), 0] = usual
-        flow_meters = _remainder(spreads["meter"], tree.meter_points, self.flow_meters, stated[problem.meter_columns], evidence)
+        flow_meters = _remainder(spreads["meter"], tree.meter_points, self.flow_meters, stated_flows, evidence)
+        # An unread load's variance can explain the same misfit, and the two would take it in turns.
+        flow_meters = np.where(self.loads.any(), np.minimum(flow_meters, (flow_meters + self.flow_meters) / 4), flow_meters)
 
         # Taps and loads each move many voltmeters, so they are weighed together.
         buses, parts = np.nonzero(may_vary)
@@ -85,10 +87,10 @@ class Noise:
             [list(vars(spreads[name]).values()) for name in ("ratio", "p", "q")]
         )[:, places]
         rows, scale = 2 * len(tree.parent) + places, np.sqrt(np.maximum(information, 0) / 2) + 1e-150
-        per_own = scale / np.maximum(evidence.covariance.diagonal()[rows], 1e-100) ** 2
+        per_own = scale / np.maximum(evidence.response.covariance.diagonal()[rows], 1e-100) ** 2
 
         def column(index: int) -> np.ndarray:
-            squares = np.square(evidence.covariance[rows[index], rows])
+            squares = np.square(evidence.response.covariance[rows[index], rows])
             return (
                 np.minimum(squares * np.sqrt(per_own / scale * per_own[index] / scale[index]), 1) * scale * scale[index]
             )
@@ -100,16 +102,22 @@ class Noise:
             column(index) * now[index] for index in active
         )
         price = max(SIGMAS**2, MATERIAL_SHARE**2 * evidence.count / 2)
-        selection = Selection(column, scale**2, slope, np.ones(len(now), dtype=bool), np.full(len(now), price))
+        selection = Selection(column, scale**2, slope, np.ones(len(now), dtype=bool), np.full(len(now), price), 0 * now)
         chosen = selection.best(active, MOST_NEW) if len(now) else active
         after = np.zeros_like(now)
         if len(chosen):
-            curvature = np.array([column(index)[chosen] for index in chosen])
-            after[chosen] = bounded_step(curvature, slope[chosen], np.zeros(len(chosen)))
+            covariance = inverted(factored(np.array([column(index)[chosen] for index in chosen])))
+            after[chosen] = bounded_step(covariance, covariance @ slope[chosen], np.zeros(len(chosen)))
         after[taps:] *= after[taps:] > np.square(LEAST_LOAD_SHARE * np.median(problem.loads.size_mva))
         tap_variance, loads = np.zeros_like(self.taps), np.zeros_like(self.loads)
         tap_variance[may_move], loads[may_vary] = after[:taps] * (after[:taps] > LEAST_TAP_STD**2), after[taps:]
         return Noise(tap_variance, loads, voltmeters, np.maximum(flow_meters, usual * np.square(problem.loads.size_mva.sum() * problem.meters.units)))
+
+
+def _stated(problem: Problem, usual_std: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The usual variances of the voltmeters and of the flow meters."""
+    stated = np.square(np.append(usual_std, np.inf))
+    return stated[problem.voltage_columns] * np.square([1, np.radians(1)]), stated[problem.meter_columns]
 
 
 def _remainder(spread: Spread, points: np.ndarray, now: np.ndarray, stated: np.ndarray, evidence: Evidence) -> np.ndarray:

@@ -45,6 +45,13 @@ class Graph:
         ends = np.r_[self.from_points, one], np.r_[self.to_points, other]
         return Graph(self.points, *ends, np.r_[self.z_pu, z_pu], self.x_over_r)
 
+    def split(self, branch: int, share: float) -> "Graph":
+        """With a junction this far along a branch."""
+        z_pu = np.insert(self.z_pu, branch, self.z_pu[branch])
+        z_pu[branch : branch + 2] *= share, 1 - share
+        ends = np.insert(self.from_points, branch + 1, self.points), np.insert(self.to_points, branch, self.points)
+        return Graph(self.points + 1, *ends, z_pu, self.x_over_r)
+
     def without(self, branch: int, nodes: int, sources: np.ndarray) -> Iterator["Graph"]:
         """With a branch opened, if that leaves every point fed; and with its ends merged, if one is a junction."""
         ends = np.array([self.from_points, self.to_points])

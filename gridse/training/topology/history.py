@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from gridse.threads import in_threads, summed
 from gridse.training.topology.misfit import Misfit
 from gridse.training.topology.tree import Tree
 from gridse.training.topology.voltmeters import Voltmeters
 
 # Snapshots at a time: enough for fast matrix products, and some tens of megabytes on a thousand nodes.
-BATCH = 400
+BATCH = 900
 # A fitted tree leaves mean errors of up to about twice the variance that noise alone would.
 MEAN_ALLOWANCE = 2.0
 
@@ -50,24 +52,29 @@ class History:
 
     def power_flows(self, tree: Tree) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         """`Tree.power_flow` for one batch of snapshots after another."""
-        for start in range(0, len(self.s_mva), BATCH):
-            batch = slice(start, start + BATCH)
-            yield batch, *tree.power_flow(self.s_mva[batch].T, self.source_vm_pu[self.supply, batch])
+        return in_threads(partial(self._power_flow, tree), self._batches)
+
+    @property
+    def _batches(self) -> list[slice]:
+        return [slice(start, start + BATCH) for start in range(0, len(self.s_mva), BATCH)]
+
+    def _power_flow(self, tree: Tree, batch: slice) -> tuple[slice, np.ndarray, np.ndarray]:
+        return batch, *tree.power_flow(self.s_mva[batch].T, self.source_vm_pu[self.supply, batch])
 
     def sums(self, tree: Tree) -> "Sums":
         """The history as seen from a tree."""
-        # A last regressor of ones makes the same products give the means.
-        size, snapshots = 2 * len(self.loads) + 1, len(self.s_mva)
-        loads = np.zeros((size, size))
-        own = [np.zeros((len(meters.nodes),) * 2) for meters in self.voltmeters]
-        cross = [np.zeros((len(meters.nodes), size)) for meters in self.voltmeters]
-        for batch, admittance, drop in self.power_flows(tree):
+        snapshots = len(self.s_mva)
+
+        def products_of(batch: slice) -> list[np.ndarray]:
+            _, admittance, drop = self._power_flow(tree, batch)
+            # A last regressor of ones makes the same products give the means.
             pq = np.vstack([admittance.real[self.loads], -admittance.imag[self.loads], np.ones(drop.shape[1])])
-            loads += pq @ pq.T
-            for kind, (meters, predicted) in enumerate(zip(self.voltmeters, (drop.real, drop.imag), strict=True)):
-                error = -meters.values[:, batch] - predicted[meters.nodes]
-                own[kind] += error @ error.T
-                cross[kind] += error @ pq.T
+            kinds = zip(self.voltmeters, (drop.real, drop.imag), strict=True)
+            misses = [-meters.values[:, batch] - predicted[meters.nodes] for meters, predicted in kinds]
+            return [pq @ pq.T, *(miss @ miss.T for miss in misses), *(miss @ pq.T for miss in misses)]
+
+        loads, *others = summed(in_threads(products_of, self._batches))
+        own, cross = others[:2], others[2:]
 
         def centred(products: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
             return products - np.outer(rows, columns) / snapshots

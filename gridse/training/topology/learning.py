@@ -8,7 +8,7 @@ from gridse.progress import track
 from gridse.training.topology.graph import Graph
 from gridse.training.topology.history import History
 from gridse.training.topology.impedances import Prior
-from gridse.training.topology.levels import shared_out, with_implied_sources, with_regulators, with_trunk
+from gridse.training.topology.levels import regulated_heads, shared_out, with_implied_sources, with_regulators, with_trunk
 from gridse.training.topology.loops import with_loops
 from gridse.training.topology.search import improved
 from gridse.training.topology.start import first_tree
@@ -47,21 +47,23 @@ def learn_graph(
     history, magnitudes = History.of(voltmeters, s_mva, sources), voltmeters[0]
     tree, peak_mva = Tree.bare(nodes), np.abs(s_mva[:, history.loads]).sum(axis=1).max(initial=0)
     prior = Prior(np.exp(1j * np.pi / 4) * FIRST_DROP_PU / (peak_mva or 1))
-    if len(history.loads) and len(magnitudes.nodes):
-        movable = np.isin(np.arange(nodes), np.r_[history.loads, magnitudes.nodes, voltmeters[1].nodes])
-        movable[sources] = False
-        unread = np.flatnonzero(~np.isin(sources, magnitudes.nodes))
-        sums = history.sums(tree)
-        tree = first_tree(sums, movable)
-        for _ in track(range(PASSES), "Learning the feeder's graph"):
-            tree = improved(sums.misfit(), tree, prior, movable)
-            prior = prior.learned(tree)
-            sums = history.sums(tree)
-            tree, supply = shared_out(sums, sources)
-            history = with_implied_sources(replace(history, supply=supply), tree, unread)
-        tree = with_regulators(sums, tree, sources)
-        for source in unread:
-            tree = with_trunk(history, tree, movable & (history.supply == source), prior)
+    if not (len(history.loads) and len(magnitudes.nodes)):
+        return Graph.of(tree, sources[history.supply], 1.0)
+    movable = np.isin(np.arange(nodes), np.r_[history.loads, magnitudes.nodes, voltmeters[1].nodes])
+    movable[sources] = False
+    unread = np.flatnonzero(~np.isin(sources, magnitudes.nodes))
+    sums = history.sums(tree)
+    tree = first_tree(sums, movable)
+    for _ in track(range(PASSES), "Learning the feeder's graph"):
+        tree = improved(sums.misfit(), tree, prior, movable)
         prior = prior.learned(tree)
+        sums = history.sums(tree)
+        tree, supply = shared_out(sums, sources)
+        history = with_implied_sources(replace(history, supply=supply), tree, unread)
+    tree = with_regulators(sums, tree, sources)
+    for source in unread:
+        tree = with_trunk(history, tree, movable & (history.supply == source), prior)
+    prior = prior.learned(tree)
     forest = Graph.of(tree, sources[history.supply], prior.usual_z_pu.imag / prior.usual_z_pu.real)
-    return with_loops(history, forest, sources)
+    graph = with_loops(history, forest, sources)
+    return regulated_heads(sums, tree, graph, sources) if graph is forest else graph

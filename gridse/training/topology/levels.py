@@ -6,6 +6,7 @@ import numpy as np
 from scipy.cluster.hierarchy import fclusterdata
 from scipy.spatial.distance import cdist
 
+from gridse.training.topology.graph import Graph
 from gridse.training.topology.history import History, Sums
 from gridse.training.topology.impedances import Prior, fit_impedances
 from gridse.training.topology.misfit import Misfit
@@ -18,6 +19,8 @@ LEAST_STEP_PU = 0.003
 LEAST_SWING_PU = 0.0015
 # Taps shift a node's mean away from its source's, so means only decide between sources that wander alike.
 MEAN_SHARE = 0.01
+# A first guess of a regulator's impedance, as a share of that up to the first customer.
+REGULATOR_SHARE = 0.15
 
 
 def shared_out(sums: Sums, sources: np.ndarray) -> tuple[Tree, np.ndarray]:
@@ -84,6 +87,10 @@ def with_regulators(sums: Sums, tree: Tree, sources: np.ndarray) -> Tree:
         here, at_point[point] = np.flatnonzero((hangs == point) & (parts @ is_read)), at_point[above]
         if len(here) < 2:
             continue
+        # A node cannot lie on the way to others that have kept the level above, if it has left that level itself.
+        strays = np.linalg.norm(levels - at_point[above], axis=1)
+        if point >= 0 and (strays[tree.feeds[point]] < LEAST_STEP_PU / 2).any():
+            added += [parts[part] for part in here[here >= len(tree.feeds)] if strays[parts[part]] > LEAST_STEP_PU]
         # The parts nearest to the level above lie on this side of any regulator.
         unchanged = np.linalg.norm(own[here] - at_point[point], axis=1).argmin()
         at_point[point], steps = own[here[unchanged]], fclusterdata(own[here], LEAST_STEP_PU, "distance")
@@ -92,6 +99,20 @@ def with_regulators(sums: Sums, tree: Tree, sources: np.ndarray) -> Tree:
             if not feeds[sources].any() and len(set(sums.history.supply[feeds])) == 1:
                 added.append(feeds)
     return Tree.of(np.vstack([tree.feeds, *added]), np.pad(tree.z_pu, (0, len(added))))
+
+
+def regulated_heads(sums: Sums, tree: Tree, graph: Graph, sources: np.ndarray) -> Graph:
+    """Give a bus of its own to a regulator at a source, since the feeder's meter may sit on either side of it."""
+    levels, is_load = _levels(sums)[:, 0], np.isin(np.arange(graph.points), sums.history.loads)
+    depths = np.where(np.isfinite(levels), np.abs(tree.z_pu) @ tree.feeds, np.inf)
+    depths[sources] = np.inf
+    for source in sources:
+        heads = np.flatnonzero(graph.from_points == source)
+        nearest = np.where(sums.history.supply == sums.history.supply[source], depths, np.inf).argmin()
+        # A first node without load is most likely that bus already.
+        if len(heads) == 1 and is_load[nearest] and abs(levels[nearest] - levels[source]) > LEAST_STEP_PU:
+            graph = graph.split(heads[0], REGULATOR_SHARE)
+    return graph
 
 
 def _within_zones(tree: Tree, swings: np.ndarray) -> Tree:

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import sparse
 
+from gridse.threads import one_blas_thread
 from gridse.training.topology.impedances import Fit, Prior, fit_impedances
 from gridse.training.topology.misfit import Misfit
 from gridse.training.topology.moves import Exchanges, Regrafts
@@ -68,7 +69,8 @@ def _search(misfit: Misfit, tree: Tree, prior: Prior, groups: np.ndarray) -> Tre
     held = _held(tree, groups)
     is_free = held @ groups.sum(axis=1) == tree.feeds.sum(axis=1)
     fixed = Tree(tree.feeds[~is_free], tree.z_pu[~is_free])
-    region = _descend(misfit.among(groups, fixed), Tree(held[is_free], tree.z_pu[is_free]), prior)
+    with one_blas_thread():
+        region = _descend(misfit.among(groups, fixed), Tree(held[is_free], tree.z_pu[is_free]), prior)
     feeds = region.feeds.astype(np.float32) @ groups > 0
     return Tree.of(np.vstack([fixed.feeds, feeds]), np.r_[fixed.z_pu, region.z_pu])
 

@@ -47,12 +47,12 @@ template <class Real> struct Feeder {
         Pair<Real> ratio;
     };
     struct Channel {
-        Real std_share, std_floor;
+        Real std_share, std_floor, lowest, highest;
     };
     struct Rules {
-        Real tail_degrees, weak_share, weak_source_pu, least_evidence, tolerance_pu, tie_pu;
+        Real tail_degrees, weak_share, weak_source_pu, least_evidence, tolerance_pu, sweep_tolerance_pu, tie_pu;
     };
-    long point_count, node_count, load_count, scalar_count, tie_count, channel_count, sweeps;
+    long point_count, node_count, load_count, scalar_count, tie_count, channel_count, most_sweeps;
     const Point *points;
     const Node *nodes;
     const Load *loads;

@@ -126,9 +126,10 @@ template <class T, class Real> INLINE void weigh_readings(Tile<T, Real> &t, cons
     t.figures[REDUNDANCY] = count;
 }
 
-// Sums the currents that the points draw towards the sources, and drops the voltages away from them.
-template <class T, class Real> INLINE void sweep(Tile<T, Real> &t) {
+// Sums the points' currents towards the sources, and drops the voltages away from them. Returns the largest change, squared.
+template <class T, class Real> INLINE T sweep(Tile<T, Real> &t) {
     const auto &f = t.feeder;
+    T largest = {};
     for (int k = f.point_count - 1; k >= 0; k--) {
         const auto &point = f.points[k];
         if (point.role == TAP) t.points[k].i = t.points[k].i * t.scalars[point.scalar].ratio;
@@ -136,9 +137,12 @@ template <class T, class Real> INLINE void sweep(Tile<T, Real> &t) {
     }
     for (int k = 0; k < f.point_count; k++) {
         const auto &point = f.points[k];
-        if (point.role == BRANCH) t.points[k].v = t.points[point.parent].v - t.points[k].i.times(point.z_pu);
-        else if (point.role != SOURCE) t.points[k].v = t.points[point.parent].v * t.scalars[point.scalar].ratio;
+        if (point.role == SOURCE) continue;
+        Pair<T> above = t.points[point.parent].v;
+        Pair<T> v = point.role == BRANCH ? above - t.points[k].i.times(point.z_pu) : above * t.scalars[point.scalar].ratio;
+        largest = larger(largest, (v - t.points[k].v).norm()), t.points[k].v = v;
     }
+    return largest;
 }
 
 // The power flow of the forecast, by backward and forward sweeps, with compensating currents in the ties.
@@ -146,14 +150,18 @@ template <class T, class Real> INLINE void power_flow(Tile<T, Real> &t) {
     const auto &f = t.feeder;
     for (int k = 0; k < f.point_count; k++) t.points[k].v = {t.scalars[f.points[k].source].read, T{}};
     for (int n = 0; n < f.tie_count; n++) t.tie_currents[n] = Pair<T>{};
-    for (int round = 0; round < f.sweeps; round++) {
+    // A snapshot that has settled keeps its currents, so that none depends on its neighbours.
+    auto going = t.all(1) > 0;
+    for (int round = 0; round < f.most_sweeps && any_lane(going); round++) {
+        T change = {};
         for (int pass = 0; pass < (f.tie_count ? 2 : 1); pass++) {
             for (int k = 0; k < f.point_count; k++) {
                 const auto &point = f.points[k];
                 auto &at = t.points[k];
                 if (!pass) {
-                    at.start_i = at.v.times(point.shunt_pu);
-                    if (point.load >= 0) at.start_i = at.start_i + t.per_power(at.v) * t.loads[point.load].s;
+                    Pair<T> drawn = at.v.times(point.shunt_pu);
+                    if (point.load >= 0) drawn = drawn + t.per_power(at.v) * t.loads[point.load].s;
+                    at.start_i = choose(going, drawn, at.start_i);
                 }
                 at.i = at.start_i;
             }
@@ -161,13 +169,15 @@ template <class T, class Real> INLINE void power_flow(Tile<T, Real> &t) {
                 const auto &tie = f.ties[n];
                 for (int m = 0; pass && m < f.tie_count; m++) {
                     Pair<T> gap = t.points[f.ties[m].from].v - t.points[f.ties[m].to].v.times(f.ties[m].ratio);
-                    t.tie_currents[n] = t.tie_currents[n] + gap.times(f.tie_admittance_pu[n * f.tie_count + m]);
+                    Pair<T> closing = gap.times(f.tie_admittance_pu[n * f.tie_count + m]);
+                    t.tie_currents[n] = choose(going, t.tie_currents[n] + closing, t.tie_currents[n]);
                 }
                 t.points[tie.from].i = t.points[tie.from].i + t.tie_currents[n];
                 t.points[tie.to].i = t.points[tie.to].i - t.tie_currents[n].times(tie.ratio.conj());
             }
-            sweep(t);
+            change = larger(change, sweep(t));
         }
+        going &= change > square(f.rules->sweep_tolerance_pu);
     }
     for (int k = 0; k < f.point_count; k++) t.points[k].start_v = t.points[k].v, t.points[k].start_i = t.points[k].i;
 }

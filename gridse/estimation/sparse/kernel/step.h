@@ -1,4 +1,4 @@
-// One Gauss-Newton step on the problem of `problem.py`, by elimination along the tree.
+// One Gauss-Newton step on the problem of `objective.py`, by elimination along the tree.
 //
 // A subtree answers its point's x = (voltage step, lambda) with y = (current, nu) = y0 + Y x. What is not a tree is a
 // border of a few unknowns: the loads' common factors, then each tie's current and multiplier. Each is one more column

@@ -77,8 +77,9 @@ template <class T, class Real> struct Tile {
         figures[FINEST] = is_read & (fineness < figures[FINEST]) ? fineness : figures[FINEST];
         // No meter is finer than this, and the weight cannot overflow.
         weight = is_read ? 1 / square(larger(std, all(1e-12))) : T{};
-        // A value too large to be weighed spoils its snapshot, which is then looked at more closely.
-        value = weight > 0 ? values[column] : is_read & (given != given) ? given : T{};
+        value = weight > 0 ? values[column] : T{};
+        // An impossible reading spoils its snapshot, which is then looked at more closely.
+        figures[FINEST] = (values[column] < rule.lowest) | (values[column] > rule.highest) ? all(-1) : figures[FINEST];
     }
 
     static INLINE T wrapped(T angle_rad) {

@@ -1,0 +1,73 @@
+"""How the estimator responds to small changes of a twin, in one usual snapshot."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from gridse.estimation.sparse import reference
+from gridse.estimation.sparse.objective import Snapshot, System, Unknowns, flows_at, objective, polar
+from gridse.estimation.sparse.problem import Problem
+from gridse.network.tree import Role
+from gridse.threads import in_threads
+
+# Right-hand sides at a time, so that they stay in the cache.
+SOLVED_TOGETHER = 16
+
+
+class Linearised:
+    """The estimator's linear system at the twin's mean load, for a snapshot with some deviations or with no reading."""
+
+    def __init__(self, problem: Problem, std: np.ndarray | None = None, state: np.ndarray | None = None) -> None:
+        self.at, none = Unknowns(problem), np.full(len(problem.channels), np.nan)
+        at, snapshot = self.at, Snapshot.of(problem, none, np.zeros(len(none) + 1))
+        self.state = reference.power_flow(problem, snapshot, at) if state is None else state
+        if std is not None:
+            # Only the matrix is wanted, and that depends on the readings only through the loads' forecast.
+            values = np.zeros(len(none) + 1)
+            values[problem.load_columns] = problem.loads.mean_mva
+            snapshot = Snapshot.of(problem, values[:-1], problem.weights(values[None, :-1], std[None])[0])
+            # Loads that are all at their mean would make the silent ones seem far surer than they usually are.
+            usual = problem.loads.forecast(
+                values[None, problem.load_columns], snapshot.weights[None, problem.load_columns], widening=1
+            )
+            snapshot = replace(snapshot, forecast=usual)
+        self.system = system = System(objective(problem, snapshot, at, self.state), len(self.state))
+        self.v, points = self.state[at.v] @ [1, 1j], np.arange(len(at.v))
+        nu = [(points, system.rows["voltage law"], np.tile(np.eye(2), (len(points), 1, 1)))]
+        ratio, powers = reference.ratio_scores(system, at, self.state), reference.load_scores(system, self.v, points)
+        nus, ratios, loads = (system.picking(slopes, len(points)) for slopes in (nu, ratio, powers))
+        self.places = sparse.vstack([nus[::2], nus[1::2], ratios, loads[::2], loads[1::2]], format="csr")
+        """The places of `Effects`, among the system's rows."""
+
+    def between(self, figures: sparse.csr_array) -> np.ndarray:
+        """The system's inverse between every place and some figures."""
+        inverse = np.empty((self.places.shape[0], figures.shape[0]))
+
+        def solve(start: int) -> None:
+            rows = slice(start, start + SOLVED_TOGETHER)
+            inverse[:, rows] = self.places @ self.system.solve(figures[rows].toarray().T)
+
+        list(in_threads(solve, range(0, figures.shape[0], SOLVED_TOGETHER)))
+        return inverse
+
+
+class Response:
+    """The slope of the fit and its curvature both assume this one response, so that no noise passes for a slope."""
+
+    def __init__(self, problem: Problem, usual_std: np.ndarray, is_read: np.ndarray) -> None:
+        """`is_read` says which magnitudes and angles have a meter."""
+        self.usual = Linearised(problem, usual_std)
+        self.covariance = self.usual.between(-self.usual.places)
+        """Of the scores at every two places."""
+        tree, flow = problem.tree, Linearised(problem, state=self.usual.state)
+        is_ammeter, units = tree.role[tree.meter_points] == Role.current_meter, problem.meter_units
+        voltages = flow.system.picking(polar(problem, flow.at, flow.v)[1], len(problem.nodes))
+        figures = [voltages[part::2][is_read[:, part]] for part in range(2)]
+        if len(points := tree.meter_points[~is_ammeter]):
+            powers = flows_at(problem, flow.at, flow.state, points, tree.role[points])[1]
+            figures.append(flow.system.picking(powers, len(points)) * units[~is_ammeter, None])
+        unknowns = sparse.eye_array(flow.system.size, format="csr")
+        figures += [unknowns[part] * units[is_ammeter, None] for part in flow.at.i[tree.meter_points[is_ammeter]].T]
+        self.moves = flow.between(sparse.vstack(figures, format="csr"))
+        """For each place, how the voltmeters, the power meters and both parts of each ammeter's current follow it."""
