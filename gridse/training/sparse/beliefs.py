@@ -14,6 +14,8 @@ GIVEN_STDS, LEAST_GIVEN_STDS = (0.2, 0.1), (0.03, 0.015)
 LEARNED_STDS, LEAST_LEARNED_STDS = (1.5, 0.3), (0.5, 0.1)
 # Regulators reach 10% either way.
 RATIO_STD = 0.05
+# Of the feeder's load: iron losses are a few percent at most, and capacitors make up some of its Q.
+SHUNT_SHARES = np.array([0.03, 0.4])
 # A load without a meter is like the metered ones of its rating, give or take this share.
 LOAD_SHARE_STD = 0.6
 # How untypical its P and its Q may be, in mean and in each factor, as shares of its size. Much PV accounts for that.
@@ -127,7 +129,7 @@ class Beliefs:
     def stds(self, parameters: Parameters, values: np.ndarray) -> np.ndarray:
         """The prior's deviation of every parameter but the impedances."""
         stds, is_expected = np.full(parameters.count, self.total_mva), self.expected_mva > 0
-        stds[parameters.ratio] = RATIO_STD
+        stds[parameters.ratio], stds[parameters.shunt] = RATIO_STD, self.total_mva * SHUNT_SHARES[:, None]
         stds[parameters.size[is_expected]] = LOAD_SHARE_STD * self.expected_mva[is_expected]
         size_mva, metered = np.maximum(np.abs(values[parameters.size]), self.expected_mva), parameters.start.loads
         size_mva[metered.buses] += metered.size_mva * self.is_unread[metered.buses].any(axis=1)

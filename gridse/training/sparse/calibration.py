@@ -34,6 +34,8 @@ PRICE = 20.0
 # Half of a regulator's step. A smaller ratio more likely stands in for a capacitor.
 LEAST_TAP = 0.003
 MOST_NEW = 40
+# A step changes a shunt or an unmetered load by at most this share of the feeder's load, once it has any.
+LONGEST_SHARE = 0.12
 # Another choice of them costs some steps, and is worth those if it gains this share of what chance costs the fit.
 WORTH_A_CHANGE = 0.25
 # A source without a voltmeter is somewhere in its band, and none is steadier than its regulator's smallest step allows.
@@ -43,7 +45,7 @@ PLAINLY_OVERSTATED, LEAST_STD_FACTOR = 0.01, 1e-6
 # A step is taken back if it multiplies the misfit by this much, and the fit ends after the third such step.
 WORSE, LEAST_REACH = 2.0, 0.2
 # A misfit this small is rounding.
-EXACT_PU = 1e-10
+EXACT_PU = 2e-11
 
 
 @dataclass(frozen=True)
@@ -190,12 +192,16 @@ class Calibration:
         price = np.where(np.isin(candidates, self.chosen), evidence.level_weight / 2, 1) * PRICE
         is_positive = self.beliefs.is_positive(parameters, candidates)
         selection = Selection(column, diagonal, left, is_positive, price, LEAST_TAP * np.isin(candidates, parameters.ratio))
-        return candidates[selection.best(chosen, MOST_NEW, WORTH_A_CHANGE * len(free) * evidence.level_weight)]
+        best = candidates[selection.best(chosen, MOST_NEW, WORTH_A_CHANGE * len(free) * evidence.level_weight)]
+        # A large shunt or load is not dropped at once. It passes to its successor in steps, while the lines follow.
+        is_large = self.values[self.chosen] > LONGEST_SHARE * self.beliefs.total_mva / 2
+        return np.union1d(best, np.setdiff1d(self.chosen[is_large], parameters.ratio))
 
     def _take(self, step: Step, chosen: np.ndarray, share: float, *, learn_stds: bool) -> None:
         parameters, lines = self.parameters, len(self.beliefs.lines)
         # The linear view holds only for a few percent of a ratio, and for a part of the feeder's load.
-        reach = np.where(np.isin(step.free, parameters.ratio), RATIO_STD, self.beliefs.total_mva)
+        longest_mva = self.beliefs.total_mva * np.where(np.isin(step.free, chosen) & (len(self.chosen) > 0), LONGEST_SHARE, 1)
+        reach = np.where(np.isin(step.free, parameters.ratio), RATIO_STD, longest_mva)
         self.values[self._dropped(step.free)] = 0
         change = share * step.change / np.abs(step.change / reach)[2 * lines :].max(initial=1)
         if np.array_equal(step.free, self.free) and (last := step.curvature @ self.change) @ self.change > 0:

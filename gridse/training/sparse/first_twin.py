@@ -117,7 +117,9 @@ def from_history(readings: Readings) -> Calibration:
     stds = np.ma.masked_array(readings.voltages(readings.std[sample]), np.isnan(voltages[sample]))
     s_mva = np.zeros((len(voltages), count), dtype=complex)
     s_mva[:, metered.buses] = readings.filled_mva @ [1, 1j]
-    graph = learn_graph(*voltages.swapaxes(0, 1), *np.square(np.ma.median(stds, axis=0).filled(1)), s_mva, sources)
+    vm_variance, va_variance = np.square(np.ma.median(stds, axis=0).filled(1))
+    flows_mw = readings.z[:, [c.quantity == "p_mw" and c.line is not None for c in layout.channels]]
+    graph = learn_graph(voltages[:, 0], voltages[:, 1], vm_variance, va_variance, s_mva, sources, flows_mw)
 
     # A junction is behind the same transformers as the bus that feeds it.
     shift_rad = np.append(SHIFT_STEP_RAD * np.round(frame_rad / SHIFT_STEP_RAD), np.full(graph.points - count, np.nan))
@@ -139,7 +141,7 @@ def from_history(readings: Readings) -> Calibration:
     meters = flow_meters.meters_at(dict.fromkeys(readings.flow_channels, (sources[0], INFEED, 1.0)))
     start = _problem(readings, grid, meters, np.full(len(sources), np.nanmedian(voltages[sample, 0])))
     start = replace(start, meters=flow_meters.located(start, readings.z, readings.std))
-    branches, buses = np.arange(len(none)), np.setdiff1d(np.arange(graph.points), sources)
+    branches, buses = np.arange(len(none)), np.setdiff1d(np.arange(graph.points), [*sources, *flow_meters.metering_junctions(grid, count)])
     prior = ImpedancePrior.learned(graph.z_pu, graph.x_over_r, LEAST_DROP_PU / metered.size_mva.sum())
     beliefs = _beliefs(readings, grid, branches, prior, branches, buses, np.zeros(graph.points))
     return Calibration(Parameters(start, np.array(layout.loads), typical_load(metered)), beliefs)

@@ -33,6 +33,12 @@ def named(channels: list[Channel], grid: Grid, nodes: tuple[Node, ...], base_ka:
     return meters_at(places)
 
 
+def metering_junctions(grid: Grid, nodes: int) -> np.ndarray:
+    """A learned junction in the middle of a line is only there to carry its meter. The fit moves it along the line."""
+    ends = np.bincount(np.append(grid.branches.from_points, grid.branches.to_points))
+    return nodes + np.flatnonzero(ends[nodes:] == 2)
+
+
 def located(problem: Problem, z: np.ndarray, std: np.ndarray) -> Meters:
     """A line's meter goes to the branch end whose flow varies most like its readings."""
     if not (channels := problem.meters.channels):
@@ -52,8 +58,7 @@ def located(problem: Problem, z: np.ndarray, std: np.ndarray) -> Meters:
         np.concatenate([grid.sources, near, far]),
         np.concatenate([INFEED + 0 * sources, *[np.arange(len(near))] * 2]),
     )
-    # A junction in the middle of a line is there to carry its meter, and the fit moves it along the line.
-    middles = np.setdiff1d(np.flatnonzero(np.bincount(near) == 1), np.arange(len(problem.nodes)))
+    middles = metering_junctions(grid, len(problem.nodes))
     is_halved = np.isin(near, middles) | np.isin(far, middles)
     is_barred = np.concatenate([np.isin(grid.sources, near[is_halved]), is_halved, is_halved]) & ~np.isin(buses, middles)
     at = np.concatenate([sources, tree.parent[tree.branch_points], tree.branch_points])

@@ -15,6 +15,7 @@ SIGMAS, MATERIAL_SHARE = 6.0, 0.15
 LEAST_TAP_STD = 5e-4
 # Nor is a load that varies by less than a meter errs on a usual one.
 LEAST_LOAD_SHARE = 0.01
+MOST_LOAD_SHARE = 0.5
 MOST_NEW = 16
 # About what a regulator and a capacitor that the twin lacks make it miss.
 FIRST_VOLTAGE_PU, FIRST_FLOW_SHARE = 0.02, 0.3
@@ -101,13 +102,17 @@ class Noise:
         slope = (squared - score**2 / evidence.count - variance) / 2 + sum(
             column(index) * now[index] for index in active
         )
-        price = max(SIGMAS**2, MATERIAL_SHARE**2 * evidence.count / 2)
-        selection = Selection(column, scale**2, slope, np.ones(len(now), dtype=bool), np.full(len(now), price), 0 * now)
+        price = np.full(len(now), max(SIGMAS**2, MATERIAL_SHARE**2 * evidence.count / 2))
+        # Where only a load as large as the whole feeder's would show, any misfit has another cause.
+        most = np.square(MOST_LOAD_SHARE * problem.loads.size_mva.sum())
+        price[taps:][np.square(most * scale[taps:]) < price[taps:]] = 1e300
+        selection = Selection(column, scale**2, slope, np.ones(len(now), dtype=bool), price, 0 * now)
         chosen = selection.best(active, MOST_NEW) if len(now) else active
         after = np.zeros_like(now)
         if len(chosen):
             covariance = inverted(factored(np.array([column(index)[chosen] for index in chosen])))
             after[chosen] = bounded_step(covariance, covariance @ slope[chosen], np.zeros(len(chosen)))
+        after[taps:] = np.minimum(after[taps:], most)
         after[taps:] *= after[taps:] > np.square(LEAST_LOAD_SHARE * np.median(problem.loads.size_mva))
         tap_variance, loads = np.zeros_like(self.taps), np.zeros_like(self.loads)
         tap_variance[may_move], loads[may_vary] = after[:taps] * (after[:taps] > LEAST_TAP_STD**2), after[taps:]

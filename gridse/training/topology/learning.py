@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from gridse.progress import track
+from gridse.training.topology.flow_meters import with_metered_branches
 from gridse.training.topology.graph import Graph
 from gridse.training.topology.history import History
 from gridse.training.topology.impedances import Prior
@@ -12,6 +13,7 @@ from gridse.training.topology.levels import regulated_heads, shared_out, with_im
 from gridse.training.topology.loops import with_loops
 from gridse.training.topology.search import improved
 from gridse.training.topology.start import first_tree
+from gridse.training.topology.through_nodes import with_through_nodes
 from gridse.training.topology.tree import Tree
 from gridse.training.topology.voltmeters import Voltmeters
 
@@ -28,6 +30,7 @@ def learn_graph(
     va_variance: np.ndarray,
     s_mva: np.ndarray,
     sources: np.ndarray,
+    flows_mw: np.ndarray,
 ) -> Graph:
     """The graph of a balanced feeder, with impedances to start a calibration from.
 
@@ -38,6 +41,7 @@ def learn_graph(
         va_variance: Likewise of its angle.
         s_mva: Complex consumption, without gaps; zero at nodes that read no power.
         sources: The nodes that supply the feeder.
+        flows_mw: What any meters on lines read, shape (snapshots, meters).
 
     Constant ratios, capacitors, acting regulators and unmetered loads are tolerated, but not modelled. Impedances
     below a ratio are referred to the source's side. Loops are found only where every load reads a phasor.
@@ -60,10 +64,11 @@ def learn_graph(
         sums = history.sums(tree)
         tree, supply = shared_out(sums, sources)
         history = with_implied_sources(replace(history, supply=supply), tree, unread)
-    tree = with_regulators(sums, tree, sources)
+    tree = with_metered_branches(history, tree, flows_mw)
+    tree = with_through_nodes(history, with_regulators(sums, tree, sources))
     for source in unread:
         tree = with_trunk(history, tree, movable & (history.supply == source), prior)
     prior = prior.learned(tree)
     forest = Graph.of(tree, sources[history.supply], prior.usual_z_pu.imag / prior.usual_z_pu.real)
-    graph = with_loops(history, forest, sources)
+    graph = with_loops(history, forest, sources, flows_mw.shape[1])
     return regulated_heads(sums, tree, graph, sources) if graph is forest else graph
