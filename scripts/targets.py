@@ -1,11 +1,15 @@
 """Measure the figures of docs/results.md: python scripts/targets.py GROUP... (no group lists them)."""
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import product
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -16,20 +20,27 @@ from scipy.io import loadmat
 
 from gridse import Estimator, Scenario, Settings, Status, simulate, train
 from gridse.errors import listing
+from gridse.estimation.layout import Layout
 from gridse.evaluation.corruption import drop_readings, one_in_each, silence_meters, spoil
 from gridse.evaluation.findings import Findings
 from gridse.evaluation.learned_baselines import train_baselines, twin_alone
 from gridse.evaluation.panel import least_squares, score_forward, wrong_network
 from gridse.evaluation.proposals import check_proposals
 from gridse.evaluation.scores import Record, Voltages, score
+from gridse.simulation.radial import radial_net
 from gridse.simulation.scenario import MeterSet
 from gridse.simulation.simulate import FeederSource, Simulation
+from gridse.tables.conventions import STANDARD
 from gridse.tables.schema import Channel, Limits, Node
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import Span
+from gridse.training.history import checked_history
+from gridse.training.sparse.learning import fit_twin
 
 # On a fixed, fully metered network the refined estimate does not depend on how far the DipDNN was trained.
 BRIEF = Settings(steps=50)
+# Of the loads, the noise and the random feeders. None of these played a part in the design.
+SEEDS = (101, 102, 103)
 
 
 @dataclass
@@ -41,8 +52,8 @@ class Year:
     cases: dict[str, Simulation]
 
     @classmethod
-    def of(cls, feeder: FeederSource, **options: object) -> "Year":
-        whole = simulate(feeder, Scenario(**options))
+    def of(cls, feeder: FeederSource, seed: int = SEEDS[0], **options: object) -> "Year":
+        whole = simulate(feeder, Scenario(seed=seed, noise_seed=seed, **options))
         span = Span.of(whole.exact.timestamps)
         held_out = span.held_out(whole.exact.timestamps)
         pv3 = simulate(whole.feeder, replace(whole.scenario, pv_scale=3), only=span.held_out)
@@ -66,6 +77,87 @@ def show(label: str, estimator: Estimator, truth: Snapshots, readings: Snapshots
         line += "".join(f", {status.name} {np.mean(estimate.status == status):.1%}" for status in list(Status)[1:])
     print(line + (f", failed {record['failed_snapshots']}" if record["failed_snapshots"] else ""), flush=True)
     return record
+
+
+def against_least_squares(label: str, year: Year, estimator: Estimator) -> None:
+    """Print each case's scores, and the error over that of least squares on the true network."""
+    informed = least_squares(estimator, year.whole.feeder, None)["wls"]
+    for case, simulation in year.cases.items():
+        smart, truth = simulation.read("smart"), Voltages.read(simulation.exact, estimator.nodes)
+        error_pu = show(f"{label}, {case}", estimator, simulation.exact, smart)["error_pu"]
+        informed_pu = score(informed(smart), truth, Limits())["error_pu"]
+        print(f"    {error_pu / informed_pu:.3f} times least squares' {informed_pu:.2e}", flush=True)
+
+
+def main_job() -> None:
+    """IEEE 123 from phasors, on each seed."""
+    for seed in SEEDS:
+        year = Year.of("ieee123", seed)
+        estimator = year.train(year.whole.read("phasor"), settings=BRIEF)
+        heavy = replace(year.whole.scenario, pv_scale=3, load_scale=3)
+        year.cases["3x PV and load"] = simulate(year.whole.feeder, heavy, only=estimator.held_out)
+        against_least_squares(f"seed {seed}", year, estimator)
+
+
+def large() -> None:
+    """Eight copies of IEEE 123 from phasors, without a network and with a wrong one."""
+    year = Year.of("ieee123x8")
+    history, brief = year.whole.read("phasor"), Settings(steps=1)
+    against_least_squares("no network", year, year.train(history, settings=brief))
+    estimator = year.train(history, network=wrong_network(year.whole.feeder), settings=brief)
+    against_least_squares("wrong network", year, estimator)
+
+
+def fitting() -> None:
+    """Time and peak memory of the twin's fit, in a process that holds nothing but the history."""
+    for feeder in ("ieee123", "ieee123x8"):
+        year = simulate(feeder, Scenario(seed=SEEDS[0], noise_seed=SEEDS[0]))
+        layout, known, _ = checked_history(year.read("phasor"), year.feeder.source_buses, conventions=STANDARD)
+        with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, get_context("spawn")) as child:
+            np.savez(path := Path(folder, "history.npz"), z=known.values, std=known.stds)
+            print(f"  {feeder}: {child.submit(timed_fit, layout, path).result()}", flush=True)
+
+
+def timed_fit(layout: Layout, path: Path) -> str:
+    z, std = np.load(path).values()
+    start = time.perf_counter()
+    fit_twin(layout, None, z, std, STANDARD, np.random.default_rng(0))
+    return f"{time.perf_counter() - start:.1f} s, {re.search('VmHWM.*', Path('/proc/self/status').read_text())[0]}"
+
+
+def radial() -> None:
+    """Plain random radial feeders, from smart meters alone."""
+    for buses, seed in product((50, 100, 150), SEEDS):
+        year = Year.of(radial_net(buses, seed), seed)
+        against_least_squares(f"{buses} buses, seed {seed}", year, year.train(year.whole.read("smart"), settings=BRIEF))
+
+
+def flows() -> None:
+    """Flows and losses of IEEE 123, after smart meters and a network off by up to 30%."""
+    for seed in SEEDS:
+        year = Year.of("ieee123", seed)
+        feeder, network, smart = year.whole.feeder, year.whole.feeder.network, year.whole.read("smart")
+        estimator = year.train(smart, network=wrong_network(feeder, seed), settings=BRIEF)
+        against_least_squares(f"seed {seed}", year, estimator)
+        true, lines = Voltages.read(year.whole.exact, network.nodes), network.branches
+        v_pu = np.zeros((len(smart), len(network.base_kv)), dtype=complex)
+        v_pu[:, network.node_points] = true.vm_pu * np.exp(1j * np.radians(true.va_degree))
+        at_from, at_to = (
+            v_pu[:, ends] * (v_pu @ lines.currents(side, v_pu.shape[1]).T).conj()
+            for side, ends in (("from", lines.from_points), ("to", lines.to_points))
+        )
+        found = estimator.flows(smart).set_index(["timestamp", "line"]).unstack()
+        p, q, p_std, q_std = (
+            found[name][list(network.labels)].to_numpy()[~year.seen]
+            for name in ("p_mw", "q_mvar", "p_mw_std", "q_mvar_std")
+        )
+        miss, is_loaded = p + 1j * q - at_from[~year.seen], np.abs(at_from.real).mean(axis=0) > 1e-3
+        covered = [
+            np.mean((np.abs(part) < 1.96 * std)[:, is_loaded]) for part, std in ((miss.real, p_std), (miss.imag, q_std))
+        ]
+        share = np.linalg.norm(miss) / np.linalg.norm(at_from[~year.seen])
+        print(f"    flows {share:.2%} RMS, covered {covered[0]:.1%} and {covered[1]:.1%}")
+        print(f"    the year's losses {found.loss_mw.sum(axis=None) / (at_from + at_to).real.sum() - 1:+.2%}")
 
 
 def exact() -> None:
@@ -129,7 +221,16 @@ def readings() -> None:
             spoiled = spoil(smart, one_in_each(smart, rng))
             show(f"{case}, a gross error in each", estimator, truth, spoiled)
             show(f"{case}, the same, wls", estimator, truth, spoiled, classical["wls"])
+            show(f"{case}, an error of any size in each", estimator, truth, any_error_in_each(smart, rng))
             show(f"{case}, after a dirty history", dirty, truth, smart)
+
+
+def any_error_in_each(smart: Snapshots, rng: np.random.Generator) -> Snapshots:
+    """Of either sign: 0.005 to 0.5 pu on a magnitude, and a factor of 0.03 to 300 on anything else."""
+    values, is_magnitude = smart.values, np.array([channel.quantity == "vm_pu" for channel in smart.channels])
+    sign, size = rng.choice([-1, 1], values.shape), rng.random(values.shape)
+    wrong = np.where(is_magnitude, values + sign * 0.005 * 100**size, values * sign * 0.03 * 1e4**size)
+    return replace(smart, values=np.where(one_in_each(smart, rng), wrong, values))
 
 
 def both_cases(label: str, year: Year, estimator: Estimator, meters: MeterSet = "smart", **rivals: object) -> None:
@@ -139,16 +240,15 @@ def both_cases(label: str, year: Year, estimator: Estimator, meters: MeterSet = 
 
 
 def smart_meters() -> None:
-    """Smart-meter history on IEEE 123: alone, with a few phasor meters, and with a wrong network."""
-    year = Year.of("ieee123")
-    feeder, smart, phasor = year.whole.feeder, year.whole.read("smart"), year.whole.read("phasor")
-    both_cases("smart meters", year, year.train(smart, settings=BRIEF))
+    """Smart-meter history on IEEE 123: alone on each seed, and with a few phasor meters."""
+    for seed in SEEDS[::-1]:
+        year = Year.of("ieee123", seed)
+        smart, phasor = year.whole.read("smart"), year.whole.read("phasor")
+        both_cases(f"seed {seed}", year, year.train(smart, settings=BRIEF))
     angles = phasor.select([Channel("va_degree", bus) for bus in ("48", "66", "83", "114")])
     arrays = (np.hstack([getattr(part, name) for part in (smart, angles)]) for name in ("values", "stds"))
     with_angles = Snapshots(smart.timestamps, smart.channels + angles.channels, *arrays)
     both_cases("and four phasor meters", year, year.train(with_angles, settings=BRIEF))
-    estimator = year.train(smart, network=wrong_network(feeder), settings=BRIEF)
-    both_cases("wrong network", year, estimator, **least_squares(estimator, feeder, None))
 
 
 def switching() -> None:
@@ -157,13 +257,13 @@ def switching() -> None:
     feeder, before = year.whole.feeder, year.cases["held-out"]
     estimator = year.train(year.whole.read("phasor"), settings=BRIEF)
     for to_open, to_close in ((("Sw5",), ("Sw7",)), (("Sw3",), ("Sw7",)), ((), ("Sw7",)), ((), ("Sw8",))):
-        scenario = Scenario(open_switches=to_open, close_switches=to_close)
+        scenario = replace(year.whole.scenario, open_switches=to_open, close_switches=to_close)
         switched = simulate(feeder, scenario, only=estimator.held_out)
         show(f"open {to_open}, close {to_close}", estimator, switched.exact, switched.read("smart"))
     # Those move voltages by 0.02 pu or more. Lengthening one line moves them less, and fewer of them.
     for line, factor in (("L13", 2.0), ("L77", 12.0), ("L107", 6.0), ("L61", 12.0)):
         factors = np.where(feeder.line_labels == line, factor, 1.0)
-        changed = simulate(feeder.changed(factors, factors), only=estimator.held_out)
+        changed = simulate(feeder.changed(factors, factors), year.whole.scenario, only=estimator.held_out)
         now, then = (Voltages.read(part.exact, estimator.nodes).vm_pu for part in (changed, before))
         moved = changed.rows(np.abs(now - then).max(axis=1) >= 0.005)
         if not len(moved.exact):
@@ -211,7 +311,9 @@ def networks() -> None:
     }.items():
         year = Year.of(net, hours=2016 if name == "IEEE 14" else 8760)
         estimator = year.train(year.whole.read("phasor"), settings=BRIEF)
-        both_cases(name, year, estimator, wls=least_squares(estimator, year.whole.feeder, None)["wls"])
+        against_least_squares(name, year, estimator)
+    estimator = year.train(year.whole.read("phasor"), network=year.whole.feeder, settings=BRIEF)
+    against_least_squares(f"{name}, with its network", year, estimator)
 
 
 def three_phase() -> None:
@@ -277,6 +379,11 @@ def streaming() -> None:
 GROUPS = {
     group.__name__: group
     for group in (
+        main_job,
+        large,
+        fitting,
+        radial,
+        flows,
         exact,
         reference,
         readings,

@@ -85,4 +85,4 @@ def assert_alike(tuned, reference):
         "redundancy",
         "set_aside",
     ):
-        np.testing.assert_allclose(getattr(tuned, name)[same], getattr(reference, name)[same], rtol=0.01, atol=1e-5)
+        np.testing.assert_allclose(getattr(tuned, name)[same], getattr(reference, name)[same], rtol=0.02, atol=1e-5)

@@ -67,7 +67,7 @@ class Grid:
             branches=Branches(
                 *(np.concatenate([getattr(part, f.name) for part in (lines, switches)]) for f in fields(Branches))
             ),
-            labels=(*network.labels, *(f"switch to {nodes[index]}" for index in joined)),
+            labels=(*network.labels, *(f"switch to {nodes[index]}" for index in joined.tolist())),
             ka_per_pu=1 / (math.sqrt(3) * network.base_kv[[*network.branches.from_points, *points[joined]]]),
             rated_ka=np.append(network.rated_ka, none + np.nan),
             tap_std=np.zeros(len(network.labels) + len(joined)),

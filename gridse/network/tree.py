@@ -79,14 +79,19 @@ class Tree:
         turns = np.where(self.is_reversed, np.abs(grid.branches.turns), 1)
         return np.square(turns / np.abs(self.base_pu[self.branch_points]))
 
-    def tie_admittance_pu(self) -> np.ndarray:
-        """From the voltages across the open ties to the currents that close them."""
+    def tie_shares(self) -> np.ndarray:
+        """How much of each tie's current flows in each point's branch."""
         shares = np.zeros((len(self.parent), len(self.ties)), dtype=complex)
         for tie, (ends, ratio) in enumerate(zip(self.ties, self.tie_ratios, strict=True)):
             for point, share in zip(ends, (1, -ratio.conjugate()), strict=True):
                 while point >= 0:
                     shares[point, tie] += share
                     point = self.parent[point]
+        return shares
+
+    def tie_admittance_pu(self) -> np.ndarray:
+        """From the voltages across the open ties to the currents that close them."""
+        shares = self.tie_shares()
         return np.linalg.pinv(shares.conj().T * self.z_pu @ shares)
 
 

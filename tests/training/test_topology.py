@@ -70,7 +70,9 @@ class Case:
         """The learned graph, checked for what every graph promises."""
         nodes = self.s_mva.shape[1]
         variance = np.full(nodes, max(self.std**2, 1e-18))
-        graph = learn_graph(self.vm_pu, self.va_rad, variance, variance, self.s_mva, np.array(self.sources), self.vm_pu[:, :0])
+        graph = learn_graph(
+            self.vm_pu, self.va_rad, variance, variance, self.s_mva, np.array(self.sources), self.vm_pu[:, :0]
+        )
         forest = graph.points - len(self.sources)
         fed = set(self.sources)
         for start, end in zip(graph.from_points[:forest], graph.to_points[:forest], strict=True):

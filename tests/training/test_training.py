@@ -18,9 +18,12 @@ from gridse.tables.weeks import Span
 
 
 def test_exact_readings_give_the_true_impedances(bus8, exact_bus8):
-    network, twin = bus8.history.feeder.network, exact_bus8.twin.parts.twin
-    w, z = network.responses(network.node_points[1:])
-    np.testing.assert_allclose(torch.view_as_complex(twin.response.contiguous()), np.hstack([w, -z]), atol=1e-8)
+    net, found = bus8.history.feeder.net, exact_bus8.branches().set_index("branch")
+    lines, names = net.line, net.bus.name.astype(str)
+    true_pu = lines[["r_ohm_per_km", "x_ohm_per_km"]].mul(lines.length_km, axis=0) / net.bus.vn_kv[0] ** 2
+    labels = names[lines.from_bus].to_numpy() + ">" + names[lines.to_bus].to_numpy()
+    assert sorted(found.index) == sorted(labels)
+    np.testing.assert_allclose(found.loc[labels, ["r_pu", "x_pu"]], true_pu, atol=1e-8)
 
 
 def test_an_exact_model_is_exact_beyond_its_history(bus8, exact_bus8):
@@ -137,6 +140,13 @@ def test_a_narrow_history_trains_and_is_never_confidently_wrong_outside_it(short
     for meters in ("injections", "smart"):
         record = scored(estimator, short_bus8, short_bus8.read(meters))
         assert min(record["vm_coverage"], record["va_coverage"]) > 0.85
+
+
+@pytest.mark.parametrize("noise_seed", range(1, 5))
+def test_loads_that_follow_one_curve_train_with_wide_bars_whatever_the_noise(short_bus8, noise_seed):
+    varied = replace(short_bus8, scenario=replace(short_bus8.scenario, noise_seed=noise_seed))
+    estimator = train(replayed(varied, NARROW["one curve for all"]).read("smart"), "1", settings=Settings(steps=1))
+    assert_honest(scored(estimator, varied, varied.read("smart")), low=0.85, high=1)
 
 
 def test_few_hours_widen_the_bars_and_too_few_are_refused(bus8):

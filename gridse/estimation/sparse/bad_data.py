@@ -41,7 +41,7 @@ class Judged:
 
     @property
     def widening(self) -> np.ndarray:
-        """The factor on the bars of a snapshot that contradicts the twin, as if one error had caused the whole excess."""
+        """The factor on the bars of a snapshot that contradicts the twin, as if one error caused all the excess."""
         excess = np.nan_to_num(self.figures[:, Figure.chi_square] - self.figures[:, Figure.redundancy], nan=1e12)
         return np.sqrt(1 + self.is_suspect * np.clip(excess, 0, 1e12))
 
@@ -93,9 +93,11 @@ def _search(solver: Solver, z: np.ndarray, std: np.ndarray | None, taps: np.ndar
         z[np.isinf(std)] = np.nan
     is_aside = problem.is_impossible(z)
     states, figures = np.empty((len(State), len(z), len(problem.nodes))), np.empty((len(z), len(Figure)))
-    expected, has_solution, residual = np.empty_like(z), np.empty(len(z), dtype=bool), None
+    expected, has_solution = np.empty_like(z), np.empty(len(z), dtype=bool)
 
-    def solved(rows: np.ndarray, is_out: np.ndarray, *, details: bool = False, most_steps: int = MOST_STEPS) -> Solution:
+    def solved(
+        rows: np.ndarray, is_out: np.ndarray, *, details: bool = False, most_steps: int = MOST_STEPS
+    ) -> Solution:
         stds, some_taps = (None if part is None else part[rows] for part in (std, taps))
         kept = np.where(is_out, np.nan, z[rows])
         return solver(kept, stds, some_taps, in_float64=True, details=details, most_steps=most_steps)
@@ -111,15 +113,17 @@ def _search(solver: Solver, z: np.ndarray, std: np.ndarray | None, taps: np.ndar
         return is_settled(found.figures)
 
     oddest_by_chance = limits(len(problem.channels), len(problem.loads.buses))[0, 1]
-    for left in reversed(range(1 + MOST_SET_ASIDE + int(2 * FAILED_SHARE * z.shape[1]))):
+    most = MOST_SET_ASIDE + int(2 * FAILED_SHARE * z.shape[1])
+    for count in range(most + 1):
         has_solution[rows] = solve(rows)
         # A gross error can lead the steps astray. The first of them still shows it, unless it is in a load.
         if len(astray := rows[~has_solution[rows]]):
             solve(astray, most_steps=1)
-        residual = figures[:, Figure.residual].copy() if residual is None else residual
+        if not count:
+            residual = figures[:, Figure.residual].copy()
         is_odd = figures[rows, Figure.oddness] > oddest_by_chance
         going = (is_odd & ~has_solution[rows]) | _tests(problem, figures[rows])[1]
-        if not left or not going.any():
+        if count == most or not going.any():
             break
         rows, is_odd = rows[going], is_odd[going]
         culprits, oddest = np.nan_to_num(figures[np.ix_(rows, [Figure.worst, Figure.oddest])]).astype(int).T

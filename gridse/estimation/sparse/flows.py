@@ -5,14 +5,25 @@ import numpy as np
 from gridse.estimation.sparse.problem import Detail, Problem, Solution
 
 
-def branch_flows(problem: Problem, solution: Solution, r_pu_std: np.ndarray) -> dict[str, np.ndarray]:
-    """The columns of the flows table, at each branch's from end; shape (snapshots, branches)."""
+def branch_flows(problem: Problem, solution: Solution, z_pu_std: np.ndarray) -> dict[str, np.ndarray]:
+    """The columns of the flows table, at each branch's from end; shape (snapshots, branches).
+
+    `z_pu_std` has the deviations of each branch's r and x.
+    """
     grid, tree = problem.grid, problem.tree
     points, is_reversed = tree.branch_points, tree.is_reversed
     above, half_pu, turns = tree.parent[points], grid.branches.y_shunt_pu / 2, grid.branches.turns
     v, i = solution.phasor(Detail.v).T, solution.phasor(Detail.i).T[:, points]
+    r_std, x_std = z_pu_std.T * tree.z_scales(grid)
+    # Around a loop the impedances decide which way the power takes. Half of that doubt is in P, and half in Q.
+    shares, detour_variance = tree.tie_shares()[points], np.zeros(i.shape)
+    looped = np.flatnonzero(np.abs(shares).sum(axis=1) > 1e-9)
+    detours = (
+        np.abs(shares[looped] @ tree.tie_admittance_pu() @ shares[looped].conj().T) * np.hypot(r_std, x_std)[looped]
+    )
+    detour_variance[:, looped] = np.square(np.abs(i[:, looped])) @ np.square(detours.T) / 2
     p_std, q_std, i_std = (
-        np.sqrt(np.maximum(solution.detail(which)[points].T, 0))
+        np.sqrt(np.maximum(solution.detail(which)[points].T, 0) + detour_variance)
         for which in (Detail.p_variance, Detail.q_variance, Detail.i_variance)
     )
     starts, ends = np.where(is_reversed, points, above), np.where(is_reversed, above, points)
@@ -23,7 +34,7 @@ def branch_flows(problem: Problem, solution: Solution, r_pu_std: np.ndarray) -> 
 
     r, squared = tree.z_pu[points].real, np.square(np.abs(i))
     loss_mw = r * squared + half_pu.real * (np.square(from_pu / np.abs(turns)) + np.square(to_pu))
-    loss_std = np.hypot(r * i_std * np.sqrt(4 * squared + 2 * i_std**2), squared * r_pu_std * tree.z_scales(grid))
+    loss_std = np.hypot(r * i_std * np.sqrt(4 * squared + 2 * i_std**2), squared * r_std)
     figures = {
         "p_mw": (s_mva.real, p_std),
         "q_mvar": (s_mva.imag, q_std),

@@ -58,7 +58,8 @@ class Forecast:
         self.factor_covariance = self._spread[:, None, None] * unknown
 
         shared = np.vecdot(weighed @ unknown[:, None], weighed)
-        variance = 1 / np.maximum(np.diagonal(information, axis1=2, axis2=3) - shared, 1e-30)
+        self.lone_variance = variance = 1 / np.maximum(np.diagonal(information, axis1=2, axis2=3) - shared, 1e-30)
+        """Of each reading given all the others, in a usual snapshot."""
         self.surprise_mva = pull * variance
         """How far each reading lies from what the other readings imply; zero where there is none."""
         others = np.maximum(distance[:, None, None] - pull * self.surprise_mva, 0)
@@ -96,7 +97,7 @@ class Forecast:
 
 
 def tail_cost(squared: np.ndarray) -> np.ndarray:
-    """The prior's cost of a squared normalised distance. It grows only in proportion far out, as real loads have tails."""
+    """The prior's cost of a squared normalised distance. Far out it grows in proportion, as real loads have tails."""
     return 2 * np.sqrt(1 + squared) - 2
 
 

@@ -104,7 +104,9 @@ def objective(problem: Problem, snapshot: Snapshot, at: Unknowns, state: np.ndar
     # make it do all the more.
     expected_ratio, tap_variance = np.ones(len(v)), np.zeros(len(v))
     expected_ratio[tree.role == Role.tap] += snapshot.taps
-    tap_variance[tree.role == Role.tap] = np.square(problem.grid.tap_std[tree.tap_branches]) * max(forecast.own_growth[0], 1)
+    tap_variance[tree.role == Role.tap] = np.square(problem.grid.tap_std[tree.tap_branches]) * max(
+        forecast.own_growth[0], 1
+    )
 
     # A load is as its meter reads it. One that is not read is as the others imply, and moves with the factors.
     loadings = forecast.loadings_mva[0]
@@ -181,7 +183,7 @@ class System:
         matrix = sparse.csc_array(h + h.T - self.covariance)
         if not np.isfinite(matrix.data).all():
             raise RuntimeError("the matrix is not finite")
-        self.solve = splu(matrix, relax=1, panel_size=1).solve
+        self.solve = splu(matrix, relax=1, panel_size=1).solve  # a tree has no dense blocks to gather
         self.solution = self.solve(misfits)
         # Variances differ by twenty orders of magnitude, so one more pass is needed for the last digits.
         self.solution += self.solve(misfits - matrix @ self.solution)

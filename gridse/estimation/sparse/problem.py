@@ -50,7 +50,7 @@ class Figure(IntEnum):
 
 
 class Detail(IntEnum):
-    """What is known of each point, in the tree's units. A phasor takes two places, and so does a score with its variance.
+    """What is known of each point, in the tree's units. A phasor takes two places, as does a score with its variance.
 
     A *score* is minus half the objective's slope in some figure, so it points to where the readings would have it.
     """
@@ -125,7 +125,7 @@ class Problem:
     load_variance: np.ndarray
     """For each node, that of a P or Q too small for the history to show."""
     usual_range: np.ndarray
-    """The lowest and the highest magnitudes and angles of the history, with angles from each point's base; shape (2, nodes, 2)."""
+    """The history's lowest and highest magnitudes, and angles from each point's base; shape (2, nodes, 2)."""
 
     @cached_property
     def tree(self) -> Tree:

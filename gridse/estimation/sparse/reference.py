@@ -34,7 +34,7 @@ def solve(
     states = np.full((len(State), len(z), len(problem.nodes)), np.nan, dtype=z.dtype)
     figures = np.full((len(z), len(Figure)), np.nan)
     described = np.zeros((Detail.count, len(problem.tree.parent), len(z))) if details else None
-    for row in track(np.flatnonzero(~problem.is_impossible(z).any(axis=1)), "Estimating"):
+    for row in track(np.flatnonzero(~problem.is_impossible(z).any(axis=1)).tolist(), "Estimating"):
         with np.errstate(all="ignore"):  # wild readings make the steps diverge
             snapshot = Snapshot.of(problem, z[row], weights[row], 0.0 if taps is None else taps[row])
             odd = np.square(snapshot.forecast.surprise_mva[0]) / snapshot.forecast.surprise_variance[0]
@@ -99,7 +99,7 @@ class _Result:
         rows = self.system.rows[name]
         if not len(rows):
             return np.zeros(rows.shape), np.zeros(rows.shape)
-        return self._scores([(np.arange(len(rows)), rows, -np.eye(rows.shape[1]) * self.system.present[rows, None])])
+        return self._scores([(np.arange(len(rows)), rows, -np.eye(len(rows[0])) * self.system.present[rows, None])])
 
     def _flows(self, points: np.ndarray, role: Role) -> tuple[np.ndarray, np.ndarray]:
         flows, slopes = flows_at(self.problem, self.at, self.state, points, role)
@@ -150,7 +150,7 @@ class _Result:
         figures[[Figure.step, Figure.finest]] = np.abs(self.final_v - self.v).max(), 1
 
     def _test_loads(self) -> tuple[np.ndarray, np.ndarray]:
-        """A load's reading is wrong if the redundant readings say so. Its prior picks among those they cannot tell apart."""
+        """A load's reading is wrong if the redundant readings say so. The prior picks among those that fit alike."""
         score, variance = self._scores(load_scores(self.system, self.v, self.problem.tree.load_points))
         surprise, spread = self.snapshot.forecast.surprise_mva[0], self.snapshot.forecast.surprise_variance[0]
         variance = np.maximum(variance, 1e-6 / spread)
@@ -182,6 +182,6 @@ class _Result:
 
 
 def _test(score: np.ndarray, variance: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A redundant reading's squared normalised residual. One that nothing else checks has no variance left, and passes."""
+    """A redundant reading's squared normalised residual. One that nothing checks has no variance left, and passes."""
     squared = np.square(score) / np.maximum(variance, 1e-5 * weight + 1e-30)
     return squared, squared

@@ -23,7 +23,7 @@ from gridse.estimation.sparse.problem import (
     State,
 )
 from gridse.network.tree import Role
-from gridse.progress import track
+from gridse.progress import log, track
 
 # The install builds the kernel once for each width of vector, in bytes.
 VECTOR_BYTES = (64, 32, 16)
@@ -109,10 +109,7 @@ class Kernel:
                 [loads.mean_mva, loads.own_covariance[:, [0, 0, 1], [0, 1, 1]], loads.loadings_mva.mT, loads.size_mva],
             ),
             self._table([tree.ties], [pairs(tree.tie_ratios)]),
-            *(
-                np.ascontiguousarray(part, self.real)
-                for part in (channels, pairs(tree.tie_admittance_pu()), rules)
-            ),
+            *(np.ascontiguousarray(part, self.real) for part in (channels, pairs(tree.tie_admittance_pu()), rules)),
         ]
         counts = len(tree.parent), len(problem.nodes), len(loads.buses), is_scalar.sum(), len(tree.ties)
         words = [*counts, len(problem.channels), MOST_SWEEPS, *(table.ctypes.data for table in tables)]
@@ -150,6 +147,7 @@ def _library() -> ctypes.CDLL | None:
     specs = {width: find_spec(f"{__package__}._kernel{width}") for width in VECTOR_BYTES}
     built = {width: spec.origin for width, spec in specs.items() if spec is not None}
     if VECTOR_BYTES[-1] not in built:
+        log.warning("gridse was installed without a C++ compiler, and is a thousand times slower than with one")
         return None
     widest = ctypes.CDLL(built[VECTOR_BYTES[-1]]).gridse_vector_bytes()
     library = ctypes.CDLL(built[max(width for width in built if width <= widest)])

@@ -29,6 +29,8 @@ SOURCE_SCALE_PU = 0.1
 NO_SOLUTION_PU = 0.02
 # A change of voltage is never known better than this share of itself: loads follow the voltage, and lines warm up.
 LEAST_SLOPE_ERROR = 0.01
+# An unmetered load below this share of a usual one more likely makes up for a small fault of the graph.
+NOTABLE_LOAD_SHARE = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +101,7 @@ class SparseTwin:
             values, stds, self._taps(values, stds), in_float64=True, details=True
         )
         with np.errstate(all="ignore"):  # snapshots without a solution
-            flows = branch_flows(self.problem, solution, self.branch_stds[:, 0])
+            flows = branch_flows(self.problem, solution, self.branch_stds[:, :2])
         for name, column in flows.items():
             column *= judged.widening[:, None] if name.endswith("_std") else 1
             column[~is_settled(solution.figures)] = np.nan
@@ -157,7 +159,9 @@ class SparseTwin:
             f"The twin has {len(grid.labels):,} branches, {len(names) - len(self.layout.nodes):,} junctions "
             f"and {len(self.problem.tree.ties):,} loops."
         ]
-        if len(hidden := self.problem.loads.buses[len(self.layout.loads) :]):
+        loads, count = self.problem.loads, len(self.layout.loads)
+        rms_mw = np.hypot(loads.mean_mva[:, 0], np.linalg.norm(loads.loadings_mva[:, 0], axis=1))
+        if len(hidden := loads.buses[count:][rms_mw[count:] > NOTABLE_LOAD_SHARE * np.median(rms_mw[:count])]):
             lines.append(f"The voltages show load without a meter near bus {listing(names[hidden], 5)}.")
         if len(moving := np.flatnonzero(grid.tap_std)):
             lines.append(
@@ -176,18 +180,18 @@ class SparseTwin:
         voltages = self.voltages_of(solution.states)
         return (voltages[1:] - voltages[0]) / step
 
-    def expected_taps(self, z: np.ndarray, std: np.ndarray | None) -> np.ndarray:
+    def expected_taps(self, z: np.ndarray, std: np.ndarray | None, reference: bool = False) -> np.ndarray:
         """The taps that would move the twin's voltages as far towards the DipDNN's as that has earned trust."""
-        states = judge(self._solvers["inputs", False], z, std).states
-        gap = (self._inverse_of(states) - self.voltages_of(states)).double().nan_to_num_(0.0)
+        states = judge(self._solvers["inputs", reference], z, std).states
+        gap = (self._inverse_of(states, in_float64=reference) - self.voltages_of(states)).double().nan_to_num_(0.0)
         # No regulator has more range than 10% either way.
         return (self.trust.part_of(gap) @ self._to_taps).clamp_(-0.2, 0.2).numpy()
 
-    def _taps(self, z: np.ndarray, std: np.ndarray | None) -> np.ndarray | None:
-        return self.expected_taps(z, std) if len(self.trust.shares) else None
+    def _taps(self, z: np.ndarray, std: np.ndarray | None, reference: bool = False) -> np.ndarray | None:
+        return self.expected_taps(z, std, reference) if len(self.trust.shares) else None
 
     def _refined(self, z: np.ndarray, std: np.ndarray | None, reference: bool = False) -> Judged:
-        return judge(self._solvers["refined", reference], z, std, self._taps(z, std))
+        return judge(self._solvers["refined", reference], z, std, self._taps(z, std, reference))
 
     def _analytic(self, z: np.ndarray, std: np.ndarray | None, reference: bool) -> Judged:
         """The DipDNN's inverse of the filled inputs, with the twin's bars and its distance from the twin."""

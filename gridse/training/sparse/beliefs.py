@@ -114,7 +114,14 @@ class Beliefs:
     def always_free(self, parameters: Parameters) -> np.ndarray:
         """The lines' r, then their x, and the loads that are known to be unread."""
         sizes, shapes = parameters.size[self.expected_mva > 0], parameters.shape[self.is_unread].ravel()
-        return np.concatenate([*parameters.impedance[:, self.lines], sizes, shapes, parameters.shunt[1, self.buses if self.shows_charging else slice(0)]])
+        return np.concatenate(
+            [
+                *parameters.impedance[:, self.lines],
+                sizes,
+                shapes,
+                parameters.shunt[1, self.buses if self.shows_charging else slice(0)],
+            ]
+        )
 
     def candidates(self, parameters: Parameters) -> np.ndarray:
         """Those that are zero unless the history shows otherwise."""
@@ -141,7 +148,13 @@ class Beliefs:
     def prior(self, parameters: Parameters, values: np.ndarray, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the precision of some parameters, which begin with those that are always free."""
         centre, centre_pu = np.zeros(parameters.count), self.impedances.centre_pu
-        centre[parameters.size], centre[parameters.impedance[:, self.lines]] = self.expected_mva, (centre_pu.real, centre_pu.imag)
-        precision, places = np.diag(self.stds(parameters, values)[free] ** -2), np.arange(2 * len(self.lines)).reshape(2, -1).T
+        centre[parameters.size], centre[parameters.impedance[:, self.lines]] = (
+            self.expected_mva,
+            (centre_pu.real, centre_pu.imag),
+        )
+        precision, places = (
+            np.diag(self.stds(parameters, values)[free] ** -2),
+            np.arange(2 * len(self.lines)).reshape(2, -1).T,
+        )
         precision[places[:, :, None], places[:, None]] = self.impedances.precision()
         return centre[free], precision

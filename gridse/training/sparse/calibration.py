@@ -8,7 +8,7 @@ from scipy.linalg import cho_solve, solve_triangular
 from gridse.errors import InputError
 from gridse.estimation.sparse.loads import LoadPrior
 from gridse.estimation.sparse.problem import Problem
-from gridse.progress import log, track
+from gridse.progress import track
 from gridse.training.sparse import flow_meters
 from gridse.training.sparse.beliefs import RATIO_STD, Beliefs
 from gridse.training.sparse.evidence import Evidence, History, NoPowerFlow
@@ -50,7 +50,7 @@ EXACT_PU = 2e-11
 
 @dataclass(frozen=True)
 class Step:
-    """A change of the `free` parameters, the objective's curvature in them, and by how much the objective should fall."""
+    """A change of the `free` parameters, the objective's curvature in them, and how far the objective should fall."""
 
     free: np.ndarray
     change: np.ndarray
@@ -98,7 +98,9 @@ class Calibration:
             problem, evidence = self._examine(history.scaled(self.std_factor), response)
             if evidence is None or evidence.residual_pu > WORSE * last_pu + EXACT_PU:
                 if not before:
-                    raise InputError("no power flow fits the history; check its units, its source bus, and any network given")
+                    raise InputError(
+                        "no power flow fits the history; check its units, its source bus, and any network given"
+                    )
                 # The step went too far: go back, and go on with shorter ones.
                 vars(self).update(before)
                 problem, evidence = self._examine(self.history)
@@ -109,7 +111,7 @@ class Calibration:
             step, chosen, steps = self._step(evidence, self.chosen), self.chosen, steps + 1
             is_last = not left or reach < LEAST_REACH or evidence.residual_pu < EXACT_PU
             is_due = step.gain < NEAR * len(step.free) or steps > MOST_STEPS or left == MOST_ROUNDS - 2
-            if is_weighed := is_due and changes > 0 and not is_last:
+            if is_due and changes > 0 and not is_last:
                 chosen, steps = self._choose(evidence, step), 0
             if is_changed := not np.array_equal(chosen, self.chosen):
                 step, changes = self._step(evidence, chosen), changes - 1
@@ -118,11 +120,14 @@ class Calibration:
             noise = self.noise
             self.noise = noise.updated(problem, evidence, self.beliefs.regulators, self.beliefs.may_vary)
             is_overstated = not noise.voltmeters.any() and not is_last and self._follow_overstatement(evidence)
-            log.debug("round %d: weighed %d reach %g res %.3g w %.2g chi2 %.4g gain %.4g free %d chosen %d taps %s nuggets %d %.2g flow %s", left, is_weighed, reach, evidence.residual_pu, evidence.level_weight, evidence.chi_square / max(evidence.redundancy, 1), step.gain, len(step.free), len(chosen), np.sqrt(self.noise.taps[self.noise.taps > 0]).round(4), (self.noise.voltmeters > 0).sum(), np.sqrt(self.noise.voltmeters.mean()), f"{np.sqrt(self.noise.flow_meters).round(4)[:3]} {(self.noise.loads > 0).sum()} {response is not None}")  # fmt: skip
             is_steady = noise.is_near(self.noise, problem, evidence.usual_std) and not (is_changed or is_overstated)
             weights, self.level_weight = (self.level_weight, evidence.level_weight), evidence.level_weight
             self.unseen_information = evidence.own_information(self.parameters.size)
-            if is_last or (is_steady and step.gain < (NEAR if is_first else SETTLED) * len(step.free) + 1 and max(weights) < 2 * min(weights)):
+            if is_last or (
+                is_steady
+                and step.gain < (NEAR if is_first else SETTLED) * len(step.free) + 1
+                and max(weights) < 2 * min(weights)
+            ):
                 break
             # A response takes longer than all else in a round, so it serves two if the twin is steady.
             is_kept = is_steady and response is None and np.array_equal(problem.tree.role, self.problem.tree.role)
@@ -135,8 +140,9 @@ class Calibration:
             self.beliefs = replace(self.beliefs, shows_charging=True)
             self.chosen = np.intersect1d(self.chosen, self.beliefs.candidates(self.parameters))
         self.history, problem, free_sources = history, self.problem, self.beliefs.free_sources
+        # The prior of a source without a voltmeter is lifted, or a year of it would pass for a precise mean.
         is_free = np.isin(np.arange(len(problem.source_pu)), free_sources)
-        problem = replace(problem, source_variance=np.where(is_free, UNREAD_SOURCE_STD_PU**2, problem.source_variance))
+        problem = replace(problem, source_variance=np.where(is_free, 1.0, problem.source_variance))
         try:
             return problem, Evidence(problem, history, self.parameters.effects, free_sources, response)
         except NoPowerFlow:
@@ -187,11 +193,13 @@ class Calibration:
 
         chosen = np.flatnonzero(np.isin(candidates, self.chosen))
         left = evidence.slope[candidates] - solve_triangular(root, slope, lower=True) @ shared
-        left += sum(column(index) * self.values[candidates[index]] for index in chosen)
+        left += sum(column(index) * self.values[candidates[index]] for index in chosen.tolist())
         # One that is in already stays at half the price, and at less while the means count for less.
         price = np.where(np.isin(candidates, self.chosen), evidence.level_weight / 2, 1) * PRICE
         is_positive = self.beliefs.is_positive(parameters, candidates)
-        selection = Selection(column, diagonal, left, is_positive, price, LEAST_TAP * np.isin(candidates, parameters.ratio))
+        selection = Selection(
+            column, diagonal, left, is_positive, price, LEAST_TAP * np.isin(candidates, parameters.ratio)
+        )
         best = candidates[selection.best(chosen, MOST_NEW, WORTH_A_CHANGE * len(free) * evidence.level_weight)]
         # A large shunt or load is not dropped at once. It passes to its successor in steps, while the lines follow.
         is_large = self.values[self.chosen] > LONGEST_SHARE * self.beliefs.total_mva / 2
@@ -200,7 +208,9 @@ class Calibration:
     def _take(self, step: Step, chosen: np.ndarray, share: float, *, learn_stds: bool) -> None:
         parameters, lines = self.parameters, len(self.beliefs.lines)
         # The linear view holds only for a few percent of a ratio, and for a part of the feeder's load.
-        longest_mva = self.beliefs.total_mva * np.where(np.isin(step.free, chosen) & (len(self.chosen) > 0), LONGEST_SHARE, 1)
+        longest_mva = self.beliefs.total_mva * np.where(
+            np.isin(step.free, chosen) & (len(self.chosen) > 0), LONGEST_SHARE, 1
+        )
         reach = np.where(np.isin(step.free, parameters.ratio), RATIO_STD, longest_mva)
         self.values[self._dropped(step.free)] = 0
         change = share * step.change / np.abs(step.change / reach)[2 * lines :].max(initial=1)
@@ -222,7 +232,8 @@ class Calibration:
 
     def _follow_sources(self, evidence: Evidence) -> None:
         """The sources' usual magnitudes are those that the estimator finds."""
-        variance = evidence.source_pu.var(axis=0) + np.median(evidence.source_std, axis=0) ** 2 + LEAST_SOURCE_STD_PU**2
+        std_pu = np.minimum(np.median(evidence.source_std, axis=0), UNREAD_SOURCE_STD_PU)
+        variance = evidence.source_pu.var(axis=0) + std_pu**2 + LEAST_SOURCE_STD_PU**2
         self.parameters = self.parameters.starting(source_pu=evidence.source_pu.mean(axis=0), source_variance=variance)
 
     def _follow_overstatement(self, evidence: Evidence) -> bool:

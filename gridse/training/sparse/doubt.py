@@ -1,22 +1,91 @@
-"""How wrong the fitted twin's voltages may be, from the uncertainty of its parameters."""
+"""How wrong the fitted twin's voltages may be: by its parameters' uncertainty, and by what the history never showed."""
+
+from dataclasses import replace
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from gridse.estimation.sparse.loads import FACTORS
 from gridse.estimation.sparse.objective import polar
+from gridse.estimation.sparse.problem import Problem
+from gridse.tables.schema import Deviations
 from gridse.training.sparse.calibration import Calibration
+from gridse.training.sparse.load_prior import LEAST_OWN_SHARE
 from gridse.training.sparse.response import Linearised
 
 # Each bar is then within about 4% of what endless draws would give.
 DRAWS = 300
+# At a node that never had a voltmeter, nothing in the history says where a learned twin should hang it.
+BLIND_STD_PU = 0.03
+# A learned graph is one of several that fit the history alike, which its parameters' uncertainty does not show.
+GRAPH_DOUBT = 2.0
+# Without Q, magnitudes show only r + x Q/P. Power factors that differ between loads then blur angles by this share.
+NO_Q_ANGLE_SHARE = 0.1
+# A loaded network's largest angles. It is the bar of an unread one, until the voltages show about this much chi-square for
+# each parameter. Months of smart meters show a hundred times more.
+GUESSED_ANGLE_RAD, GUESSED_BELOW = 0.15, 200.0
 
 
-def doubt_of(calibration: Calibration, has_voltmeter: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """`Problem.doubt`, from draws of the parameters, by linear power flows."""
-    problem, parameters = calibration.problem, calibration.parameters
-    tree, loads, count = problem.tree, problem.loads, len(problem.tree.parent)
-    flow = Linearised(problem)
+def with_doubt(calibration: Calibration, rng: np.random.Generator) -> Problem:
+    """The fitted problem, knowing how wrong it may be."""
+    problem, beliefs, (usual_z, usual_std) = calibration.problem, calibration.beliefs, calibration.history.usual
+    flow, nodes, sources = Linearised(problem), np.arange(len(problem.nodes)), problem.grid.sources
+    is_read = ~np.isnan(np.append(usual_z, np.nan)[problem.voltage_columns])
+    doubt = _by_parameters(calibration, problem, flow, is_read[:, 0], rng)
+    if beliefs.is_given:
+        return replace(problem, doubt=problem.doubt + doubt)
+
+    doubt, is_fed = problem.doubt + GRAPH_DOUBT * doubt, ~np.isin(nodes, sources)
+    # The variance of the mean of each voltmeter's readings.
+    std_pu = np.append(usual_std, np.inf)[problem.voltage_columns] * [1, np.radians(1)]
+    mean_variance = np.square(std_pu) / len(calibration.history.z)
+    doubt[is_fed & ~is_read[:, 0], :, 0] += BLIND_STD_PU**2
+    doubt[is_fed, :, -1] += _by_unexplored_loads(calibration, np.median(mean_variance[is_read]))
+    doubt[nodes != sources[0], 1, 0] += mean_variance[sources[1:], 1][is_read[sources[1:], 1]].sum()
+    no_q_share = np.average(beliefs.is_unread[problem.loads.buses, 1], weights=problem.loads.size_mva)
+    angles_rad = np.angle(flow.v[problem.node_points]) * ~is_read[:, 1]
+    doubt[:, 1, 0] += np.square(NO_Q_ANGLE_SHARE * no_q_share * angles_rad)
+    doubt[is_fed & ~is_read[:, 1], 1, 0] += np.square(
+        GUESSED_ANGLE_RAD * _guessed_share(calibration, flow, mean_variance)
+    )
+    unseen = calibration.unseen_load_variance()[nodes]
+    return replace(
+        problem, doubt=doubt, load_variance=np.where(is_fed & ~np.isin(nodes, problem.loads.buses), unseen, 0)
+    )
+
+
+def _guessed_share(calibration: Calibration, flow: Linearised, mean_variance: np.ndarray) -> float:
+    """Near 1 while the voltages' changes stand so little out of their noise that the graph is a guess."""
+    problem = calibration.problem
+    drops_pu = _moved(problem, flow, problem.loads.loadings_mva)[flow.at.v[problem.node_points]]
+    shown = (np.square(drops_pu).sum(axis=2) / mean_variance).sum() / len(calibration.free)
+    return 1 / (1 + (float(shown) / GUESSED_BELOW) ** 2)
+
+
+def _moved(problem: Problem, flow: Linearised, load_mva: np.ndarray) -> np.ndarray:
+    """How the power flow's unknowns follow some changes of the loads, shape (loads, 2, changes)."""
+    moved = np.zeros((5, len(problem.tree.parent), load_mva.shape[2]))
+    moved[3:, problem.tree.load_points] = load_mva.swapaxes(0, 1)
+    return flow.system.solve(flow.places.T @ moved.reshape(-1, load_mva.shape[2]))
+
+
+def _by_unexplored_loads(calibration: Calibration, mean_variance: float) -> float:
+    """A load that never varied by itself may hang a branch away from its true place. This grows with the own part."""
+    loads, z_pu = calibration.parameters.start.loads, np.abs(calibration.beliefs.impedances.centre_pu).mean()
+    floor = np.square(LEAST_OWN_SHARE * loads.size_mva)
+    own = loads.forecast(loads.mean_mva[None], np.ones((1, 1, 2)) * 1e4 / floor[:, None]).lone_variance[0].max(axis=1)
+    z_variance = 1 / (z_pu**-2 + np.maximum(own - 2 * floor, 0) / mean_variance)
+    # When loads stray, those that the history saw steadiest make up most of the distance, in units of
+    # their own variance or else of their meter's.
+    unit = np.maximum(floor, np.square(Deviations().power_share * loads.size_mva.mean()))
+    return float(2 * len(own) * np.average(unit * z_variance, weights=1 / own))
+
+
+def _by_parameters(
+    calibration: Calibration, problem: Problem, flow: Linearised, has_voltmeter: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """From draws of the parameters, by linear power flows."""
+    parameters, tree, loads, count = calibration.parameters, problem.tree, problem.loads, len(problem.tree.parent)
     effects = parameters.effects(problem, flow.v).of(calibration.free)
     draws = solve_triangular(
         calibration.root, rng.standard_normal((len(calibration.free), DRAWS)), trans="T", lower=True
@@ -24,10 +93,7 @@ def doubt_of(calibration: Calibration, has_voltmeter: np.ndarray, rng: np.random
     to_voltages = flow.system.picking(polar(problem, flow.at, flow.v)[1], len(problem.nodes))
 
     def currents(load_mva: np.ndarray) -> np.ndarray:
-        """How the points' currents follow some changes of the loads, shape (loads, 2, changes)."""
-        moved = np.zeros((5, count, load_mva.shape[2]))
-        moved[3:, tree.load_points] = load_mva.swapaxes(0, 1)
-        return flow.system.solve(flow.places.T @ moved.reshape(5 * count, -1))[flow.at.i.T.ravel()]
+        return _moved(problem, flow, load_mva)[flow.at.i.T.ravel()]
 
     def errors(series: np.ndarray) -> np.ndarray:
         """Each draw's error of each node's magnitude and angle, where the series have these values."""

@@ -53,7 +53,7 @@ class History:
 
     @cached_property
     def usual(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each channel's median, and the deviation that has its mean weight. A few very precise readings do not count."""
+        """Each channel's median, and the deviation that has its mean weight, less a few very precise readings."""
         z, std = (part[:: 1 + len(part) // 1000] for part in (self.z, self.std))
         weight = np.ma.masked_array(np.square(1 / std), np.isnan(z))
         weight = np.ma.minimum(weight, 3 * np.ma.median(weight, axis=0)).filled(0).mean(axis=0)
@@ -122,7 +122,12 @@ class Evidence:
             details[..., ~kept] = 0
             series[:, rows] = np.vstack([*details[Detail.start_i : Detail.start_i + 2], history.series[:, rows] * kept])
             sums = [
-                [score.sum(axis=1), np.vecdot(score, score), variance.sum(axis=1), np.square(variance, dtype=float).sum(axis=1)]
+                [
+                    score.sum(axis=1),
+                    np.vecdot(score, score),
+                    variance.sum(axis=1),
+                    np.square(variance, dtype=float).sum(axis=1),
+                ]
                 for score, variance in (details[first : first + 2] for first in SPREADS.values())
             ]
             at_meters = details[:, tree.meter_points]
@@ -143,14 +148,14 @@ class Evidence:
         return (series if kept.all() else series[:, kept]).astype(float, copy=False), crossed
 
     def _level_weight(self) -> float:
-        """A twin that lacks a regulator misses the means by thousands of their deviations, which would bend every line."""
+        """A twin that lacks a regulator misses the means by thousands of deviations, which would bend every line."""
         spreads = [self.spreads[name] for name in ("vm", "va", "meter")]
         scores, variances = (np.concatenate([getattr(one, name) for one in spreads]) for name in ("score", "variance"))
         squares = np.square(scores[variances > 0]) / variances[variances > 0]
         return min(1.0, (LINEAR_MISFIT + len(squares)) / (squares.sum() + 1e-30))
 
     def _add_steady_sources(self, changes: np.ndarray, free_sources: np.ndarray) -> None:
-        """A source without a voltmeter may wander with the time of day, but hardly follows the load from step to step."""
+        """A source without a voltmeter may wander over the day, but hardly follows the load from step to step."""
         problem, usual, effects = self.problem, self.response.usual, self.effects
         magnitudes = usual.at.v[problem.tree.bus_points[problem.grid.sources[free_sources]], 0]
         steps_pu = np.diff(self.source_pu[:, free_sources], axis=0)

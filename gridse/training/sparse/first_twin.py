@@ -15,14 +15,14 @@ from gridse.tables.schema import POWERS, Channel
 from gridse.training.frames import SHIFT_STEP_RAD, frames
 from gridse.training.screening import explored
 from gridse.training.sparse import flow_meters
+from gridse.training.sparse.beliefs import Beliefs, ImpedancePrior
 from gridse.training.sparse.calibration import UNREAD_SOURCE_STD_PU, Calibration
 from gridse.training.sparse.evidence import History
-from gridse.training.sparse.beliefs import Beliefs, ImpedancePrior
 from gridse.training.sparse.load_prior import fit_loads, share_of, typical_load
 from gridse.training.sparse.parameters import Parameters
 from gridse.training.topology import learn_graph
 
-# If the history shows no impedance at all, a branch is taken to drop about this much under the whole load.
+# If the history shows no impedance at all, a branch is taken to drop what it could not show, and at least this.
 LEAST_DROP_PU = 1e-4
 
 
@@ -141,8 +141,12 @@ def from_history(readings: Readings) -> Calibration:
     meters = flow_meters.meters_at(dict.fromkeys(readings.flow_channels, (sources[0], INFEED, 1.0)))
     start = _problem(readings, grid, meters, np.full(len(sources), np.nanmedian(voltages[sample, 0])))
     start = replace(start, meters=flow_meters.located(start, readings.z, readings.std))
-    branches, buses = np.arange(len(none)), np.setdiff1d(np.arange(graph.points), [*sources, *flow_meters.metering_junctions(grid, count)])
-    prior = ImpedancePrior.learned(graph.z_pu, graph.x_over_r, LEAST_DROP_PU / metered.size_mva.sum())
+    branches, buses = (
+        np.arange(len(none)),
+        np.setdiff1d(np.arange(graph.points), [*sources, *flow_meters.metering_junctions(grid, count)]),
+    )
+    unseen_pu = max(np.sqrt(np.median(vm_variance[vm_variance < 1]) / len(voltages)), LEAST_DROP_PU)
+    prior = ImpedancePrior.learned(graph.z_pu, graph.x_over_r, unseen_pu / metered.size_mva.sum())
     beliefs = _beliefs(readings, grid, branches, prior, branches, buses, np.zeros(graph.points))
     return Calibration(Parameters(start, np.array(layout.loads), typical_load(metered)), beliefs)
 
@@ -165,14 +169,25 @@ def _problem(readings: Readings, grid: Grid, meters: Meters, guess_pu: np.ndarra
 
 
 def _beliefs(
-    readings: Readings, grid: Grid, lines: np.ndarray, prior: ImpedancePrior, regulators: np.ndarray, buses: np.ndarray, expected_mva: np.ndarray
+    readings: Readings,
+    grid: Grid,
+    lines: np.ndarray,
+    prior: ImpedancePrior,
+    regulators: np.ndarray,
+    buses: np.ndarray,
+    expected_mva: np.ndarray,
 ) -> Beliefs:
     layout, sources = readings.layout, len(grid.sources)
     is_never = np.isnan(_taken(readings.z, layout.input_columns.numpy())).all(axis=0)
     is_unread = np.zeros((len(grid.shunt_pu), 2), dtype=bool)
     is_unread[list(layout.loads)] = is_never[sources:].reshape(2, -1).T
     total_mva = readings.loads.size_mva.sum() + expected_mva.sum()
-    return Beliefs(lines, prior, regulators, buses, expected_mva, is_unread, np.flatnonzero(is_never[:sources]), total_mva)
+    # Nothing tells a ratio next to a source without a voltmeter from that source's own magnitude.
+    ends = np.array([grid.branches.from_points, grid.branches.to_points])[:, regulators]
+    regulators = regulators[~np.isin(ends, grid.sources[is_never[:sources]]).any(axis=0)]
+    return Beliefs(
+        lines, prior, regulators, buses, expected_mva, is_unread, np.flatnonzero(is_never[:sources]), total_mva
+    )
 
 
 def _infeed_mva(readings: Readings, grid: Grid, meters: Meters) -> np.ndarray:

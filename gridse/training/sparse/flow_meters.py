@@ -60,13 +60,16 @@ def located(problem: Problem, z: np.ndarray, std: np.ndarray) -> Meters:
     )
     middles = metering_junctions(grid, len(problem.nodes))
     is_halved = np.isin(near, middles) | np.isin(far, middles)
-    is_barred = np.concatenate([np.isin(grid.sources, near[is_halved]), is_halved, is_halved]) & ~np.isin(buses, middles)
+    is_barred = np.concatenate([np.isin(grid.sources, near[is_halved]), is_halved, is_halved]) & ~np.isin(
+        buses, middles
+    )
     at = np.concatenate([sources, tree.parent[tree.branch_points], tree.branch_points])
     leaving = np.vstack([i[sources], i[tree.branch_points], -i[tree.branch_points]])
     s_mva = v[at] * leaving.conj()
     modelled = {"p_mw": s_mva.real, "q_mvar": s_mva.imag, "i_ka": np.abs(leaving / tree.base_pu[at, None])}
 
-    places, read = {}, dict(zip(channels, z[kept][:, problem.columns(channels)].T, strict=True))
+    places: dict[Channel, tuple[int, int, float]] = {}
+    read = dict(zip(channels, z[kept][:, problem.columns(channels)].T, strict=True))
     for place in dict.fromkeys(channel[1:] for channel in channels):
         here = [channel for channel in channels if channel[1:] == place]
         if (node := here[0].node) is not None:
@@ -82,7 +85,7 @@ def located(problem: Problem, z: np.ndarray, std: np.ndarray) -> Meters:
                 misses += [_spread(values - sign * flows) for sign in (1, -1)]
         is_turned, best = np.unravel_index(misses.argmin(), misses.shape)
         for channel in here:
-            unit = 1.0 - 2 * is_turned
+            unit = -1.0 if is_turned else 1.0
             if channel.quantity not in POWERS:
                 # The meter's own P and Q say more of the current than a twin that is not fitted yet.
                 p_mw, q_mvar = (read.get(channel._replace(quantity=name), modelled[name][best]) for name in POWERS)

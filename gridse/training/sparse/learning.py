@@ -11,7 +11,7 @@ from gridse.estimation.envelope import Envelope
 from gridse.estimation.layout import Layout
 from gridse.estimation.learned import Learned
 from gridse.estimation.sparse.bad_data import judge
-from gridse.estimation.sparse.problem import Figure, Problem
+from gridse.estimation.sparse.problem import Figure
 from gridse.estimation.sparse.solver import FLOAT32_SHARE, Solver
 from gridse.estimation.sparse.twin import SparseTwin
 from gridse.estimation.trust import Trust
@@ -25,7 +25,7 @@ from gridse.training.dipdnn import Taught, teach, twin_weight
 from gridse.training.screening import wild
 from gridse.training.settings import Settings
 from gridse.training.sparse.calibration import MOST_CHANGES, Calibration
-from gridse.training.sparse.doubt import doubt_of
+from gridse.training.sparse.doubt import with_doubt
 from gridse.training.sparse.evidence import History
 from gridse.training.sparse.first_twin import Readings, from_history, from_network
 from gridse.training.sparse.signs import check_signs
@@ -33,10 +33,6 @@ from gridse.training.teaching import Examples
 
 # If more than this share of the snapshots had a bad reading, the graph itself may have suffered, and is learned again.
 DIRTY_SHARE = 0.02
-# At a node that never had a voltmeter, nothing in the history says where a learned twin should hang it.
-BLIND_STD_PU = 0.03
-# A learned graph is one of several that fit the history alike, which its parameters' uncertainty does not show.
-GRAPH_DOUBT = 2.0
 # Snapshots times nodes at a time, so that a long history's states need not all be held.
 CHUNK_CELLS = 1_000_000
 # On a smaller feeder, no matrix of the fit is large enough for more than one BLAS thread.
@@ -75,7 +71,8 @@ def learn_sparse(
     taught = teach(layout, twin, seen, validation, tap_std[:, None] * twin.tap_effects, settings, device)
     twin = with_envelope(with_dipdnn(fitted, taught), states, is_checked)
 
-    read = layout.split(*(torch.tensor(part[states.rows][is_checked]) for part in (z, history.stds)), twin.frame_rad)
+    values, stds = (torch.tensor(part[states.rows[is_checked]]) for part in (z, history.stds))
+    read = layout.split(values, stds, twin.frame_rad)
     as_read = read.y[:, : validation.voltages.shape[1]]
     examples = Examples(read.x, torch.where(as_read.isnan(), validation.voltages, as_read))
     notes = fitted.notes | {"settings": asdict(settings), "snapshots": len(history), "curve": asdict(taught.curve)}
@@ -111,7 +108,7 @@ def _fit_twin(
     calibration = _calibrated(readings, network)
 
     clean, is_suspect = z.copy(), np.empty(len(z), dtype=bool)
-    solver = Solver(_with_doubt(calibration, readings, rng))
+    solver = Solver(with_doubt(calibration, rng))
     for rows in _chunks(z, layout):
         judged = judge(solver, z[rows], std[rows] * calibration.std_factor)
         clean[rows], is_suspect[rows] = (
@@ -125,14 +122,14 @@ def _fit_twin(
     readings = Readings.of(layout, clean, std, screen=False)
     calibration = _calibrated(readings, network, None if was_dirty else calibration)
 
-    parameters, problem = calibration.parameters, _with_doubt(calibration, readings, rng)
+    parameters, problem = calibration.parameters, with_doubt(calibration, rng)
     is_read = ~np.isnan(z).all(axis=0)
     stds = calibration.stds[[*parameters.impedance, parameters.ratio]].T
     stds[:, 2] *= np.abs(problem.grid.branches.turns)
     is_known = np.append(is_read, False)[layout.input_columns] | (network is not None)
     twin = SparseTwin(layout, problem, is_known, stds, np.inf, Trust.none(2 * len(layout.nodes)))
     has_angles = bool(np.append(is_read, False)[problem.voltage_columns[:, 1]].any())
-    notes = {"readings_set_aside": int(is_aside.sum()), "has_angles": has_angles or network is not None}
+    notes: dict[str, Any] = {"readings_set_aside": int(is_aside.sum()), "has_angles": has_angles or network is not None}
     if network is not None:
         notes["calibration"] = _corrections(network, twin)
     return Fitted(twin, calibration.history, calibration, notes)
@@ -146,22 +143,10 @@ def _calibrated(readings: Readings, network: Network | None, earlier: Calibratio
         calibration.use_loads(readings.loads)
     sample = slice(None, None, 1 + len(readings.z) // 100)
     is_fine = bool((readings.std[sample] < FLOAT32_SHARE * np.abs(readings.z[sample])).any())
-    calibration.run(readings.history(calibration.parameters, in_float64=is_fine), MOST_CHANGES if earlier is None else 0)
+    calibration.run(
+        readings.history(calibration.parameters, in_float64=is_fine), MOST_CHANGES if earlier is None else 0
+    )
     return calibration
-
-
-def _with_doubt(calibration: Calibration, readings: Readings, rng: np.random.Generator) -> Problem:
-    """The fitted problem, knowing how wrong it may be."""
-    problem, is_learned = calibration.problem, not calibration.beliefs.is_given
-    has_voltmeter = ~np.isnan(readings.voltages(calibration.history.usual[0][None])[0, 0])
-    doubt = problem.doubt + doubt_of(calibration, has_voltmeter, rng) * (GRAPH_DOUBT if is_learned else 1)
-    load_variance = np.zeros(len(problem.nodes))
-    if is_learned:
-        is_source = np.isin(np.arange(len(problem.nodes)), problem.grid.sources)
-        doubt[~has_voltmeter & ~is_source, :, 0] += BLIND_STD_PU**2
-        unseen = calibration.unseen_load_variance()[: len(problem.nodes)]
-        load_variance = np.where(is_source | np.isin(np.arange(len(unseen)), problem.loads.buses), 0, unseen)
-    return replace(problem, doubt=doubt, load_variance=load_variance)
 
 
 def _corrections(network: Network, twin: SparseTwin) -> dict[str, list]:

@@ -103,8 +103,8 @@ def factor_analysis(buses: np.ndarray, filled_mva: np.ndarray, gap_covariance: n
 def typical_load(prior: LoadPrior) -> LoadPrior:
     """One load of size 1 that is like the average of these."""
     total, own = prior.size_mva.sum(), prior.own_covariance.sum(axis=0) / np.square(prior.size_mva).sum()
-    parts = prior.mean_mva.sum(axis=0) / total, prior.loadings_mva.sum(axis=0) / total, own
-    return LoadPrior(np.zeros(1, dtype=int), *(part[None] for part in parts), np.ones(1))
+    mean, loadings = (part.sum(axis=0, keepdims=True) / total for part in (prior.mean_mva, prior.loadings_mva))
+    return LoadPrior(np.zeros(1, dtype=int), mean, loadings, own[None], np.ones(1))
 
 
 def share_of(infeed_mva: np.ndarray) -> tuple[LoadPrior, float]:

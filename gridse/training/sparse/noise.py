@@ -17,6 +17,8 @@ LEAST_TAP_STD = 5e-4
 LEAST_LOAD_SHARE = 0.01
 MOST_LOAD_SHARE = 0.5
 MOST_NEW = 16
+# A flow is explained no better, in shares of itself, than this share of the usual voltmeter's deviation in pu.
+FINEST_FLOW_SHARE = 0.5
 # About what a regulator and a capacitor that the twin lacks make it miss.
 FIRST_VOLTAGE_PU, FIRST_FLOW_SHARE = 0.02, 0.3
 # The least error that float64 allows a twin.
@@ -79,7 +81,9 @@ class Noise:
         voltmeters[np.intersect1d(grid.sources, grid.branches.from_points[may_move]), 0] = usual
         flow_meters = _remainder(spreads["meter"], tree.meter_points, self.flow_meters, stated_flows, evidence)
         # An unread load's variance can explain the same misfit, and the two would take it in turns.
-        flow_meters = np.where(self.loads.any(), np.minimum(flow_meters, (flow_meters + self.flow_meters) / 4), flow_meters)
+        flow_meters = np.where(
+            self.loads.any(), np.minimum(flow_meters, (flow_meters + self.flow_meters) / 4), flow_meters
+        )
 
         # Taps and loads each move many voltmeters, so they are weighed together.
         buses, parts = np.nonzero(may_vary)
@@ -100,7 +104,7 @@ class Noise:
         active = np.flatnonzero(now)
         # The mean is the parameters' to explain.
         slope = (squared - score**2 / evidence.count - variance) / 2 + sum(
-            column(index) * now[index] for index in active
+            column(index) * now[index] for index in active.tolist()
         )
         price = np.full(len(now), max(SIGMAS**2, MATERIAL_SHARE**2 * evidence.count / 2))
         # Where only a load as large as the whole feeder's would show, any misfit has another cause.
@@ -110,13 +114,19 @@ class Noise:
         chosen = selection.best(active, MOST_NEW) if len(now) else active
         after = np.zeros_like(now)
         if len(chosen):
-            covariance = inverted(factored(np.array([column(index)[chosen] for index in chosen])))
+            covariance = inverted(factored(np.array([column(index)[chosen] for index in chosen.tolist()])))
             after[chosen] = bounded_step(covariance, covariance @ slope[chosen], np.zeros(len(chosen)))
         after[taps:] = np.minimum(after[taps:], most)
         after[taps:] *= after[taps:] > np.square(LEAST_LOAD_SHARE * np.median(problem.loads.size_mva))
         tap_variance, loads = np.zeros_like(self.taps), np.zeros_like(self.loads)
         tap_variance[may_move], loads[may_vary] = after[:taps] * (after[:taps] > LEAST_TAP_STD**2), after[taps:]
-        return Noise(tap_variance, loads, voltmeters, np.maximum(flow_meters, usual * np.square(problem.loads.size_mva.sum() * problem.meters.units)))
+        # Nor does a flow meter. The losses that a very fine one shows would outrun the fit's view of one usual snapshot.
+        flow = evidence.response.usual
+        flows = np.hypot(*flow.state[flow.at.i[tree.meter_points]].T) * problem.meter_units
+        stated_usual = float(np.median(stated_pu[is_read])) if is_read.any() else 0.0
+        least = usual * np.square(problem.loads.size_mva.sum() * problem.meters.units)
+        least += stated_usual * np.square(FINEST_FLOW_SHARE * flows)
+        return Noise(tap_variance, loads, voltmeters, np.maximum(flow_meters, least))
 
 
 def _stated(problem: Problem, usual_std: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -125,7 +135,9 @@ def _stated(problem: Problem, usual_std: np.ndarray) -> tuple[np.ndarray, np.nda
     return stated[problem.voltage_columns] * np.square([1, np.radians(1)]), stated[problem.meter_columns]
 
 
-def _remainder(spread: Spread, points: np.ndarray, now: np.ndarray, stated: np.ndarray, evidence: Evidence) -> np.ndarray:
+def _remainder(
+    spread: Spread, points: np.ndarray, now: np.ndarray, stated: np.ndarray, evidence: Evidence
+) -> np.ndarray:
     """Each meter's variance beyond its stated one."""
     squared, variance, information = spread.squared[points], spread.variance[points], spread.squared_variance[points]
     is_tested, count = information > 0, evidence.count

@@ -88,7 +88,9 @@ class Parameters:
         shunt_pu = grid.shunt_pu + [1, 1j] @ values[self.shunt]
         grid = replace(grid, shunt_pu=shunt_pu, branches=replace(grid.branches, z_pu=z_pu, turns=turns))
 
-        hidden = np.union1d(np.flatnonzero(values[self.size]), np.append(np.setdiff1d(self.load_nodes, metered.buses), varying))
+        hidden = np.union1d(
+            np.flatnonzero(values[self.size]), np.append(np.setdiff1d(self.load_nodes, metered.buses), varying)
+        )
         size = values[self.size[hidden]]
         least = np.maximum(np.abs(size), 1e-6 * values[self.size].max() + 1e-9)
         loads = LoadPrior(

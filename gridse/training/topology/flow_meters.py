@@ -23,7 +23,9 @@ def with_metered_branches(history: History, tree: Tree, flows_mw: np.ndarray) ->
         unread = p_mw[~is_read[:, meter]]
         normal = products - unread.T @ unread
         normal[np.diag_indices_from(normal)] *= 1 + 1e-9
-        shares = np.abs(np.linalg.solve(normal + 1e-30 * np.eye(len(normal)), np.nan_to_num(flows_mw[:, meter]) @ p_mw))[:-1]
+        shares = np.abs(
+            np.linalg.solve(normal + 1e-30 * np.eye(len(normal)), np.nan_to_num(flows_mw[:, meter]) @ p_mw)
+        )[:-1]
         is_beyond = shares > 0.5
         is_clear = np.abs(shares - is_beyond) < CLEAR_SHARE
         if is_clear.mean() > 0.9 and (is_beyond & is_clear).any():

@@ -50,16 +50,7 @@ class Graph:
         z_pu = np.insert(self.z_pu, branch, self.z_pu[branch])
         z_pu[branch : branch + 2] *= share, 1 - share
         ends = np.insert(self.from_points, branch + 1, self.points), np.insert(self.to_points, branch, self.points)
-        return Graph(self.points + 1, *ends, z_pu, self.x_over_r)
-
-    def as_triangle(self, junction: int) -> "Graph":
-        """With a junction of three branches replaced by the triangle that gives the same voltages."""
-        ends = np.array([self.from_points, self.to_points])
-        is_arm = (ends == junction).any(axis=0)
-        corners, arms_pu = ends[:, is_arm].sum(axis=0) - junction, self.z_pu[is_arm]
-        sides_pu = (arms_pu * np.roll(arms_pu, 1)).sum() / np.roll(arms_pu, 2)
-        ends = np.hstack([ends[:, ~is_arm], [corners, np.roll(corners, 1)]])
-        return Graph(self.points - 1, *(ends - (ends > junction)), np.r_[self.z_pu[~is_arm], sides_pu], self.x_over_r)
+        return Graph(self.points + 1, ends[0], ends[1], z_pu, self.x_over_r)
 
     def without(self, branch: int, nodes: int, sources: np.ndarray) -> Iterator["Graph"]:
         """With a branch opened, if that leaves every point fed; and with its ends merged, if one is a junction."""

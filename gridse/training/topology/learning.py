@@ -9,7 +9,13 @@ from gridse.training.topology.flow_meters import with_metered_branches
 from gridse.training.topology.graph import Graph
 from gridse.training.topology.history import History
 from gridse.training.topology.impedances import Prior
-from gridse.training.topology.levels import regulated_heads, shared_out, with_implied_sources, with_regulators, with_trunk
+from gridse.training.topology.levels import (
+    regulated_heads,
+    shared_out,
+    with_implied_sources,
+    with_regulators,
+    with_trunk,
+)
 from gridse.training.topology.loops import with_loops
 from gridse.training.topology.search import improved
 from gridse.training.topology.start import first_tree
@@ -70,5 +76,5 @@ def learn_graph(
         tree = with_trunk(history, tree, movable & (history.supply == source), prior)
     prior = prior.learned(tree)
     forest = Graph.of(tree, sources[history.supply], prior.usual_z_pu.imag / prior.usual_z_pu.real)
-    graph = with_loops(history, forest, sources, flows_mw.shape[1])
+    graph = with_loops(history, forest, sources)
     return regulated_heads(sums, tree, graph, sources) if graph is forest else graph

@@ -30,7 +30,7 @@ FIRST_LOOP_SHARE = 0.75
 LEAST_GAIN = 0.01
 
 
-def with_loops(history: History, forest: Graph, sources: np.ndarray, line_meters: int) -> Graph:
+def with_loops(history: History, forest: Graph, sources: np.ndarray) -> Graph:
     """The forest, or a meshed graph that explains the history far better."""
     (magnitudes, angles), (snapshots, nodes) = history.voltmeters, history.s_mva.shape
     is_read = (
@@ -52,12 +52,7 @@ def with_loops(history: History, forest: Graph, sources: np.ndarray, line_meters
         mesh, at_once = (trial, 1) if _cost(trial, nodes) < _cost(mesh, nodes) - LEAST_GAIN else (mesh, 2 * at_once)
     if len(mesh.graph.z_pu) <= mesh.graph.points - len(sources) or _excess(mesh) >= wanted:
         return forest
-    graph = mesh.graph.oriented(sources)
-    heads = graph.to_points[np.isin(graph.from_points, sources)]
-    # Voltages cannot tell a star from a triangle, but several metered lines cannot all be the star's one stem.
-    if line_meters > len(heads) == 1 and heads[0] >= nodes and np.sum([graph.from_points, graph.to_points] == heads[0]) == 3:
-        return graph.as_triangle(heads[0]).oriented(sources)
-    return graph
+    return mesh.graph.oriented(sources)
 
 
 def _excess(mesh: Mesh) -> float:

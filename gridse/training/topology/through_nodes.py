@@ -18,7 +18,9 @@ def with_through_nodes(history: History, tree: Tree) -> Tree:
         if homes[node] < 0 or len(beside) < 2 or not len(branches):
             continue
         neighbour = beside[beside != node][0]
-        gains = [_gain(history, node, neighbour, history.s_mva[:, tree.feeds[branch]].sum(axis=1)) for branch in branches]
+        gains = [
+            _gain(history, node, neighbour, history.s_mva[:, tree.feeds[branch]].sum(axis=1)) for branch in branches
+        ]
         if max(gains) > PLAIN:
             feeds = tree.feeds[branches[np.argmax(gains)]] | (np.arange(len(homes)) == node)
             tree = Tree.of(np.vstack([tree.feeds, feeds]), np.append(tree.z_pu, 0))
