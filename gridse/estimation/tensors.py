@@ -58,7 +58,7 @@ class Readings(Tensors):
 
 def wrapped(angle_rad: Tensor) -> Tensor:
     """The same angle, from -pi to pi."""
-    return angle_rad - 2 * math.pi * torch.round(angle_rad / (2 * math.pi))
+    return torch.add(angle_rad, (angle_rad / (2 * math.pi)).round_(), alpha=-2 * math.pi)
 
 
 def column_means(values: Tensor, default: float = 0.0) -> Tensor:

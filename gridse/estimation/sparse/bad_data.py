@@ -9,7 +9,7 @@ from scipy.special import chdtri
 from gridse.errors import InputError, listing
 from gridse.estimation.sparse.loads import tail_cost
 from gridse.estimation.sparse.problem import Detail, Figure, Problem, Solution, State
-from gridse.estimation.sparse.solver import MOST_STEPS, Solver, is_settled, needs_float64
+from gridse.estimation.sparse.solver import FLOAT32_SHARE, MOST_STEPS, SETTLED_PU, Solver, is_settled
 
 # The chance that a clean snapshot fails a test: about twice in a year of hours. Every threshold follows from it.
 FALSE_ALARM_RATE = 2e-4
@@ -19,6 +19,9 @@ FAILED_VOLTMETERS, FAILED_SHARE = 2, 0.01
 MOST_SET_ASIDE = 6
 # The bar of a snapshot that has no solution.
 UNKNOWN_PU = 1.0
+# The figures that have a limit. The last has a lower one.
+TESTED = np.array([Figure.chi_square, Figure.misfit, Figure.evidence, Figure.step, Figure.finest])
+SIGNS = np.array([1.0, 1, 1, 1, -1])
 
 
 @dataclass(frozen=True)
@@ -48,18 +51,20 @@ class Judged:
 
 @cache
 def limits(channels: int, loads: int) -> np.ndarray:
-    """By redundancy, the most that chance gives the whole misfit, and one reading's. Each test has half the rate."""
+    """By redundancy, the limit of each of `TESTED`. The whole misfit and the single readings each have half the rate."""
     redundancy = np.arange(channels + 1)
     whole = chdtri(np.maximum(redundancy, 1), FALSE_ALARM_RATE / 2)
-    return np.column_stack([whole, chdtri(1, FALSE_ALARM_RATE / 2 / (1 + redundancy + 2 * loads))])
+    single = chdtri(1, FALSE_ALARM_RATE / 2 / (1 + redundancy + 2 * loads))
+    return np.column_stack(np.broadcast_arrays(whole, single, single, SETTLED_PU, -FLOAT32_SHARE))
 
 
 def judge(solver: Solver, z: np.ndarray, std: np.ndarray | None, taps: np.ndarray | None = None) -> Judged:
     """Float32 estimates the snapshots that raise no doubt. The others are solved, and decided, in float64."""
     first = solver(z, std, taps)
-    fails, has_culprit = _tests(solver.problem, first.figures)
-    rows = np.flatnonzero(fails | has_culprit | needs_float64(first.figures))
-    judged = Judged(first.states, first.figures, fails, rows, np.empty((len(rows), z.shape[1]), z.dtype))
+    rows = np.flatnonzero(~_passed(solver.problem, first.figures).all(axis=1))
+    judged = Judged(
+        first.states, first.figures, np.zeros(len(z), bool), rows, np.empty((len(rows), z.shape[1]), z.dtype)
+    )
     # A few at a time, since the details of many would take far more memory than the estimates do.
     size = 1 + 2**18 // len(solver.problem.tree.parent)
     for start in range(0, len(rows), size):
@@ -75,12 +80,16 @@ def judge(solver: Solver, z: np.ndarray, std: np.ndarray | None, taps: np.ndarra
     return judged
 
 
+def _passed(problem: Problem, figures: np.ndarray) -> np.ndarray:
+    """Which of `TESTED` are within their limits."""
+    redundancy = np.fmax(figures[:, Figure.redundancy], 0).astype(int)
+    return figures.take(TESTED, axis=1) * SIGNS <= limits(len(problem.channels), len(problem.loads.buses))[redundancy]
+
+
 def _tests(problem: Problem, figures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Which snapshots contradict the twin or have no solution, and which have a reading to set aside."""
-    redundancy = np.fmax(figures[:, Figure.redundancy], 0).astype(int)
-    whole, single = limits(len(problem.channels), len(problem.loads.buses))[redundancy].T
-    fits = (figures[:, Figure.chi_square] <= whole) & (figures[:, Figure.misfit] <= single) & is_settled(figures)
-    return ~fits, figures[:, Figure.evidence] > single
+    whole, single, no_culprit = _passed(problem, figures).T[:3]
+    return ~(whole & single & is_settled(figures)), ~no_culprit & ~np.isnan(figures[:, Figure.evidence])
 
 
 def _search(solver: Solver, z: np.ndarray, std: np.ndarray | None, taps: np.ndarray | None) -> Judged:

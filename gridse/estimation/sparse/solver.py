@@ -48,8 +48,3 @@ def is_settled(figures: np.ndarray) -> np.ndarray:
     """Which snapshots have a solution."""
     is_possible = np.isfinite(figures[:, Figure.chi_square]) & (figures[:, Figure.finest] >= 0)
     return is_possible & (figures[:, Figure.step] <= SETTLED_PU)
-
-
-def needs_float64(figures: np.ndarray) -> np.ndarray:
-    """Which have a reading that is too precise for float32."""
-    return figures[:, Figure.finest] < FLOAT32_SHARE

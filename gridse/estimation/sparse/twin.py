@@ -1,7 +1,7 @@
 """The sparse twin, as the rest of gridse uses it."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -31,6 +31,8 @@ NO_SOLUTION_PU = 0.02
 LEAST_SLOPE_ERROR = 0.01
 # An unmetered load below this share of a usual one more likely makes up for a small fault of the graph.
 NOTABLE_LOAD_SHARE = 0.2
+# Snapshots times nodes that the DipDNN takes at a time, so that its arrays stay in the cache.
+CHUNK_CELLS = 130_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,18 +81,16 @@ class SparseTwin:
         values, stds = _arrays(z, std)
         judged = (self._refined if method == "refined" else self._analytic)(values, stds, reference)
         figures, status = judged.figures, np.zeros(len(values), np.int8)
-        status[judged.aside_rows[~np.isnan(judged.expected).all(axis=1)]] = Status.corrected
-        status[(figures[:, Figure.beyond] > 0) | (figures[:, Figure.distance] > self.usual_distance)] = (
-            Status.extrapolated
-        )
+        if len(judged.aside_rows):
+            status[judged.aside_rows[~np.isnan(judged.expected).all(axis=1)]] = Status.corrected
+        is_outside = (figures[:, Figure.beyond] > 0) | (figures[:, Figure.distance] > self.usual_distance)
+        status[is_outside], status[judged.is_suspect] = Status.extrapolated.value, Status.suspect.value
         redundancy = np.fmax(figures[:, Figure.redundancy], 0).astype(int)
-        untested = np.flatnonzero(redundancy == 0)
-        status[judged.is_suspect] = status[untested[np.isnan(values[untested]).all(axis=1)]] = Status.suspect
+        if len(untested := (redundancy == 0).nonzero()[0]):
+            status[untested[np.isnan(values[untested]).all(axis=1)]] = Status.suspect
         residual = figures[:, Figure.residual].astype(values.dtype)
         parts = *judged.states, residual, status, redundancy, judged.aside_rows, judged.expected
-        return Estimate(
-            *(torch.from_numpy(part) if z.is_cpu else torch.tensor(part, device=z.device) for part in parts)
-        )
+        return Estimate(*map(torch.from_numpy if z.is_cpu else partial(torch.tensor, device=z.device), parts))
 
     def flows(self, z: Tensor, std: Tensor) -> tuple[tuple[str, ...], dict[str, np.ndarray]]:
         """The branches' labels, and the columns of the flows table by snapshot and branch."""
@@ -196,19 +196,22 @@ class SparseTwin:
     def _analytic(self, z: np.ndarray, std: np.ndarray | None, reference: bool) -> Judged:
         """The DipDNN's inverse of the filled inputs, with the twin's bars and its distance from the twin."""
         judged = judge(self._solvers["inputs", reference], z, std)
-        states = torch.from_numpy(judged.states)
-        voltages = self._inverse_of(judged.states, in_float64=reference).nan_to_num_(0.0)
-        gap = voltages - self.voltages_of(judged.states).to(voltages)
+        residual, size = judged.figures[:, Figure.residual], 1 + CHUNK_CELLS // len(self.layout.nodes)
+        for start in range(0, len(z), size):
+            residual[start : start + size] = self._follow_inverse(judged.states[:, start : start + size], reference)
+        return replace(judged, is_suspect=judged.is_suspect | (residual > NO_SOLUTION_PU))
+
+    def _follow_inverse(self, states: np.ndarray, in_float64: bool) -> np.ndarray:
+        """Put the DipDNN's voltages in place of the twin's, widen the bars by the gap, and return its RMS."""
+        voltages, shared = self._inverse_of(states, in_float64=in_float64).nan_to_num_(0.0), torch.from_numpy(states)
+        gap = voltages - self.voltages_of(states[: State.vm_pu_std].astype(voltages.numpy().dtype))
         squared = (gap - self.trust.to(gap.device, gap.dtype).part_of(gap) if len(self.trust.shares) else gap).square_()
         mean = squared.mean(dim=1, keepdim=True)
-        (vm_pu, va_rad), (vm_std, va_std) = voltages.chunk(2, dim=1), squared.add_(mean).div_(2).sqrt_().chunk(2, dim=1)
-        states[State.vm_pu], states[State.va_degree] = vm_pu, wrapped(va_rad + self.frame_rad.to(va_rad)).rad2deg_()
-        (
-            states[State.vm_pu_std].hypot_(vm_std.to(states)),
-            states[State.va_degree_std].hypot_(va_std.rad2deg().to(states)),
-        )
-        judged.figures[:, Figure.residual] = residual = (2 * mean[:, 0]).sqrt().numpy()
-        return replace(judged, is_suspect=judged.is_suspect | (residual > NO_SOLUTION_PU))
+        (vm_pu, va_rad), (vm_more, va_more) = voltages.chunk(2, dim=1), squared.add_(mean).div_(2).chunk(2, dim=1)
+        shared[State.vm_pu], shared[State.va_degree] = vm_pu, wrapped(va_rad + self.frame_rad.to(va_rad)).rad2deg_()
+        shared[State.vm_pu_std].square_().add_(vm_more).sqrt_()
+        shared[State.va_degree_std].square_().add_(va_more, alpha=np.degrees(1) ** 2).sqrt_()
+        return (2 * mean[:, 0]).sqrt().numpy()
 
     def inputs_of(self, states: np.ndarray) -> Tensor:
         loads, sources = self.problem.loads.buses[: len(self.layout.loads)], self.problem.grid.sources

@@ -21,8 +21,8 @@ BLIND_STD_PU = 0.03
 GRAPH_DOUBT = 2.0
 # Without Q, magnitudes show only r + x Q/P. Power factors that differ between loads then blur angles by this share.
 NO_Q_ANGLE_SHARE = 0.1
-# A loaded network's largest angles. It is the bar of an unread one, until the voltages show about this much chi-square for
-# each parameter. Months of smart meters show a hundred times more.
+# A loaded network's largest angles. That is the bar of an unread one, until the voltages show about this much
+# chi-square for each parameter. Months of smart meters show a hundred times more.
 GUESSED_ANGLE_RAD, GUESSED_BELOW = 0.15, 200.0
 
 

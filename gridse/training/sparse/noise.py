@@ -120,7 +120,7 @@ class Noise:
         after[taps:] *= after[taps:] > np.square(LEAST_LOAD_SHARE * np.median(problem.loads.size_mva))
         tap_variance, loads = np.zeros_like(self.taps), np.zeros_like(self.loads)
         tap_variance[may_move], loads[may_vary] = after[:taps] * (after[:taps] > LEAST_TAP_STD**2), after[taps:]
-        # Nor does a flow meter. The losses that a very fine one shows would outrun the fit's view of one usual snapshot.
+        # Nor does a flow meter. The losses that a very fine one shows outrun the fit's view of one usual snapshot.
         flow = evidence.response.usual
         flows = np.hypot(*flow.state[flow.at.i[tree.meter_points]].T) * problem.meter_units
         stated_usual = float(np.median(stated_pu[is_read])) if is_read.any() else 0.0

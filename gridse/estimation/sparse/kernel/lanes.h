@@ -60,10 +60,16 @@ template <class Real> INLINE void transpose(Vector<Real> *rows) {
     }
 }
 
+// A square takes a little of many rows, which the processor would not think of fetching ahead.
+template <int FOR_WRITING> INLINE void fetch(const void *start, long bytes) {
+    for (long offset = 0; offset < bytes; offset += 64) __builtin_prefetch((const char *)start + offset, FOR_WRITING, 2);
+}
+
 // From `count` rows of a table into lanes. Spare lanes repeat the last row, and `lanes` has room for whole squares.
 template <class Real, class Stored>
 void rows_to_lanes(const Stored *rows, long step, int count, int columns, Vector<Real> *lanes) {
     constexpr int width = LANES<Real>;
+    fetch<0>(rows, count * step * sizeof(Stored));
     for (int first = 0; first < columns; first += width) {
         Vector<Real> square[width];
 #pragma GCC unroll 16
@@ -82,6 +88,7 @@ void rows_to_lanes(const Stored *rows, long step, int count, int columns, Vector
 // And back.
 template <class Real, class Stored> void lanes_to_rows(const Vector<Real> *lanes, int count, int columns, Stored *rows) {
     constexpr int width = LANES<Real>;
+    fetch<1>(rows, (long)count * columns * sizeof(Stored));
     for (int first = 0; first < columns; first += width) {
         Vector<Real> square[width];
         std::memcpy(square, lanes + first, sizeof square);
