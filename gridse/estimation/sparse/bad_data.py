@@ -51,7 +51,7 @@ class Judged:
 
 @cache
 def limits(channels: int, loads: int) -> np.ndarray:
-    """By redundancy, the limit of each of `TESTED`. The whole misfit and the single readings each have half the rate."""
+    """By redundancy, the limits of `TESTED`. The whole misfit and the single readings each have half the rate."""
     redundancy = np.arange(channels + 1)
     whole = chdtri(np.maximum(redundancy, 1), FALSE_ALARM_RATE / 2)
     single = chdtri(1, FALSE_ALARM_RATE / 2 / (1 + redundancy + 2 * loads))

@@ -26,8 +26,9 @@ LOCATING_ROUNDS = (2, 5)
 NEAR, SETTLED = 2.0, 0.1
 # Steps between two weighings, at most. Each leaves about a hundredth of the misfit.
 MOST_STEPS = 3
-# After this many changes, further ones only trade candidates that fit alike.
-MOST_CHANGES = 7
+# After this many changes, further ones only trade candidates that fit alike. On a large feeder each takes a quarter of
+# a minute, and those after the fourth gain a few percent.
+MOST_CHANGES, MOST_CHANGES_IF_LARGE, LARGE_BRANCHES = 7, 4, 500
 # A ratio, shunt or load that no network names must lower the objective by this much: 4.5 deviations, since there are
 # hundreds of places to try.
 PRICE = 20.0
@@ -86,10 +87,10 @@ class Calibration:
         if len(loads.buses):
             self.parameters = replace(self.parameters.starting(loads=loads), typical=typical_load(loads))
 
-    def run(self, history: History, changes: int = MOST_CHANGES) -> None:
-        """Improve the twin until it settles, with so many `changes` of the chosen candidates at most."""
+    def run(self, history: History, *, is_first: bool) -> None:
+        """Improve the twin until it settles. The first run chooses the candidates, and need only come near."""
         steps, reach, last_pu, response = MOST_STEPS, 1.0, np.inf, None
-        is_first = not len(self.free)
+        changes = is_first * (MOST_CHANGES_IF_LARGE if len(self.parameters.ratio) > LARGE_BRANCHES else MOST_CHANGES)
         before: dict = {}
         for left in track(range(MOST_ROUNDS)[::-1], "Fitting the twin"):
             if MOST_ROUNDS - left in LOCATING_ROUNDS and is_first and not self.beliefs.is_given:
@@ -123,16 +124,14 @@ class Calibration:
             is_steady = noise.is_near(self.noise, problem, evidence.usual_std) and not (is_changed or is_overstated)
             weights, self.level_weight = (self.level_weight, evidence.level_weight), evidence.level_weight
             self.unseen_information = evidence.own_information(self.parameters.size)
-            if is_last or (
-                is_steady
-                and step.gain < (NEAR if is_first else SETTLED) * len(step.free) + 1
-                and max(weights) < 2 * min(weights)
-            ):
+            is_small = step.gain < (NEAR if is_first else SETTLED) * len(step.free) + 1
+            if is_last or (is_steady and is_small and max(weights) < 2 * min(weights)):
                 break
-            # A response takes longer than all else in a round, so it serves two if the twin is steady.
-            is_kept = is_steady and response is None and np.array_equal(problem.tree.role, self.problem.tree.role)
+            # A response takes longer than all else in a round, so it serves the next one too if the twin is steady.
+            is_kept = is_steady and (response is None or step.gain < NEAR * len(step.free))
+            is_kept = is_kept and np.array_equal(problem.tree.role, self.problem.tree.role)
             response = evidence.response if is_kept and not history.in_float64 else None
-            del evidence, step
+            del evidence, step  # they would double the memory of the next round
 
     def _examine(self, history: History, response: Response | None = None) -> tuple[Problem, Evidence | None]:
         """The twin as the fit sees it, and what the history says of it; nothing if it has no power flow."""
@@ -200,7 +199,7 @@ class Calibration:
         selection = Selection(
             column, diagonal, left, is_positive, price, LEAST_TAP * np.isin(candidates, parameters.ratio)
         )
-        best = candidates[selection.best(chosen, MOST_NEW, WORTH_A_CHANGE * len(free) * evidence.level_weight)]
+        best = candidates[selection.best(chosen, MOST_NEW, WORTH_A_CHANGE * len(free) * evidence.level_weight**0.25)]
         # A large shunt or load is not dropped at once. It passes to its successor in steps, while the lines follow.
         is_large = self.values[self.chosen] > LONGEST_SHARE * self.beliefs.total_mva / 2
         return np.union1d(best, np.setdiff1d(self.chosen[is_large], parameters.ratio))

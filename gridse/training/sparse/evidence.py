@@ -91,18 +91,17 @@ class Evidence:
         self.effects = effects = effects_of(problem, response.usual.v)
         self.level_weight = self._level_weight()
         """How much the readings' mean misfit counts, beside how it varies."""
-        means, constant = series.mean(axis=1, keepdims=True), 2 * len(problem.tree.parent)
+        means, constant = series.mean(axis=1, keepdims=True, dtype=float), 2 * len(problem.tree.parent)
         crossed -= (1 - self.level_weight) * means * crossed[constant]
-        series -= (1 - np.sqrt(self.level_weight)) * means
         self.slope = np.zeros(effects.places.shape[1])
         for places, which, coefficients in zip(*vars(effects).values(), strict=True):
             used = np.flatnonzero(coefficients)
             for some in np.array_split(used, 1 + len(used) // CHUNK_PARAMETERS):
                 self.slope[some] += coefficients[some] * np.vecdot(response.moves[places[some]], crossed[which[some]])
         del crossed
-        self._parts = [(response.covariance, series @ series.T)]
+        self._parts = [(response.covariance, _products(series, (1 - np.sqrt(self.level_weight)) * means))]
         if len(free_sources) and self.count > 1:
-            self._add_steady_sources(np.diff(series), free_sources)
+            self._add_steady_sources(np.diff(series).astype(float), free_sources)
 
     def _estimate(self, history: History) -> tuple[np.ndarray, np.ndarray]:
         """Sets the sums, and returns the series, and their products with the readings' scores."""
@@ -145,7 +144,7 @@ class Evidence:
         self.count, (self.source_pu, self.source_std) = len(figures), sources[:, kept]
         self.chi_square, self.redundancy = figures[:, [Figure.chi_square, Figure.redundancy]].sum(axis=0)
         self.residual_pu = float(np.median(figures[:, Figure.residual])) if self.count else np.inf
-        return (series if kept.all() else series[:, kept]).astype(float, copy=False), crossed
+        return series if kept.all() else series[:, kept], crossed
 
     def _level_weight(self) -> float:
         """A twin that lacks a regulator misses the means by thousands of deviations, which would bend every line."""
@@ -189,3 +188,12 @@ class Evidence:
         places, series, coefficients = vars(self.effects.of(parameters)).values()
         products = sum(c[places[:, None], places] * g[series[:, None], series] for c, g in self._parts)
         return (products * coefficients[:, None] * coefficients).sum(axis=(0, 1))
+
+
+def _products(series: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Summed over time in float64, a part of the history in each thread."""
+
+    def products_of(part: np.ndarray) -> list[np.ndarray]:
+        return [(moved := part - offsets) @ moved.T]
+
+    return summed(in_threads(products_of, np.array_split(series, 1 + series.size // (8 * CHUNK_CELLS), axis=1)))[0]

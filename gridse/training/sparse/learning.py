@@ -24,7 +24,7 @@ from gridse.threads import one_blas_thread
 from gridse.training.dipdnn import Taught, teach, twin_weight
 from gridse.training.screening import wild
 from gridse.training.settings import Settings
-from gridse.training.sparse.calibration import MOST_CHANGES, Calibration
+from gridse.training.sparse.calibration import Calibration
 from gridse.training.sparse.doubt import with_doubt
 from gridse.training.sparse.evidence import History
 from gridse.training.sparse.first_twin import Readings, from_history, from_network
@@ -143,9 +143,7 @@ def _calibrated(readings: Readings, network: Network | None, earlier: Calibratio
         calibration.use_loads(readings.loads)
     sample = slice(None, None, 1 + len(readings.z) // 100)
     is_fine = bool((readings.std[sample] < FLOAT32_SHARE * np.abs(readings.z[sample])).any())
-    calibration.run(
-        readings.history(calibration.parameters, in_float64=is_fine), MOST_CHANGES if earlier is None else 0
-    )
+    calibration.run(readings.history(calibration.parameters, in_float64=is_fine), is_first=earlier is None)
     return calibration
 
 
