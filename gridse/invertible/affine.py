@@ -26,6 +26,10 @@ class Affine(nn.Module):
     def inverse(self, hidden: Tensor) -> Tensor:
         return hidden @ self.inverse_matrix + self.centre
 
+    def is_identity(self) -> bool:
+        """Whether it is as it was built."""
+        return not self.centre.any() and torch.equal(self.matrix, torch.eye(len(self.centre)).to(self.matrix))
+
     def divide_first(self, units: Tensor) -> None:
         """Make it a map of values whose first columns are this many times as large."""
         units = nn.functional.pad(units, (0, len(self.centre) - len(units)), value=1.0)

@@ -62,8 +62,8 @@ class Data:
         return count * math.log(mse + EXACT_MSE) + parameters * math.log(count) * count / max(count - parameters, 0.5)
 
 
-def find_equation(x: Tensor, y: Tensor) -> Equation:
-    """The simplest formula for `y`, shape (rows,), that the data bears out."""
+def find_equation(x: Tensor, y: Tensor, known: Equation | None = None) -> Equation:
+    """The simplest formula for `y`, shape (rows,), that the data bears out. A `known` one competes too."""
     rows = torch.randperm(len(x))[:MOST_ROWS]
     x, y = x[rows].double().cpu(), y[rows].double().cpu()
     scale = y.square().mean().sqrt().clamp_min(1e-300)
@@ -79,11 +79,21 @@ def find_equation(x: Tensor, y: Tensor) -> Equation:
     finalists = [equation for _, equation in sorted(tried, key=lambda entry: entry[0])[:FINALISTS]]
     some = data.head(5 * SEARCH_ROWS)
     best = min((_pruned(equation, some) for equation in finalists), key=lambda entry: entry[0])[1]
-    # Weights from noisy values would favour the low ones, so the last fit takes them from the formula.
-    fitted = best.trace(x, best.weight.detach())[0]
-    _descend(best, Data(x, data.y, 1 / (fitted.abs() + LEAST_SIZE)), best.weight[None], POLISH_STEPS)
+    found = [best]
+    if known is not None:
+        known = copy.deepcopy(known).double().cpu()
+        known.weight.detach()[-2] *= known.scale / scale
+        found.insert(0, known)
+    best = min(found, key=lambda equation: _polish(equation, data))
     best.scale = scale
     return best
+
+
+def _polish(equation: Equation, data: Data) -> float:
+    """The last fit, and its BIC. Weights from noisy values would favour the low ones, so it takes the formula's."""
+    fitted = equation.trace(data.x, equation.weight.detach())[0]
+    _descend(equation, Data(data.x, data.y, 1 / (fitted.abs() + LEAST_SIZE)), equation.weight[None], POLISH_STEPS)
+    return data.bic(float(_mse(equation, data, equation.weight.detach()[None])), int(equation.free.sum()))
 
 
 def _candidates(x: Tensor) -> Iterator[Equation]:

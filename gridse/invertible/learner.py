@@ -32,8 +32,13 @@ class EquationLearner(TwoWay):
         return newton_inverse(self, self.padded(y), self.centre.expand(*y.shape[:-1], -1))
 
     def discover(self, x: Tensor, y: Tensor) -> None:
-        """Replace the formulas by those that the data bears out."""
-        found = [find_equation(self.padded(x), column) for column in self.padded(y).T]
+        """Find the formulas that the data bears out. Those found before are refitted, and stay unless beaten."""
+        known = [equation for equation in self.equations if isinstance(equation, Equation)]
+        is_trained = self.centre.any() or any(equation.scale != 1 for equation in known)
+        found = [
+            find_equation(self.padded(x), column, equation if is_trained else None)
+            for column, equation in zip(self.padded(y).T, known, strict=True)
+        ]
         self.equations, self.centre = nn.ModuleList(found).to(x.device), self.padded(x).double().mean(dim=0)
         self.options["shapes"] = [equation.shape for equation in found]
 
