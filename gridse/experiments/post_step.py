@@ -14,7 +14,7 @@ LEAST_DIAGONAL = 1e-6
 class CorrectedLayers(TriangularLayers):
     """The wrong triangle is zeroed, and a diagonal that turned negative is mirrored, before each use."""
 
-    def weights(self, dropout: float = 0.0) -> Tensor:
+    def weights(self, factors: Tensor | None = None) -> Tensor:
         """Here `log_diagonal` holds the diagonal itself, less 1."""
         self.off_diagonal.data.mul_(self.mask)
         self.log_diagonal.data.add_(1).abs_().clamp_min_(LEAST_DIAGONAL).sub_(1)

@@ -4,6 +4,7 @@ from gridse.invertible.autoencoder import Autoencoder
 from gridse.invertible.base import TwoWay
 from gridse.invertible.coupling import NICE, LeakyCoupling
 from gridse.invertible.dipdnn import DipDNN
+from gridse.invertible.divergence import DivergenceError, DivergenceWarning
 from gridse.invertible.fit import Curve, fit, seeded
 from gridse.invertible.iresnet import IResNet
 from gridse.invertible.learner import EquationLearner
@@ -12,6 +13,7 @@ from gridse.invertible.scores import Errors, errors
 from gridse.invertible.search import PAPER_GRID, grid_search
 from gridse.invertible.storage import load, save
 from gridse.invertible.training import Recipe, train
+from gridse.invertible.transform import DipDNNTransform
 
 __all__ = [
     "NICE",
@@ -19,6 +21,9 @@ __all__ = [
     "Autoencoder",
     "Curve",
     "DipDNN",
+    "DipDNNTransform",
+    "DivergenceError",
+    "DivergenceWarning",
     "EquationLearner",
     "Errors",
     "IResNet",

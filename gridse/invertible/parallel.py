@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from gridse.invertible.base import Network, TwoWay
+from gridse.invertible.dropout import held_dropout
 from gridse.invertible.learner import EquationLearner
 from gridse.invertible.newton import newton_inverse
 
@@ -35,10 +36,10 @@ class ParallelTwin(TwoWay):
     def inverse(self, y: Tensor) -> Tensor:
         """Map y to x. A formula may have far roots too, so the one nearer to the data is taken."""
         y, end = self.padded(y), self.network.x_end
-        found = newton_inverse(
-            self, y.expand(2, *y.shape), torch.stack([self.network.inverse(y), end.centre.expand_as(y)])
-        )
-        with torch.no_grad():
+        starts = torch.stack([self.network.inverse(y), end.centre.expand_as(y)])
+        with held_dropout(self):
+            found = newton_inverse(self, y.expand(2, *y.shape), starts)
+        with held_dropout(self), torch.no_grad():
             misses = (self(found) - y).norm(dim=-1).nan_to_num(torch.inf)
             is_solved = misses <= SOLVED_SHARE * y.norm(dim=-1)
             scores = torch.where(is_solved.all(dim=0), end(found).norm(dim=-1), misses)

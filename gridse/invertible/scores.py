@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from gridse.invertible.base import TwoWay
+from gridse.invertible.modules import in_mode
 from gridse.invertible.training import as_pair
 
 
@@ -26,11 +27,12 @@ class Errors:
 
 @torch.no_grad()
 def errors(model: TwoWay, x: Any, y: Any) -> Errors:
-    """Score a trained model on pairs. Padding is left out."""
+    """Score a trained model on pairs, in evaluation mode. Padding is left out."""
     x, y = as_pair(model, x, y)
-    there = model(x)
-    forward, inverse = there[:, : y.shape[1]], model.inverse(y)[:, : x.shape[1]]
-    back = model.inverse(there)[:, : x.shape[1]]
+    with in_mode(model, training=False):
+        there = model(x)
+        forward, inverse = there[:, : y.shape[1]], model.inverse(y)[:, : x.shape[1]]
+        back = model.inverse(there)[:, : x.shape[1]]
     return Errors(mse(forward, y), mse(inverse, x), mse(back, x), mape(forward, y), mape(inverse, x))
 
 

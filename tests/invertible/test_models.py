@@ -132,14 +132,13 @@ def test_spectral_normalisation_keeps_large_weights_contractive():
     assert (model.inverse(y) - x).abs().max() < 1e-9
 
 
-def test_dropout_acts_only_in_a_training_step_and_keeps_it_invertible():
+def test_dropout_keeps_a_training_step_invertible():
     layers, x = shaken(DipDNN(6, dropout=0.5)).layers, torch.ones(3, 6, dtype=torch.float64)
     with seeded(0):
         there = layers.passes(x, None, penalised=False).forward
     with seeded(0):
         torch.testing.assert_close(layers.passes(None, there, penalised=True).inverse, x)
-    assert not torch.allclose(there, layers(x))
-    torch.testing.assert_close(layers.inverse(layers(x)), x)
+    assert not torch.allclose(there, layers.eval()(x))
 
 
 def test_the_lipschitz_bound_holds():
