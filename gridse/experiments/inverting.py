@@ -109,6 +109,7 @@ class Referee:
         built = time.perf_counter()
         designs = inverter(targets)
         x = designs.x.cpu()
+        assert isinstance(inverter.surrogate, Ensemble)
         times = {"training_s": seconds(inverter.surrogate) + built - start, "inverting_s": time.perf_counter() - built}
         errors = {
             "true_error": float(self.true_errors(x, targets).nanmean()),

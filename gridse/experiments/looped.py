@@ -29,6 +29,7 @@ class LoopedEnsemble(Ensemble):
 def looped_designs(uana: NeuralAdjoint, targets: Tensor) -> Tensor:
     """The same designs as `uana(targets)`. Each restart still takes all targets at once."""
     goals, (low, high), given = uana.goals(targets, None), uana.start, uana.objective
+    assert isinstance(uana.surrogate, Ensemble)
     looped = NeuralAdjoint(uana.surrogate, steps=uana.steps, descent=uana.descent, bounds=uana.bounds)
     looped.objective = Objective(LoopedEnsemble(uana.surrogate), given.alpha, given.beta, given.regularisers)
     with seeded(uana.seed):

@@ -8,6 +8,7 @@ from gridse.inversion.inverter import Inverter
 from gridse.inversion.mini import MINI
 from gridse.inversion.pareto import pareto_front
 from gridse.inversion.regularisers import boundary, ink, smoothness
+from gridse.inversion.surrogate import Surrogate
 from gridse.inversion.tandem import Tandem, UATandem
 from gridse.inversion.tuning import tune
 
@@ -19,6 +20,7 @@ __all__ = [
     "Ensemble",
     "Inverter",
     "NeuralAdjoint",
+    "Surrogate",
     "Tandem",
     "UATandem",
     "boundary",

@@ -5,16 +5,15 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from gridse.inversion.arrays import Goals, Regulariser
+from gridse.inversion.arrays import Box, Goals, Regulariser
 from gridse.inversion.descent import adam, bfgs
-from gridse.inversion.ensemble import Ensemble
 from gridse.inversion.inverter import Inverter, Objective, best_of, repeated
+from gridse.inversion.surrogate import as_surrogate
 from gridse.invertible.base import at_least_one
 from gridse.progress import track
 
-Box = tuple[Any, Any]
 DESCENTS = {"adam": adam, "bfgs": bfgs}
 MOST_BFGS_INPUTS = 100
 
@@ -28,7 +27,7 @@ class NeuralAdjoint(Inverter):
 
     def __init__(
         self,
-        surrogate: Ensemble,
+        surrogate: nn.Module,
         *,
         alpha: float = 0.0,
         beta: float = 0.0,
@@ -40,6 +39,7 @@ class NeuralAdjoint(Inverter):
         bounds: Box | None = None,
         seed: int = 0,
     ) -> None:
+        surrogate = as_surrogate(surrogate, start or bounds)
         super().__init__(surrogate, seed)
         at_least_one(restarts=restarts, steps=steps)
         self.objective = Objective(surrogate, alpha, beta, regularisers)
@@ -48,6 +48,8 @@ class NeuralAdjoint(Inverter):
         if self.descent not in DESCENTS:
             raise ValueError(f"the descent must be adam or bfgs, not {descent!r}")
         self.start = self._box(start or bounds or (surrogate.x_low, surrogate.x_high))
+        if not all(end.isfinite().all() for end in self.start):  # no start can be drawn from an open box
+            self.start = surrogate.x_low.clamp(*self.start), surrogate.x_high.clamp(*self.start)
         self.bounds = self._box(bounds or (-math.inf, math.inf))
 
     def solve(self, goals: Goals) -> tuple[Tensor, list[str]]:
@@ -84,5 +86,5 @@ class NeuralAdjoint(Inverter):
 class UANA(NeuralAdjoint):
     """The uncertainty-aware neural adjoint: the same descent, with the ensemble's variances in the objective."""
 
-    def __init__(self, surrogate: Ensemble, *, alpha: float = 1.0, beta: float = 10.0, **options: Any) -> None:
+    def __init__(self, surrogate: nn.Module, *, alpha: float = 1.0, beta: float = 10.0, **options: Any) -> None:
         super().__init__(surrogate, alpha=alpha, beta=beta, **options)

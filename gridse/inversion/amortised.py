@@ -5,12 +5,13 @@ from torch import Tensor
 
 from gridse.inversion.arrays import Goals
 from gridse.inversion.ensemble import Ensemble
+from gridse.inversion.surrogate import Surrogate
 
 
 class Conditions:
     """Standardised targets and fixed inputs, for goals like those that a network was trained on."""
 
-    def __init__(self, surrogate: Ensemble, examples: Goals) -> None:
+    def __init__(self, surrogate: Ensemble | Surrogate, examples: Goals) -> None:
         self.centre = torch.cat([surrogate.y_centre, surrogate.x_centre])
         self.scale = torch.cat([surrogate.y_scale, surrogate.x_scale])
         is_given = ~self._values(examples).isnan()

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+Box = tuple[Any, Any]
 Regulariser = Callable[[Tensor], Tensor]
 """From designs, shape (rows, inputs), to a cost for each."""
 

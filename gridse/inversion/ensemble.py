@@ -84,13 +84,19 @@ class Ensemble(nn.Module):
     def learn(
         self, x: Any, y: Any, *, steps: int = 3000, rate: float = 1e-2, batch: int = 128, seed: int = 0
     ) -> "Ensemble":
-        """Train the means on the squared error, then both networks on the likelihood. Inverting is step three."""
+        """Train the means on the squared error, then both networks on the likelihood. Inverting is step three.
+
+        An ensemble that has learned before goes on from where it is.
+        """
         x, y = as_rows(x, self.x_centre, "x"), as_rows(y, self.y_centre, "y")
         if len(x) != len(y) or len(x) < LEAST_ROWS or x.isnan().any() or y.isnan().any():
             raise ValueError(f"x and y need the same rows, at least {LEAST_ROWS}, and no missing value")
-        self.x_low, self.x_high = x.aminmax(dim=0)
-        self.x_centre, self.y_centre = x.mean(dim=0), y.mean(dim=0)
-        self.x_scale, self.y_scale = (v.std(dim=0).clamp_min(1e-6 * v.std(dim=0).max() + 1e-30) for v in (x, y))
+        is_new, (low, high) = all((buffer == 1).all() for buffer in self.buffers()), x.aminmax(dim=0)
+        # The members have learned in the first data's scales, so later data only widens the box.
+        self.x_low, self.x_high = (low, high) if is_new else (low.minimum(self.x_low), high.maximum(self.x_high))
+        if is_new:
+            self.x_centre, self.y_centre = x.mean(dim=0), y.mean(dim=0)
+            self.x_scale, self.y_scale = (v.std(dim=0).clamp_min(1e-6 * v.std(dim=0).max() + 1e-30) for v in (x, y))
         with seeded(seed), torch.enable_grad():
             parts = torch.randperm(len(x)).tensor_split([round(VALIDATION_SHARE * len(x))])
             checked, data = (
@@ -111,12 +117,13 @@ class Ensemble(nn.Module):
                 lambda: self._squared_error(*checked),
                 steps=steps,
                 rate=rate,
+                useless_loss=1.0,  # the outputs are standardised
                 **loop,
             )
             if self.variances is not None and self.first_means is not None:
                 self.first_means.load_state_dict(self.means.state_dict())
-                with torch.no_grad():
-                    self.usual_variance = (self.means(checked[0]) - checked[1]).square().mean(dim=(0, 1))
+                if is_new:
+                    self.usual_variance = (self.means(checked[0]).detach() - checked[1]).square().mean(dim=(0, 1))
                 steps = max(1, round(SECOND_STEP_SHARE * steps))
                 # At their first rate, the means would forget what they had learned.
                 shares: dict[nn.Module, float] = {

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -11,6 +12,7 @@ from gridse.inversion.amortised import Conditions, parted
 from gridse.inversion.arrays import Goals, as_rows
 from gridse.inversion.ensemble import Ensemble
 from gridse.inversion.inverter import Inverter, best_of, repeated
+from gridse.inversion.surrogate import Surrogate
 from gridse.invertible import fit, seeded
 from gridse.invertible.base import at_least_one, silent_mlp
 
@@ -61,7 +63,7 @@ class ConditionalINN(Inverter):
 
     def __init__(
         self,
-        surrogate: Ensemble,
+        surrogate: nn.Module,
         x: Any,
         y: Any,
         *,
@@ -74,6 +76,8 @@ class ConditionalINN(Inverter):
         batch: int = 256,
         seed: int = 0,
     ) -> None:
+        if not isinstance(surrogate, Ensemble | Surrogate):
+            surrogate = Surrogate(surrogate, x, outputs=np.shape(y)[-1] if np.ndim(y) > 1 else 1)
         super().__init__(surrogate, seed)
         at_least_one(draws=draws, blocks=blocks)
         x, self.draws = as_rows(x, surrogate.x_centre, "x"), draws

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from gridse.inversion.arrays import Designs, Goals, Regulariser
 from gridse.inversion.ensemble import Ensemble
+from gridse.inversion.surrogate import Surrogate
 from gridse.invertible import seeded
 
 # Rows times members in a batch: on a CPU the activations should stay in the cache.
@@ -20,7 +21,7 @@ BATCH_ROWS = {"cpu": 6000, "cuda": 400_000}
 class Objective:
     """The misfit, plus `alpha` times the aleatoric and `beta` times the epistemic variance, plus any regularisers."""
 
-    surrogate: Ensemble
+    surrogate: Ensemble | Surrogate
     alpha: float = 0.0
     beta: float = 0.0
     regularisers: Sequence[Regulariser] = ()
@@ -29,7 +30,7 @@ class Objective:
         if not (0 <= self.alpha < math.inf and 0 <= self.beta < math.inf):
             raise ValueError(f"alpha and beta must not be negative, not {self.alpha} and {self.beta}")
         if self.alpha and self.surrogate.variances is None:
-            raise ValueError("alpha needs a surrogate with variance networks")
+            raise ValueError("alpha needs a surrogate with variance networks; use an Ensemble, or alpha=0")
 
     def parts(self, x: Tensor, goals: Goals) -> tuple[Tensor, Tensor]:
         """Each row's misfit, and its weighted uncertainty, which counts at all outputs."""
@@ -47,7 +48,7 @@ class Objective:
 class Inverter:
     """Finds inputs at which a surrogate gives wanted outputs."""
 
-    def __init__(self, surrogate: Ensemble, seed: int) -> None:
+    def __init__(self, surrogate: Ensemble | Surrogate, seed: int) -> None:
         self.surrogate, self.seed = surrogate, seed
 
     def __call__(self, targets: Any, fixed: Any = None) -> Designs:
@@ -68,7 +69,8 @@ class Inverter:
 
     def batches(self, goals: Goals, copies: int) -> list[Goals]:
         """The goals in groups that make one batch, when each has this many candidates."""
-        size = max(1, BATCH_ROWS[goals.targets.device.type] // copies // len(self.surrogate.means.activations))
+        members = len(self.surrogate.means.activations) if isinstance(self.surrogate, Ensemble) else 1
+        size = max(1, BATCH_ROWS[goals.targets.device.type] // copies // members)
         return [goals.rows(slice(start, start + size)) for start in range(0, len(goals.targets), size)]
 
 

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, milp
-from torch import Tensor
+from torch import Tensor, nn
 
-from gridse.inversion.adjoint import Box
-from gridse.inversion.arrays import Goals
-from gridse.inversion.ensemble import Ensemble
+from gridse.inversion.arrays import Box, Goals
 from gridse.inversion.inverter import Inverter
+from gridse.inversion.relu_layers import relu_layers
+from gridse.inversion.surrogate import as_surrogate
 from gridse.progress import track
 
 MAX_UNITS = 2000
@@ -76,9 +76,11 @@ class MINI(Inverter):
     A few dozen hidden units solve in about a second. A target without a design in time gets NaN.
     """
 
-    def __init__(self, surrogate: Ensemble, *, bounds: Box | None = None, time_limit_s: float = 10.0) -> None:
+    def __init__(self, surrogate: nn.Module, *, bounds: Box | None = None, time_limit_s: float = 10.0) -> None:
+        surrogate = as_surrogate(surrogate, bounds)
         super().__init__(surrogate, 0)
-        if surrogate.means.activations != ["relu"] or sum(surrogate.options["hidden"]) > MAX_UNITS:
+        layers = relu_layers(surrogate)
+        if not layers or sum(len(bias) for _, bias in layers[:-1]) > MAX_UNITS:
             raise ValueError(f"MINI needs a single ReLU network of at most {MAX_UNITS:,} hidden units")
         if not time_limit_s > 0:
             raise ValueError("the time limit must be positive")
@@ -96,10 +98,8 @@ class MINI(Inverter):
         return goals.held(torch.tensor(np.array(scaled)).to(low) * surrogate.x_scale + surrogate.x_centre), list(status)
 
     def _solve_one(self, low: list[float], high: list[float], target: list[float]) -> tuple[np.ndarray, str]:
-        program, means = Program(), self.surrogate.means
-        *hidden, (last, offsets) = [
-            (w[0].T.tolist(), b[0, 0].tolist()) for w, b in zip(means.weights, means.biases, strict=True)
-        ]
+        program = Program()
+        *hidden, (last, offsets) = [(weight.tolist(), bias.tolist()) for weight, bias in relu_layers(self.surrogate)]
         layer = [program.variable(*ends) for ends in zip(low, high, strict=True)]
         for weights, biases in hidden:
             layer = [

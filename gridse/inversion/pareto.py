@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from gridse.errors import require
-from gridse.inversion.adjoint import Box
-from gridse.inversion.arrays import Goals
-from gridse.inversion.ensemble import Ensemble
+from gridse.inversion.arrays import Box, Goals
 from gridse.inversion.inverter import Objective
+from gridse.inversion.surrogate import as_surrogate
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ class Front:
 
 @torch.no_grad()
 def pareto_front(
-    surrogate: Ensemble,
+    surrogate: nn.Module,
     target: Any,
     fixed: Any = None,
     *,
@@ -42,6 +41,7 @@ def pareto_front(
     from pymoo.core.problem import Problem
     from pymoo.optimize import minimize
 
+    surrogate = as_surrogate(surrogate, bounds)
     goal, objective = Goals.of(target, fixed, surrogate.x_centre, surrogate.y_centre), Objective(surrogate, alpha, beta)
     if len(goal.targets) != 1:
         raise ValueError("a front is for one target")

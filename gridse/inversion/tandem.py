@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from gridse.inversion.amortised import Conditions, parted
 from gridse.inversion.arrays import Goals, Regulariser
-from gridse.inversion.ensemble import Ensemble
 from gridse.inversion.inverter import Inverter, Objective
 from gridse.inversion.members import Members
+from gridse.inversion.surrogate import as_surrogate
 from gridse.invertible import fit, seeded
 
 
@@ -19,7 +19,7 @@ class Tandem(Inverter):
 
     def __init__(
         self,
-        surrogate: Ensemble,
+        surrogate: nn.Module,
         targets: Any,
         fixed: Any = None,
         *,
@@ -32,6 +32,7 @@ class Tandem(Inverter):
         batch: int = 64,
         seed: int = 0,
     ) -> None:
+        surrogate = as_surrogate(surrogate)
         super().__init__(surrogate, seed)
         examples, objective = self.goals(targets, fixed), Objective(surrogate, alpha, beta, regularisers)
         self.conditions = Conditions(surrogate, examples)
@@ -65,7 +66,7 @@ class UATandem(Tandem):
 
     def __init__(
         self,
-        surrogate: Ensemble,
+        surrogate: nn.Module,
         targets: Any,
         fixed: Any = None,
         *,
