@@ -157,7 +157,7 @@ def flows() -> None:
         ]
         share = np.linalg.norm(miss) / np.linalg.norm(at_from[~year.seen])
         print(f"    flows {share:.2%} RMS, covered {covered[0]:.1%} and {covered[1]:.1%}")
-        print(f"    the year's losses {found.loss_mw.sum(axis=None) / (at_from + at_to).real.sum() - 1:+.2%}")
+        print(f"    the year's losses {found.loss_mw.sum().sum() / (at_from + at_to).real.sum() - 1:+.2%}")
 
 
 def exact() -> None:
@@ -342,10 +342,10 @@ def three_phase() -> None:
 
 
 def proposals() -> None:
-    """How many proposals against overvoltage hold in pandapower: every seventh held-out hour of ieee123 at 3x PV."""
+    """How many proposals against overvoltage hold in pandapower: the held-out hours of ieee123 at 3x PV."""
     year = Year.of("ieee123")
     estimator = year.train(year.whole.read("phasor"), settings=BRIEF)
-    hours = year.cases["3x PV"].rows(slice(None, None, 7))
+    hours = year.cases["3x PV"]
     for sigmas in (3, 0):
         checked = pd.DataFrame(check_proposals(estimator, hours, Limits(), sigmas=sigmas))
         solvable, promised = checked[checked.has_solution], checked[checked.promised]

@@ -125,6 +125,7 @@ def test_with_active_regulators_the_dipdnn_earns_trust():
     assert record["error_pu"] < 7e-4
     assert_honest(record, low=0.88, high=1)
     readings = held_out.read("injections")
+    assert (scored(estimator, held_out, readings, "analytic")["status"] != Status.ok).mean() < 0.1
     assert scored(estimator, held_out, readings)["error_pu"] < error_pu(
         twin_alone(estimator), held_out, readings, estimator.nodes
     )
@@ -165,5 +166,5 @@ def test_a_reconfiguration_is_suspect_and_the_summary_says_since_when(ieee123):
     outcome = ieee123.estimator.assess(switched.read("smart"))
     assert (outcome.estimate.status == Status.suspect).tolist() == [False] * 30 + [True] * 30
     assert "probably changed: since 2017-01-02 06:00:00, 100%" in " ".join(outcome.summary())
-    assert scored(ieee123.estimator, switched, switched.read("smart"))["vm_coverage"] > 0.9
+    assert_honest(scored(ieee123.estimator, switched, switched.read("smart")), high=1)
     assert "changed" not in " ".join(ieee123.estimator.assess(ieee123.held_out.read("smart")).summary())

@@ -159,7 +159,9 @@ def _widen(judged: Judged, miss_variance: np.ndarray, has_solution: np.ndarray) 
     states = judged.states
     states[[State.vm_pu_std, State.va_degree_std, State.p_mw_std, State.q_mvar_std]] *= judged.widening[:, None]
     states[State.vm_pu_std] = np.fmin(np.hypot(states[State.vm_pu_std], np.sqrt(miss_variance)[:, None]), UNKNOWN_PU)
-    states[State.va_degree_std] = np.fmin(states[State.va_degree_std], np.degrees(UNKNOWN_PU))
+    # A changed network moves angles about as far as magnitudes, also where no meter shows them.
+    least_degree = np.degrees(states[State.vm_pu_std]) * judged.is_suspect[:, None]
+    states[State.va_degree_std] = np.fmin(np.hypot(states[State.va_degree_std], least_degree), np.degrees(UNKNOWN_PU))
     # Without a solution there is no power to give, and a nominal voltage with the widest bar.
     is_lost = ~has_solution[:, None] & ~(np.abs(states[State.vm_pu] - 1) + 0 * states[State.va_degree] < UNKNOWN_PU)
     states[State.vm_pu][is_lost], states[State.va_degree][is_lost] = 1, 0

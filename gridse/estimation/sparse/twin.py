@@ -196,13 +196,13 @@ class SparseTwin:
     def _analytic(self, z: np.ndarray, std: np.ndarray | None, reference: bool) -> Judged:
         """The DipDNN's inverse of the filled inputs, with the twin's bars and its distance from the twin."""
         judged = judge(self._solvers["inputs", reference], z, std)
-        residual, size = judged.figures[:, Figure.residual], 1 + CHUNK_CELLS // len(self.layout.nodes)
-        for start in range(0, len(z), size):
-            residual[start : start + size] = self._follow_inverse(judged.states[:, start : start + size], reference)
-        return replace(judged, is_suspect=judged.is_suspect | (residual > NO_SOLUTION_PU))
+        size = 1 + CHUNK_CELLS // len(self.layout.nodes)
+        for rows in (slice(start, start + size) for start in range(0, len(z), size)):
+            self._follow_inverse(judged.states[:, rows], judged.figures[rows], reference)
+        return replace(judged, is_suspect=judged.is_suspect | (judged.figures[:, Figure.residual] > NO_SOLUTION_PU))
 
-    def _follow_inverse(self, states: np.ndarray, in_float64: bool) -> np.ndarray:
-        """Put the DipDNN's voltages in place of the twin's, widen the bars by the gap, and return its RMS."""
+    def _follow_inverse(self, states: np.ndarray, figures: np.ndarray, in_float64: bool) -> None:
+        """Put the DipDNN's voltages in place of the twin's, and widen the bars by the gap."""
         voltages, shared = self._inverse_of(states, in_float64=in_float64).nan_to_num_(0.0), torch.from_numpy(states)
         gap = voltages - self.voltages_of(states[: State.vm_pu_std].astype(voltages.numpy().dtype))
         squared = (gap - self.trust.to(gap.device, gap.dtype).part_of(gap) if len(self.trust.shares) else gap).square_()
@@ -211,7 +211,10 @@ class SparseTwin:
         shared[State.vm_pu], shared[State.va_degree] = vm_pu, wrapped(va_rad + self.frame_rad.to(va_rad)).rad2deg_()
         shared[State.vm_pu_std].square_().add_(vm_more).sqrt_()
         shared[State.va_degree_std].square_().add_(va_more, alpha=np.degrees(1) ** 2).sqrt_()
-        return (2 * mean[:, 0]).sqrt().numpy()
+        figures[:, Figure.residual] = (2 * mean[:, 0]).sqrt().numpy()
+        if len(self.trust.shares):  # the twin's own voltages leave out what the regulators do
+            low, high = self.problem.usual_range.mT.reshape(2, -1)
+            figures[:, Figure.beyond] = np.maximum(low - voltages.numpy(), voltages.numpy() - high).max(axis=1)
 
     def inputs_of(self, states: np.ndarray) -> Tensor:
         loads, sources = self.problem.loads.buses[: len(self.layout.loads)], self.problem.grid.sources
