@@ -46,6 +46,12 @@ def test_coarse_voltmeters_beside_fine_power_meters_on_a_mesh(mesh, has_network)
         assert (misses.abs() < 1.96 * states[f"{name}_std"]).mean() > (0.9 if has_network else 0.8), name
 
 
+def test_generators_that_answer_a_coarsely_read_source_do_not_bend_a_correct_network(mesh):
+    net, _, readings = mesh
+    corrections = train(readings, "1", network=net, settings=BRIEF).calibration
+    assert (np.abs(np.subtract(corrections["x_factor"], 1)) < 3 * np.array(corrections["x_factor_std"])).all()
+
+
 def one_house(r_pu_per_kw, source_pu_per_kw):
     """A house behind an unmetered transformer, whose voltage follows the street's load, and so the house's own."""
     rng, times = np.random.default_rng(0), pd.date_range("2025-06-02", periods=600, freq="30min")

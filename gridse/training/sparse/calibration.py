@@ -124,6 +124,7 @@ class Calibration:
             is_steady = noise.is_near(self.noise, problem, evidence.usual_std) and not (is_changed or is_overstated)
             weights, self.level_weight = (self.level_weight, evidence.level_weight), evidence.level_weight
             self.unseen_information = evidence.own_information(self.parameters.size)
+            self.residual_pu = evidence.residual_pu
             is_small = step.gain < (NEAR if is_first else SETTLED) * len(step.free) + 1
             if is_last or (is_steady and is_small and max(weights) < 2 * min(weights)):
                 break
@@ -135,13 +136,14 @@ class Calibration:
 
     def _examine(self, history: History, response: Response | None = None) -> tuple[Problem, Evidence | None]:
         """The twin as the fit sees it, and what the history says of it; nothing if it has no power flow."""
-        if history.in_float64 and not self.beliefs.shows_charging:
+        has_angles = not np.isnan(history.usual[0][self.parameters.start.voltage_columns[:, 1]]).all()
+        if history.in_float64 and has_angles and not self.beliefs.shows_charging:
             self.beliefs = replace(self.beliefs, shows_charging=True)
             self.chosen = np.intersect1d(self.chosen, self.beliefs.candidates(self.parameters))
         self.history, problem, free_sources = history, self.problem, self.beliefs.free_sources
-        # The prior of a source without a voltmeter is lifted, or a year of it would pass for a precise mean.
-        is_free = np.isin(np.arange(len(problem.source_pu)), free_sources)
-        problem = replace(problem, source_variance=np.where(is_free, 1.0, problem.source_variance))
+        # The sources' prior is lifted. A year of it would pass for a precise mean, and it denies that loads and
+        # generators answer the source's voltage.
+        problem = replace(problem, source_variance=np.ones(len(problem.source_pu)))
         try:
             return problem, Evidence(problem, history, self.parameters.effects, free_sources, response)
         except NoPowerFlow:
@@ -170,6 +172,8 @@ class Calibration:
         covariance = inverted(root := factored(curvature))
         unbounded = cho_solve((root, True), slope, check_finite=False)
         change = bounded_step(covariance, unbounded, np.where(is_bound, -self.values[free], -np.inf))
+        # Rounding can stop the active set short of its answer, and the step must then not go uphill.
+        change *= np.clip(slope @ change / (change @ curvature @ change + 1e-300), 0, 1)
         return Step(free, change, curvature, float(change @ (2 * slope - curvature @ change)), root, covariance)
 
     def _dropped(self, free: np.ndarray) -> np.ndarray:

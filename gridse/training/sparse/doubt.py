@@ -6,9 +6,10 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from gridse.estimation.sparse.loads import FACTORS
-from gridse.estimation.sparse.objective import polar
+from gridse.estimation.sparse.objective import flows_at, polar
 from gridse.estimation.sparse.problem import Problem
 from gridse.tables.schema import Deviations
+from gridse.training.sparse.beliefs import GIVEN_STDS
 from gridse.training.sparse.calibration import Calibration
 from gridse.training.sparse.load_prior import LEAST_OWN_SHARE
 from gridse.training.sparse.response import Linearised
@@ -31,8 +32,12 @@ def with_doubt(calibration: Calibration, rng: np.random.Generator) -> Problem:
     problem, beliefs, (usual_z, usual_std) = calibration.problem, calibration.beliefs, calibration.history.usual
     flow, nodes, sources = Linearised(problem), np.arange(len(problem.nodes)), problem.grid.sources
     is_read = ~np.isnan(np.append(usual_z, np.nan)[problem.voltage_columns])
-    doubt = _by_parameters(calibration, problem, flow, is_read[:, 0], rng)
+    doubt, flow_variance = _by_parameters(calibration, problem, flow, is_read[:, 0], rng)
+    problem = replace(problem, meters=replace(problem.meters, variance=problem.meters.variance + flow_variance))
+    # A regulator answers the load, so magnitudes cannot tell its tap from the impedance beside it.
+    by_taps = _tap_variance_above(problem) * ~is_read[:, 1]
     if beliefs.is_given:
+        doubt[:, 1, 0] += GIVEN_STDS[0] ** 2 * by_taps
         return replace(problem, doubt=problem.doubt + doubt)
 
     doubt, is_fed = problem.doubt + GRAPH_DOUBT * doubt, ~np.isin(nodes, sources)
@@ -48,10 +53,20 @@ def with_doubt(calibration: Calibration, rng: np.random.Generator) -> Problem:
     doubt[is_fed & ~is_read[:, 1], 1, 0] += np.square(
         GUESSED_ANGLE_RAD * _guessed_share(calibration, flow, mean_variance)
     )
+    doubt[:, 1, 0] += by_taps
     unseen = calibration.unseen_load_variance()[nodes]
     return replace(
         problem, doubt=doubt, load_variance=np.where(is_fed & ~np.isin(nodes, problem.loads.buses), unseen, 0)
     )
+
+
+def _tap_variance_above(problem: Problem) -> np.ndarray:
+    """For each node, that of all the moving taps between it and its source."""
+    tree, variance = problem.tree, np.zeros(len(problem.tree.parent) + 1)
+    variance[tree.branch_points] = np.square(problem.grid.tap_std)
+    for point, parent in enumerate(tree.parent):
+        variance[point] += variance[parent]
+    return variance[problem.node_points]
 
 
 def _guessed_share(calibration: Calibration, flow: Linearised, mean_variance: np.ndarray) -> float:
@@ -83,8 +98,8 @@ def _by_unexplored_loads(calibration: Calibration, mean_variance: float) -> floa
 
 def _by_parameters(
     calibration: Calibration, problem: Problem, flow: Linearised, has_voltmeter: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """From draws of the parameters, by linear power flows."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """`Problem.doubt` and the variance of each flow meter's usual reading, from draws of the parameters."""
     parameters, tree, loads, count = calibration.parameters, problem.tree, problem.loads, len(problem.tree.parent)
     effects = parameters.effects(problem, flow.v).of(calibration.free)
     draws = solve_triangular(
@@ -95,11 +110,14 @@ def _by_parameters(
     def currents(load_mva: np.ndarray) -> np.ndarray:
         return _moved(problem, flow, load_mva)[flow.at.i.T.ravel()]
 
-    def errors(series: np.ndarray) -> np.ndarray:
-        """Each draw's error of each node's magnitude and angle, where the series have these values."""
+    def changes(series: np.ndarray) -> np.ndarray:
+        """Each draw's change of the linear power flow, where the series have these values."""
         moved = np.zeros((5 * count, DRAWS))
         np.add.at(moved, effects.places, effects.coefficients[..., None] * series[effects.series] * draws)
-        errors_pu = (to_voltages @ flow.system.solve(flow.places.T @ moved)).reshape(-1, 2, DRAWS)
+        return flow.system.solve(flow.places.T @ moved)
+
+    def errors(series: np.ndarray) -> np.ndarray:
+        errors_pu = (to_voltages @ changes(series)).reshape(-1, 2, DRAWS)
         # A source without a voltmeter is found from the others, so it takes the error that they share.
         roots = np.maximum.accumulate(np.where(tree.parent < 0, np.arange(count), 0))[problem.node_points]
         for root in tree.bus_points[problem.grid.sources[calibration.beliefs.free_sources]]:
@@ -116,4 +134,10 @@ def _by_parameters(
 
     first, second = np.triu_indices(1 + FACTORS)
     products = (by_level @ by_level.mT)[..., first, second] * np.where(first == second, 1, 2)
-    return np.concatenate([products, np.square(own).sum(axis=2, keepdims=True)], axis=2) / DRAWS
+    flow_variance = np.zeros(len(points := tree.meter_points))
+    if len(points):
+        to_flows = flow.system.picking(
+            flows_at(problem, flow.at, flow.state, points, tree.role[points])[1], len(points)
+        )
+        flow_variance = np.square(to_flows @ changes(levels[:, :1])).mean(axis=1) * np.square(problem.meter_units)
+    return np.concatenate([products, np.square(own).sum(axis=2, keepdims=True)], axis=2) / DRAWS, flow_variance

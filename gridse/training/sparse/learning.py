@@ -11,7 +11,7 @@ from gridse.estimation.envelope import Envelope
 from gridse.estimation.layout import Layout
 from gridse.estimation.learned import Learned
 from gridse.estimation.sparse.bad_data import judge
-from gridse.estimation.sparse.problem import Figure
+from gridse.estimation.sparse.problem import Figure, Problem
 from gridse.estimation.sparse.solver import FLOAT32_SHARE, Solver
 from gridse.estimation.sparse.twin import SparseTwin
 from gridse.estimation.trust import Trust
@@ -33,6 +33,8 @@ from gridse.training.teaching import Examples
 
 # If more than this share of the snapshots had a bad reading, the graph itself may have suffered, and is learned again.
 DIRTY_SHARE = 0.02
+# Of the default deviations. Against a finer meter, the first twin's own faults would pass for bad readings.
+LEAST_STD_SHARE = 0.25
 # Snapshots times nodes at a time, so that a long history's states need not all be held.
 CHUNK_CELLS = 1_000_000
 # On a smaller feeder, no matrix of the fit is large enough for more than one BLAS thread.
@@ -107,20 +109,13 @@ def _fit_twin(
     check_signs(readings, conventions)
     calibration = _calibrated(readings, network)
 
-    clean, is_suspect = z.copy(), np.empty(len(z), dtype=bool)
-    solver = Solver(with_doubt(calibration, rng))
-    for rows in _chunks(z, layout):
-        judged = judge(solver, z[rows], std[rows] * calibration.std_factor)
-        clean[rows], is_suspect[rows] = (
-            judged.without_bad(z[rows]),
-            judged.is_suspect | (judged.figures[:, Figure.redundancy] == 0),
-        )
-    # Where the twin cannot say which reading is wrong, the screen's word stands.
-    clean[is_suspect] = np.where(np.isnan(readings.z[is_suspect]), np.nan, clean[is_suspect])
+    clean = _without_gross_errors(z, readings, with_doubt(calibration, rng), calibration.std_factor)
     is_aside = np.isnan(clean) & ~np.isnan(z)
     was_dirty = (is_aside & ~np.isnan(readings.z)).any(axis=1).mean() > DIRTY_SHARE
     readings = Readings.of(layout, clean, std, screen=False)
-    calibration = _calibrated(readings, network, None if was_dirty else calibration)
+    calibration = _calibrated(readings, network, calibration)
+    if was_dirty:
+        calibration = min(_calibrated(readings, network), calibration, key=lambda one: one.residual_pu)
 
     parameters, problem = calibration.parameters, with_doubt(calibration, rng)
     is_read = ~np.isnan(z).all(axis=0)
@@ -133,6 +128,18 @@ def _fit_twin(
     if network is not None:
         notes["calibration"] = _corrections(network, twin)
     return Fitted(twin, calibration.history, calibration, notes)
+
+
+def _without_gross_errors(z: np.ndarray, screened: Readings, problem: Problem, std_factor: float) -> np.ndarray:
+    """The history, less the readings that the twin's bad-data test sets aside."""
+    clean, solver = z.copy(), Solver(problem)
+    for rows in _chunks(z, screened.layout):
+        usual_std = np.fmax(problem.std_rules[:, 0] * np.abs(z[rows]), problem.std_rules[:, 1])
+        judged = judge(solver, z[rows], np.maximum(screened.std[rows] * std_factor, LEAST_STD_SHARE * usual_std))
+        # Where the twin cannot say which reading is wrong, the screen's word stands.
+        is_open = judged.is_suspect | (judged.figures[:, Figure.redundancy] == 0)
+        clean[rows] = np.where(is_open[:, None] & np.isnan(screened.z[rows]), np.nan, judged.without_bad(z[rows]))
+    return clean
 
 
 def _calibrated(readings: Readings, network: Network | None, earlier: Calibration | None = None) -> Calibration:

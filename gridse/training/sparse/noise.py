@@ -15,10 +15,9 @@ SIGMAS, MATERIAL_SHARE = 6.0, 0.15
 LEAST_TAP_STD = 5e-4
 # Nor is a load that varies by less than a meter errs on a usual one.
 LEAST_LOAD_SHARE = 0.01
-MOST_LOAD_SHARE = 0.5
+# No regulator reaches further, and no one load varies by more than this share of the whole feeder's.
+MOST_TAP_STD, MOST_LOAD_SHARE = 0.1, 0.5
 MOST_NEW = 16
-# A flow is explained no better, in shares of itself, than this share of the usual voltmeter's deviation in pu.
-FINEST_FLOW_SHARE = 0.5
 # About what a regulator and a capacitor that the twin lacks make it miss.
 FIRST_VOLTAGE_PU, FIRST_FLOW_SHARE = 0.02, 0.3
 # The least error that float64 allows a twin.
@@ -85,48 +84,41 @@ class Noise:
             self.loads.any(), np.minimum(flow_meters, (flow_meters + self.flow_meters) / 4), flow_meters
         )
 
-        # Taps and loads each move many voltmeters, so they are weighed together.
-        buses, parts = np.nonzero(may_vary)
-        places = np.append(tree.branch_points[may_move], (1 + parts) * len(tree.parent) + tree.bus_points[buses])
-        score, squared, variance, information = np.hstack(
-            [list(vars(spreads[name]).values()) for name in ("ratio", "p", "q")]
-        )[:, places]
-        rows, scale = 2 * len(tree.parent) + places, np.sqrt(np.maximum(information, 0) / 2) + 1e-150
-        per_own = scale / np.maximum(evidence.response.covariance.diagonal()[rows], 1e-100) ** 2
-
-        def column(index: int) -> np.ndarray:
-            squares = np.square(evidence.response.covariance[rows[index], rows])
-            return (
-                np.minimum(squares * np.sqrt(per_own / scale * per_own[index] / scale[index]), 1) * scale * scale[index]
-            )
-
-        now, taps = np.append(self.taps[may_move], self.loads[may_vary]), len(may_move)
-        active = np.flatnonzero(now)
-        # The mean is the parameters' to explain.
-        slope = (squared - score**2 / evidence.count - variance) / 2 + sum(
-            column(index) * now[index] for index in active.tolist()
-        )
-        price = np.full(len(now), max(SIGMAS**2, MATERIAL_SHARE**2 * evidence.count / 2))
-        # Where only a load as large as the whole feeder's would show, any misfit has another cause.
-        most = np.square(MOST_LOAD_SHARE * problem.loads.size_mva.sum())
-        price[taps:][np.square(most * scale[taps:]) < price[taps:]] = 1e300
-        selection = Selection(column, scale**2, slope, np.ones(len(now), dtype=bool), price, 0 * now)
-        chosen = selection.best(active, MOST_NEW) if len(now) else active
-        after = np.zeros_like(now)
-        if len(chosen):
-            covariance = inverted(factored(np.array([column(index)[chosen] for index in chosen.tolist()])))
-            after[chosen] = bounded_step(covariance, covariance @ slope[chosen], np.zeros(len(chosen)))
-        after[taps:] = np.minimum(after[taps:], most)
-        after[taps:] *= after[taps:] > np.square(LEAST_LOAD_SHARE * np.median(problem.loads.size_mva))
-        tap_variance, loads = np.zeros_like(self.taps), np.zeros_like(self.loads)
-        tap_variance[may_move], loads[may_vary] = after[:taps] * (after[:taps] > LEAST_TAP_STD**2), after[taps:]
-        # Nor does a flow meter. The losses that a very fine one shows outrun the fit's view of one usual snapshot.
-        flow = evidence.response.usual
-        flows = np.hypot(*flow.state[flow.at.i[tree.meter_points]].T) * problem.meter_units
-        stated_usual = float(np.median(stated_pu[is_read])) if is_read.any() else 0.0
         least = usual * np.square(problem.loads.size_mva.sum() * problem.meters.units)
-        least += stated_usual * np.square(FINEST_FLOW_SHARE * flows)
-        return Noise(tap_variance, loads, voltmeters, np.maximum(flow_meters, least))
+
+        # Taps and loads each move many voltmeters, so they are weighed together.
+        (buses, parts), count = np.nonzero(may_vary), len(may_move)
+        places = np.append(tree.branch_points[may_move], (1 + parts) * len(tree.parent) + tree.bus_points[buses])
+        is_tap, sizes_mva = np.arange(len(places)) < count, problem.loads.size_mva
+        most = np.square(np.where(is_tap, MOST_TAP_STD, MOST_LOAD_SHARE * sizes_mva.sum()))
+        after = _variances(evidence, places, np.append(self.taps[may_move], self.loads[may_vary]), most)
+        after *= after > np.square(np.where(is_tap, LEAST_TAP_STD, LEAST_LOAD_SHARE * np.median(sizes_mva)))
+        taps, loads = np.zeros_like(self.taps), np.zeros_like(self.loads)
+        taps[may_move], loads[may_vary] = after[:count], after[count:]
+        return Noise(taps, loads, voltmeters, np.maximum(flow_meters, least))
+
+
+def _variances(evidence: Evidence, places: np.ndarray, now: np.ndarray, most: np.ndarray) -> np.ndarray:
+    """Of the few places, among those of the ratios, the P and the Q, where the scores vary more than they should."""
+    sums = np.hstack([list(vars(evidence.spreads[name]).values()) for name in ("ratio", "p", "q")])[:, places]
+    covariance, rows = evidence.response.covariance, 2 * len(evidence.problem.tree.parent) + places
+    price = max(SIGMAS**2, MATERIAL_SHARE**2 * evidence.count / 2)
+    # Where not even the largest variance would show, any misfit has another cause.
+    shown = np.flatnonzero((np.square(most) * sums[3] / 2 > price) & (covariance.diagonal()[rows] > 0))
+    (score, squared, variance, information), rows, after = sums[:, shown], rows[shown], np.zeros_like(now)
+    own, scale = covariance.diagonal()[rows], np.sqrt(information / 2)
+
+    def column(index: int) -> np.ndarray:
+        return np.minimum(np.square(covariance[rows[index], rows]) / own / own[index], 1) * scale * scale[index]
+
+    # The mean is the parameters' to explain.
+    slope, active = (squared - score**2 / evidence.count - variance) / 2, np.flatnonzero(now[shown])
+    slope += sum(column(index) * now[shown[index]] for index in active.tolist())
+    selection = Selection(column, scale**2, slope, scale > 0, np.full(len(shown), price), 0 * scale)
+    if len(shown) and len(chosen := selection.best(active, MOST_NEW)):
+        unknown = inverted(factored(np.array([column(index)[chosen] for index in chosen.tolist()])))
+        after[shown[chosen]] = bounded_step(unknown, unknown @ slope[chosen], np.zeros(len(chosen)))
+    return np.minimum(after, most)
 
 
 def _stated(problem: Problem, usual_std: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
