@@ -104,6 +104,14 @@ def test_a_model_can_be_saved_again(old, tmp_path):
     np.testing.assert_array_equal(estimated(again, arrays, "pv3").vm_pu, estimated(estimator, arrays, "pv3").vm_pu)
 
 
+def test_a_model_of_format_2_gives_what_it_gave():
+    """It is the phasor model, opened and saved again."""
+    arrays = dict(np.load(FIXTURES / "phasor.npz"))
+    estimate = estimated(gridse.load(FIXTURES.parent / "format2.safetensors"), arrays, "pv3")
+    before = json.loads((FIXTURES / "phasor.json").read_text())["errors"]["pv3"]["magnitude_pu"]
+    assert rms(estimate.vm_pu - arrays["pv3_vm_pu"]) <= 1.1 * before
+
+
 def test_a_simulation_opens_and_gives_its_own_hours_again():
     stored = read_stored(FIXTURES / "simulation")
     assert stored.scenario == gridse.Scenario(hours=24, meters="smart", pv_scale=2, seed=3)

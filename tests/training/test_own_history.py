@@ -110,6 +110,20 @@ def test_a_meter_on_one_of_several_lines_from_the_source_is_no_unmetered_load():
     assert "without a meter" not in " ".join(estimator.summary())
 
 
+def test_a_head_meter_that_reads_a_little_high_does_not_pass_for_losses(ieee123):
+    history = ieee123.history.read("smart")
+    history = replace(history, values=history.values * [1.004 if c.line else 1 for c in history.channels])
+    estimator = train(history, network=ieee123.history.feeder, settings=Settings(steps=1))
+    assert scored(estimator, ieee123.held_out, ieee123.held_out.read("smart"))["error_pu"] < 3.5e-4
+
+
+def test_a_network_with_acting_regulators_trains():
+    simulation = simulate("ieee123", Scenario(hours=1000, regulators="active"))
+    estimator = train(simulation.read("smart"), network=simulation.feeder, settings=Settings(steps=10))
+    assert "trafo 0, trafo 1, trafo 2, trafo 3 moves" in " ".join(estimator.summary())
+    assert_honest(scored(estimator, simulation, simulation.read("smart")), high=1)
+
+
 def test_a_network_that_does_not_go_with_the_history_is_refused(short_bus8):
     net = build_net("bus8")
     net.bus.loc[7, "name"] = "other"

@@ -16,6 +16,8 @@ LEARNED_STDS, LEAST_LEARNED_STDS = (1.5, 0.3), (0.5, 0.1)
 RATIO_STD = 0.05
 # Of the feeder's load: iron losses are a few percent at most, and capacitors make up some of its Q.
 SHUNT_SHARES = np.array([0.03, 0.4])
+# Meters of class 0.5 do not add up more closely than this share of the load.
+BALANCE_SHARE = 0.005
 # A load without a meter is like the metered ones of its rating, give or take this share.
 LOAD_SHARE_STD = 0.6
 # How untypical its P and its Q may be, in mean and in each factor, as shares of its size. Much PV accounts for that.
@@ -97,6 +99,8 @@ class Beliefs:
     free_sources: np.ndarray
     """Which of the sources have no voltmeter."""
     total_mva: float
+    balancing: np.ndarray
+    """The buses whose shunt takes up what a flow meter and the loads' meters disagree on in the mean."""
     shows_charging: bool = False
     """Whether the readings are so precise that every line's charging matters, and every bus has a shunt."""
 
@@ -118,6 +122,7 @@ class Beliefs:
             [
                 *parameters.impedance[:, self.lines],
                 sizes,
+                *parameters.shunt[:, self.balancing],
                 shapes,
                 parameters.shunt[1, self.buses if self.shows_charging else slice(0)],
             ]
@@ -131,12 +136,15 @@ class Beliefs:
 
     def is_positive(self, parameters: Parameters, some: np.ndarray) -> np.ndarray:
         """Which of some cannot be negative: shunts are losses and capacitors. A network's load may be a generator."""
-        return np.isin(some, np.concatenate([*parameters.impedance, *parameters.shunt, parameters.size[self.buses]]))
+        return np.isin(
+            some, np.concatenate([*parameters.impedance, *parameters.shunt[:, self.buses], parameters.size[self.buses]])
+        )
 
     def stds(self, parameters: Parameters, values: np.ndarray) -> np.ndarray:
         """The prior's deviation of every parameter but the impedances."""
         stds, is_expected = np.full(parameters.count, self.total_mva), self.expected_mva > 0
         stds[parameters.ratio], stds[parameters.shunt] = RATIO_STD, self.total_mva * SHUNT_SHARES[:, None]
+        stds[parameters.shunt[:, self.balancing]] = BALANCE_SHARE * self.total_mva / max(len(self.balancing), 1)
         stds[parameters.size[is_expected]] = LOAD_SHARE_STD * self.expected_mva[is_expected]
         size_mva, metered = np.maximum(np.abs(values[parameters.size]), self.expected_mva), parameters.start.loads
         size_mva[metered.buses] += metered.size_mva * self.is_unread[metered.buses].any(axis=1)

@@ -30,6 +30,10 @@ GUESSED_ANGLE_RAD, GUESSED_BELOW = 0.15, 200.0
 def with_doubt(calibration: Calibration, rng: np.random.Generator) -> Problem:
     """The fitted problem, knowing how wrong it may be."""
     problem, beliefs, (usual_z, usual_std) = calibration.problem, calibration.beliefs, calibration.history.usual
+    # What balanced the meters in the fit is no part of the feeder.
+    shunt_pu = problem.grid.shunt_pu.copy()
+    shunt_pu[beliefs.balancing] = calibration.parameters.start.grid.shunt_pu[beliefs.balancing]
+    problem = replace(problem, grid=replace(problem.grid, shunt_pu=shunt_pu))
     flow, nodes, sources = Linearised(problem), np.arange(len(problem.nodes)), problem.grid.sources
     is_read = ~np.isnan(np.append(usual_z, np.nan)[problem.voltage_columns])
     doubt, flow_variance = _by_parameters(calibration, problem, flow, is_read[:, 0], rng)
@@ -105,6 +109,7 @@ def _by_parameters(
     draws = solve_triangular(
         calibration.root, rng.standard_normal((len(calibration.free), DRAWS)), trans="T", lower=True
     )
+    draws[np.isin(calibration.free, parameters.shunt[:, calibration.beliefs.balancing])] = 0
     to_voltages = flow.system.picking(polar(problem, flow.at, flow.v)[1], len(problem.nodes))
 
     def currents(load_mva: np.ndarray) -> np.ndarray:

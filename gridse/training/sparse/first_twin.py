@@ -100,8 +100,10 @@ def from_network(readings: Readings, network: Network) -> Calibration:
     source_pu = dict(zip((network.nodes[index] for index in network.sources), np.abs(network.source_v_pu), strict=True))
     start = _problem(readings, grid, meters, np.array([source_pu[layout.nodes[index]] for index in layout.sources]))
     lines = np.flatnonzero(grid.branches.z_pu[: len(network.lines)])
+    beyond = (grid.branches.from_points + grid.branches.to_points)[meters.branches] - meters.buses
+    balancing = np.unique(np.where(meters.branches == INFEED, meters.buses, beyond))
     prior = ImpedancePrior.given(grid.branches.z_pu[lines])
-    beliefs = _beliefs(readings, grid, lines, prior, network.transformers, lines[:0], per_rating * rated_mva)
+    beliefs = _beliefs(readings, grid, lines, prior, network.transformers, lines[:0], per_rating * rated_mva, balancing)
     return Calibration(Parameters(start, np.array(layout.loads), typical), beliefs)
 
 
@@ -147,7 +149,7 @@ def from_history(readings: Readings) -> Calibration:
     )
     unseen_pu = max(np.sqrt(np.median(vm_variance[vm_variance < 1]) / len(voltages)), LEAST_DROP_PU)
     prior = ImpedancePrior.learned(graph.z_pu, graph.x_over_r, unseen_pu / metered.size_mva.sum())
-    beliefs = _beliefs(readings, grid, branches, prior, branches, buses, np.zeros(graph.points))
+    beliefs = _beliefs(readings, grid, branches, prior, branches, buses, np.zeros(graph.points), buses[:0])
     return Calibration(Parameters(start, np.array(layout.loads), typical_load(metered)), beliefs)
 
 
@@ -176,6 +178,7 @@ def _beliefs(
     regulators: np.ndarray,
     buses: np.ndarray,
     expected_mva: np.ndarray,
+    balancing: np.ndarray,
 ) -> Beliefs:
     layout, sources = readings.layout, len(grid.sources)
     is_never = np.isnan(_taken(readings.z, layout.input_columns.numpy())).all(axis=0)
@@ -186,7 +189,15 @@ def _beliefs(
     ends = np.array([grid.branches.from_points, grid.branches.to_points])[:, regulators]
     regulators = regulators[~np.isin(ends, grid.sources[is_never[:sources]]).any(axis=0)]
     return Beliefs(
-        lines, prior, regulators, buses, expected_mva, is_unread, np.flatnonzero(is_never[:sources]), total_mva
+        lines,
+        prior,
+        regulators,
+        buses,
+        expected_mva,
+        is_unread,
+        np.flatnonzero(is_never[:sources]),
+        total_mva,
+        balancing,
     )
 
 
