@@ -1,8 +1,7 @@
 """A planar arm on a slider: four settings put its tip at a point, in many ways."""
 
-import time
 from collections import Counter
-from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,18 +9,20 @@ import torch
 from torch import Tensor
 
 from gridse.evaluation.scores import Record
-from gridse.experiments.inverting import (
-    ERRORS,
-    TIMES,
-    TUNING_NOTE,
-    Referee,
-    Surrogates,
-    draw,
+from gridse.experiments.inversion_costs import ARM, clock_s, published
+from gridse.experiments.inversion_tables import (
+    COSTS_NOTE,
+    PROTOCOL,
+    choice_table,
+    cost_table,
+    error_columns,
     error_plot,
-    regularised,
+    failures,
 )
+from gridse.experiments.inverting import SCORED_SEED, TUNING_SEED, Surrogates, draw, regularised, seeds
 from gridse.experiments.looped import looped_designs
 from gridse.experiments.options import Options
+from gridse.experiments.referee import Entry, Referee
 from gridse.experiments.summary import mean, page, table, where
 from gridse.inversion import (
     MINI,
@@ -34,11 +35,14 @@ from gridse.inversion import (
     boundary,
     single_network,
 )
+from gridse.inversion.arrays import Goals
+from gridse.inversion.inverter import best_of, repeated
 from gridse.invertible import seeded
 from gridse.report.charts import curves
 from gridse.report.page import Block, Page, Plot
 
 LINKS, PRIOR_STD = torch.tensor([0.5, 0.5, 1.0]), torch.tensor([0.25, 0.5, 0.5, 0.5])
+# The true errors in the README of the paper's code.
 PUBLISHED = {"NA": 3.24e-4, "UANA": 3.21e-6}
 PAPER_START = (0.0, 1.0)
 ORACLE = "INN, chosen by the simulator"
@@ -67,25 +71,38 @@ def prior(count: int) -> Tensor:
     return PRIOR_STD * torch.randn(count, 4, dtype=torch.float64)
 
 
+class SimulatorsChoice(Inverter):
+    """The paper's choice among an INN's draws, which asks the true simulator about every draw of a scored target."""
+
+    def __init__(self, inn: ConditionalINN) -> None:
+        super().__init__(inn.surrogate, inn.seed)
+        self.inn = inn
+
+    def solve(self, goals: Goals) -> tuple[Tensor, list[str]]:
+        """The draw whose tip is nearest."""
+        x = self.inn.sample(goals.targets).flatten(0, 1)
+        misfits = repeated(goals, self.inn.draws).misfit(tip(x.double().cpu()).to(x.device))
+        return best_of(x, misfits, self.inn.draws), []
+
+
 def run(options: Options) -> Page:
     """All seven methods, and how much batching saves."""
-    referee, records, plots, timings = Referee(tip, draw(options.pick(10, 40, 100), 1000, prior, tip)[1]), [], [], []
-    for seed in range(options.seeds):
+    records, plots, timings = list[Record](), list[Plot](), list[Record]()
+    hidden, steps = options.pick((32, 32), (48, 48, 48), (100, 500, 500, 100)), options.step_count(500, 4000, 45_000)
+    for seed in seeds(options):
         x, y = draw(options.sample_count(4000, 10_000, 10_000), seed, prior, tip)
-        targets = draw(options.pick(20, 100, 1000), 2000 + seed, prior, tip)[1]
-        hidden, steps = (
-            options.pick((32, 32), (48, 48, 48), (100, 500, 500, 100)),
-            options.step_count(500, 4000, 45_000),
-        )
+        # The paper chooses on a tenth as many targets as it scores. MINI solves five programs for each of them.
+        tuning_targets = draw(options.pick(10, 20, 100), TUNING_SEED + seed, prior, tip)[1]
+        targets = draw(options.pick(20, 100, 1000), SCORED_SEED + seed, prior, tip)[1]
         learned, designs = Surrogates.learn(x, y, hidden, steps, seed, options), {}
-        for name, build in _methods(learned, referee, x, y, steps, seed, options).items():
-            asked = targets[: options.pick(1, 8, 1000)] if name == "MINI" else targets
-            built: list[Inverter] = []
-            record, designs[name] = referee.score(partial(_kept, build, built), asked, learned.seconds)
-            records.append({"method": name, "seed": seed, "paper": PUBLISHED.get(name)} | record)
-            if isinstance(built[0], ConditionalINN):
-                records.append({"method": ORACLE, "seed": seed, "true_error": _oracle(built[0], targets)})
-        if seed == 0:
+        referee = Referee(tip, learned, tuning_targets, targets, seed)
+        for name, entry in _entries(referee, x, y, steps, options).items():
+            record, designs[name] = referee.score(entry)
+            if isinstance(entry.inverter, SimulatorsChoice):  # it needs the flow alone
+                record |= {"weights": sum(weights.numel() for weights in entry.inverter.inn.flow.parameters())}
+                record |= {"training_s": entry.building_s}
+            records.append({"method": name, "paper": PUBLISHED.get(name)} | record | published(ARM, name))
+        if not plots:
             plots, timings = [_arms(designs, targets)], _timings(learned, targets, options)
 
     plain, bounded, aware = (mean(records, "true_error", method=name) for name in ("NA", "NA + boundary", "UANA"))
@@ -94,23 +111,24 @@ def run(options: Options) -> Page:
     verdict = [
         f"In the true simulator UANA errs by {aware:.1e}, which is {aware / plain:.2g} of the neural adjoint's "
         f"{plain:.1e}; with a boundary loss and a start inside the data, that errs by {bounded:.1e}.",
-        f"MINI inverts a small network, for a few of the targets: {solved}.",
-        TUNING_NOTE,
+        f"MINI inverts a small network, for the same targets: {solved}.",
+        failures(records),
+        PROTOCOL,
+        COSTS_NOTE,
         COMPARABLE,
     ]
     speeds = {"loop [s]": ("looped_s", "{:.2g}"), "batch [s]": ("batched_s", "{:.2g}"), "gain": ("gain", "{:.1f}x")}
     headline = [
-        table("Reaching a point", records, ["method"], {**ERRORS, "paper": ("paper", "{:.1e}"), **TIMES}),
+        table("Reaching a point", records, ["method"], {**error_columns(records), "paper": ("paper", "{:.1e}")}),
+        cost_table(records),
         table("UANA as one batch, against a loop over members and restarts", timings, ["targets", "restarts"], speeds),
     ]
-    sections: dict[str, list[Block]] = {"Designs": [[error_plot("Errors", records), *plots], referee.weight_table()]}
+    sections: dict[str, list[Block]] = {"Designs": [[error_plot("Errors", records), *plots], choice_table(records)]}
     return page("The arm", options, verdict, headline, sections, data="synthetic", scores=records, batching=timings)
 
 
-def _methods(
-    learned: Surrogates, referee: Referee, x: Tensor, y: Tensor, steps: int, seed: int, options: Options
-) -> dict[str, Callable[[], Inverter]]:
-    single, ensemble = learned.single, learned.ensemble
+def _entries(referee: Referee, x: Tensor, y: Tensor, steps: int, options: Options) -> dict[str, Entry]:
+    single, ensemble, seed = referee.learned.single, referee.learned.ensemble, referee.seed
     descent: dict[str, Any] = {"restarts": options.pick(4, 10, 50), "steps": options.pick(60, 150, 2000), "seed": seed}
     inverse: dict[str, Any] = {"steps": max(1, steps // 3), "seed": seed}
     bounded = regularised(
@@ -118,32 +136,26 @@ def _methods(
         partial(boundary, -2 * PRIOR_STD, 2 * PRIOR_STD),
     )
 
-    def mini() -> Inverter:
+    def mini(seed: int) -> Inverter:
+        """The solver is deterministic, so MINI's five runs are of five networks."""
         with seeded(seed):
-            small = single_network(4, 2, (16, 16))
+            small = single_network(4, 2, options.pick((8, 8), (16, 16), (16, 16)))
         return MINI(small.learn(x, y, steps=steps, seed=seed), time_limit_s=options.pick(3, 10, 600))
 
+    adjoint = partial(NeuralAdjoint, start=PAPER_START, **descent)
+    inn = referee.best_seed(partial(ConditionalINN, single, x, y, blocks=4, **inverse))
+    assert isinstance(inn.inverter, ConditionalINN)
     return {
-        "NA": partial(NeuralAdjoint, single, start=PAPER_START, **descent),
-        "NA + boundary": referee.tuned("NA + boundary", bounded),
-        "NA ensemble": partial(NeuralAdjoint, ensemble.without_uncertainty(), start=PAPER_START, **descent),
-        "UANA": referee.tuned("UANA", partial(UANA, ensemble, start=PAPER_START, **descent)),
-        "tandem": partial(Tandem, single, y, **inverse),
-        "UA-tandem": referee.tuned("UA-tandem", partial(UATandem, ensemble, y, **inverse)),
-        "INN": partial(ConditionalINN, single, x, y, blocks=4, **inverse),
-        "MINI": mini,
+        "NA": referee.best_seed(partial(adjoint, single)),
+        "NA + boundary": referee.best_weights(bounded),
+        "NA ensemble": referee.best_seed(partial(adjoint, ensemble.without_uncertainty())),
+        "UANA": referee.best_weights(partial(UANA, ensemble, start=PAPER_START, **descent)),
+        "tandem": referee.best_seed(partial(Tandem, single, y, **inverse)),
+        "UA-tandem": referee.best_weights(partial(UATandem, ensemble, y, **inverse)),
+        "INN": inn,
+        ORACLE: replace(inn, inverter=SimulatorsChoice(inn.inverter)),
+        "MINI": referee.best_seed(mini),
     }
-
-
-def _kept(build: Callable[[], Inverter], built: list[Inverter]) -> Inverter:
-    built.append(build())
-    return built[0]
-
-
-def _oracle(inn: ConditionalINN, targets: Tensor) -> float:
-    """The paper's choice among the draws, which only the true simulator can make."""
-    tips = tip(inn.sample(targets).flatten(0, 1).double().cpu()).unflatten(0, (len(targets), -1))
-    return float((tips - targets[:, None]).square().mean(dim=2).amin(dim=1).mean())
 
 
 def _timings(learned: Surrogates, targets: Tensor, options: Options) -> list[Record]:
@@ -151,11 +163,11 @@ def _timings(learned: Surrogates, targets: Tensor, options: Options) -> list[Rec
     for count in (1, 10, len(targets)):
         uana = UANA(learned.ensemble, restarts=options.pick(10, 50, 50), steps=options.pick(3, 10, 100))
         uana(targets[:1])
-        start = time.perf_counter()
+        start_s = clock_s(options.device)
         uana(targets[:count]).x.cpu()
-        batched_s = time.perf_counter() - start
+        batched_s = clock_s(options.device) - start_s
         looped_designs(uana, targets[:count]).cpu()
-        looped_s = time.perf_counter() - start - batched_s
+        looped_s = clock_s(options.device) - start_s - batched_s
         times = {"looped_s": looped_s, "batched_s": batched_s, "gain": looped_s / batched_s}
         records.append({"targets": count, "restarts": uana.restarts} | times)
     return records

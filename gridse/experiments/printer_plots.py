@@ -1,6 +1,6 @@
 """The pictures of the printer experiment."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import Any
 
@@ -37,11 +37,11 @@ def uncertainty_plot(ensemble: Ensemble, data: str) -> Plot:
     return curves(f"Uncertainty, {data} data", named, ("light cyan", "variance"), yaxis_type="log")
 
 
-def reproduction(methods: Mapping[str, Callable[[], Inverter]], simulate: Simulator, options: Options) -> Plot:
+def reproduction(methods: Mapping[str, Inverter], simulate: Simulator, options: Options) -> Plot:
     """A painting, and what the printer makes of each method's inks. Below, the light cyan that they use."""
     side = options.pick(8, 24, 64)
     wanted = inks.painting(side)
-    designs = [methods[name]()(wanted).x.double().cpu() for name in PICTURED]
+    designs = [methods[name](wanted).x.double().cpu() for name in PICTURED]
     with seeded(0):
         prints = inks.colours(torch.stack([wanted, *map(simulate, designs)]))
     light_cyan = torch.stack([torch.full_like(designs[0], torch.nan), *designs])[:, :, [inks.LIGHT_CYAN] * 3]
@@ -69,7 +69,7 @@ def ablation_plots(ablations: list[Record]) -> list[Plot]:
     """The true error against each weight, and against the ensemble's size."""
     return [
         lines(
-            f"By {name}", where(ablations, changed=name), "value", "true_error", "data", (name, "true error"), logs="xy"
+            f"By {name}", where(ablations, changed=name), "value", "true_error", "data", (axis, "true error"), logs="xy"
         )
-        for name in ("alpha", "beta", "members")
+        for name, axis in (("alpha", "alpha / tuned"), ("beta", "beta / tuned"), ("members", "members"))
     ]

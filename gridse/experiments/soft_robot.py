@@ -1,6 +1,7 @@
 """Bring a soft robot's tip to a point, when one edge's data is noisy or missing, or the search starts far off."""
 
-from collections.abc import Callable
+import math
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,19 +10,21 @@ from torch import Tensor
 
 from gridse.evaluation.scores import Record
 from gridse.experiments import strip
-from gridse.experiments.inverting import (
-    ERRORS,
-    TIMES,
-    TUNING_NOTE,
-    Referee,
-    Surrogates,
-    draw,
+from gridse.experiments.inversion_costs import SOFT_ROBOT, published
+from gridse.experiments.inversion_tables import (
+    COSTS_NOTE,
+    PROTOCOL,
+    choice_table,
+    cost_table,
+    error_columns,
     error_plot,
-    regularised,
+    failures,
 )
+from gridse.experiments.inverting import EXAMPLES_SEED, SCORED_SEED, TUNING_SEED, Surrogates, draw, regularised, seeds
 from gridse.experiments.options import Options
+from gridse.experiments.referee import Entry, Referee, buildable, has_failed
 from gridse.experiments.summary import Columns, mean, page, table, where
-from gridse.inversion import UANA, Inverter, NeuralAdjoint, Tandem, UATandem, smoothness
+from gridse.inversion import UANA, NeuralAdjoint, Tandem, UATandem, smoothness
 from gridse.report.charts import curves
 from gridse.report.page import Block, Page, Plot
 
@@ -33,18 +36,17 @@ BAD_START = (-2.0, 2.0)
 RATE = 2e-3
 NEAR_DATA = 0.25
 SMOOTHNESS_WEIGHT = 0.1
-COLUMNS: Columns = {
-    **ERRORS,
+LOOKS: Columns = {
     "edge 16 stretched": ("stretched", "{:.0%}"),
     "physical": ("physical", "{:.0%}"),
     f"within {NEAR_DATA}": ("near_data", "{:.0%}"),
     "roughness": ("roughness", "{:.2g}"),
-    **TIMES,
 }
 COMPARABLE = (
     "The robot is a synthetic spring model of our own, so its errors are not comparable with the paper's. A design is "
     "physical if no triangle folds and no edge passes the simulator's limit of 0.6; the data's actuations reach 0.2. "
-    "The bad start is uniform in [-2, 2], and gets eight times the steps. Roughness is the paper's smoothness score."
+    "The bad start is uniform in [-2, 2], and gets eight times the steps and the weights chosen for the usual start. "
+    "Roughness is the paper's smoothness score."
 )
 
 
@@ -71,24 +73,25 @@ def run(options: Options) -> Page:
     """Both kinds of data; the bad start is on the sparse one."""
     records, sections = [], dict[str, list[Block]]()
     hidden, steps = options.pick((32, 32), (64, 64), (300, 1500, 1500, 300)), options.step_count(200, 1500, 450_000)
-    wanted = tips(options.pick(200, 1500, 36_000), 3000)
+    first_seed = seeds(options)[0]
+    wanted = tips(options.pick(200, 1500, 36_000), EXAMPLES_SEED + first_seed)
     for data, simulate in (("noisy", noisy_shapes), ("sparse", strip.shapes)):
-        referee, plots = Referee(simulate, tips(options.pick(8, 30, 100), 1000)), list[Plot]()
-        sample = partial(actuations, is_sparse=data == "sparse")
-        x, y = draw(options.sample_count(1000, 8000, 40_000), 0, sample, simulate)
-        for seed in range(options.seeds):
-            learned, targets = (
-                Surrogates.learn(x, y, hidden, steps, seed, options, RATE),
-                tips(options.pick(8, 40, 1000), 2000 + seed),
-            )
-            designs = {}
-            for name, build in _methods(learned, referee, wanted, data, steps, seed, options).items():
-                record, designs[name] = referee.score(build, targets, learned.seconds)
-                records.append({"data": data, "method": name, "seed": seed} | record | _looks(designs[name]))
+        sample, plots = partial(actuations, is_sparse=data == "sparse"), list[Plot]()
+        # The simulator is slow, so all seeds share the data.
+        x, y = draw(options.sample_count(1000, 8000, 40_000), first_seed, sample, simulate)
+        for seed in seeds(options):
+            tuning_targets = tips(options.pick(8, 30, 100), TUNING_SEED + seed)
+            targets = tips(options.pick(8, 40, 1000), SCORED_SEED + seed)
+            learned, designs = Surrogates.learn(x, y, hidden, steps, seed, options, RATE), {}
+            referee = Referee(simulate, learned, tuning_targets, targets, seed)
+            for name, entry in _entries(referee, wanted, data, steps, options).items():
+                record, designs[name] = referee.score(entry)
+                known = {"data": data, "method": name} | published(SOFT_ROBOT, name)
+                records.append(known | record | looks(designs[name]))
             plots = plots or [_shapes(designs, targets[0]), _spread(designs)]
         sections[f"{data.capitalize()} edge"] = [
             [error_plot("Errors", where(records, data=data)), *plots],
-            referee.weight_table(),
+            choice_table(where(records, data=data)),
         ]
 
     def figure(field: str, data: str, method: str) -> float:
@@ -106,49 +109,53 @@ def run(options: Options) -> Page:
         f"From the bad start, {aware:.0%} of UANA's designs are physical without a smoothness term, and "
         f"{smoothed:.0%} of the smoothed NA's."
     )
-    headline = [table("Reaching a point", records, ["data", "method"], COLUMNS)]
-    verdict += [TUNING_NOTE, COMPARABLE]
+    headline = [
+        table("Reaching a point", records, ["data", "method"], error_columns(records)),
+        table("The designs", records, ["data", "method"], LOOKS),
+        cost_table(records),
+    ]
+    verdict += [failures(records), PROTOCOL, COSTS_NOTE, COMPARABLE]
     return page("The soft robot", options, verdict, headline, sections, data="synthetic", scores=records)
 
 
-def _methods(
-    learned: Surrogates, referee: Referee, wanted: Tensor, data: str, steps: int, seed: int, options: Options
-) -> dict[str, Callable[[], Inverter]]:
+def _entries(referee: Referee, wanted: Tensor, data: str, steps: int, options: Options) -> dict[str, Entry]:
+    learned, seed = referee.learned, referee.seed
     descent: dict[str, Any] = {"restarts": options.pick(1, 2, 50), "steps": options.pick(100, 200, 2000), "seed": seed}
     inverse: dict[str, Any] = {"steps": max(1, steps // 3), "seed": seed}
     adjoint = partial(NeuralAdjoint, learned.single, **descent)
-    smoothed = referee.tuned(
-        "NA + smoothness", regularised(adjoint, lambda weight: smoothness(SMOOTHNESS_WEIGHT * weight, 2))
-    )
-    uana = referee.tuned("UANA", partial(UANA, learned.ensemble, **descent))
-    methods: dict[str, Callable[..., Inverter]] = {
-        "NA": adjoint,
-        "NA + smoothness": smoothed,
-        "UANA": uana,
-        "tandem": partial(Tandem, learned.single, wanted, **inverse),
-        "UA-tandem": referee.tuned("UA-tandem", partial(UATandem, learned.ensemble, wanted, batch=32, **inverse)),
+    smoothed = regularised(adjoint, lambda weight: smoothness(SMOOTHNESS_WEIGHT * weight, 2))
+    uana = partial(UANA, learned.ensemble, **descent)
+    entries = {
+        "NA": referee.best_seed(adjoint),
+        "NA + smoothness": referee.best_weights(smoothed),
+        "UANA": referee.best_weights(uana),
+        "tandem": referee.best_seed(partial(Tandem, learned.single, wanted, **inverse)),
+        "UA-tandem": referee.best_weights(partial(UATandem, learned.ensemble, wanted, batch=32, **inverse)),
     }
     if data == "sparse":
-        methods |= {
-            f"{name}, bad start": partial(methods[name], start=BAD_START, steps=8 * descent["steps"])
-            for name in ("NA + smoothness", "UANA")
-        }
-    return methods
+        for name, build in (("NA + smoothness", smoothed), ("UANA", uana)):
+            inverter = build(**entries[name].choice, start=BAD_START, steps=8 * descent["steps"])
+            entries[f"{name}, bad start"] = replace(entries[name], inverter=inverter)
+    return entries
 
 
-def _looks(x: Tensor) -> Record:
-    largest = x.abs().amax(dim=1)
+def looks(x: Tensor) -> Record:
+    """What the designs are like. A failed one counts on the bad side of each figure."""
+    is_failed, x = has_failed(x), buildable(x)
+    largest = x.abs().amax(dim=1).masked_fill(is_failed, math.inf)
     return {
-        "stretched": float((x[:, BAD_EDGE] > 0).double().mean()),
+        "stretched": float(((x[:, BAD_EDGE] > 0) | is_failed).double().mean()),
         "physical": float(((largest <= strip.PHYSICAL_LIMIT) & ~strip.has_folded(strip.shapes(x))).double().mean()),
         "near_data": float((largest <= NEAR_DATA).double().mean()),
-        "roughness": float(smoothness(1, 2)(x).mean()),
+        "roughness": float(smoothness(1, 2)(x).masked_fill(is_failed, math.inf).mean()),
     }
 
 
 def _shapes(designs: dict[str, Tensor], target: Tensor) -> Plot:
     outline = [*range(0, strip.NODES, 5), *reversed(range(2, strip.NODES, 5))]
-    named = {name: tuple(strip.shapes(x[:1]).view(-1, 2)[outline].T) for name, x in designs.items()}
+    named = {
+        name: tuple(strip.shapes(x[:1]).view(-1, 2)[outline].T) for name, x in designs.items() if not has_failed(x)[0]
+    }
     named["target"] = tuple(target.view(-1, 2)[[strip.TIP]].T)
     return curves("The simulator's shapes for one target", named, ("x", "y"), dotted=["target"], yaxis_scaleanchor="x")
 
@@ -156,7 +163,10 @@ def _shapes(designs: dict[str, Tensor], target: Tensor) -> Plot:
 def _spread(designs: dict[str, Tensor]) -> Plot:
     edges = torch.linspace(-strip.PHYSICAL_LIMIT, strip.PHYSICAL_LIMIT, 31)
     named = {
-        name: ((edges[1:] + edges[:-1]) / 2, x.clamp(edges[0], edges[-1]).histogram(edges)[0] / x.numel())
+        name: (
+            (edges[1:] + edges[:-1]) / 2,
+            x[~has_failed(x)].clamp(edges[0], edges[-1]).histogram(edges)[0] / x.numel(),
+        )
         for name, x in designs.items()
     }
     return curves("Actuations; the ends hold all beyond them", named, ("actuation", "share"))

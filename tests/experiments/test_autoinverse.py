@@ -10,7 +10,7 @@ from scipy.optimize import least_squares
 from gridse.experiments import arm, inks, strip
 from gridse.experiments.options import Options
 from gridse.experiments.soft_robot import actuations
-from gridse.experiments.summary import mean
+from gridse.experiments.summary import mean, where
 from gridse.invertible import seeded
 
 
@@ -18,6 +18,15 @@ from gridse.invertible import seeded
 def tiny(monkeypatch):
     """Every count of the quick size, cut down further."""
     monkeypatch.setattr(Options, "pick", lambda _, quick, *__: min(quick, 12) if isinstance(quick, int) else quick)
+
+
+def assert_fair(scores, targets):
+    """Five runs, the same targets and both costs for every method, and the paper's costs for UANA."""
+    assert {(record["runs"], record["targets"], record["failed"]) for record in scores} == {(5, targets, 0)}
+    assert all(record["weights"] > 0 and record["inverting_s"] >= 0 for record in scores)
+    assert all(r["hindsight_error"] <= r["true_error"] for r in where(scores, method="NA"))
+    assert mean(scores, "paper_weights", method="UANA") > mean(scores, "weights", method="UANA")
+    assert mean(scores, "paper_inverting_s", method="UANA") > 1000
 
 
 def test_the_arm_by_hand():
@@ -68,6 +77,8 @@ def test_the_strip_is_at_its_least_energy_and_unfolded():
 def test_arm(experiment, tiny):
     scores = experiment("arm", "--steps", 60, "--samples", 500)["scores"]
     assert len({record["method"] for record in scores}) == 9
+    assert_fair(scores, 12)
+    assert len(where(scores, method="MINI")[0]["status"]) == 12
     assert mean(scores, "true_error", method="NA") > mean(scores, "surrogate_error", method="NA")
     assert mean(scores, "true_error", method="INN, chosen by the simulator") <= mean(scores, "true_error", method="INN")
 
@@ -76,8 +87,10 @@ def test_printer(experiment, tiny):
     results = experiment("printer", "--steps", 20, "--samples", 300)
     assert {record["changed"] for record in results["ablations"]} == {"alpha", "beta", "members", "activations"}
     assert all(0 < record["true_error"] < 0.3 for record in results["scores"])
+    assert_fair(results["scores"], 12)
 
 
 def test_soft_robot(experiment, tiny):
     scores = experiment("soft-robot", "--steps", 20, "--samples", 200)["scores"]
+    assert_fair(scores, 8)
     assert mean(scores, "physical", method="tandem") > mean(scores, "physical", method="NA + smoothness, bad start")
