@@ -48,7 +48,7 @@ class AnalyticInverse(Tensors):
     def of(cls, dipdnn: DipDNN, spread: Spread) -> "AnalyticInverse":
         """Fold a float64 network."""
         layers = dipdnn.layers
-        weights = layers.inverse_weights(layers.weights()).flip(0).mT
+        weights = layers.stack().inverse_weights().flip(0).mT
         offsets = -(layers.bias.flip(0)[:, None] @ weights)[:, 0]
         end = dipdnn.x_end.inverse_matrix @ spread.matrix
         return cls(

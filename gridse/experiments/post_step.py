@@ -26,4 +26,4 @@ class PostStepDipDNN(DipDNN):
 
     def __init__(self, features: int) -> None:
         super().__init__(features)
-        self.layers = CorrectedLayers(features, self.blocks, None)
+        self.layers = CorrectedLayers(features, self.blocks, None, 0.0, True)

@@ -134,12 +134,12 @@ def _trial(options: Options, name: str, features: int, blocks: int, seed: int) -
 
 def _profile(model: DipDNN, x: torch.Tensor) -> list[Record]:
     """After undoing each block: the error that has gathered, and the one that this block makes of an exact input."""
-    layers, blocks, exact = model.layers, [slice(2 * i, 2 * i + 2) for i in range(model.blocks)], [model.x_end(x)]
+    blocks, exact = [model.layers.stack().block(index) for index in range(model.blocks)], [model.x_end(x)]
     for block in blocks:
-        exact.append(layers(exact[-1], layers=block))
+        exact.append(block.forward(exact[-1]))
     back, profile = exact[-1], []
     for undone, index in enumerate(reversed(range(model.blocks)), start=1):
-        back, own = (layers.inverse(values, layers=blocks[index]) for values in (back, exact[index + 1]))
+        back, own = (blocks[index].inverse(values) for values in (back, exact[index + 1]))
         propagated, alone = (float((values - exact[index]).abs().max()) for values in (back, own))
         profile.append({"undone": undone, "propagated": propagated, "own": alone})
     return profile

@@ -91,6 +91,12 @@ def leaky(values: Tensor, kink: Tensor, slope: Tensor) -> Tensor:
     return torch.addcmul(values, torch.relu(kink - values), 1 - slope)
 
 
+def rounded(values: Tensor, kink: Tensor, slope: Tensor, rounding: Tensor) -> Tensor:
+    """`leaky` with a hyperbola for its corner. Its inverse is the same with `1 / slope` and `rounding * slope**0.5`."""
+    offset = values - kink
+    return torch.addcmul(values, torch.addcmul(rounding.square(), offset, offset).sqrt() - offset, (1 - slope) / 2)
+
+
 def silent_mlp(inputs: int, hidden: int, outputs: int, depth: int) -> nn.Sequential:
     """`depth` hidden layers with Leaky ReLUs, whose output starts at zero."""
     last = nn.Linear(hidden, outputs)

@@ -4,22 +4,21 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from gridse.invertible.base import MAX_LOG_SCALE, Layers, Network, Passes, at_least_one, leaky, positive
+from gridse.invertible.base import MAX_LOG_SCALE, Layers, Network, Passes, at_least_one, positive
 from gridse.invertible.dropout import Direction, SharedDropout
+from gridse.invertible.stack import Stack
+
+# A corner starts about as wide as the data, which the fixed ends scale to one.
+FIRST_ROUNDING = 1.5
 
 
 class TriangularLayers(Layers):
-    """Lower and upper triangular layers in turn, with Leaky ReLUs. With learned slopes they start as the identity.
-
-    A unit's kink has a position of its own. That is the paper's layer with its bias split in two, and it lets the
-    kinks lie anywhere in the data while the layer is the identity.
-    """
+    """The parameters of a `Stack`. With learned slopes they start as the identity."""
 
     mask: Tensor
 
-    def __init__(self, features: int, blocks: int, slope: float | None, dropout: float = 0.0) -> None:
+    def __init__(self, features: int, blocks: int, slope: float | None, dropout: float, is_rounded: bool) -> None:
         super().__init__()
         layers, self.dropout = 2 * blocks, SharedDropout(dropout)
         below = torch.ones(features, features, dtype=torch.bool).tril(-1)
@@ -31,6 +30,7 @@ class TriangularLayers(Layers):
         self.kink = nn.Parameter(torch.randn(layers, features, dtype=torch.float32).to(self.bias.dtype))
         start = 0.0 if slope is None else MAX_LOG_SCALE * math.atanh(math.log(slope) / MAX_LOG_SCALE)
         self.log_slope = nn.Parameter(torch.full((layers, features), start), requires_grad=slope is None)
+        self.log_rounding = nn.Parameter(torch.zeros(layers, features)) if is_rounded else None
 
     def weights(self, factors: Tensor | None = None) -> Tensor:
         """The triangular matrices, shape (layers, features, features). Dropout's `factors` leave them invertible."""
@@ -40,68 +40,39 @@ class TriangularLayers(Layers):
         weights.diagonal(dim1=1, dim2=2).add_(positive(self.log_diagonal))
         return weights
 
-    def acting_weights(self, direction: Direction | None) -> Tensor:
-        """The matrices of a pass in this direction, or of the latest pass, after any dropout."""
-        factors = self.dropout(self.off_diagonal, direction)
-        weights = self.weights(factors)
-        if factors is not None and weights.requires_grad:
-            weights.register_hook(self.dropout.forget)
-        return weights
-
-    def inverse_weights(self, weights: Tensor) -> Tensor:
-        """The inverse of each triangular matrix."""
-        identity = torch.eye(weights.shape[-1], dtype=weights.dtype, device=weights.device)
-        lower = torch.linalg.solve_triangular(weights[0::2], identity, upper=False)
-        upper = torch.linalg.solve_triangular(weights[1::2], identity, upper=True)
-        return torch.stack([lower, upper], dim=1).flatten(0, 1)
-
     def slopes(self) -> Tensor:
         """Each unit's slope below its kink."""
         return positive(self.log_slope)
 
-    def forward(self, x: Tensor, weights: Tensor | None = None, layers: slice = slice(None)) -> Tensor:
-        weights = self.acting_weights("forward") if weights is None else weights
-        for weight, bias, kink, slope in self._each(weights)[layers]:
-            x = leaky(functional.linear(x, weight, bias), kink, slope)
-        return x
+    def stack(self, factors: Tensor | None = None) -> Stack:
+        """The layers as they now are, with these factors of dropout."""
+        rounding = None if self.log_rounding is None else FIRST_ROUNDING * positive(self.log_rounding)
+        return Stack(self.weights(factors), self.bias, self.kink, self.slopes(), rounding)
 
-    def inverse(self, y: Tensor, weights: Tensor | None = None, layers: slice = slice(None)) -> Tensor:
-        """By a triangular solve in each layer."""
-        weights, rows = self.acting_weights("inverse") if weights is None else weights, y.reshape(-1, y.shape[-1])
-        for index, (weight, bias, kink, slope) in list(enumerate(self._each(weights)))[layers][::-1]:
-            rows = leaky(rows, kink, 1 / slope) - bias
-            rows = torch.linalg.solve_triangular(weight.T, rows, upper=index % 2 == 0, left=False)
-        return rows.reshape(y.shape)
+    def acting(self, direction: Direction | None) -> Stack:
+        """The layers of a pass in this direction, or of the latest pass, after any dropout."""
+        factors = self.dropout(self.off_diagonal, direction)
+        stack = self.stack(factors)
+        if factors is not None and stack.weights.requires_grad:
+            stack.weights.register_hook(self.dropout.forget)
+        return stack
 
-    def with_log_det(self, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-        """The forward pass and its log-determinant: the logs of all diagonals, and of the slopes that a row meets."""
-        log_det = weights.diagonal(dim1=1, dim2=2).log().sum()
-        for weight, bias, kink, slope in self._each(weights):
-            x = functional.linear(x, weight, bias)
-            x, log_det = leaky(x, kink, slope), log_det + ((x < kink) * slope.log()).sum(dim=-1)
-        return x, log_det
+    def forward(self, x: Tensor) -> Tensor:
+        return self.acting("forward").forward(x)
+
+    def inverse(self, y: Tensor) -> Tensor:
+        return self.acting("inverse").inverse(y)
 
     def passes(self, x: Tensor | None, y: Tensor | None, *, penalised: bool) -> Passes:
-        """The penalty needs the inverse weights, which then serve the inverse too."""
-        weights = self.weights(self.dropout.draw(self.off_diagonal))
-        forward = None if x is None else self(x, weights)
-        if not penalised:
-            return Passes(forward, None if y is None else self.inverse(y, weights))
-        inverses = self.inverse_weights(weights)
-        if y is not None:
-            for weight, bias, kink, slope in reversed(self._each(inverses)):
-                y = functional.linear(leaky(y, kink, 1 / slope) - bias, weight)
-        return Passes(forward, y, inverses.square().sum(dim=-1).mean())
-
-    def _each(self, weights: Tensor) -> list[tuple[Tensor, ...]]:
-        return list(zip(weights, self.bias, self.kink, self.slopes(), strict=True))
+        return self.stack(self.dropout.draw(self.off_diagonal)).passes(x, y, penalised=penalised)
 
 
 class DipDNN(Network):
     """An invertible network with a closed-form inverse.
 
-    `slope` fixes the Leaky ReLU's slope, as in the paper; by default each unit learns its own. `dropout` is the share
-    of off-diagonal weights that are left out in training mode; a pass and the way back leave out the same ones.
+    `slope` fixes the Leaky ReLU's slope, as in the paper; by default each unit learns its own. `rounded` says whether
+    its corner is round, as it is by default unless the slope is fixed. `dropout` is the share of off-diagonal weights
+    that are left out in training mode; a pass and the way back leave out the same ones.
 
     >>> net = DipDNN(3, slope=0.5).double()
     >>> x = torch.randn(5, 3, dtype=torch.float64)
@@ -111,12 +82,21 @@ class DipDNN(Network):
 
     layers: TriangularLayers
 
-    def __init__(self, features: int, *, blocks: int = 3, slope: float | None = None, dropout: float = 0.0) -> None:
-        super().__init__(features, blocks=blocks, slope=slope, dropout=dropout)
+    def __init__(
+        self,
+        features: int,
+        *,
+        blocks: int = 3,
+        slope: float | None = None,
+        dropout: float = 0.0,
+        rounded: bool | None = None,
+    ) -> None:
+        rounded = slope is None if rounded is None else rounded
+        super().__init__(features, blocks=blocks, slope=slope, dropout=dropout, rounded=rounded)
         at_least_one(blocks=blocks)
         if slope is not None and not math.exp(-MAX_LOG_SCALE) < slope < math.exp(MAX_LOG_SCALE):
             raise ValueError(f"the slope must be from 0.05 to 20, not {slope}")
-        self.blocks, self.layers = blocks, TriangularLayers(features, blocks, slope, dropout)
+        self.blocks, self.layers = blocks, TriangularLayers(features, blocks, slope, dropout, rounded)
 
     def forward_with_log_det(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """`forward(x)` and `log_det(x)` from one pass."""
@@ -133,11 +113,11 @@ class DipDNN(Network):
     @torch.no_grad()
     def inverse_lipschitz_bound(self) -> float:
         """No change of y moves `inverse(y)` by more than this many times its length. The slopes count too."""
-        matrices = [self.y_end.matrix, *self.layers.inverse_weights(self.layers.weights()), self.x_end.inverse_matrix]
+        matrices = [self.y_end.matrix, *self.layers.stack().inverse_weights(), self.x_end.inverse_matrix]
         steepest = (1 / self.layers.slopes()).amax(dim=1).clamp_min(1)
         return float(torch.linalg.matrix_norm(torch.stack(matrices), 2).double().prod() * steepest.double().prod())
 
     def _with_log_det(self, x: Tensor, direction: Direction | None) -> tuple[Tensor, Tensor]:
-        hidden, log_det = self.layers.with_log_det(self.x_end(self.padded(x)), self.layers.acting_weights(direction))
+        hidden, log_det = self.layers.acting(direction).with_log_det(self.x_end(self.padded(x)))
         of_ends = torch.linalg.slogdet(torch.stack([self.x_end.matrix, self.y_end.inverse_matrix]))[1].sum()
         return self.y_end.inverse(hidden), log_det + of_ends

@@ -3,7 +3,7 @@
 import copy
 import math
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from gridse.invertible.divergence import DivergenceError, DivergenceWarning
 from gridse.invertible.modules import has_finite_weights, in_mode
-from gridse.invertible.step import CapturedStep, Step
+from gridse.invertible.step import CapturedStep, Shares, Step
 from gridse.progress import track
 
 CHECKS, LEAST_STEPS_BETWEEN_CHECKS = 40, 10
@@ -55,7 +55,7 @@ def fit(
     seed: int = 0,
     description: str = "Training",
     as_graph: bool = False,
-    rate_shares: Mapping[nn.Module, float] | None = None,
+    rate_shares: Shares | None = None,
     useless_loss: float | None = None,
 ) -> Curve:
     """Minimise `loss(*rows of data)`, and leave the model at its best validation loss, which may be its start.

@@ -14,25 +14,28 @@ from gridse.errors import InputError
 from gridse.files import atomic
 from gridse.invertible.fit import seeded
 
-FORMAT_VERSION = 1
 Module = TypeVar("Module", bound=nn.Module)
 
 
-def write_module(module: nn.Module, path: str | PathLike[str], key: str, architecture: dict[str, Any]) -> None:
-    """Write the file, whole or not at all. `key` names the library that can open it."""
+def write_module(
+    module: nn.Module, path: str | PathLike[str], key: str, architecture: dict[str, Any], version: int = 1
+) -> None:
+    """Write the file, whole or not at all. `key` names the library that can open it, and `version` its format."""
     tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in module.state_dict().items()}
-    header = {"format_version": FORMAT_VERSION, "model": architecture}
+    header = {"format_version": version, "model": architecture}
     with atomic(Path(path)) as scratch:
         scratch.write_bytes(save(tensors, metadata={key: json.dumps(header)}))
 
 
-def read_module(path: str | PathLike[str], key: str, build: Callable[[dict[str, Any]], Module]) -> Module:
+def read_module(
+    path: str | PathLike[str], key: str, build: Callable[[dict[str, Any]], Module], newest: int = 1
+) -> Module:
     """Build the architecture and fill it, or say what is wrong with the file."""
     try:
         with safe_open(path, framework="pt") as file:
             header = json.loads((file.metadata() or {})[key])
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if header["format_version"] > FORMAT_VERSION:
+        if header["format_version"] > newest:
             raise InputError(f"{path} has a newer format version than this gridse reads; upgrade gridse")
         with seeded(0):
             module = build(header["model"])

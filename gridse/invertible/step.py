@@ -1,20 +1,26 @@
 """One step of Adam, run as it is or replayed as a CUDA graph."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 # A capture needs the libraries' workspaces and Adam's state to exist already.
 STEPS_BEFORE_CAPTURE = 3
+Shares = Mapping[Any, float]
+"""Modules or parameters, each with its share of the rate."""
 
 
 class Step:
     """Takes the rows of `data` to learn from and the rate, and returns the loss."""
 
-    def __init__(self, parts: Mapping[nn.Module, float], loss: Callable[..., Tensor], data: Sequence[Tensor]) -> None:
+    def __init__(self, parts: Shares, loss: Callable[..., Tensor], data: Sequence[Tensor]) -> None:
         self.loss, self.data = loss, data
-        groups = [{"params": part.parameters(), "share": share} for part, share in parts.items()]
+        groups = [
+            {"params": part.parameters() if isinstance(part, nn.Module) else [part], "share": share}
+            for part, share in parts.items()
+        ]
         self.optimiser = torch.optim.Adam(groups, betas=(0.9, 0.99), eps=1e-12, fused=True)
 
     def __call__(self, rows: Tensor, rate: float) -> Tensor:
@@ -33,7 +39,7 @@ class Step:
 class CapturedStep(Step):
     """A step's few hundred small kernels in one launch. The rows and the rate are copied to where the graph reads."""
 
-    def __init__(self, parts: Mapping[nn.Module, float], loss: Callable[..., Tensor], data: Sequence[Tensor]) -> None:
+    def __init__(self, parts: Shares, loss: Callable[..., Tensor], data: Sequence[Tensor]) -> None:
         super().__init__(parts, loss, data)
         self._device, self._taken = data[0].device, 0
         for group in self.optimiser.param_groups:

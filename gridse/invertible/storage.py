@@ -16,19 +16,19 @@ from gridse.invertible.learner import EquationLearner
 from gridse.invertible.module_file import read_module, write_module
 from gridse.invertible.parallel import ParallelTwin
 
-KEY = "gridse.invertible"
+KEY, FORMAT_VERSION = "gridse.invertible", 2
 KINDS = {kind.__name__: kind for kind in (Autoencoder, DipDNN, EquationLearner, IResNet, LeakyCoupling, NICE)}
 Physics = Callable[[Tensor], Tensor] | None
 
 
 def save(model: TwoWay, path: str | PathLike[str]) -> None:
     """Write the file, whole or not at all. Of a known physical form it holds the parameters, never the code."""
-    write_module(model, path, KEY, _described(model))
+    write_module(model, path, KEY, _described(model), FORMAT_VERSION)
 
 
 def load(path: str | PathLike[str], physics: Physics = None) -> TwoWay:
     """Open a model on the CPU. A twin with a known form needs that `physics` again."""
-    return read_module(path, KEY, lambda described: _built(described, physics))
+    return read_module(path, KEY, lambda described: _built(described, physics), FORMAT_VERSION)
 
 
 def _described(model: TwoWay) -> dict[str, Any]:
@@ -41,6 +41,8 @@ def _described(model: TwoWay) -> dict[str, Any]:
 
 
 def _built(described: dict[str, Any], physics: Physics = None) -> Any:
+    if described["kind"] == "DipDNN":
+        described["options"].setdefault("rounded", False)  # format 1 had only sharp corners
     if described["kind"] != "ParallelTwin":
         return KINDS[described["kind"]](**described["options"])
     if described["physics"] is None and physics is None:

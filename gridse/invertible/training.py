@@ -3,6 +3,7 @@
 import copy
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from gridse.invertible.learner import EquationLearner
 from gridse.invertible.linear import Pair, spreads, standardise, start_at_linear_fit
 from gridse.invertible.modules import has_finite_weights, zero_like
 from gridse.invertible.parallel import ParallelTwin
+from gridse.invertible.tied import in_training
 
 VALIDATION_SHARE = 0.2
 LEAST_ROWS = 5
@@ -36,6 +38,8 @@ class Recipe:
     """The weight of the DipDNN's inverse-weight penalty."""
     precondition: bool = True
     """Start from the linear fit; otherwise each column is only standardised. Only a first training reads it."""
+    tied: bool = True
+    """Tie a DipDNN's end to its layers, so that their steps bend it and leave its linear part alone."""
     own_units: bool = False
     """Count errors in the data's own units, for columns that share one. Otherwise each counts in its own spread."""
     seed: int = 0
@@ -161,11 +165,12 @@ def _train_network(model: Network, training: Pair, validation: Pair, recipe: Rec
     x_unit, y_unit = _units(training, recipe)
     # The ends themselves tell whether they were set, so any file or `state_dict` carries that along.
     if not (model.x_end.is_identity() and model.y_end.is_identity()):
-        return _train_layers(model, training, validation, recipe, (x_unit, y_unit))
+        return _train_layers(model, training, validation, recipe, (x_unit, y_unit), is_first=False)
     training, validation = ((x / x_unit, y / y_unit) for x, y in (training, validation))
     _set_ends(model, training, validation, recipe)
     try:
-        return _train_layers(model, training, validation, recipe, (torch.ones_like(x_unit), torch.ones_like(y_unit)))
+        ones = torch.ones_like(x_unit), torch.ones_like(y_unit)
+        return _train_layers(model, training, validation, recipe, ones, is_first=True)
     finally:
         model.x_end.divide_first(x_unit)
         model.y_end.divide_first(y_unit)
@@ -185,16 +190,23 @@ def _set_ends(model: Network, training: Pair, validation: Pair, recipe: Recipe) 
     model.x_end, model.y_end = x_end, y_end
 
 
-def _train_layers(model: Network, training: Pair, validation: Pair, recipe: Recipe, units: Pair) -> Curve:
-    # The fixed ends are applied once, in float64; the layers between them train in float32.
+def _train_layers(
+    model: Network, training: Pair, validation: Pair, recipe: Recipe, units: Pair, *, is_first: bool
+) -> Curve:
+    # The fixed ends are applied once, in float64.
     data, checked = (
         [model.x_end(model.padded(x)).float(), model.y_end(model.padded(y)).float()] for x, y in (training, validation)
     )
-    layers, gap = model.layers.float(), data[0] - data[1]
+    x_gap = y_gap = data[0] - data[1]
+    if not is_first:
+        with torch.no_grad():
+            there, back, _ = model.layers.passes(data[0].double(), data[1].double(), penalised=False)
+        assert there is not None and back is not None
+        x_gap, y_gap = back - data[0], there - data[1]
     # The padding of x is free, and that of y is not: `inverse` will take it for zero.
-    to_x = _error_map(model.x_end.inverse_matrix[:, : training[0].shape[1]] / units[0], gap)
+    to_x = _error_map(model.x_end.inverse_matrix[:, : training[0].shape[1]] / units[0], x_gap)
     y_unit = nn.functional.pad(units[1], (0, model.features - len(units[1])), value=1.0)
-    to_y = _error_map(model.y_end.inverse_matrix / y_unit, gap)
+    to_y = _error_map(model.y_end.inverse_matrix / y_unit, y_gap)
     by_mean = [((part - part.mean(dim=0)) @ to).square().mean() for part, to in ((data[0], to_x), (data[1], to_y))]
     useless = float(recipe.inverse_weight * by_mean[0] + recipe.forward_weight * by_mean[1])
 
@@ -212,10 +224,9 @@ def _train_layers(model: Network, training: Pair, validation: Pair, recipe: Reci
             total = total + ROUND_TRIP_WEIGHT * ((layers.inverse(there) - x) @ to_x).square().mean()
         return total
 
-    try:
-        return fit(layers, loss, data, lambda: loss(checked[0], checked[1], 0.0), useless_loss=useless, **_loop(recipe))
-    finally:
-        layers.double()
+    with in_training(model, tied=recipe.tied) as (layers, shares):
+        checked_loss = partial(loss, checked[0], checked[1], 0.0)
+        return fit(layers, loss, data, checked_loss, rate_shares=shares, useless_loss=useless, **_loop(recipe))
 
 
 def _error_map(to_values: Tensor, gap: Tensor) -> Tensor:

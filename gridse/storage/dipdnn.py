@@ -47,7 +47,7 @@ def read_dipdnn(arrays: Arrays, slope: float | None) -> tuple[DipDNN, Spread, Tr
     layers, features = arrays["dipdnn.layers.bias"].shape
     require(layers and layers % 2 == 0, "its DipDNN must have pairs of layers")
     with seeded(0):
-        dipdnn = DipDNN(features, blocks=layers // 2, slope=slope).double()
+        dipdnn = DipDNN(features, blocks=layers // 2, slope=slope, rounded=False).double()
     dipdnn.load_state_dict({key: tensor(name) for key, name in STATE.items()})
     spread = Spread(columns=tensor("spread.columns"), matrix=tensor("spread.matrix"), offset=tensor("spread.offset"))
     return dipdnn, spread, Trust(directions=tensor("trust.directions"), shares=tensor("trust.shares"))

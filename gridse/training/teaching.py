@@ -109,7 +109,7 @@ def train_dipdnn(
     little there.
     """
     x, voltages = torch.cat([history.x, taught.x]), torch.cat([history.voltages, taught.voltages])
-    dipdnn = DipDNN(len(columns), blocks=settings.blocks, slope=settings.slope).double()
+    dipdnn = DipDNN(len(columns), blocks=settings.blocks, slope=settings.slope, rounded=False).double()
     precondition(dipdnn.x_end, dipdnn.y_end, slope, voltages[:, columns], x)
 
     def on_device(values: Tensor) -> Tensor:

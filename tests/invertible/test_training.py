@@ -60,11 +60,22 @@ def test_a_second_training_goes_on_from_where_the_first_ended(build, own_units):
 @pytest.mark.parametrize("own_units", [False, True])
 def test_a_loaded_model_keeps_its_loss_and_improves(own_units, tmp_path):
     model, recipe = built(DipDNN), partial(Recipe, rate=0.03, own_units=own_units)
-    first = min(train(model, X, Y, recipe(steps=150)).validation)
+    train(model, X, Y, recipe(steps=150))
+    first = errors(model, X, Y).inverse_mse
     invertible.save(model, tmp_path / "model")
     model = invertible.load(tmp_path / "model")
-    assert train(model, X, Y, recipe(steps=1, rate=1e-9)).validation == pytest.approx([first], rel=1e-3)
-    assert min(train(model, X, Y, recipe(steps=200)).validation) < 0.8 * first
+    train(model, X, Y, recipe(steps=1, rate=1e-9))
+    assert errors(model, X, Y).inverse_mse == pytest.approx(first, rel=1e-3)
+    train(model, X, Y, recipe(steps=200))
+    assert errors(model, X, Y).inverse_mse < 0.8 * first
+
+
+def test_tied_training_beats_plain_training_and_leaves_a_stock_network():
+    tied, plain = built(DipDNN), built(DipDNN)
+    for model in (tied, plain):
+        train(model, X, Y, Recipe(steps=200, rate=0.04, tied=model is tied))
+    assert errors(tied, X, Y).inverse_mse < errors(plain, X, Y).inverse_mse
+    assert errors(tied, X, Y).round_trip_mse < 1e-20 and tied.state_dict().keys() == plain.state_dict().keys()
 
 
 @pytest.mark.parametrize("own_units", [False, True])
