@@ -1,7 +1,5 @@
 """State estimation as the DipDNN paper poses it: from voltages to injections and back, on exact data."""
 
-import itertools
-import time
 from dataclasses import replace
 from functools import partial
 
@@ -11,7 +9,6 @@ import torch
 from torch import Tensor
 
 from gridse.estimation.layout import Layout
-from gridse.estimator import train
 from gridse.evaluation.scores import Record
 from gridse.experiments.comparison import (
     ERRORS,
@@ -23,13 +20,12 @@ from gridse.experiments.comparison import (
     compare,
     error_plot,
     regression,
-    scored,
 )
 from gridse.experiments.options import Options
 from gridse.experiments.post_step import PostStepDipDNN
 from gridse.experiments.summary import mean, page, table, where
-from gridse.invertible import DipDNN, LeakyCoupling, Recipe, TwoWay, seeded
-from gridse.invertible.linear import Pair, Ridge
+from gridse.invertible import DipDNN, LeakyCoupling, Recipe, TwoWay
+from gridse.invertible.linear import Pair
 from gridse.progress import log
 from gridse.report.charts import curves
 from gridse.report.page import Block, Page, Plot
@@ -38,8 +34,6 @@ from gridse.simulation.simulate import Simulation, simulate
 from gridse.tables.schema import VOLTAGES
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import Span, validation_rows
-from gridse.training.settings import Settings
-from gridse.training.teaching import Examples, Teacher, lessons, train_dipdnn
 
 # The paper's forward and inverse MSE.
 PUBLISHED = {
@@ -52,7 +46,6 @@ PUBLISHED = {
     },
 }
 FORWARD_WEIGHT = 0.03
-OWN_LOSS, TAUGHT = "the estimator's loss", "that, taught by the twin"
 # Steps are cheap on a small feeder.
 STEP_FACTORS = {"bus8": 5}
 COMPARABLE = (
@@ -84,7 +77,7 @@ def run(options: Options) -> Page:
         sections[name] = [[*plots, _node_plot(found.models, problem.cases["3x PV"], len(year.feeder.source_buses))]]
         verdict.append(_verdict(name, here))
         if name == options.pick("bus8", "ieee123", "ieee123"):
-            ablations = where(here, model="DipDNN") + _ablations(year, problem, recipe, options)
+            ablations = where(here, model="DipDNN") + _ablations(problem, recipe, options)
             ablations.sort(key=lambda record: record["case"] != "held-out")
             headline.append(table(f"Ablations on {name}", ablations, ["case", "model"], ERRORS))
             sections["Ablations"] = [
@@ -117,7 +110,7 @@ def _pair(layout: Layout, states: Snapshots) -> Pair:
     return torch.tensor(x), torch.tensor(states.select(layout.inputs).values)
 
 
-def _ablations(year: Simulation, problem: Problem, recipe: Recipe, options: Options) -> list[Record]:
+def _ablations(problem: Problem, recipe: Recipe, options: Options) -> list[Record]:
     paper_slope: Build = partial(DipDNN, slope=0.2)
     variants: dict[str, tuple[Build, Recipe]] = {
         "with the penalty": (DipDNN, replace(recipe, penalty=0.1)),
@@ -128,33 +121,7 @@ def _ablations(year: Simulation, problem: Problem, recipe: Recipe, options: Opti
         "those, compressed": (partial(LeakyCoupling, compressed=True), recipe),
     }
     runs = (compare([problem], {name: build}, how, options) for name, (build, how) in variants.items())
-    return [record for one in runs for record in one.records] + _teaching(year, problem, recipe.steps, options)
-
-
-def _teaching(year: Simulation, problem: Problem, steps: int, options: Options) -> list[Record]:
-    """The estimator's own training, with and without the lessons of a twin that was fitted to the same history."""
-    estimator = train(year.read("phasor"), year.feeder.source_buses, settings=Settings(steps=1), device="cpu")
-    twin, records = estimator.twin, []
-    history, validation = (Examples(y, x) for x, y in (problem.training, problem.validation))
-    slope, none = Ridge.fit(problem.training[::-1], problem.validation[::-1]).slope, history.x[:0]
-    for (name, count), seed in itertools.product({OWN_LOSS: 0, TAUGHT: None}.items(), range(options.seeds)):
-        with seeded(seed):
-            taught, start = lessons(Teacher.plain(twin), history.x), time.perf_counter()
-            voltages = (taught.voltages + torch.cat([0 * twin.frame_rad, twin.frame_rad]))[
-                :, estimator.layout.dipdnn_columns
-            ]
-            model, _, _ = train_dipdnn(
-                history,
-                validation,
-                Examples(taught.x[:count], voltages[:count]),
-                columns=torch.arange(len(slope)),
-                slope=slope,
-                untaught=none,
-                settings=Settings(steps=steps, seed=seed),
-                device=options.device,
-            )
-        records += scored(name, seed, model, problem, time.perf_counter() - start)
-    return records
+    return [record for one in runs for record in one.records]
 
 
 @torch.no_grad()
