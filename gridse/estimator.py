@@ -15,7 +15,6 @@ from torch import Tensor
 
 from gridse.device import choose_device
 from gridse.errors import InputError, listing
-from gridse.estimation.analytic_inverse import AnalyticInverse
 from gridse.estimation.checks import reading_faults
 from gridse.estimation.estimate import Array, Estimate, Method
 from gridse.estimation.flows_table import compact_flows
@@ -24,7 +23,7 @@ from gridse.estimation.learned import Learned
 from gridse.estimation.outcome import Outcome
 from gridse.estimation.tensors import wrapped
 from gridse.estimation.twin import NO_FLOWS, Twin
-from gridse.invertible import DipDNN
+from gridse.invertible.narrow import NarrowDipDNN
 from gridse.storage.model_file import read_model, write_model
 from gridse.tables.conventions import Conventions
 from gridse.tables.readings import parse_readings, validate_readings
@@ -88,7 +87,7 @@ class Estimator:
         return self.learned.twin_weight
 
     @cached_property
-    def dipdnn(self) -> DipDNN:
+    def dipdnn(self) -> NarrowDipDNN:
         """A float64 copy of the invertible network, on the CPU.
 
         It maps (source magnitudes, magnitudes at the load nodes, their angles in radians less any phase shift) to
@@ -203,14 +202,13 @@ class Estimator:
             return result
         return Estimate(*(getattr(result, field.name).numpy() for field in fields(result)))
 
-    @cached_property
-    def _inverse(self) -> AnalyticInverse:
-        return AnalyticInverse.of(self.learned.dipdnn, self.learned.spread)
-
+    @torch.no_grad()
     def predict(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The twin's `power_flow`, moved toward the DipDNN's inverse as far as that has earned trust."""
         (voltages, solved), trust = self.twin.power_flow(x), self.twin.trust
-        return voltages + trust.part_of(self._inverse(x) - voltages) if len(trust.shares) else voltages, solved
+        if len(trust.shares):
+            voltages = voltages + trust.part_of(self.learned.dipdnn.outputs(x) - voltages)
+        return voltages, solved
 
     def forward(self, states: pd.DataFrame, branch: Branch = "mixture") -> pd.DataFrame:
         """The learned power flow: P and Q at each load node, as a readings table, from the voltages of all nodes."""

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from gridse.evaluation.benchmark.measure import Workload
     from gridse.simulation.simulate import AnyFeeder
 
-FEEDERS = ("bus8", "ieee123", "ieee123x8")
+FEEDERS = ("bus8", "ieee123", "ieee123x8", "ieee123x80")
+# Thirteen weeks, for a feeder that is too large to learn without a network.
+LARGE_FEEDER_HOURS = 13 * 168
 Feeders = Annotated[
     list[str] | None, Option(metavar="NAME|FILE", help=f"Repeat it for several.  [default: {', '.join(FEEDERS)}]")
 ]
@@ -69,9 +71,11 @@ def bench(
 
 def _simulated(names: list[str], hours: int) -> Iterator[tuple["Workload", "AnyFeeder"]]:
     from gridse.evaluation.benchmark.measure import Workload
+    from gridse.evaluation.panel import rough_network
     from gridse.simulation.scenario import Scenario
     from gridse.simulation.simulate import open_feeder, simulate
 
     for feeder in [open_feeder(name) for name in names]:
-        year = simulate(feeder, Scenario(hours=hours))
-        yield Workload(feeder.name, year.exact, year.scenario, year.metered, feeder.source_buses), feeder
+        network = rough_network(feeder)
+        year = simulate(feeder, Scenario(hours=hours if network is None else min(hours, LARGE_FEEDER_HOURS)))
+        yield Workload(feeder.name, year.exact, year.scenario, year.metered, feeder.source_buses, network), feeder

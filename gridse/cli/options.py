@@ -26,6 +26,9 @@ Seed = Annotated[int, Option(help="Fixes customers, weather and PV siting.")]
 NoiseSeed = Annotated[int, Option(help="Fixes the meter noise, and nothing else.")]
 Zone = Annotated[Literal["AEP", "COMED", "DOM", "DUQ", "PJME"], Option(help="The PJM zone whose style the load has.")]
 Regulators = Annotated[Literal["fixed", "active"], Option(help="Whether the regulators move their taps.")]
+SmartInverters = Annotated[
+    bool, Option("--smart-inverters", help="Add PV plants without a meter, on volt-var and volt-watt curves.")
+]
 Unmetered = Annotated[float, Option(metavar="SHARE", help="The share of customers without a meter.")]
 Open = Annotated[list[str] | None, Option("--open", metavar="SWITCH", help="A switch to open; repeat it for several.")]
 Close = Annotated[list[str] | None, Option("--close", metavar="SWITCH", help="A switch to close.")]

@@ -29,6 +29,7 @@ class Simulating:
     noise_seed: o.NoiseSeed = Scenario.noise_seed
     zone: o.Zone = Scenario.zone
     regulators: o.Regulators = Scenario.regulators
+    smart_inverters: o.SmartInverters = Scenario.smart_inverters
     unmetered: o.Unmetered = Scenario.unmetered
     open_switches: o.Open = None
     close_switches: o.Close = None

@@ -19,7 +19,9 @@ from gridse.estimation.tensors import Readings, wrapped
 from gridse.tables.schema import POWERS, VOLTAGES, Channel, Node
 
 FLOW_QUANTITIES = (*POWERS, "i_ka")
-MAX_NODES = 3000
+MAX_NODES = 20_000
+# Learning a graph, and a three-phase twin, take memory that grows with the square of the nodes.
+MAX_LEARNED_NODES = 3000
 
 
 @dataclass(frozen=True)

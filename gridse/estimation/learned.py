@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from gridse.errors import listing
-from gridse.estimation.analytic_inverse import Spread
 from gridse.estimation.layout import Layout
 from gridse.estimation.twin import Twin
-from gridse.invertible import DipDNN
+from gridse.invertible.narrow import NarrowDipDNN
 from gridse.tables.weeks import Span
 
 
@@ -17,8 +16,7 @@ class Learned:
 
     layout: Layout
     model: Twin
-    dipdnn: DipDNN
-    spread: Spread
+    dipdnn: NarrowDipDNN
     twin_weight: float
     """The twin's weight against the DipDNN in the forward mixture."""
     span: Span

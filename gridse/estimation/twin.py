@@ -16,6 +16,7 @@ from torch import Tensor
 
 from gridse.estimation.estimate import Estimate, Method
 from gridse.estimation.trust import Trust
+from gridse.invertible.sparse_map import SparseMap
 
 NO_FLOWS = "the twin of a three-phase model has no branches, so it gives no flows"
 
@@ -49,6 +50,9 @@ class Physics(Protocol):
 
     def power_flow(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The voltages without the DipDNN, and which snapshots have a solution. The others' are finite too."""
+
+    def linearised(self) -> SparseMap:
+        """The map from a small change of the mean inputs to that of the voltages."""
 
 
 class Twin(Physics, Protocol):

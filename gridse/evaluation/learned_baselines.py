@@ -1,33 +1,34 @@
 """Baselines that learn the map from injections to voltages: regression, an MLP, and the DipDNN without teaching.
 
-All get the estimator's own training and validation snapshots, with the same bad readings removed and gaps filled.
+All get the snapshots and the labels that the estimator's own DipDNN gets, and none of the twin's lessons.
 """
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gridse.estimation.analytic_inverse import AnalyticInverse
 from gridse.estimation.checks import LEAST_HISTORY
 from gridse.estimation.tensors import wrapped
 from gridse.estimator import Estimator
 from gridse.evaluation.scores import Voltages
-from gridse.invertible import fit, seeded
+from gridse.invertible import DivergenceWarning, fit, seeded
 from gridse.invertible.linear import Ridge
+from gridse.invertible.sparse_map import SparseMap
 from gridse.progress import log
 from gridse.studies.inputs import filled_inputs
+from gridse.tables.schema import Deviations, Status
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import validation_rows
+from gridse.training.narrowing import train_dipdnn
 from gridse.training.settings import USUAL_STEPS, Settings
-from gridse.training.teaching import Examples, train_dipdnn
+from gridse.training.teaching import Examples
 
 MLP_WIDTH = 256
 MLP_RATES = (1e-3, 5e-3)
-LEAST_LABELLED_SHARE = 0.75
 InputMap = Callable[[Tensor], Tensor]
 
 
@@ -50,42 +51,39 @@ def twin_alone(estimator: Estimator) -> FromInputs:
 
 
 def train_baselines(estimator: Estimator, history: Snapshots) -> dict[str, FromInputs]:
-    """The three learned baselines, or none if the history reads too few phasors to label them."""
-    layout, count = estimator.layout, 2 * len(estimator.nodes)
-    phasors = history.select(layout.voltages).values
-    if len(history) < LEAST_HISTORY or np.mean(~np.isnan(phasors)) < LEAST_LABELLED_SHARE:
+    """The three learned baselines, or none if the history is too short."""
+    if len(history) < LEAST_HISTORY:
         return {}
     log.info("Training the baselines")
-    estimate = estimator.assess(history).estimate
-    x, read = filled_inputs(estimator, history, estimate.set_aside)
-    fused = torch.cat(
-        [
-            torch.tensor(estimate.vm_pu),
-            wrapped(torch.tensor(estimate.va_degree).deg2rad() - estimator.twin.frame_rad),
-        ],
-        dim=1,
-    )
-    voltages = torch.where(read.y[:, :count].isnan(), fused, read.y[:, :count])
-    checks = torch.tensor(validation_rows(len(x)))
-    training, validation = Examples(x[~checks], voltages[~checks]), Examples(x[checks], voltages[checks])
-
-    settings = Settings(**estimator.notes["settings"])
+    labelled, settings = _labelled(estimator, history), Settings(**estimator.notes["settings"])
+    checks = torch.tensor(validation_rows(len(labelled.x)))
+    training, validation = labelled.rows(~checks), labelled.rows(checks)
     with seeded(settings.seed):
         regression = Ridge.fit((training.x, training.voltages), (validation.x, validation.voltages))
         mlp = _mlp(training, validation, regression, settings, estimator.device)
-        columns = layout.dipdnn_columns
-        dipdnn, spread, _ = train_dipdnn(
+        dipdnn, _ = train_dipdnn(
+            SparseMap.dense(regression.slope),
             training,
             validation,
-            Examples(x[:0], voltages[:0]),
-            columns=columns,
-            slope=regression.slope[:, columns],
-            untaught=voltages[:0],
+            [],
+            columns=estimator.layout.dipdnn_columns,
+            untaught=training.voltages[:0],
             settings=settings,
             device=estimator.device,
         )
-    maps: dict[str, InputMap] = {"untaught": AnalyticInverse.of(dipdnn, spread), "regression": regression, "mlp": mlp}
+    maps: dict[str, InputMap] = {"untaught": dipdnn.outputs, "regression": regression, "mlp": mlp}
     return {name: FromInputs(estimator, voltages_of) for name, voltages_of in maps.items()}
+
+
+def _labelled(estimator: Estimator, history: Snapshots) -> Examples:
+    """The refined estimate of each snapshot. An input that is never read is as the others imply."""
+    layout, twin = estimator.layout, estimator.twin
+    known = history.select(layout.channels).with_default_stds(Deviations(), layout.source_buses)
+    z, std = torch.tensor(known.values), torch.tensor(known.stds)
+    estimate, x = estimator.estimate_array(z, std), twin.estimated_inputs(z, std)
+    is_unread = layout.split(z, std, twin.frame_rad).x.isnan().all(dim=0) & ~twin.prior.is_source
+    voltages = torch.cat([estimate.vm_pu, wrapped(estimate.va_degree.deg2rad() - twin.frame_rad)], dim=1)
+    return Examples(twin.fill(z, std).where(is_unread, x), voltages).rows(estimate.status != Status.suspect)
 
 
 def _mlp(
@@ -125,5 +123,6 @@ def _mlp(
         )
         return loss(*checked).item(), net.to("cpu", torch.float64)
 
-    _, best = min(map(trained, MLP_RATES), key=lambda result: result[0])
+    with warnings.catch_warnings(action="ignore", category=DivergenceWarning):  # a search meets it on purpose
+        _, best = min(map(trained, MLP_RATES), key=lambda result: result[0])
     return lambda x: regression(x) + size_pu * best((x - centre) / scale)

@@ -7,10 +7,12 @@ from typing import get_args
 import numpy as np
 
 from gridse.errors import missing_extra
+from gridse.estimation.layout import MAX_LEARNED_NODES
 from gridse.estimator import Branch, Estimator
 from gridse.evaluation.findings import Detail, Findings
 from gridse.evaluation.learned_baselines import train_baselines, twin_alone
 from gridse.evaluation.scores import Voltages, score
+from gridse.network.arrays import Network
 from gridse.network.feeder import Feeder
 from gridse.simulation.dss.circuit import Circuit
 from gridse.simulation.powerflow import node_rated_mva
@@ -35,9 +37,7 @@ def rivals(findings: Findings, history: Snapshots | None, feeder: AnyFeeder | No
         baselines = train_baselines(estimator, history)
         panel |= baselines
         if not baselines:
-            findings.notes.append(
-                "Regression, the MLP and the untaught DipDNN are left out: they need a history of phasors."
-            )
+            findings.notes.append("Regression, the MLP and the untaught DipDNN are left out: the history is too short.")
     if feeder is not None and find_spec("power_grid_model") is None:
         findings.notes.append(missing_extra("classical", "Least squares is left out, since it") + ".")
     elif isinstance(feeder, Circuit):
@@ -84,6 +84,13 @@ def wrong_network(feeder: Feeder, seed: int = 0) -> Feeder:
     """The feeder with each line's impedance off by a uniform draw."""
     factors = 1 + WRONG_NETWORK_SPREAD * np.random.default_rng(seed).uniform(-1, 1, len(feeder.line_labels))
     return feeder.changed(factors, factors)
+
+
+def rough_network(feeder: AnyFeeder) -> Network | None:
+    """What a simulated feeder is trained with: nothing, or a wrong network if it is too large to learn without."""
+    if isinstance(feeder, Circuit) or len(feeder.nodes) <= MAX_LEARNED_NODES:
+        return None
+    return wrong_network(feeder).network
 
 
 def score_case(findings: Findings, panel: Panel, case: str, meters: str, readings: Snapshots, truth: Snapshots) -> None:

@@ -9,7 +9,6 @@ from torch.nn import functional
 from gridse.invertible.affine import Affine
 
 MAX_LOG_SCALE = 3.0
-MAX_FEATURES = 10_000
 
 
 class TwoWay(nn.Module):
@@ -18,10 +17,12 @@ class TwoWay(nn.Module):
     `options` are the arguments that build the same architecture again.
     """
 
+    max_features = 10_000  # where one dense matrix takes 0.8 GB
+
     def __init__(self, features: int, **options: Any) -> None:
         super().__init__()
-        if not 1 <= features <= MAX_FEATURES:
-            raise ValueError(f"features must be from 1 to {MAX_FEATURES:,}, not {features}")
+        if not 1 <= features <= self.max_features:
+            raise ValueError(f"features must be from 1 to {self.max_features:,}, not {features}")
         self.features, self.options = features, {"features": features} | options
 
     def inverse(self, y: Tensor) -> Tensor:

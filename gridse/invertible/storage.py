@@ -14,10 +14,13 @@ from gridse.invertible.dipdnn import DipDNN
 from gridse.invertible.iresnet import IResNet
 from gridse.invertible.learner import EquationLearner
 from gridse.invertible.module_file import read_module, write_module
+from gridse.invertible.narrow import NarrowDipDNN
 from gridse.invertible.parallel import ParallelTwin
 
 KEY, FORMAT_VERSION = "gridse.invertible", 2
-KINDS = {kind.__name__: kind for kind in (Autoencoder, DipDNN, EquationLearner, IResNet, LeakyCoupling, NICE)}
+KINDS = {
+    kind.__name__: kind for kind in (Autoencoder, DipDNN, EquationLearner, IResNet, LeakyCoupling, NarrowDipDNN, NICE)
+}
 Physics = Callable[[Tensor], Tensor] | None
 
 

@@ -39,7 +39,7 @@ def bench_page(records: list[Record], machine: Machine) -> Page:
         parts = (
             f" ({training['twin_seconds']:.1f} s for the twin's fit, {training['dipdnn_seconds']:.1f} s for the DipDNN)"
             if "twin_seconds" in training
-            else ""
+            else " from a network off by up to 30%" * training["has_network"]
         )
         page.verdict.append(
             f"{feeder}: {1e6 / us:,.0f} full estimates a second{beside}. Training took {training['seconds']:.0f} s"
@@ -48,7 +48,8 @@ def bench_page(records: list[Record], machine: Machine) -> Page:
     page.sections["Timings"] = [
         f"Medians after a warm-up, for one snapshot, on {machine.device} with {machine.threads} threads; speed is "
         f"against {PEER}. The floor is the time to read the job's arrays and write its results once, at the "
-        f"measured {machine.bytes_per_s / 1e9:,.0f} GB/s.",
+        f"measured {machine.bytes_per_s / 1e9:,.0f} GB/s. {PEER} has the true network and the same readings, except "
+        "the feeder head's current, since it has no sensor for a current's magnitude alone.",
         *page.headline,
     ]
     return page

@@ -1,18 +1,19 @@
 """The batched power flow: iterate `V = W V_source - Z conj(S/V)` for many hours at once."""
 
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
-
 import numpy as np
-import torch
-from threadpoolctl import ThreadpoolController
+from scipy import sparse
+from scipy.sparse.linalg import splu
 
 from gridse.network.arrays import Network
+from gridse.threads import in_threads
 
 TOLERANCE_PU = 1e-10
 MAX_STEPS = 1000
 LEAST_BATCH_HOURS, BATCH_CELLS = 256, 20_000
-_thread_pools = cache(ThreadpoolController)
+# Above this many loads, a sparse solve in each step is quicker than a product with the dense Z.
+MOST_DENSE_LOADS = 500
+# Right-hand sides at a time, so that they stay in the cache.
+SPARSE_HOURS = 8
 
 
 def source_phasors(network: Network, source_vm_pu: np.ndarray) -> np.ndarray:
@@ -23,6 +24,8 @@ def source_phasors(network: Network, source_vm_pu: np.ndarray) -> np.ndarray:
 def solve_batch(network: Network, s_mva: np.ndarray, source_vm_pu: np.ndarray) -> np.ndarray:
     """The voltage at every point, shape (hours, points), given each node's consumption. NaN without a solution."""
     loaded = np.flatnonzero(s_mva.any(axis=0))
+    if len(loaded) > MOST_DENSE_LOADS:
+        return _solve_sparse(network, s_mva, source_vm_pu)
     points = network.node_points[loaded]
     w, z = network.responses(points)
     z_loaded = real_blocks(z[points])
@@ -36,9 +39,31 @@ def solve_batch(network: Network, s_mva: np.ndarray, source_vm_pu: np.ndarray) -
     if len(v_pu) <= size:
         solve(0)
         return v_pu
-    # A batch for each thread: BLAS's own threads gain little on products this small.
-    with _thread_pools().limit(limits=1, user_api="blas"), ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        list(pool.map(solve, range(0, len(v_pu), size)))
+    list(in_threads(solve, range(0, len(v_pu), size)))
+    return v_pu
+
+
+def _solve_sparse(network: Network, s_mva: np.ndarray, source_vm_pu: np.ndarray) -> np.ndarray:
+    points, sources = len(network.base_kv), network.node_points[network.sources]
+    free = np.setdiff1d(np.arange(points), sources)
+    factors = splu(sparse.csc_array(network.y_pu[free][:, free]), "MMD_AT_PLUS_A", relax=1, panel_size=1)
+    gather = sparse.eye_array(points, format="csc")[:, network.node_points][free]
+    v_pu = source_phasors(network, source_vm_pu) @ network.responses(free[:0])[0].T
+
+    def solve(start: int) -> None:
+        rows = slice(start, start + SPARSE_HOURS)
+        drawn_mva, no_load = np.asfortranarray(gather @ s_mva[rows].T), v_pu[rows, free].T
+        now = no_load
+        with np.errstate(all="ignore"):  # hours without a solution diverge
+            for _ in range(MAX_STEPS):
+                before, now = now, no_load - factors.solve((drawn_mva / now).conj())
+                step_pu = np.abs(now - before).max(axis=0)
+                if not (step_pu >= TOLERANCE_PU).any():
+                    break
+        v_pu[rows, free] = now.T
+        v_pu[rows][~(step_pu < TOLERANCE_PU)] = np.nan
+
+    list(in_threads(solve, range(0, len(v_pu), SPARSE_HOURS)))
     return v_pu
 
 

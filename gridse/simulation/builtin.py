@@ -3,6 +3,7 @@
 import json
 import math
 from importlib.resources import files
+from string import ascii_uppercase
 
 import numpy as np
 import pandapower as pp
@@ -10,7 +11,7 @@ import pandas as pd
 
 from gridse.simulation.regulators import CONTROL_COLUMNS
 
-BUILT_IN = ("bus8", "ieee123", "ieee123x8")
+BUILT_IN = ("bus8", "ieee123", "ieee123x8", "ieee123x80")
 LABELS = ("bus", "from_bus", "to_bus", "line", "switch", "regulator", "transformer")
 FREQUENCY_HZ = 60.0
 FEET_PER_MILE = 5280
@@ -27,8 +28,9 @@ def feeder_tables(name: str, *, published_taps: bool = False) -> dict[str, pd.Da
 
     The regulators' taps suit the whole year. The `published_taps` are IEEE's, which suit peak load only.
     """
-    if name == "ieee123x8":
-        return _substation(feeder_tables("ieee123", published_taps=published_taps), "ABCDEFGH")
+    if name.startswith("ieee123x"):
+        letters = [first + second for first in ["", *ascii_uppercase] for second in ascii_uppercase]
+        return _substation(feeder_tables("ieee123", published_taps=published_taps), letters[: int(name.split("x")[1])])
     labels, tables = dict.fromkeys(LABELS, str), {}
     for path in (files("gridse.feeders") / name).iterdir():
         with path.open("rb") as file:
@@ -38,7 +40,7 @@ def feeder_tables(name: str, *, published_taps: bool = False) -> dict[str, pd.Da
     return tables
 
 
-def _substation(tables: dict[str, pd.DataFrame], letters: str) -> dict[str, pd.DataFrame]:
+def _substation(tables: dict[str, pd.DataFrame], letters: list[str]) -> dict[str, pd.DataFrame]:
     """Copies of a feeder on one source bus, side by side on the map. Each has its letter before its labels."""
     source, width = tables["sources"].bus[0], np.ptp(tables["buses"].x)
 

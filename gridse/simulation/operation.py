@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 import pandas as pd
 
+from gridse.simulation.inverters import PLANTS
 from gridse.simulation.profile_files import Profile, Weather
 from gridse.simulation.profiles.own import deal, on_hours
 from gridse.simulation.profiles.solar import ORIENTATIONS, cloud_spread, roof_outputs
@@ -33,6 +34,8 @@ STREAMS = (
     "source",
     "profiles",
     "meters",
+    "plant sites",
+    "plant clouds",
 )
 
 
@@ -59,6 +62,8 @@ class Operation:
     """Output of the PV added at each load."""
     generator_mva: np.ndarray
     source_vm_pu: np.ndarray
+    plant_sun: np.ndarray
+    """The sun at each plant with a smart inverter, as a share of its rating."""
 
     @property
     def is_known(self) -> np.ndarray:
@@ -96,6 +101,8 @@ def operate(ratings: Ratings, scenario: Scenario) -> Operation:
     other = wander(rngs["generators"], hours, generators, given["generator"]["memory"])
     other = lognormal(other, given["generator"]["spread"])
     source = wander(rngs["source"], hours, len(ratings.source_vm_pu), given["source"]["memory"])
+    plant_clouds = wander(rngs["plant clouds"], hours, PLANTS * scenario.smart_inverters, given["pv"]["cloud_memory"])
+    plant_sun = roofs.mean(axis=1, keepdims=True) * lognormal(plant_clouds, cloud_spread(weather)[weather_rows, None])
     solar = scenario.pv_scale * solar
     return Operation(
         timestamps,
@@ -103,6 +110,7 @@ def operate(ratings: Ratings, scenario: Scenario) -> Operation:
         pv_mw=solar[:, :loads] * capacity_mw,
         generator_mva=ratings.generator_mva * np.where(ratings.generator_is_pv, solar[:, loads:], other),
         source_vm_pu=ratings.source_vm_pu + given["source"]["std_pu"] * source,
+        plant_sun=np.minimum(plant_sun, 1),
     )
 
 

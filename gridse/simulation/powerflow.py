@@ -13,6 +13,7 @@ from gridse.errors import GridseError, InputError
 from gridse.network.feeder import OTHER_INJECTIONS, Feeder, runpp, solved_points
 from gridse.progress import track
 from gridse.simulation.batch_flow import solve_batch, source_phasors
+from gridse.simulation.inverters import Plants
 from gridse.simulation.operation import Operation, Ratings
 from gridse.simulation.regulators import Regulators
 
@@ -41,15 +42,20 @@ def ratings(feeder: Feeder) -> Ratings:
     )
 
 
-def solve(feeder: Feeder, operation: Operation, *, regulate: bool = False) -> Flows:
+def solve(feeder: Feeder, operation: Operation, *, regulate: bool = False, plants: Plants | None = None) -> Flows:
     """Solve every hour, and hold a sample of the batched solutions to `runpp`. Regulators act if told to."""
     regulators = Regulators.of(feeder) if regulate else None
     if not _batchable(feeder):
-        if regulate:
-            raise InputError("--regulators active needs a network of constant-power loads and static generators")
+        if regulate or plants:
+            option = "--regulators active" if regulate else "--smart-inverters"
+            raise InputError(f"{option} needs a network of constant-power loads and static generators")
         return solve_by_runpp(feeder, operation)
     base, s_mva = feeder.network, node_consumption(feeder, operation)
-    taps = pd.DataFrame(index=range(len(s_mva)))
+    taps, plants_mva = pd.DataFrame(index=range(len(s_mva))), pd.DataFrame(index=range(len(s_mva)))
+    if plants is not None:
+        settled_mva = plants.settled_mva(base, s_mva, operation.source_vm_pu)
+        plants_mva = pd.DataFrame(settled_mva, columns=feeder.bus_labels.index[plants.nodes])
+        s_mva[:, plants.nodes] -= settled_mva
     if regulators is not None:
         taps = pd.DataFrame(
             regulators.taps(s_mva, source_phasors(base, operation.source_vm_pu)), columns=regulators.table.index
@@ -65,7 +71,9 @@ def solve(feeder: Feeder, operation: Operation, *, regulate: bool = False) -> Fl
 
     solved = np.flatnonzero(np.isfinite(v_pu).all(axis=1))
     sample = np.unique(solved[np.linspace(0, len(solved) - 1, CHECKED_HOURS if len(solved) else 0).astype(int)])
-    reference_pu = solve_by_runpp(feeder, operation.rows(sample), taps.iloc[sample], start_pu=v_pu[sample]).v_pu
+    reference_pu = solve_by_runpp(
+        feeder, operation.rows(sample), taps.iloc[sample], plants_mva.iloc[sample], start_pu=v_pu[sample]
+    ).v_pu
     difference_pu = float(np.abs(reference_pu - v_pu[sample]).max(initial=0))
     if not difference_pu <= CHECK_TOLERANCE_PU:
         raise GridseError(f"the batched power flow differs from pandapower's by {difference_pu:.1e} pu")
@@ -87,12 +95,18 @@ def node_rated_mva(feeder: Feeder) -> np.ndarray:
 
 
 def solve_by_runpp(
-    feeder: Feeder, operation: Operation, taps: pd.DataFrame | None = None, *, start_pu: np.ndarray | None = None
+    feeder: Feeder,
+    operation: Operation,
+    taps: pd.DataFrame | None = None,
+    plants_mva: pd.DataFrame | None = None,
+    *,
+    start_pu: np.ndarray | None = None,
 ) -> Flows:
     """One call of pandapower for each hour. `start_pu` is where to start those on which its own start diverges."""
     net, network, hours = copy.deepcopy(feeder.net), feeder.network, len(operation.timestamps)
     loads, generators, grids = (feeder.elements(kind).index for kind in ("load", "sgen", "ext_grid"))
     pv = pp.create_sgens(net, net.load.bus[loads].to_numpy(), 0.0) if len(loads) else []
+    plants = [] if plants_mva is None else [pp.create_sgen(net, bus, 0.0) for bus in plants_mva.columns]
     net.load["scaling"], net.sgen["scaling"] = 1.0, 1.0
     shunts, buses = feeder.elements("shunt"), net.bus.index.get_indexer(feeder.bus_labels.index)
     shunt_rows, shunt_nodes = net.shunt.index.get_indexer(shunts.index), feeder.node_of(shunts.bus)
@@ -106,6 +120,9 @@ def solve_by_runpp(
             _set(net[table], index, p_mw=power[hour].real, q_mvar=power[hour].imag)
         _set(net.sgen, pv, p_mw=operation.pv_mw[hour])
         _set(net.ext_grid, grids, vm_pu=operation.source_vm_pu[hour])
+        if plants_mva is not None and plants:
+            output_mva = plants_mva.iloc[hour].to_numpy()
+            _set(net.sgen, plants, p_mw=output_mva.real, q_mvar=output_mva.imag)
         if taps is not None:
             _set(net.trafo, taps.columns, tap_pos=taps.iloc[hour].to_numpy(float))
         tries = [options, {}] if options else [{}]

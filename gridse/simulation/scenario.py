@@ -38,6 +38,8 @@ class Scenario:
     """The hour, from 0, at which those switches change."""
     load_profile: "Profile | None" = field(default=None, compare=False, repr=False)
     pv_profile: "Profile | Weather | None" = field(default=None, compare=False, repr=False)
+    smart_inverters: bool = False
+    """Adds a few PV plants without a meter, on IEEE 1547's volt-var and volt-watt curves."""
 
     def options(self) -> dict[str, Any]:
         """Everything but the profiles."""
@@ -66,5 +68,7 @@ class Scenario:
             faults.append(f"--switch-hour must be from 0 to below --hours, not {self.switch_hour}")
         if self.switch_hour and not (self.open_switches or self.close_switches):
             faults.append("--switch-hour needs a switch to --open or --close")
+        if self.smart_inverters and self.regulators == "active":
+            faults.append("--smart-inverters and --regulators active cannot be simulated together")
         if faults:
             raise InputError(*faults)

@@ -15,6 +15,7 @@ from gridse.simulation.builtin import BUILT_IN, build_net
 from gridse.simulation.dss.builtin import THREE_PHASE, build_circuit
 from gridse.simulation.dss.circuit import Circuit
 from gridse.simulation.dss.hours import solve_hours
+from gridse.simulation.inverters import CAPACITY_SHARE, Plants
 from gridse.simulation.meters import read_meters
 from gridse.simulation.network_file import read_net
 from gridse.simulation.operation import operate, streams
@@ -57,7 +58,8 @@ class Simulation:
         """The nodes with a customer's meter."""
         customers = self.feeder.customers
         order = streams(self.scenario.seed)["meters"].permutation(len(customers))
-        return {customers[index] for index in order[round(self.scenario.unmetered * len(customers)) :]}
+        metered = {customers[index] for index in order[round(self.scenario.unmetered * len(customers)) :]}
+        return metered - {self.feeder.nodes[index] for index in plant_sites(self.feeder, self.scenario)}
 
     def read(self, meters: MeterSet, *, noise: float | None = None) -> Snapshots:
         """What a meter set reads; each set has noise of its own."""
@@ -106,6 +108,13 @@ def balanced(feeder: AnyFeeder, purpose: str) -> Feeder:
     return feeder
 
 
+def plant_sites(feeder: AnyFeeder, scenario: Scenario) -> np.ndarray:
+    """The nodes with a smart inverter. No meter reads them."""
+    if not scenario.smart_inverters:
+        return np.zeros(0, dtype=int)
+    return Plants.sites(balanced(feeder, "--smart-inverters").network, streams(scenario.seed)["plant sites"])
+
+
 def simulate(feeder: FeederSource, scenario: Scenario | None = None, *, only: HourChoice | None = None) -> Simulation:
     """Simulate a synthetic history on a feeder. `only` marks the hours to solve, given all of them."""
     feeder, scenario = open_feeder(feeder), scenario or Scenario()
@@ -118,14 +127,16 @@ def simulate(feeder: FeederSource, scenario: Scenario | None = None, *, only: Ho
         raise InputError("the profiles have no hour in which every column has a value, or none in common")
     chosen = operation.is_known & (True if only is None else only(operation.timestamps))
     later = np.arange(len(chosen)) >= scenario.switch_hour
-    parts, differences_pu = [], [0.0]
+    parts, differences_pu, sites = [], [0.0], plant_sites(feeder, scenario)
     for state, hours in ((feeder, chosen & ~later), (switched, chosen & later)):
         if hours.any() or state is switched:
             some, regulate = operation.rows(hours), scenario.regulators == "active"
             if isinstance(state, Circuit):
                 parts.append(solve_hours(state, some, feeder.head, regulate=regulate))
                 continue
-            flows = solve(state, some, regulate=regulate)
+            rated_mva = scenario.pv_scale * CAPACITY_SHARE * ratings(state).load_mva.real.sum() / max(len(sites), 1)
+            plants = Plants(sites, rated_mva, some.plant_sun[:, : len(sites)]) if len(sites) else None
+            flows = solve(state, some, regulate=regulate, plants=plants)
             parts.append(exact_channels(state.network, flows, feeder.head, some.timestamps))
             differences_pu.append(flows.runpp_difference_pu)
     exact = Snapshots.joined(parts)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from gridse.simulation.profile_files import Profile, Weather
     from gridse.simulation.simulate import AnyFeeder, Simulation
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 READINGS, TRUTH, SCENARIO, NETWORK = "readings.parquet", "truth.parquet", "scenario.json", "network.json"
 CIRCUIT = "circuit.json"
 PROFILES = ("load_profile", "pv_profile")
@@ -84,6 +84,8 @@ def read_stored(folder: Path) -> Stored:
         stored = json.loads(path.read_bytes())
         if stored["format_version"] > FORMAT_VERSION:
             raise InputError(f"{path} has a newer format version than this gridse reads; upgrade gridse")
+        if stored["format_version"] == 1:
+            stored["smart_inverters"] = False
         given: dict[str, Any] = {name: stored[name] for name in Scenario().options()}
         given |= {name: tuple(value) for name, value in given.items() if isinstance(value, list)}
         given |= {name: _read_profile(stored["profiles"][name], folder / f"{name}.parquet") for name in PROFILES}

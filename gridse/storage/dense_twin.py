@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from gridse.estimation.analytic_inverse import AnalyticInverse
+from gridse.estimation.dense.analytic_inverse import AnalyticInverse
 from gridse.estimation.dense.forward import Forward
 from gridse.estimation.dense.impedance_form import ImpedanceForm
 from gridse.estimation.dense.model import Model
@@ -15,6 +15,7 @@ from gridse.estimation.dense.uncertainty import ModelError
 from gridse.estimation.envelope import Envelope
 from gridse.estimation.layout import Layout
 from gridse.estimation.trust import Trust
+from gridse.invertible.narrow import NarrowDipDNN
 from gridse.storage.schema import Arrays, require
 
 # For each part, the stored name of each of its fields. A rename in the code changes only the left side.
@@ -62,7 +63,7 @@ def dense_arrays(twin: DenseTwin) -> Arrays:
     return {name: getattr(part, field).numpy() for part in parts for field, name in FIELDS[type(part)].items()}
 
 
-def dense_twin(layout: Layout, arrays: Arrays, trust: Trust, inverse: AnalyticInverse) -> DenseTwin:
+def dense_twin(layout: Layout, arrays: Arrays, trust: Trust, dipdnn: NarrowDipDNN) -> DenseTwin:
     """From arrays that fit the schema."""
 
     def part(kind: type) -> Any:
@@ -75,6 +76,6 @@ def dense_twin(layout: Layout, arrays: Arrays, trust: Trust, inverse: AnalyticIn
         sensitivity=part(Sensitivity),
         error=part(ModelError),
         trust=trust,
-        inverse=inverse,
+        inverse=AnalyticInverse.of(dipdnn),
     )
     return DenseTwin(layout, model, part(Forward), part(Envelope))

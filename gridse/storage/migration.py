@@ -11,7 +11,6 @@ from gridse.errors import InputError
 from gridse.estimation.layout import Layout
 from gridse.estimation.sparse.twin import NO_SOLUTION_PU, SparseTwin
 from gridse.estimation.tensors import wrapped
-from gridse.estimation.trust import Trust
 from gridse.progress import log
 from gridse.storage import format1
 from gridse.storage.inherited import inherited_doubt, inherited_meters, inherited_range
@@ -19,8 +18,9 @@ from gridse.storage.schema import Arrays
 from gridse.storage.synthetic_history import SyntheticHistory
 from gridse.tables.conventions import Conventions
 from gridse.tables.schema import Deviations
-from gridse.training.dipdnn import Taught, twin_weight
-from gridse.training.sparse.learning import Fitted, estimated_states, fit_twin, with_dipdnn
+from gridse.training.dipdnn import Taught, earned_trust, main_directions, twin_weight
+from gridse.training.sparse.hybrid import Guesses
+from gridse.training.sparse.learning import Fitted, estimated_states, fit_twin
 from gridse.training.teaching import Examples
 
 # With 0.4 of the default noise these say as much as a year of real hours, and their loads vary more freely.
@@ -56,7 +56,7 @@ def migrated(
     log.info("%s has format 1, so its twin is fitted anew; save the model to skip this next time", path)
     rng, knows_angles = np.random.default_rng(0), notes["has_angles"] or "calibration" in notes
     history = SyntheticHistory.of(
-        layout, arrays, old.trust, old.inverse, knows_angles=knows_angles, count=DRAWS, rng=rng
+        layout, arrays, old.trust, old.dipdnn, knows_angles=knows_angles, count=DRAWS, rng=rng
     )
     best = _best_attempt(path, history, old, rng)
     problem = replace(
@@ -93,7 +93,7 @@ def _best_attempt(
         except InputError as error:
             log.debug("No twin fits the made-up history: %s", error)
             continue
-        attempt = _tested(with_dipdnn(fitted, replace(old, trust=_trust(fitted, old))), history, rng)
+        attempt = _tested(_hybrid(fitted, old, std), history, rng)
         log.debug("The twin has %.2f of the squared error that is allowed", attempt.excess)
         if attempt.excess <= 1:
             return attempt
@@ -130,16 +130,15 @@ def _tested(twin: SparseTwin, history: SyntheticHistory, rng: np.random.Generato
     return Attempt(twin, rows, found[rows], float(excess))
 
 
-def _trust(fitted: Fitted, old: Taught) -> Trust:
-    """The draws follow the DipDNN as far as it was trusted, so it earns that again, in the directions of the taps."""
-    twin = fitted.twin
-    tap_std = torch.tensor(twin.problem.grid.tap_std[twin.problem.tree.tap_branches])
-    if not len(tap_std):
-        return twin.trust
-    directions = torch.linalg.svd(tap_std[:, None] * twin.tap_effects, full_matrices=False)[2]
-    states = estimated_states(twin, fitted.history.z, fitted.history.std)
-    by_twin = twin.power_flow(states.x)[0]
-    return Trust.earned(directions, old.inverse(states.x) - by_twin, states.voltages - by_twin)
+def _hybrid(fitted: Fitted, old: Taught, std: np.ndarray) -> SparseTwin:
+    """The draws follow the DipDNN as far as it was trusted, so it earns that again."""
+    guesses, trust, std = Guesses.of(fitted.twin, fitted.z), old.trust, std * fitted.std_factor
+    if len(trust.shares):
+        states = estimated_states(fitted.twin, fitted.z, std)
+        trust = earned_trust(
+            fitted.twin, old.dipdnn, main_directions(guesses.effects), Examples(states.x, states.voltages)
+        )
+    return guesses.hybrid(old.dipdnn, trust, fitted.z, std)
 
 
 def _as_read(history: SyntheticHistory, attempt: Attempt, has_angles: bool, rng: np.random.Generator) -> Examples:

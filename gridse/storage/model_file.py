@@ -10,7 +10,6 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from gridse.errors import GridseError, InputError
-from gridse.estimation.analytic_inverse import AnalyticInverse
 from gridse.estimation.dense.twin import DenseTwin
 from gridse.estimation.learned import Learned
 from gridse.estimation.sparse.twin import SparseTwin
@@ -18,10 +17,10 @@ from gridse.estimation.twin import Twin
 from gridse.files import atomic
 from gridse.invertible import Curve
 from gridse.storage.dense_twin import dense_arrays, dense_twin
-from gridse.storage.dipdnn import dipdnn_arrays, read_dipdnn
+from gridse.storage.dipdnn import dipdnn_arrays, narrow_arrays, read_dipdnn
 from gridse.storage.header import Header, header_of, read_layout, read_notes, read_span, sizes_of
 from gridse.storage.migration import migrated
-from gridse.storage.schema import TABLES, Arrays, DamageError, check, require
+from gridse.storage.schema import FORMAT_1, TABLES, Arrays, DamageError, check, require
 from gridse.storage.sparse_twin import sparse_arrays, sparse_twin
 from gridse.training.dipdnn import Taught
 
@@ -99,16 +98,18 @@ def _assemble(header: Header, arrays: Arrays, path: str | PathLike[str]) -> Lear
     kind = "dense" if header["format_version"] == 1 else header["twin"]
     require(kind in TABLES, f"{kind!r} is no kind of twin")
     layout, span, notes = read_layout(header), read_span(header), read_notes(header)
+    if header["format_version"] == 1:
+        check(arrays, FORMAT_1, sizes_of(layout))
+        arrays = narrow_arrays(arrays)
     check(arrays, TABLES[kind], sizes_of(layout))
-    dipdnn, spread, trust = read_dipdnn(arrays, notes["settings"]["slope"])
-    inverse = AnalyticInverse.of(dipdnn, spread)
+    dipdnn, trust = read_dipdnn(layout, arrays, notes["settings"]["slope"])
     twin: Twin
     if header["format_version"] == 1 and layout.is_balanced:
-        twin, weight = migrated(path, layout, arrays, notes, Taught(dipdnn, spread, inverse, trust, Curve()))
-        return Learned(layout, twin, dipdnn, spread, weight, span, notes)
+        twin, weight = migrated(path, layout, arrays, notes, Taught(dipdnn, trust, Curve()))
+        return Learned(layout, twin, dipdnn, weight, span, notes)
     require((kind == "sparse") == layout.is_balanced, f"its nodes do not go with a {kind} twin")
     if kind == "sparse":
-        twin = sparse_twin(layout, arrays, header["branches"], trust, inverse)
+        twin = sparse_twin(layout, arrays, header["branches"], trust, dipdnn)
     else:
-        twin = dense_twin(layout, arrays, trust, inverse)
-    return Learned(layout, twin, dipdnn, spread, float(arrays["forward.twin_weight"]), span, notes)
+        twin = dense_twin(layout, arrays, trust, dipdnn)
+    return Learned(layout, twin, dipdnn, float(arrays["forward.twin_weight"]), span, notes)

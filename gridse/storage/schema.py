@@ -52,6 +52,36 @@ def _indices(*shape: str | int, into: str, least: int = 0) -> Entry:
 
 # A last size of 2 is a real and an imaginary part, or P and Q, or a magnitude and an angle.
 EVERY_MODEL = {
+    "forward.twin_weight": _real(),
+    "trust.directions": _real("directions", "voltages"),
+    "trust.shares": _real("directions", rule=NOT_NEGATIVE),
+    "prior.is_read": _flags("inputs"),
+}
+
+NARROW_DIPDNN = {
+    "dipdnn.centre": _real("inputs"),
+    "dipdnn.into": _real("inputs", "width"),
+    "dipdnn.out": _real("width", "voltages"),
+    "dipdnn.offset": _real("voltages"),
+    "dipdnn.fixed.cells": Entry("int64", (2, "entries"), NOT_NEGATIVE),
+    "dipdnn.fixed.values": _real("entries"),
+    "dipdnn.fixed.picks": Entry("int64", ("voltages",), NOT_NEGATIVE),
+    "dipdnn.core.layers.bias": _real("layers", "width"),
+    "dipdnn.core.layers.kink": _real("layers", "width"),
+    "dipdnn.core.layers.log_diagonal": _real("layers", "width"),
+    "dipdnn.core.layers.log_slope": _real("layers", "width"),
+    "dipdnn.core.layers.log_rounding": _real("rounded layers", "width"),  # all of them, or none
+    "dipdnn.core.layers.off_diagonal": _real("layers", "width", "width"),
+    "dipdnn.core.x_end.centre": _real("width"),
+    "dipdnn.core.x_end.matrix": _real("width", "width"),
+    "dipdnn.core.x_end.inverse_matrix": _real("width", "width"),
+    "dipdnn.core.y_end.centre": _real("width"),
+    "dipdnn.core.y_end.matrix": _real("width", "width"),
+    "dipdnn.core.y_end.inverse_matrix": _real("width", "width"),
+}
+
+# Of format 1.
+WIDE_DIPDNN = {
     "dipdnn.layers.bias": _real("layers", "inputs"),
     "dipdnn.layers.kink": _real("layers", "inputs"),
     "dipdnn.layers.log_diagonal": _real("layers", "inputs"),
@@ -66,10 +96,6 @@ EVERY_MODEL = {
     "spread.columns": _indices("inputs", into="voltages"),
     "spread.matrix": _real("inputs", "voltages"),
     "spread.offset": _real("voltages"),
-    "forward.twin_weight": _real(),
-    "trust.directions": _real("directions", "voltages"),
-    "trust.shares": _real("directions", rule=NOT_NEGATIVE),
-    "prior.is_read": _flags("inputs"),
 }
 
 SPARSE_TWIN = {
@@ -90,6 +116,8 @@ SPARSE_TWIN = {
     "load.loadings_mva": _real("loads", 2, 4),  # four common factors
     "load.own_covariance": _real("loads", 2, 2),
     "load.size_mva": _real("loads", rule=POSITIVE),
+    "load.shifted": _indices("shifted loads", into="loads"),
+    "trust.to_shifts": _real("directions", "shifts"),
     "meter.channel": _indices("meters", into="channels"),
     "meter.bus": _indices("meters", into="buses"),
     "meter.branch": _indices("meters", into="branches", least=-1),  # -1 is a source's whole infeed
@@ -101,7 +129,6 @@ SPARSE_TWIN = {
     "envelope.distance": _real(rule=LIMIT),
 }
 
-# With EVERY_MODEL, this is also the whole of format 1.
 DENSE_TWIN = {
     "twin.response": _real("nodes", "sources and load nodes", 2),
     "twin.frame_rad": _real("nodes"),
@@ -132,7 +159,8 @@ DENSE_TWIN = {
     "envelope.distance": _real(rule=LIMIT),
 }
 
-TABLES = {"sparse": EVERY_MODEL | SPARSE_TWIN, "dense": EVERY_MODEL | DENSE_TWIN}
+TABLES = {"sparse": EVERY_MODEL | NARROW_DIPDNN | SPARSE_TWIN, "dense": EVERY_MODEL | NARROW_DIPDNN | DENSE_TWIN}
+FORMAT_1 = EVERY_MODEL | WIDE_DIPDNN | DENSE_TWIN
 
 
 def known_sizes(*, nodes: int, sources: int, load_nodes: int, flows: int, channels: int) -> dict[str, int]:

@@ -7,12 +7,12 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from gridse.errors import listing
-from gridse.estimation.analytic_inverse import AnalyticInverse
 from gridse.estimation.layout import Layout
 from gridse.estimation.sparse.loads import LoadPrior
 from gridse.estimation.sparse.problem import METER_ROLES, Meters, Problem
 from gridse.estimation.sparse.twin import SparseTwin
 from gridse.estimation.trust import Trust
+from gridse.invertible.narrow import NarrowDipDNN
 from gridse.network.arrays import Branches
 from gridse.network.grid import Grid, bus_labels
 from gridse.storage.schema import Arrays, require
@@ -41,6 +41,8 @@ def sparse_arrays(twin: SparseTwin) -> Arrays:
         "load.loadings_mva": loads.loadings_mva,
         "load.own_covariance": loads.own_covariance,
         "load.size_mva": loads.size_mva,
+        "load.shifted": problem.shifted_loads,
+        "trust.to_shifts": twin.to_shifts,
         "meter.channel": problem.meter_columns,
         "meter.bus": meters.buses,
         "meter.branch": meters.branches,
@@ -54,7 +56,7 @@ def sparse_arrays(twin: SparseTwin) -> Arrays:
 
 
 def sparse_twin(
-    layout: Layout, arrays: Arrays, labels: Sequence[str], trust: Trust, inverse: AnalyticInverse
+    layout: Layout, arrays: Arrays, labels: Sequence[str], trust: Trust, dipdnn: NarrowDipDNN
 ) -> SparseTwin:
     """From arrays that fit the schema. The kernel checks nothing, so they must also make a feeder."""
     require(all(node.phase is None for node in layout.nodes), "a sparse twin's nodes must have no phase")
@@ -70,7 +72,10 @@ def sparse_twin(
         doubt=arrays["node.doubt"],
         load_variance=arrays["node.load_variance"],
         usual_range=arrays["envelope.range"],
+        shifted_loads=arrays["load.shifted"],
     )
+    shifts = np.count_nonzero(grid.tap_std) + 2 * len(problem.shifted_loads)
+    require(arrays["trust.to_shifts"].shape[1] == shifts, f"trust.to_shifts must have {shifts} columns")
     return SparseTwin(
         layout=layout,
         problem=problem,
@@ -78,7 +83,8 @@ def sparse_twin(
         branch_stds=arrays["branch.stds"],
         usual_distance=float(arrays["envelope.distance"]),
         trust=trust,
-        inverse=inverse,
+        dipdnn=dipdnn,
+        to_shifts=arrays["trust.to_shifts"],
     )
 
 

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from gridse.estimation.analytic_inverse import AnalyticInverse
 from gridse.estimation.layout import Layout
 from gridse.estimation.trust import Trust
+from gridse.invertible.narrow import NarrowDipDNN
 from gridse.storage import format1
 from gridse.storage.schema import Arrays
 from gridse.tables.schema import Deviations
@@ -36,7 +36,7 @@ class SyntheticHistory:
         layout: Layout,
         arrays: Arrays,
         trust: Trust,
-        inverse: AnalyticInverse,
+        dipdnn: NarrowDipDNN,
         *,
         knows_angles: bool,
         count: int,
@@ -45,7 +45,7 @@ class SyntheticHistory:
         """The twin, moved by the trusted part of the DipDNN and by what was left unexplained: taps and hidden loads."""
         draws, nodes = format1.solved_draws(arrays, count, rng), len(layout.nodes)
         factors, outputs = format1.unexplained_factors(arrays), draws.outputs.copy()
-        gap = inverse(torch.tensor(draws.x)) - torch.tensor(outputs[:, : 2 * nodes])
+        gap = dipdnn.outputs(torch.tensor(draws.x)).detach() - torch.tensor(outputs[:, : 2 * nodes])
         outputs[:, : 2 * nodes] += trust.part_of(gap).numpy()
         outputs += rng.standard_normal((len(outputs), len(factors))) @ factors
         # Angles that were never read were guessed, and a feeder's own laws guess them better.

@@ -5,26 +5,25 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from gridse.estimation.analytic_inverse import AnalyticInverse, Spread
 from gridse.estimation.layout import Layout
 from gridse.estimation.trust import Trust
 from gridse.estimation.twin import Physics, Twin
-from gridse.invertible import Curve, DipDNN
+from gridse.invertible import Curve
+from gridse.invertible.narrow import NarrowDipDNN
 from gridse.invertible.parallel import mixture_share
+from gridse.training.narrowing import train_dipdnn
 from gridse.training.settings import Settings
-from gridse.training.teaching import Examples, Teacher, lessons, train_dipdnn
+from gridse.training.teaching import Examples, Teacher
 
-# Of each input's usual size: small enough to be linear, and far above the power flow's tolerance.
-STEP_SHARE = 1e-3
+# The DipDNN is weighed in at most this many of the ways in which a twin is wrong. The weaker ones are mostly chance.
+MOST_DIRECTIONS = 24
 
 
 @dataclass(frozen=True, eq=False)
 class Taught:
-    """A trained DipDNN, its inverse at all nodes, and the trust that this earned."""
+    """A trained DipDNN, and the trust that it earned."""
 
-    dipdnn: DipDNN
-    spread: Spread
-    inverse: AnalyticInverse
+    dipdnn: NarrowDipDNN
     trust: Trust
     curve: Curve
 
@@ -38,30 +37,42 @@ def teach(
     settings: Settings,
     device: torch.device,
 ) -> Taught:
-    """Train the DipDNN on the estimated states of a history and on the twin's lessons.
+    """Train the DipDNN on the states that a history's readings show, and on the twin's lessons.
 
-    `wrong`, shape (directions, voltages), spans the ways in which the voltages move and the twin cannot follow, as
-    they do behind acting regulators. Only there can the DipDNN earn trust. It may have no rows.
+    `wrong`, shape (ways, voltages), is how the voltages move where the twin cannot follow, as they do behind acting
+    regulators. Only there can the DipDNN earn trust. It may have no rows.
     """
-    columns, teacher = layout.dipdnn_columns, Teacher.fit(twin, wrong, history, validation)
-    history, validation = teacher.denoised(history), teacher.denoised(validation)
-    dipdnn, spread, curve = train_dipdnn(
+    teacher = Teacher.fit(twin, main_directions(wrong), history, validation)
+    dipdnn, curve = train_dipdnn(
+        twin.linearised(),
         history,
         validation,
-        lessons(teacher, history.x),
-        columns=columns,
-        slope=(_slope(twin) + teacher.slope @ teacher.directions)[:, columns],
+        teacher.lessons(history.x),
+        columns=layout.dipdnn_columns,
         untaught=teacher.directions,
         settings=settings,
         device=device,
     )
-    inverse, by_twin = AnalyticInverse.of(dipdnn, spread), twin.power_flow(validation.x)[0]
-    trust = Trust.earned(teacher.directions, inverse(validation.x) - by_twin, validation.voltages - by_twin)
-    return Taught(dipdnn, spread, inverse, trust, curve)
+    return Taught(dipdnn, earned_trust(twin, dipdnn, teacher.directions, validation), curve)
+
+
+def main_directions(wrong: Tensor) -> Tensor:
+    """Orthonormal rows, the strongest first."""
+    _, sizes, directions = torch.linalg.svd(wrong, full_matrices=False)
+    return directions[sizes > 1e-6 * sizes[:1]][:MOST_DIRECTIONS]
 
 
 @torch.no_grad()
-def twin_weight(layout: Layout, twin: Twin, dipdnn: DipDNN, as_read: Examples) -> float:
+def earned_trust(twin: Physics, dipdnn: NarrowDipDNN, directions: Tensor, validation: Examples) -> Trust:
+    """How far some examples that neither was fitted to side with the DipDNN against the twin."""
+    if not len(directions):
+        return Trust.none(directions.shape[1])
+    by_twin = twin.power_flow(validation.x)[0]
+    return Trust.earned(directions, dipdnn.outputs(validation.x) - by_twin, validation.voltages - by_twin)
+
+
+@torch.no_grad()
+def twin_weight(layout: Layout, twin: Twin, dipdnn: NarrowDipDNN, as_read: Examples) -> float:
     """The twin's weight in the forward mixture, from validation snapshots as their meters read them.
 
     An input that was not read is NaN; a voltage that was not read is its estimate.
@@ -69,10 +80,3 @@ def twin_weight(layout: Layout, twin: Twin, dipdnn: DipDNN, as_read: Examples) -
     sources = len(layout.sources)
     by_dipdnn = dipdnn(as_read.voltages[:, layout.dipdnn_columns])[:, sources:]
     return float(mixture_share(twin.powers(as_read.voltages) - by_dipdnn, as_read.x[:, sources:] - by_dipdnn))
-
-
-def _slope(twin: Physics) -> Tensor:
-    """How the voltages move with each input at the history's mean, shape (inputs, voltages)."""
-    step = STEP_SHARE * twin.prior.scale
-    up, down = (twin.power_flow(twin.prior.mean + sign * torch.diag(step))[0] for sign in (1, -1))
-    return (up - down) / (2 * step[:, None])

@@ -10,7 +10,7 @@ import torch
 from gridse.device import choose_device
 from gridse.errors import InputError
 from gridse.estimation.checks import history_faults
-from gridse.estimation.layout import Layout
+from gridse.estimation.layout import MAX_LEARNED_NODES, MAX_NODES, Layout
 from gridse.estimation.learned import Learned
 from gridse.invertible import seeded
 from gridse.network.arrays import Network
@@ -54,7 +54,6 @@ def learn(
         unmetered_source=unmetered_source,
         faults=faults,
     )
-    settings = settings.for_inputs(len(layout.inputs))
     with seeded(settings.seed), torch.enable_grad():
         if layout.is_balanced:
             return learn_sparse(layout, network, history, span, settings, conventions, device)
@@ -87,6 +86,11 @@ def checked_history(
     if faults := faults + ([] if network is None else network_faults(network, history.channels, source_buses)):
         raise InputError(*faults)
     layout = Layout.of([*history.channels, *([] if network is None else network_channels(network))], source_buses)
+    if network is None and len(layout.nodes) > MAX_LEARNED_NODES:
+        raise InputError(
+            f"the readings have {len(layout.nodes):,} nodes; the limit is {MAX_LEARNED_NODES:,}, or {MAX_NODES:,} for "
+            "a balanced feeder whose network is given"
+        )
     history = history.select(layout.channels).with_default_stds(deviations or Deviations(), source_buses)
     return layout, history, span
 

@@ -24,7 +24,10 @@ def explored(x: Tensor, noise_variance: Tensor, sources: int) -> Tensor:
     """
     std = noise_variance[sources:].sqrt().clamp_min(1e-12)
     scaled = (x - x.mean(dim=0))[:, sources:] / std
-    values, vectors = torch.linalg.eigh(scaled.T @ scaled / len(x))
+    tall = scaled if len(x) > len(std) else scaled.T  # either way gives the same, and this one is the smaller
+    values, vectors = torch.linalg.eigh(tall.T @ tall / len(x))
     edge = 1.2 * (1 + math.sqrt(len(std) / len(x))) ** 2
     noise_share = torch.where(values < edge, 1.0, 1 / values) * (values < NOISY_BELOW)
-    return torch.cat([x[:, :sources], x[:, sources:] - (scaled @ vectors * noise_share) @ vectors.T * std], dim=1)
+    vectors, noise_share = vectors[:, noise_share > 0], noise_share[noise_share > 0]
+    noise = (tall @ vectors * noise_share) @ vectors.T
+    return torch.cat([x[:, :sources], x[:, sources:] - (noise if tall is scaled else noise.T) * std], dim=1)

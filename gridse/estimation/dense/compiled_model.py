@@ -59,7 +59,6 @@ def kernel_fields(layout: Layout, model: Model, envelope: Envelope) -> dict[str,
 
 def _branches(model: Model) -> dict[str, Any]:
     twin, inverse, trust = model.twin, model.analytic, model.trust
-    hidden = [Affine(*layer) for layer in zip(inverse.hidden, inverse.hidden_offsets, strict=True)]
     return {
         "sources": twin.sources,
         "loads": len(twin.loads),
@@ -76,7 +75,11 @@ def _branches(model: Model) -> dict[str, Any]:
         "dipdnn_centre": inverse.centre,
         "kinks": inverse.kinks,
         "gains": inverse.gains,
-        "dipdnn": [Affine(inverse.first), *hidden, Affine(inverse.last, inverse.last_offset)],
+        "roundings": inverse.roundings,
+        "dipdnn": [Affine(*layer) for layer in zip(inverse.matrices, inverse.offsets, strict=True)],
+        "linear": Affine(inverse.linear, inverse.offset),
+        "into": Affine(inverse.into),
+        "out": Affine(inverse.out),
         "to_trusted": Affine(trust.directions.T * trust.shares),
         "from_trusted": Affine(trust.directions),
     }

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gridse.estimation.analytic_inverse import AnalyticInverse
+from gridse.estimation.dense.analytic_inverse import AnalyticInverse
 from gridse.estimation.dense.factors import pairs_of
 from gridse.estimation.dense.impedance_form import ImpedanceForm
 from gridse.estimation.dense.prior import Prior
@@ -15,6 +15,10 @@ from gridse.estimation.dense.sensitivity import Sensitivity
 from gridse.estimation.dense.uncertainty import ModelError
 from gridse.estimation.tensors import Tensors
 from gridse.estimation.trust import Trust
+from gridse.invertible.sparse_map import SparseMap
+
+# Of each input's usual size: small enough to be linear, and far above the power flow's tolerance.
+STEP_SHARE = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +72,12 @@ class Model:
         """The twin's own magnitudes and angles, and which snapshots have a solution."""
         drive, solved = self.twin.solve(x)
         return self.twin.outputs(drive)[:, : self.voltages], solved
+
+    def linearised(self) -> SparseMap:
+        """How the voltages move with each input at the history's mean."""
+        step = STEP_SHARE * self.prior.scale
+        up, down = (self.power_flow(self.prior.mean + sign * torch.diag(step))[0] for sign in (1, -1))
+        return SparseMap.dense((up - down) / (2 * step[:, None]))
 
     def predict(self, x: Tensor, drive: Tensor | None = None) -> Prediction:
         """Start from the analytic inverse, or from an earlier drive, and iterate the twin to its solution."""

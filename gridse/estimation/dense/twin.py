@@ -20,6 +20,7 @@ from gridse.estimation.estimate import Estimate, Method
 from gridse.estimation.layout import Layout
 from gridse.estimation.trust import Trust
 from gridse.estimation.twin import NO_FLOWS
+from gridse.invertible.sparse_map import SparseMap
 from gridse.network.grid import BRANCH_COLUMNS
 
 
@@ -47,6 +48,9 @@ class DenseTwin:
 
     def power_flow(self, x: Tensor) -> tuple[Tensor, Tensor]:
         return self.parts.power_flow(x)
+
+    def linearised(self) -> SparseMap:
+        return self.parts.linearised()
 
     def estimate(
         self, z: Tensor, std: Tensor | None, method: Method, *, device: torch.device, reference: bool = False

@@ -58,9 +58,15 @@ def limits(channels: int, loads: int) -> np.ndarray:
     return np.column_stack(np.broadcast_arrays(whole, single, single, SETTLED_PU, -FLOAT32_SHARE))
 
 
-def judge(solver: Solver, z: np.ndarray, std: np.ndarray | None, taps: np.ndarray | None = None) -> Judged:
-    """Float32 estimates the snapshots that raise no doubt. The others are solved, and decided, in float64."""
-    first = solver(z, std, taps)
+def judge(
+    solver: Solver,
+    z: np.ndarray,
+    std: np.ndarray | None,
+    shifts: np.ndarray | None = None,
+    first: Solution | None = None,
+) -> Judged:
+    """The `first` solution, in float32, serves the snapshots that raise no doubt. The others are decided in float64."""
+    first = first or solver(z, std, shifts)
     rows = np.flatnonzero(~_passed(solver.problem, first.figures).all(axis=1))
     judged = Judged(
         first.states, first.figures, np.zeros(len(z), bool), rows, np.empty((len(rows), z.shape[1]), z.dtype)
@@ -70,7 +76,7 @@ def judge(solver: Solver, z: np.ndarray, std: np.ndarray | None, taps: np.ndarra
     for start in range(0, len(rows), size):
         some = rows[start : start + size]
         stds = None if std is None else np.broadcast_to(std, z.shape)[some].astype(float)
-        found = _search(solver, z[some].astype(float), stds, None if taps is None else taps[some])
+        found = _search(solver, z[some].astype(float), stds, None if shifts is None else shifts[some])
         judged.states[:, some], judged.figures[some], judged.is_suspect[some] = (
             found.states,
             found.figures,
@@ -92,7 +98,7 @@ def _tests(problem: Problem, figures: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return ~(whole & single & is_settled(figures)), ~no_culprit & ~np.isnan(figures[:, Figure.evidence])
 
 
-def _search(solver: Solver, z: np.ndarray, std: np.ndarray | None, taps: np.ndarray | None) -> Judged:
+def _search(solver: Solver, z: np.ndarray, std: np.ndarray | None, shifts: np.ndarray | None) -> Judged:
     problem, rows = solver.problem, np.arange(len(z))
     if std is not None:
         if (is_bad := ((std <= 0) & ~np.isnan(z)).any(axis=0)).any():
@@ -107,9 +113,9 @@ def _search(solver: Solver, z: np.ndarray, std: np.ndarray | None, taps: np.ndar
     def solved(
         rows: np.ndarray, is_out: np.ndarray, *, details: bool = False, most_steps: int = MOST_STEPS
     ) -> Solution:
-        stds, some_taps = (None if part is None else part[rows] for part in (std, taps))
+        stds, some_shifts = (None if part is None else part[rows] for part in (std, shifts))
         kept = np.where(is_out, np.nan, z[rows])
-        return solver(kept, stds, some_taps, in_float64=True, details=details, most_steps=most_steps)
+        return solver(kept, stds, some_shifts, in_float64=True, details=details, most_steps=most_steps)
 
     def cost_without(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         found = solved(rows, is_aside[rows] | (columns[:, None] == np.arange(z.shape[1]))).figures

@@ -1,5 +1,6 @@
 """What the history says of the loads: the prior that stands in for a silent meter."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -25,6 +26,21 @@ class LoadPrior:
     own_covariance: np.ndarray
     """Shape (loads, 2, 2)."""
     size_mva: np.ndarray
+
+    def some(self, which: np.ndarray) -> "LoadPrior":
+        """Some of the loads."""
+        return LoadPrior(*(part[which] for part in vars(self).values()))
+
+    @staticmethod
+    def joined(priors: Sequence["LoadPrior"]) -> "LoadPrior":
+        """The loads of several priors that share their factors."""
+        return LoadPrior(*map(np.concatenate, zip(*(vars(prior).values() for prior in priors), strict=True)))
+
+    def starting_at(self, buses: np.ndarray) -> "LoadPrior":
+        """In another order: the first load at each of these buses, and then the others."""
+        known, first = np.unique(self.buses, return_index=True)
+        first = first[known.searchsorted(buses)]
+        return self.some(np.append(first, np.setdiff1d(np.arange(len(self.buses)), first)))
 
     def forecast(self, read_mva: np.ndarray, weight: np.ndarray, *, widening: float | None = None) -> "Forecast":
         """Condition on readings with these inverse variances, which are zero where there is none."""
@@ -68,7 +84,11 @@ class Forecast:
     @property
     def mean_mva(self) -> np.ndarray:
         """The readings, drawn towards what the factors imply as far as they are weak."""
-        return self._read_mva - np.matvec(self._openness, self._left_mva)
+        return self.shifted_mva(0.0)
+
+    def shifted_mva(self, shift_mva: np.ndarray | float) -> np.ndarray:
+        """The same, if each load is expected this far from what the factors imply."""
+        return self._read_mva - np.matvec(self._openness, self._left_mva - shift_mva)
 
     @property
     def covariance(self) -> np.ndarray:

@@ -42,20 +42,21 @@ class Unknowns:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """One snapshot's readings, their inverse variances, the forecast of its loads, and its taps' expected change."""
+    """One snapshot's readings, their inverse variances, the forecast of its loads, and its shifts."""
 
     values: np.ndarray
     weights: np.ndarray
     forecast: Forecast
-    taps: np.ndarray | float = 0.0
+    shifts: np.ndarray
 
     @classmethod
     def of(
-        cls, problem: Problem, values: np.ndarray, weights: np.ndarray, taps: np.ndarray | float = 0.0
+        cls, problem: Problem, values: np.ndarray, weights: np.ndarray, shifts: np.ndarray | None = None
     ) -> "Snapshot":
         """`weights` are one row of `Problem.weights`."""
         values, columns = np.where(weights > 0, np.append(values, 0.0), 0.0), problem.load_columns
-        return cls(values, weights, problem.loads.forecast(values[None, columns], weights[None, columns]), taps)
+        forecast = problem.loads.forecast(values[None, columns], weights[None, columns])
+        return cls(values, weights, forecast, np.zeros(problem.shift_count) if shifts is None else shifts)
 
     def doubt(self, problem: Problem) -> np.ndarray:
         """The variance of the twin's own error in each node's magnitude and angle."""
@@ -83,6 +84,7 @@ def objective(problem: Problem, snapshot: Snapshot, at: Unknowns, state: np.ndar
     drop[sources] += problem.source_pu
     is_firm = variance[problem.voltage_columns[problem.grid.sources, 0]] <= WEAK_SOURCE_PU**2
     drop_variance[sources, 0] = np.where(is_firm, np.inf, problem.source_variance)
+    drop_variance[sources, 1] = problem.angle_variance
     voltage_law = [(points, at.v, _times(1 + 0 * v)), (points, at.i, _times(tree.z_pu))]
     voltage_law += [(fed, at.v[above], _times(-ratio[fed])), (fed, at.ratio[fed], -pairs(v[above])[..., None])]
 
@@ -103,13 +105,15 @@ def objective(problem: Problem, snapshot: Snapshot, at: Unknowns, state: np.ndar
     # A ratio is 1, since the tree has taken the fixed ones out, unless a regulator moves it, as unusual loads
     # make it do all the more.
     expected_ratio, tap_variance = np.ones(len(v)), np.zeros(len(v))
-    expected_ratio[tree.role == Role.tap] += snapshot.taps
+    expected_ratio[tree.role == Role.tap] += snapshot.shifts[: len(tree.tap_branches)]
     tap_variance[tree.role == Role.tap] = np.square(problem.grid.tap_std[tree.tap_branches]) * max(
         forecast.own_growth[0], 1
     )
 
     # A load is as its meter reads it. One that is not read is as the others imply, and moves with the factors.
-    loadings = forecast.loadings_mva[0]
+    loadings, shift_mva = forecast.loadings_mva[0], np.zeros((len(s), 2))
+    shift_mva[problem.shifted_loads] = snapshot.shifts[len(tree.tap_branches) :].reshape(-1, 2)
+    expected_mva = forecast.shifted_mva(shift_mva)[0]
     load_slopes = [(loads, at.s, _times(1 + 0 * s)), (loads, at.factors.repeat(len(s), axis=0), -loadings)]
 
     # The redundant readings. A voltmeter also sees the twin's own error, and a flow meter what the twin leaves out.
@@ -125,7 +129,7 @@ def objective(problem: Problem, snapshot: Snapshot, at: Unknowns, state: np.ndar
         "current law": Term(pairs(surplus), np.zeros((len(v), 2, 2)), current_law),
         "ties": Term(pairs(turns * v[ends] - v[stubs] + TIE_PU * tie), np.zeros((len(tie), 2, 2)), tie_law),
         "taps": _scalars(expected_ratio - ratio, tap_variance, [(points, at.ratio, np.ones((len(v), 1, 1)))]),
-        "loads": Term(forecast.mean_mva[0] + loadings @ factors - pairs(s), forecast.covariance[0], load_slopes),
+        "loads": Term(expected_mva + loadings @ factors - pairs(s), forecast.covariance[0], load_slopes),
         "factors": Term(-factors[None], forecast.factor_covariance, [(points[:1], at.factors, np.eye(FACTORS)[None])]),
         "voltmeters": Term(
             misread, _diagonal(variance[columns] * to_radians**2 + snapshot.doubt(problem)), voltage_slopes

@@ -1,7 +1,7 @@
 """All that a solver is given, and all that it gives back."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
 
@@ -126,6 +126,15 @@ class Problem:
     """For each node, that of a P or Q too small for the history to show."""
     usual_range: np.ndarray
     """The history's lowest and highest magnitudes, and angles from each point's base; shape (2, nodes, 2)."""
+    shifted_loads: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=int))
+    """The loads without a meter whose prior the DipDNN may move."""
+    angle_variance: float = 0.0
+    """Of a source's angle. It is zero, except where a region of a feeder is fitted by itself."""
+
+    @cached_property
+    def shift_count(self) -> int:
+        """A snapshot's *shifts* are how far each moving tap, then each such P and Q, is expected from the usual."""
+        return len(self.tree.tap_branches) + 2 * len(self.shifted_loads)
 
     @cached_property
     def tree(self) -> Tree:

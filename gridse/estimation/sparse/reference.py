@@ -27,7 +27,13 @@ POWER_FLOW_STEPS = 10
 
 
 def solve(
-    problem: Problem, z: np.ndarray, std: np.ndarray | None, taps: np.ndarray | None, *, most_steps: int, details: bool
+    problem: Problem,
+    z: np.ndarray,
+    std: np.ndarray | None,
+    shifts: np.ndarray | None,
+    *,
+    most_steps: int,
+    details: bool,
 ) -> Solution:
     """A snapshot without a solution is left NaN."""
     at, weights = Unknowns(problem), problem.weights(z, std)
@@ -36,7 +42,7 @@ def solve(
     described = np.zeros((Detail.count, len(problem.tree.parent), len(z))) if details else None
     for row in track(np.flatnonzero(~problem.is_impossible(z).any(axis=1)).tolist(), "Estimating"):
         with np.errstate(all="ignore"):  # wild readings make the steps diverge
-            snapshot = Snapshot.of(problem, z[row], weights[row], 0.0 if taps is None else taps[row])
+            snapshot = Snapshot.of(problem, z[row], weights[row], None if shifts is None else shifts[row])
             odd = np.square(snapshot.forecast.surprise_mva[0]) / snapshot.forecast.surprise_variance[0]
             figures[row, [Figure.oddness, Figure.oddest]] = odd.max(), problem.load_columns.flat[odd.argmax()]
             try:

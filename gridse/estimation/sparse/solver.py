@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from gridse.estimation.sparse import reference, tuned
+from gridse.estimation.sparse.packing import TOLERANCE_PU
 from gridse.estimation.sparse.problem import Figure, Problem, Solution
 
 # Gauss-Newton needs one or two steps for a usual snapshot, and under ten close to a collapse.
@@ -12,7 +13,7 @@ MOST_STEPS = 20
 # Float32 rounds by 6e-8, so it serves readings whose deviation is at least this share of them.
 FLOAT32_SHARE = 5e-5
 # A snapshot has a solution if its last step was no larger than float32 ever stops at.
-SETTLED_PU = tuned.TOLERANCE_PU[np.float32]
+SETTLED_PU = TOLERANCE_PU[np.float32]
 
 
 class Solver:
@@ -31,17 +32,14 @@ class Solver:
         self,
         z: np.ndarray,
         std: np.ndarray | None,
-        taps: np.ndarray | None = None,
+        shifts: np.ndarray | None = None,
         *,
         in_float64: bool = False,
         most_steps: int = MOST_STEPS,
         details: bool = False,
     ) -> Solution:
-        """`std` has the shape of `z` or of one row. `taps` is each moving tap's expected change, as a share."""
-        z = np.ascontiguousarray(z)
-        std = None if std is None else np.ascontiguousarray(std, z.dtype)
-        taps = None if taps is None else np.ascontiguousarray(taps, float)
-        return (self._double if in_float64 else self._single)(z, std, taps, most_steps=most_steps, details=details)
+        """`std` has the shape of `z` or of one row. `shifts` are those that `Problem.shift_count` counts."""
+        return (self._double if in_float64 else self._single)(z, std, shifts, most_steps=most_steps, details=details)
 
 
 def is_settled(figures: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """The sparse twin, as the rest of gridse uses it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -9,15 +9,19 @@ import torch
 from torch import Tensor
 
 from gridse.errors import listing
-from gridse.estimation.analytic_inverse import AnalyticInverse
 from gridse.estimation.estimate import Estimate, Method
 from gridse.estimation.layout import Layout
+from gridse.estimation.sparse import tuned
+from gridse.estimation.sparse.analytic import Analytic
 from gridse.estimation.sparse.bad_data import Judged, judge
 from gridse.estimation.sparse.flows import branch_flows
-from gridse.estimation.sparse.problem import Figure, Problem, State, growths
-from gridse.estimation.sparse.solver import Solver, is_settled
+from gridse.estimation.sparse.problem import Detail, Figure, Problem, State, growths
+from gridse.estimation.sparse.solver import MOST_STEPS, Solver, is_settled
+from gridse.estimation.sparse.sweep import linear_equations
 from gridse.estimation.tensors import wrapped
 from gridse.estimation.trust import Trust
+from gridse.invertible.narrow import NarrowDipDNN
+from gridse.invertible.sparse_map import SparseMap
 from gridse.network.grid import BRANCH_COLUMNS
 from gridse.tables.schema import Channel, Status
 
@@ -31,8 +35,8 @@ NO_SOLUTION_PU = 0.02
 LEAST_SLOPE_ERROR = 0.01
 # An unmetered load below this share of a usual one more likely makes up for a small fault of the graph.
 NOTABLE_LOAD_SHARE = 0.2
-# Snapshots times nodes that the DipDNN takes at a time, so that its arrays stay in the cache.
-CHUNK_CELLS = 130_000
+# Of a shift's deviation: small enough to be linear, and far above the power flow's tolerance.
+STEP_SHARE = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,8 +62,10 @@ class SparseTwin:
     usual_distance: float
     """The largest usual distance of the loads from their mean."""
     trust: Trust
-    inverse: AnalyticInverse | None = None
-    """The DipDNN's, which a twin lacks only while it is trained."""
+    dipdnn: NarrowDipDNN | None = None
+    """A twin lacks it only while it is trained."""
+    to_shifts: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
+    """As in `Analytic`."""
 
     @cached_property
     def frame_rad(self) -> Tensor:
@@ -79,7 +85,11 @@ class SparseTwin:
     ) -> Estimate[Tensor]:
         """The solver runs on the CPU, whatever the device."""
         values, stds = _arrays(z, std)
-        judged = (self._refined if method == "refined" else self._analytic)(values, stds, reference)
+        judged = (
+            self._refined(values, stds, reference)
+            if method == "refined"
+            else self._analytic(values, stds, reference)[0]
+        )
         figures, status = judged.figures, np.zeros(len(values), np.int8)
         if len(judged.aside_rows):
             status[judged.aside_rows[~np.isnan(judged.expected).all(axis=1)]] = Status.corrected
@@ -98,7 +108,7 @@ class SparseTwin:
         judged = self._refined(values, stds)
         values = judged.without_bad(values)
         solution = self._solvers["refined", False](
-            values, stds, self._taps(values, stds), in_float64=True, details=True
+            values, stds, self.expected_shifts(values, stds), in_float64=True, details=True
         )
         with np.errstate(all="ignore"):  # snapshots without a solution
             flows = branch_flows(self.problem, solution, self.branch_stds[:, :2])
@@ -166,79 +176,84 @@ class SparseTwin:
         if len(moving := np.flatnonzero(grid.tap_std)):
             lines.append(
                 f"The ratio of branch {listing((grid.labels[branch] for branch in moving), 5)} moves, as a regulator's "
-                f"does. The DipDNN has a share of {self.trust.main_share:.2f} in where it is expected to stand."
+                "does."
+            )
+        if len(self.trust.shares):
+            lines.append(
+                "Validation shows that the DipDNN foresees such taps or unmetered loads better than the twin, so the "
+                f"estimate follows it by a share of {self.trust.main_share:.2f}."
             )
         return lines
 
-    @cached_property
-    def tap_effects(self) -> Tensor:
-        """How the voltages follow each moving tap at the mean load, shape (taps, voltages)."""
-        count, step = len(self.problem.tree.tap_branches), 1e-4
-        x = self.prior.mean.numpy() * np.ones((1 + count, 1))
-        taps = step * np.eye(1 + count, count, -1) if count else None
-        solution = self._solvers["exact", False](x, np.full(x.shape[1], EXACT_STD), taps, in_float64=True)
+    def linearised(self) -> SparseMap:
+        """The power flow about the mean inputs."""
+        problem, x, nodes = self.problem, self.prior.mean.numpy()[None], np.arange(len(self.layout.nodes))
+        solution = self._solvers["exact", False](x, np.full(x.shape[1], EXACT_STD), in_float64=True, details=True)
+        v_pu = (solution.phasor(Detail.v)[:, 0] * problem.tree.base_pu)[problem.tree.bus_points]
+        equations = linear_equations(problem.grid, v_pu, np.array(self.layout.loads))
+        return SparseMap.of(equations, np.append(nodes, len(v_pu) + nodes))
+
+    def shift_effects(self, sizes: np.ndarray) -> Tensor:
+        """How the voltages follow each shift of such a size at the mean load, shape (shifts, voltages)."""
+        x = np.where(self.prior.is_source, self.prior.mean, np.nan) * np.ones((1 + len(sizes), 1))
+        shifts = STEP_SHARE * sizes * np.eye(1 + len(sizes), len(sizes), -1)
+        solution = self._solvers["exact", False](x, np.full(x.shape[1], EXACT_STD), shifts, in_float64=True)
         voltages = self.voltages_of(solution.states)
-        return (voltages[1:] - voltages[0]) / step
+        return (voltages[1:] - voltages[0]) / STEP_SHARE
 
-    def expected_taps(self, z: np.ndarray, std: np.ndarray | None, reference: bool = False) -> np.ndarray:
-        """The taps that would move the twin's voltages as far towards the DipDNN's as that has earned trust."""
-        states = judge(self._solvers["inputs", reference], z, std).states
-        gap = (self._inverse_of(states, in_float64=reference) - self.voltages_of(states)).double().nan_to_num_(0.0)
-        # No regulator has more range than 10% either way.
-        return (self.trust.part_of(gap) @ self._to_taps).clamp_(-0.2, 0.2).numpy()
+    def expected_shifts(self, z: np.ndarray, std: np.ndarray | None, reference: bool = False) -> np.ndarray | None:
+        """Those that move the twin's voltages as far towards the DipDNN's as that has earned trust."""
+        return (
+            self._analytic(z, std, reference)[1].clip(-self.most_shifts, self.most_shifts)
+            if len(self.trust.shares)
+            else None
+        )
 
-    def _taps(self, z: np.ndarray, std: np.ndarray | None, reference: bool = False) -> np.ndarray | None:
-        return self.expected_taps(z, std, reference) if len(self.trust.shares) else None
+    @cached_property
+    def most_shifts(self) -> np.ndarray:
+        """No regulator has more range than 10% either way, and no one load is as large as all are."""
+        taps = len(self.problem.tree.tap_branches)
+        return np.where(np.arange(self.problem.shift_count) < taps, 0.2, self.problem.loads.size_mva.sum())
+
+    @cached_property
+    def analytic(self) -> Analytic:
+        """Its DipDNN, as the solvers take it."""
+        assert self.dipdnn is not None
+        sources, loads = self.layout.sources, self.layout.loads
+        states = np.repeat([State.vm_pu, State.p_mw, State.q_mvar], [len(sources), len(loads), len(loads)])
+        return Analytic(self.dipdnn, self.trust, self.to_shifts, np.array([states, sources + loads + loads]))
 
     def _refined(self, z: np.ndarray, std: np.ndarray | None, reference: bool = False) -> Judged:
-        return judge(self._solvers["refined", reference], z, std, self._taps(z, std, reference))
+        return judge(self._solvers["refined", reference], z, std, self.expected_shifts(z, std, reference))
 
-    def _analytic(self, z: np.ndarray, std: np.ndarray | None, reference: bool) -> Judged:
-        """The DipDNN's inverse of the filled inputs, with the twin's bars and its distance from the twin."""
-        judged = judge(self._solvers["inputs", reference], z, std)
-        size = 1 + CHUNK_CELLS // len(self.layout.nodes)
-        for rows in (slice(start, start + size) for start in range(0, len(z), size)):
-            self._follow_inverse(judged.states[:, rows], judged.figures[rows], reference)
-        return replace(judged, is_suspect=judged.is_suspect | (judged.figures[:, Figure.residual] > NO_SOLUTION_PU))
-
-    def _follow_inverse(self, states: np.ndarray, figures: np.ndarray, in_float64: bool) -> None:
-        """Put the DipDNN's voltages in place of the twin's, and widen the bars by the gap."""
-        voltages, shared = self._inverse_of(states, in_float64=in_float64).nan_to_num_(0.0), torch.from_numpy(states)
-        gap = voltages - self.voltages_of(states[: State.vm_pu_std].astype(voltages.numpy().dtype))
-        squared = (gap - self.trust.to(gap.device, gap.dtype).part_of(gap) if len(self.trust.shares) else gap).square_()
-        mean = squared.mean(dim=1, keepdim=True)
-        (vm_pu, va_rad), (vm_more, va_more) = voltages.chunk(2, dim=1), squared.add_(mean).div_(2).chunk(2, dim=1)
-        shared[State.vm_pu], shared[State.va_degree] = vm_pu, wrapped(va_rad + self.frame_rad.to(va_rad)).rad2deg_()
-        shared[State.vm_pu_std].square_().add_(vm_more).sqrt_()
-        shared[State.va_degree_std].square_().add_(va_more, alpha=np.degrees(1) ** 2).sqrt_()
-        figures[:, Figure.residual] = (2 * mean[:, 0]).sqrt().numpy()
-        if len(self.trust.shares):  # the twin's own voltages leave out what the regulators do
-            low, high = self.problem.usual_range.mT.reshape(2, -1)
-            figures[:, Figure.beyond] = np.maximum(low - voltages.numpy(), voltages.numpy() - high).max(axis=1)
+    def _analytic(self, z: np.ndarray, std: np.ndarray | None, reference: bool) -> tuple[Judged, np.ndarray]:
+        """The kernel takes the snapshots that raise no doubt. Also returns the shifts."""
+        solver, shifts, first = self._solvers["inputs", reference], np.zeros((len(z), self.problem.shift_count)), None
+        if tuned.is_available() and not reference:
+            first = self._analytic_kernel(z, std, shifts, most_steps=MOST_STEPS, details=False)
+        judged = judge(solver, z, std, first=first)
+        if len(rows := judged.aside_rows if first else np.arange(len(z))):
+            states, figures = judged.states[:, rows], judged.figures[rows]
+            shifts[rows] = self.analytic.follow(self.problem, states, figures)
+            judged.states[:, rows], judged.figures[rows] = states, figures
+        judged.is_suspect[~(judged.figures[:, Figure.residual] <= NO_SOLUTION_PU)] = True
+        return judged, shifts
 
     def inputs_of(self, states: np.ndarray) -> Tensor:
+        """The inputs in some states."""
         loads, sources = self.problem.loads.buses[: len(self.layout.loads)], self.problem.grid.sources
         return torch.from_numpy(
             np.hstack([states[State.vm_pu][:, sources], *states[State.p_mw : State.p_mw_std, :, loads]])
         )
 
     def voltages_of(self, states: np.ndarray) -> Tensor:
+        """And their voltages."""
         vm_pu, va_degree = torch.from_numpy(states[: State.vm_pu_std])
         return torch.cat([vm_pu, wrapped(va_degree.deg2rad() - self.frame_rad.to(vm_pu))], dim=1)
 
-    def _inverse_of(self, states: np.ndarray, *, in_float64: bool = False) -> Tensor:
-        assert self.inverse is not None
-        x = self.inputs_of(states)
-        return self.inverse(x.double()) if in_float64 else self._inverse32(x.float())
-
     @cached_property
-    def _inverse32(self) -> AnalyticInverse:
-        assert self.inverse is not None
-        return self.inverse.to(torch.device("cpu"), torch.float32)
-
-    @cached_property
-    def _to_taps(self) -> Tensor:
-        return torch.linalg.pinv(self.tap_effects)
+    def _analytic_kernel(self) -> tuned.Kernel:
+        return tuned.Kernel(self._solvers["inputs", False].problem, np.float32, self.analytic)
 
     @cached_property
     def _solvers(self) -> dict[tuple[str, bool], Solver]:

@@ -19,6 +19,7 @@ from gridse.evaluation.benchmark.floor import Machine
 from gridse.evaluation.benchmark.timing import peak_memory_mb, timed
 from gridse.evaluation.corruption import drop_readings
 from gridse.evaluation.scores import Record, Voltages, rms
+from gridse.network.arrays import Network
 from gridse.progress import log
 from gridse.simulation.meters import read_meters
 from gridse.simulation.scenario import MeterSet, Scenario
@@ -48,6 +49,8 @@ class Workload:
     scenario: Scenario
     metered: set[Node]
     source_buses: list[str]
+    network: Network | None = None
+    """What training is given, if the feeder is too large to learn without."""
 
     @classmethod
     def of_stored(cls, stored: Stored) -> "Workload":
@@ -101,20 +104,22 @@ def own_timings(workload: Workload, settings: Settings, device: torch.device, ma
 
 
 def _training(workload: Workload, settings: Settings, device: torch.device) -> tuple[Estimator, Record]:
-    """A model holds no times, so a balanced twin is first fitted by itself. The rest of training is the DipDNN's."""
+    """A model holds no times, so a learned, balanced twin is first fitted by itself. The rest of training is the DipDNN's."""
     history = workload.read("phasor")
-    layout, known, _ = checked_history(history, workload.source_buses, conventions=STANDARD)
-    record: Record = {"job": "training", "tool": "gridse"}
-    if layout.is_balanced:
+    record: Record = {"job": "training", "tool": "gridse", "has_network": workload.network is not None}
+    if workload.network is None and history.channels[0].phase is None:
         log.info("Timing the twin's fit")
+        layout, known, _ = checked_history(history, workload.source_buses, conventions=STANDARD)
         start = time.perf_counter()
         fit_twin(layout, None, known.values, known.stds, STANDARD, np.random.default_rng(settings.seed))
         record |= {"twin_seconds": time.perf_counter() - start, "twin_peak_memory_mb": peak_memory_mb()}
-    del known  # it would count towards the peak
+        del known  # it would count towards the peak
     start = time.perf_counter()
-    estimator = train(history, workload.source_buses, settings=settings, conventions=STANDARD, device=device)
+    estimator = train(
+        history, workload.source_buses, network=workload.network, settings=settings, conventions=STANDARD, device=device
+    )
     record |= {"seconds": time.perf_counter() - start, "peak_memory_mb": peak_memory_mb()}
-    if layout.is_balanced:
+    if "twin_seconds" in record:
         record["dipdnn_seconds"] = max(record["seconds"] - record["twin_seconds"], 0.0)
     return estimator, record
 

@@ -24,6 +24,8 @@ from gridse.simulation.powerflow import node_consumption, ratings, solve_by_runp
 from gridse.simulation.simulate import AnyFeeder
 
 PANDAPOWER_SNAPSHOTS = 3
+# Its estimator forms dense matrices, which outgrow the memory on a larger feeder.
+PANDAPOWER_NODES = 3000
 SEQUENTIAL = -1
 
 
@@ -47,14 +49,18 @@ def peer_timings(workload: Workload, feeder: AnyFeeder) -> Iterator[Record]:
     if isinstance(feeder, Circuit):
         return
 
+    if len(nodes) <= PANDAPOWER_NODES:
+        yield _pandapower_estimate(workload, feeder)
+    yield from _power_flows(workload, feeder)
+
+
+def _pandapower_estimate(workload: Workload, feeder: Feeder) -> Record:
     smart = workload.jobs["estimate"]
     nets = (measured_net(feeder, smart, row) for row in range(min(PANDAPOWER_SNAPSHOTS, len(smart))))
     times_s, found = zip(*(timed(partial(pandapower_voltages, net, feeder)) for net in nets), strict=True)
     stacked = Voltages(np.stack([one.vm_pu for one in found]), np.stack([one.va_degree for one in found]))
-    yield {"job": "estimate", "tool": "pandapower", "us": 1e6 * statistics.median(times_s)} | workload.error(
-        stacked, nodes
-    )
-    yield from _power_flows(workload, feeder)
+    error = workload.error(stacked, feeder.nodes)
+    return {"job": "estimate", "tool": "pandapower", "us": 1e6 * statistics.median(times_s)} | error
 
 
 def _power_flows(workload: Workload, feeder: Feeder) -> Iterator[Record]:

@@ -11,7 +11,7 @@ import networkx as nx
 import numpy as np
 
 from gridse.errors import InputError, listing
-from gridse.estimation.layout import MAX_NODES
+from gridse.estimation.layout import MAX_LEARNED_NODES
 from gridse.simulation.dss.description import (
     Description,
     as_input_faults,
@@ -81,8 +81,8 @@ class Circuit:
             raise InputError(
                 f"{self.name} lacks base voltages: end it with Set VoltageBases=[...] and CalcVoltageBases"
             )
-        if len(self.nodes) > MAX_NODES:
-            raise InputError(f"{self.name} has {len(self.nodes):,} nodes; the limit is {MAX_NODES:,}")
+        if len(self.nodes) > MAX_LEARNED_NODES:
+            raise InputError(f"{self.name} has {len(self.nodes):,} nodes; the limit is {MAX_LEARNED_NODES:,}")
         if not self.parts("load"):
             raise InputError(f"{self.name} has no load that a source reaches")
         return self

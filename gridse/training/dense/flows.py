@@ -10,7 +10,9 @@ from gridse.progress import track
 from gridse.training.dense.identify import Identified
 from gridse.training.dense.impedance_prior import load_kernel
 from gridse.training.dense.noise import MEDIAN_SQUARE, OUTLIER_SIGMAS
-from gridse.training.settings import WIDE_INPUTS
+
+# The fit does less of several things on a feeder with more inputs than this.
+WIDE_INPUTS = 400
 
 ROUNDS = 8
 # The mean squared step, in posterior standard deviations, at which a fit stops.

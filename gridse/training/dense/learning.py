@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from gridse.errors import InputError
+from gridse.estimation.dense.analytic_inverse import AnalyticInverse
 from gridse.estimation.dense.bad_data import Judged, judge, without
 from gridse.estimation.dense.forward import Forward
 from gridse.estimation.dense.model import Model
@@ -80,7 +81,7 @@ def learn_dense(
     read = clean.y[:, : 2 * nodes]
     as_read = Examples(clean.x[checks], torch.where(read.isnan(), judged.voltages, read)[checks])
     weight = twin_weight(layout, twin, taught.dipdnn, as_read)
-    return Learned(layout, twin, taught.dipdnn, taught.spread, weight, span, notes)
+    return Learned(layout, twin, taught.dipdnn, weight, span, notes)
 
 
 def _physics(
@@ -116,7 +117,7 @@ def _with_dipdnn(physics: Model, taught: Taught, wrong: Tensor, validation: Exam
     if len(wrong):
         by_twin, directions = physics.power_flow(validation.x)[0], torch.linalg.svd(wrong, full_matrices=False)[2]
         error = add_turning(error, by_twin, by_twin + (validation.voltages - by_twin) @ directions.T @ directions)
-    return replace(physics, error=error, inverse=taught.inverse, trust=taught.trust)
+    return replace(physics, error=error, inverse=AnalyticInverse.of(taught.dipdnn), trust=taught.trust)
 
 
 def _forward(model: Model, judged: Judged) -> Forward:

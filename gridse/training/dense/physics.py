@@ -16,12 +16,11 @@ from gridse.estimation.tensors import Readings, column_means
 from gridse.estimation.trust import Trust
 from gridse.tables.conventions import SIGN_ADVICE, Conventions
 from gridse.training.dense.few_angles import AnglePlan, with_phasor_meters
-from gridse.training.dense.flows import fit_flows
+from gridse.training.dense.flows import WIDE_INPUTS, fit_flows
 from gridse.training.dense.identify import flat_twin, identify
 from gridse.training.dense.model_error import BLIND_STD_PU, fit_error
 from gridse.training.dense.noise import InputNoise
 from gridse.training.screening import explored
-from gridse.training.settings import WIDE_INPUTS
 
 # The rounds of the rough fit and of the final one.
 ROUNDS, WIDE_ROUNDS = (3, 6), (1, 4)

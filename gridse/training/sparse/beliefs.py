@@ -54,6 +54,11 @@ class ImpedancePrior:
         first = cls(centre_pu, centre_pu, np.ones(len(z_pu)), stds, least, np.ones((2, len(z_pu))), False)
         return first.updated(z_pu, np.zeros((len(z_pu), 2, 2)), learn_stds=False)
 
+    def some(self, which: np.ndarray) -> "ImpedancePrior":
+        """That of some of the branches."""
+        parts = {name: getattr(self, name)[..., which] for name in ("centre_pu", "along_pu", "across_share", "weights")}
+        return replace(self, **parts)
+
     @property
     def _axes(self) -> np.ndarray:
         """From r and x to a and b, shape (branches, 2, 2)."""
@@ -101,6 +106,8 @@ class Beliefs:
     total_mva: float
     balancing: np.ndarray
     """The buses whose shunt takes up what a flow meter and the loads' meters disagree on in the mean."""
+    is_cut: bool = False
+    """Whether the source is only where a region was cut from its feeder, and so follows the load."""
     shows_charging: bool = False
     """Whether the readings are so precise that every line's charging matters, and every bus has a shunt."""
 

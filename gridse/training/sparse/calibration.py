@@ -12,7 +12,6 @@ from gridse.progress import track
 from gridse.training.sparse import flow_meters
 from gridse.training.sparse.beliefs import RATIO_STD, Beliefs
 from gridse.training.sparse.evidence import Evidence, History, NoPowerFlow
-from gridse.training.sparse.load_prior import typical_load
 from gridse.training.sparse.noise import Noise
 from gridse.training.sparse.parameters import Parameters
 from gridse.training.sparse.response import Response
@@ -26,9 +25,8 @@ LOCATING_ROUNDS = (2, 5)
 NEAR, SETTLED = 2.0, 0.1
 # Steps between two weighings, at most. Each leaves about a hundredth of the misfit.
 MOST_STEPS = 3
-# After this many changes, further ones only trade candidates that fit alike. On a large feeder each takes a quarter of
-# a minute, and those after the fourth gain a few percent.
-MOST_CHANGES, MOST_CHANGES_IF_LARGE, LARGE_BRANCHES = 7, 4, 500
+# After this many changes, further ones only trade candidates that fit alike.
+MOST_CHANGES = 7
 # A ratio, shunt or load that no network names must lower the objective by this much: 4.5 deviations, since there are
 # hundreds of places to try.
 PRICE = 20.0
@@ -82,19 +80,20 @@ class Calibration:
         varying = np.flatnonzero(noise.loads.any(axis=1) & ~self.beliefs.is_unread.any(axis=1))
         return noise.apply(self.parameters.problem(self.values, varying))
 
-    def use_loads(self, loads: LoadPrior) -> None:
+    def use_loads(self, loads: LoadPrior, typical: LoadPrior) -> None:
         """Go on with the metered loads as a cleaner history shows them."""
-        if len(loads.buses):
-            self.parameters = replace(self.parameters.starting(loads=loads), typical=typical_load(loads))
+        self.parameters = replace(self.parameters.starting(loads=loads), typical=typical)
 
     def run(self, history: History, *, is_first: bool) -> None:
         """Improve the twin until it settles. The first run chooses the candidates, and need only come near."""
         steps, reach, last_pu, response = MOST_STEPS, 1.0, np.inf, None
-        changes = is_first * (MOST_CHANGES_IF_LARGE if len(self.parameters.ratio) > LARGE_BRANCHES else MOST_CHANGES)
+        changes = is_first * MOST_CHANGES
         before: dict = {}
         for left in track(range(MOST_ROUNDS)[::-1], "Fitting the twin"):
             if MOST_ROUNDS - left in LOCATING_ROUNDS and is_first and not self.beliefs.is_given:
-                meters = flow_meters.located(self.problem, history.z, history.std)
+                meters = flow_meters.located(
+                    self.problem, history.z, history.std, len(self.beliefs.lines), self.beliefs.is_cut
+                )
                 self.parameters, response = self.parameters.starting(meters=meters), None
             problem, evidence = self._examine(history.scaled(self.std_factor), response)
             if evidence is None or evidence.residual_pu > WORSE * last_pu + EXACT_PU:
@@ -140,7 +139,8 @@ class Calibration:
         if history.in_float64 and has_angles and not self.beliefs.shows_charging:
             self.beliefs = replace(self.beliefs, shows_charging=True)
             self.chosen = np.intersect1d(self.chosen, self.beliefs.candidates(self.parameters))
-        self.history, problem, free_sources = history, self.problem, self.beliefs.free_sources
+        self.history, problem = history, self.problem
+        free_sources = self.beliefs.free_sources[: 0 if self.beliefs.is_cut else None]
         # The sources' prior is lifted. A year of it would pass for a precise mean, and it denies that loads and
         # generators answer the source's voltage.
         problem = replace(problem, source_variance=np.ones(len(problem.source_pu)))
@@ -250,14 +250,3 @@ class Calibration:
         """For each bus, that of a load too small to have been found there. It is no larger than a usual one."""
         usual_mva = np.median(self.parameters.start.loads.size_mva)
         return 1 / (np.maximum(self.unseen_information, 0) / PRICE + usual_mva**-2)
-
-    def tap_stds(self, history: History) -> np.ndarray:
-        """How far the moving taps stray from where a history expects them."""
-        noise, moving = self.noise, np.flatnonzero(self.noise.taps)
-        for _ in range(3):
-            problem = self._with(noise)
-            spread = Evidence(problem, history, self.parameters.effects, moving[:0]).spreads["ratio"]
-            taps, points = noise.taps.copy(), problem.tree.branch_points[moving]
-            taps[moving] *= spread.squared[points] / spread.variance[points]
-            noise = replace(noise, taps=taps)
-        return np.sqrt(noise.taps)

@@ -36,7 +36,7 @@ def with_doubt(calibration: Calibration, rng: np.random.Generator) -> Problem:
     problem = replace(problem, grid=replace(problem.grid, shunt_pu=shunt_pu))
     flow, nodes, sources = Linearised(problem), np.arange(len(problem.nodes)), problem.grid.sources
     is_read = ~np.isnan(np.append(usual_z, np.nan)[problem.voltage_columns])
-    doubt, flow_variance = _by_parameters(calibration, problem, flow, is_read[:, 0], rng)
+    doubt, flow_variance = _by_parameters(calibration, problem, flow, is_read, rng)
     problem = replace(problem, meters=replace(problem.meters, variance=problem.meters.variance + flow_variance))
     # A regulator answers the load, so magnitudes cannot tell its tap from the impedance beside it.
     by_taps = _tap_variance_above(problem) * ~is_read[:, 1]
@@ -101,7 +101,7 @@ def _by_unexplored_loads(calibration: Calibration, mean_variance: float) -> floa
 
 
 def _by_parameters(
-    calibration: Calibration, problem: Problem, flow: Linearised, has_voltmeter: np.ndarray, rng: np.random.Generator
+    calibration: Calibration, problem: Problem, flow: Linearised, is_read: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """`Problem.doubt` and the variance of each flow meter's usual reading, from draws of the parameters."""
     parameters, tree, loads, count = calibration.parameters, problem.tree, problem.loads, len(problem.tree.parent)
@@ -126,8 +126,9 @@ def _by_parameters(
         # A source without a voltmeter is found from the others, so it takes the error that they share.
         roots = np.maximum.accumulate(np.where(tree.parent < 0, np.arange(count), 0))[problem.node_points]
         for root in tree.bus_points[problem.grid.sources[calibration.beliefs.free_sources]]:
-            if (read := (roots == root) & has_voltmeter).any():
-                errors_pu[roots == root, 0] -= errors_pu[read, 0].mean(axis=0)
+            for part in range(2 if problem.angle_variance else 1):
+                if (read := (roots == root) & is_read[:, part]).any():
+                    errors_pu[roots == root, part] -= errors_pu[read, part].mean(axis=0)
         return errors_pu
 
     shapes = parameters.series(np.eye(1 + FACTORS, FACTORS, -1))

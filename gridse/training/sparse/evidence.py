@@ -45,7 +45,6 @@ class History:
     in_float64: bool = False
     std_factor: float = 1.0
     """Below 1 where the deviations are plainly overstated."""
-    taps: np.ndarray | None = None
 
     def scaled(self, std_factor: float) -> "History":
         """With another factor. Deviations that small need float64."""
@@ -112,8 +111,8 @@ class Evidence:
         figures, sources = np.empty((count, len(Figure))), np.empty((2, count, len(problem.grid.sources)))
 
         def sums_of(rows: slice) -> list[np.ndarray]:
-            taps, std = None if history.taps is None else history.taps[rows], history.std[rows] * history.std_factor
-            solution = solver(history.z[rows], std, taps, in_float64=history.in_float64, details=True)
+            std = history.std[rows] * history.std_factor
+            solution = solver(history.z[rows], std, in_float64=history.in_float64, details=True)
             kept, details = is_settled(solution.figures), solution.details
             assert details is not None
             figures[rows] = solution.figures

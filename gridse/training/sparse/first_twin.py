@@ -17,7 +17,6 @@ from gridse.training.screening import explored
 from gridse.training.sparse import flow_meters
 from gridse.training.sparse.beliefs import Beliefs, ImpedancePrior
 from gridse.training.sparse.calibration import UNREAD_SOURCE_STD_PU, Calibration
-from gridse.training.sparse.evidence import History
 from gridse.training.sparse.load_prior import fit_loads, share_of, typical_load
 from gridse.training.sparse.parameters import Parameters
 from gridse.training.topology import learn_graph
@@ -72,10 +71,6 @@ class Readings:
         """Those that the layout has."""
         wanted = (flow._replace(quantity=quantity) for flow in self.layout.flows for quantity in FLOW_QUANTITIES)
         return [channel for channel in wanted if channel in self.layout.channels]
-
-    def history(self, parameters: Parameters, *, in_float64: bool) -> History:
-        """As the fit takes it."""
-        return History(self.z, self.std, parameters.series(self.factors), in_float64)
 
 
 def from_network(readings: Readings, network: Network) -> Calibration:

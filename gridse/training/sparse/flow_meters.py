@@ -39,8 +39,11 @@ def metering_junctions(grid: Grid, nodes: int) -> np.ndarray:
     return nodes + np.flatnonzero(ends[nodes:] == 2)
 
 
-def located(problem: Problem, z: np.ndarray, std: np.ndarray) -> Meters:
-    """A line's meter goes to the branch end whose flow varies most like its readings."""
+def located(problem: Problem, z: np.ndarray, std: np.ndarray, lines: int | None = None, is_cut: bool = False) -> Meters:
+    """A line's meter goes to the branch end whose flow varies most like its readings.
+
+    In a region, only the first `lines` branches are real, and the source is none if the region `is_cut`.
+    """
     if not (channels := problem.meters.channels):
         return problem.meters
     bare, step = replace(problem, meters=meters_at({})), 1 + len(z) // SNAPSHOTS
@@ -63,6 +66,7 @@ def located(problem: Problem, z: np.ndarray, std: np.ndarray) -> Meters:
     is_barred = np.concatenate([np.isin(grid.sources, near[is_halved]), is_halved, is_halved]) & ~np.isin(
         buses, middles
     )
+    is_barred |= (branches >= (len(near) if lines is None else lines)) | ((branches == INFEED) & is_cut)
     at = np.concatenate([sources, tree.parent[tree.branch_points], tree.branch_points])
     leaving = np.vstack([i[sources], i[tree.branch_points], -i[tree.branch_points]])
     s_mva = v[at] * leaving.conj()

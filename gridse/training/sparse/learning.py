@@ -12,7 +12,7 @@ from gridse.estimation.layout import Layout
 from gridse.estimation.learned import Learned
 from gridse.estimation.sparse.bad_data import judge
 from gridse.estimation.sparse.problem import Figure, Problem
-from gridse.estimation.sparse.solver import FLOAT32_SHARE, Solver
+from gridse.estimation.sparse.solver import Solver
 from gridse.estimation.sparse.twin import SparseTwin
 from gridse.estimation.trust import Trust
 from gridse.network.arrays import Network
@@ -21,33 +21,33 @@ from gridse.tables.conventions import Conventions
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import Span, validation_rows
 from gridse.threads import one_blas_thread
-from gridse.training.dipdnn import Taught, teach, twin_weight
+from gridse.training.dipdnn import teach, twin_weight
 from gridse.training.screening import wild
 from gridse.training.settings import Settings
-from gridse.training.sparse.calibration import Calibration
-from gridse.training.sparse.doubt import with_doubt
-from gridse.training.sparse.evidence import History
 from gridse.training.sparse.first_twin import Readings, from_history, from_network
+from gridse.training.sparse.hybrid import Guesses
+from gridse.training.sparse.piecewise import Piecewise
 from gridse.training.sparse.signs import check_signs
 from gridse.training.teaching import Examples
 
-# If more than this share of the snapshots had a bad reading, the graph itself may have suffered, and is learned again.
+# If a region had a bad reading in more than this share of the snapshots, the graph may have suffered, and is learned
+# again.
 DIRTY_SHARE = 0.02
 # Of the default deviations. Against a finer meter, the first twin's own faults would pass for bad readings.
 LEAST_STD_SHARE = 0.25
 # Snapshots times nodes at a time, so that a long history's states need not all be held.
 CHUNK_CELLS = 1_000_000
-# On a smaller feeder, no matrix of the fit is large enough for more than one BLAS thread.
+# On a smaller feeder, no matrix of the graph's search is large enough for more than one BLAS thread.
 THREADED_NODES = 500
 
 
 @dataclass(frozen=True)
 class Fitted:
-    """A twin without its DipDNN, the history without its bad readings, and the fit that gave them."""
+    """A twin without its DipDNN, the history without its bad readings, and a factor on its deviations."""
 
     twin: SparseTwin
-    history: History
-    calibration: Calibration
+    z: np.ndarray
+    std_factor: float
     notes: dict[str, Any]
 
 
@@ -63,24 +63,22 @@ def learn_sparse(
     """Learn from a history that has the layout's channels and no held-out snapshot."""
     log.info("Fitting the twin to %d snapshots of %d nodes", len(history), len(layout.nodes))
     fitted = fit_twin(layout, network, history.values, history.stds, conventions, np.random.default_rng(settings.seed))
-    twin, z, checks = fitted.twin, fitted.history.z, validation_rows(len(history))
-    states = estimated_states(twin, z, fitted.history.std * fitted.history.std_factor)
+    z, std, checks = fitted.z, history.stds * fitted.std_factor, validation_rows(len(history))
+    states = estimated_states(fitted.twin, z, std)
     is_checked = torch.tensor(checks[states.rows])
 
     log.info("Training the DipDNN on %s", device.type)
     seen, validation = (Examples(states.x[rows], states.voltages[rows]) for rows in (~is_checked, is_checked))
-    tap_std = torch.tensor(twin.problem.grid.tap_std[twin.problem.tree.tap_branches])
-    taught = teach(layout, twin, seen, validation, tap_std[:, None] * twin.tap_effects, settings, device)
-    twin = with_envelope(with_dipdnn(fitted, taught), states, is_checked)
+    guesses = Guesses.of(fitted.twin, z)
+    taught = teach(layout, fitted.twin, seen, validation, guesses.effects, settings, device)
+    twin = with_envelope(guesses.hybrid(taught.dipdnn, taught.trust, z, std), states, is_checked)
 
     values, stds = (torch.tensor(part[states.rows[is_checked]]) for part in (z, history.stds))
     read = layout.split(values, stds, twin.frame_rad)
     as_read = read.y[:, : validation.voltages.shape[1]]
     examples = Examples(read.x, torch.where(as_read.isnan(), validation.voltages, as_read))
     notes = fitted.notes | {"settings": asdict(settings), "snapshots": len(history), "curve": asdict(taught.curve)}
-    return Learned(
-        layout, twin, taught.dipdnn, taught.spread, twin_weight(layout, twin, taught.dipdnn, examples), span, notes
-    )
+    return Learned(layout, twin, taught.dipdnn, twin_weight(layout, twin, taught.dipdnn, examples), span, notes)
 
 
 def fit_twin(
@@ -92,34 +90,22 @@ def fit_twin(
     rng: np.random.Generator,
 ) -> Fitted:
     """The first fit is to what a rough screen leaves. Its bad-data test then decides which readings stay."""
-    with one_blas_thread() if len(layout.nodes) < THREADED_NODES else nullcontext():
-        return _fit_twin(layout, network, z, std, conventions, rng)
-
-
-def _fit_twin(
-    layout: Layout,
-    network: Network | None,
-    z: np.ndarray,
-    std: np.ndarray,
-    conventions: Conventions,
-    rng: np.random.Generator,
-) -> Fitted:
     is_skewed = torch.tensor([c.quantity != "vm_pu" or c.bus not in layout.source_buses for c in layout.channels])
     readings = Readings.of(layout, np.where(wild(torch.from_numpy(z), is_skewed), np.nan, z), std, screen=True)
     check_signs(readings, conventions)
-    calibration = _calibrated(readings, network)
+    fit = _first_fit(readings, network)
+    first = fit.run(readings, rng)
 
-    clean = _without_gross_errors(z, readings, with_doubt(calibration, rng), calibration.std_factor)
+    clean = _without_gross_errors(z, readings, first.problem, first.std_factor)
     is_aside = np.isnan(clean) & ~np.isnan(z)
-    was_dirty = (is_aside & ~np.isnan(readings.z)).any(axis=1).mean() > DIRTY_SHARE
+    was_dirty = (is_aside & ~np.isnan(readings.z)).any(axis=1).mean() > DIRTY_SHARE * len(fit.parts)
+    del readings
     readings = Readings.of(layout, clean, std, screen=False)
-    calibration = _calibrated(readings, network, calibration)
+    found = fit.run(readings, rng)
     if was_dirty:
-        calibration = min(_calibrated(readings, network), calibration, key=lambda one: one.residual_pu)
+        found = min(_first_fit(readings, network).run(readings, rng), found, key=lambda one: one.residual_pu)
 
-    parameters, problem = calibration.parameters, with_doubt(calibration, rng)
-    is_read = ~np.isnan(z).all(axis=0)
-    stds = calibration.stds[[*parameters.impedance, parameters.ratio]].T
+    problem, stds, is_read = found.problem, found.branch_stds, ~np.isnan(z).all(axis=0)
     stds[:, 2] *= np.abs(problem.grid.branches.turns)
     is_known = np.append(is_read, False)[layout.input_columns] | (network is not None)
     twin = SparseTwin(layout, problem, is_known, stds, np.inf, Trust.none(2 * len(layout.nodes)))
@@ -127,7 +113,7 @@ def _fit_twin(
     notes: dict[str, Any] = {"readings_set_aside": int(is_aside.sum()), "has_angles": has_angles or network is not None}
     if network is not None:
         notes["calibration"] = _corrections(network, twin)
-    return Fitted(twin, calibration.history, calibration, notes)
+    return Fitted(twin, readings.z, found.std_factor, notes)
 
 
 def _without_gross_errors(z: np.ndarray, screened: Readings, problem: Problem, std_factor: float) -> np.ndarray:
@@ -142,16 +128,9 @@ def _without_gross_errors(z: np.ndarray, screened: Readings, problem: Problem, s
     return clean
 
 
-def _calibrated(readings: Readings, network: Network | None, earlier: Calibration | None = None) -> Calibration:
-    if earlier is None:
-        calibration = from_history(readings) if network is None else from_network(readings, network)
-    else:
-        calibration = earlier
-        calibration.use_loads(readings.loads)
-    sample = slice(None, None, 1 + len(readings.z) // 100)
-    is_fine = bool((readings.std[sample] < FLOAT32_SHARE * np.abs(readings.z[sample])).any())
-    calibration.run(readings.history(calibration.parameters, in_float64=is_fine), is_first=earlier is None)
-    return calibration
+def _first_fit(readings: Readings, network: Network | None) -> Piecewise:
+    with one_blas_thread() if len(readings.layout.nodes) < THREADED_NODES else nullcontext():
+        return Piecewise(from_history(readings) if network is None else from_network(readings, network))
 
 
 def _corrections(network: Network, twin: SparseTwin) -> dict[str, list]:
@@ -178,25 +157,21 @@ class States:
 
 
 def estimated_states(twin: SparseTwin, z: np.ndarray, std: np.ndarray) -> States:
-    """As the DipDNN's inputs and outputs."""
+    """As the DipDNN's inputs and outputs. An input that is never read is as the others imply, as it will be in use."""
     solver, parts = Solver(twin.problem), []
+    is_unread = (
+        torch.tensor(np.append(np.isnan(z).all(axis=0), True))[twin.layout.input_columns] & ~twin.prior.is_source
+    )
     for rows in _chunks(z, twin.layout):
         judged = judge(solver, z[rows], std[rows])
         distance = torch.tensor(judged.figures[:, Figure.distance])
-        parts.append((twin.inputs_of(judged.states), twin.voltages_of(judged.states), distance))
+        x = twin.inputs_of(judged.states)
+        if is_unread.any():
+            x = twin.fill(torch.tensor(z[rows]), torch.tensor(std[rows])).where(is_unread, x)
+        parts.append((x, twin.voltages_of(judged.states), distance))
     x, voltages, distance = (torch.cat(part) for part in zip(*parts, strict=True))
     is_solved = x.isfinite().all(dim=1)
     return States(np.flatnonzero(is_solved), x[is_solved], voltages[is_solved], distance[is_solved])
-
-
-def with_dipdnn(fitted: Fitted, taught: Taught) -> SparseTwin:
-    """Where the DipDNN says how the taps stand, they stray less from what is expected."""
-    twin = replace(fitted.twin, trust=taught.trust, inverse=taught.inverse)
-    if not len(taught.trust.shares):
-        return twin
-    history = replace(fitted.history, taps=twin.expected_taps(fitted.history.z, fitted.history.std))
-    grid = replace(twin.problem.grid, tap_std=fitted.calibration.tap_stds(history))
-    return replace(twin, problem=replace(twin.problem, grid=grid))
 
 
 def with_envelope(twin: SparseTwin, states: States, is_checked: torch.Tensor) -> SparseTwin:

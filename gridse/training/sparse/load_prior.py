@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import eigh
 
 from gridse.estimation.sparse.loads import FACTORS, LoadPrior
 
@@ -15,7 +14,7 @@ USUAL_Q_OVER_P, Q_SPREAD = 0.35, 0.5
 OWN_SHARE = 0.35
 # No real load strays this many deviations from what the other loads imply, nor does noise by chance.
 WILD_SIGMAS = 7.0
-ROUNDS, FACTOR_ROUNDS = 3, 40
+ROUNDS, FACTOR_ROUNDS, POWER_ROUNDS = 3, 40, 10
 # Snapshots times loads at a time, so that the forecast's arrays stay in the cache.
 CHUNK_CELLS = 20_000
 
@@ -75,19 +74,28 @@ def factor_analysis(buses: np.ndarray, filled_mva: np.ndarray, gap_covariance: n
     mean_mva, size_mva = filled_mva.mean(axis=0), np.sqrt(np.square(filled_mva).mean(axis=0).sum(axis=1))
     size_mva = np.maximum(size_mva, 0.05 * size_mva.mean() + 1e-9)
     scaled = ((filled_mva - mean_mva) / size_mva[:, None]).reshape(count, -1)
-    covariance, each = scaled.T @ scaled / count, np.arange(loads)
-    blocks = covariance.reshape(loads, 2, loads, 2)
-    blocks[each, :, each] += gap_covariance / np.square(size_mva)[:, None, None] + LEAST_OWN_SHARE**2 * np.eye(2)
+    added = gap_covariance / np.square(size_mva)[:, None, None] + LEAST_OWN_SHARE**2 * np.eye(2)
+    blocks = np.einsum("tlp,tlq->lpq", *[scaled.reshape(count, loads, 2)] * 2) / count + added
+    gram = scaled.T @ scaled if 2 * loads < count else None
+
+    def spread(columns: np.ndarray) -> np.ndarray:
+        """The covariance times these. That of many loads is far larger than their history, and is never formed."""
+        shared = scaled.T @ (scaled @ columns) if gram is None else gram @ columns
+        return shared / count + (added @ columns.reshape(loads, 2, -1)).reshape(columns.shape)
+
     # Few loads cannot show many factors.
     used = max(1, min(FACTORS, loads // 2))
-    values, vectors = eigh(covariance, subset_by_index=(2 * loads - used, 2 * loads - 1))
-    loadings, own = (vectors * np.sqrt(values / 2)).reshape(loads, 2, used), blocks[each, :, each]
+    vectors = np.random.default_rng(0).standard_normal((2 * loads, min(2 * loads, 4 * used)))
+    for _ in range(POWER_ROUNDS):
+        vectors = np.linalg.qr(spread(vectors))[0]
+    values, turn = np.linalg.eigh(vectors.T @ spread(vectors))
+    loadings, own = (vectors @ turn[:, -used:] * np.sqrt(values[-used:] / 2)).reshape(loads, 2, used), blocks
     for _ in range(FACTOR_ROUNDS * (loads > 1)):
         weighed = np.linalg.solve(own, loadings).reshape(-1, used)
         unknown = np.linalg.inv(np.eye(used) + weighed.T @ loadings.reshape(-1, used))
-        crossed = covariance @ weighed @ unknown
+        crossed = spread(weighed) @ unknown
         loadings = (crossed @ np.linalg.inv(unknown + unknown @ weighed.T @ crossed)).reshape(loads, 2, used)
-        own = blocks[each, :, each] - loadings @ crossed.reshape(loads, 2, used).mT
+        own = blocks - loadings @ crossed.reshape(loads, 2, used).mT
         own = (own + own.mT) / 2
     order = np.linalg.svd(loadings.reshape(-1, used), full_matrices=False)[2].T
     # Each factor raises the whole P, so that two fits to nearly the same history mean the same by it.
@@ -98,6 +106,18 @@ def factor_analysis(buses: np.ndarray, filled_mva: np.ndarray, gap_covariance: n
     return LoadPrior(
         buses, mean_mva, loadings * size_mva[:, None, None], own * np.square(size_mva)[:, None, None], size_mva
     )
+
+
+def regressed_loads(buses: np.ndarray, read_mva: np.ndarray, factors: np.ndarray) -> LoadPrior:
+    """The prior of further loads, on factors that are known. `read_mva` has the shape (snapshots, loads, 2)."""
+    is_whole = ~np.isnan(read_mva).any(axis=(1, 2))
+    read_mva, levels = read_mva[is_whole], np.pad(factors[is_whole], ((0, 0), (1, 0)), constant_values=1)
+    slopes = np.tensordot(read_mva, np.linalg.pinv(levels, rtol=1e-6), (0, 1))
+    left_mva = read_mva - np.tensordot(levels, slopes, (1, 2))
+    size_mva = np.sqrt(np.square(read_mva).mean(axis=0).sum(axis=1)) + 1e-9
+    own = np.einsum("tlp,tlq->lpq", left_mva, left_mva) / len(levels)
+    own += np.square(LEAST_OWN_SHARE * size_mva)[:, None, None] * np.eye(2)
+    return LoadPrior(buses, slopes[..., 0], slopes[..., 1:], own, size_mva)
 
 
 def typical_load(prior: LoadPrior) -> LoadPrior:

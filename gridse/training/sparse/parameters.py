@@ -105,9 +105,7 @@ class Parameters:
         shapes = values[self.shape[loads.buses[last]]]
         loads.mean_mva[last] += shapes[..., 0]
         loads.loadings_mva[last, :, :SHAPED_FACTORS] += shapes[..., 1:]
-        first = np.array([np.flatnonzero(loads.buses == node)[0] for node in self.load_nodes])
-        order = np.append(first, np.setdiff1d(np.arange(len(loads.buses)), first))
-        return replace(self.start, grid=grid, loads=LoadPrior(*(part[order] for part in vars(loads).values())))
+        return replace(self.start, grid=grid, loads=loads.starting_at(self.load_nodes))
 
     def series(self, factors: np.ndarray) -> np.ndarray:
         """The series that are not currents, shape (series, snapshots)."""

@@ -20,8 +20,8 @@ typedef const Map *Maps;
     X(Counts, load_nodes) X(Counts, flow_nodes) X(Floats, ka_per_pu) X(Floats, frame_rad) X(Floats, start_pu) \
     X(Maps, to_loads) X(Maps, to_outputs) \
     /* The DipDNN's inverse, and the trust in it */ \
-    X(Floats, dipdnn_centre) X(Floats, kinks) X(Floats, gains) X(Maps, dipdnn) X(Maps, to_trusted) \
-    X(Maps, from_trusted) \
+    X(Floats, dipdnn_centre) X(Floats, kinks) X(Floats, gains) X(Floats, roundings) X(Maps, dipdnn) \
+    X(Maps, linear) X(Maps, into) X(Maps, out) X(Maps, to_trusted) X(Maps, from_trusted) \
     /* The errors */ \
     X(Maps, leverage) X(Floats, local_variance) X(Floats, mean_current) X(Maps, noise_to_own) \
     X(Maps, noise_to_factors) X(Maps, noise_to_voltages) X(Floats, shared) X(Maps, to_pull) X(Maps, to_information) \
@@ -51,7 +51,7 @@ enum { GROWTHS = 5 };
 
 /* A tile's arrays, with their numbers of rows. */
 #define ARRAYS(X) \
-    X(x, inputs) X(noise, inputs + GROWTHS) X(drive, inputs) X(v_pu, inputs) X(spare, inputs + outputs + factors) \
+    X(x, inputs) X(start, inputs) X(noise, inputs + GROWTHS) X(drive, inputs) X(v_pu, inputs) X(spare, inputs + outputs + factors) \
     X(spare_too, inputs + outputs + factors) X(prior_pull, inputs) X(push, inputs) X(alone, inputs) \
     X(cross, inputs * factors) X(y, outputs) X(y_variance, outputs) X(predicted, outputs) X(own, outputs) \
     X(weight, outputs) X(weighed, outputs) X(moved, outputs) X(common, outputs) X(squared, outputs) \

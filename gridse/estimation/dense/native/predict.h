@@ -61,12 +61,21 @@ static inline void predict(const Model *m, Tile *t) {
 static inline void inverse(const Model *m, Tile *t) {
     Row *in = t->spare, *out = t->spare_too;
     EACH(i, m->inputs) LANEWISE out[i][l] = t->x[i][l] - m->dipdnn_centre[i];
+    product(m->linear, out, t->voltages);
+    product(m->into, out, t->start);
+    product(m->dipdnn, t->start, in);
+    Count width = m->into->outputs;
     EACH(layer, m->layers) {
-        product(m->dipdnn + layer, out, in);
-        Floats kinks = m->kinks + layer * m->inputs, gains = m->gains + layer * m->inputs;
-        EACH(i, m->inputs) LANEWISE out[i][l] = in[i][l] + smaller(in[i][l] - kinks[i], 0) * gains[i];
+        EACH(i, width) LANEWISE {
+            Count unit = layer * width + i;
+            float offset = in[i][l] - m->kinks[unit];
+            out[i][l] = in[i][l] + (sqrtf(square(offset) + square(m->roundings[unit])) - offset) * m->gains[unit];
+        }
+        product(m->dipdnn + layer + 1, out, in);
     }
-    product(m->dipdnn + m->layers, out, t->voltages);
+    EACH(i, width) LANEWISE in[i][l] -= t->start[i][l];
+    product(m->out, in, out);
+    EACH(o, 2 * m->nodes) LANEWISE t->voltages[o][l] += out[o][l];
 }
 
 /* Move `predicted` towards the DipDNN's `voltages`, as far as that is trusted. */

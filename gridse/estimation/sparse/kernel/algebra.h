@@ -3,10 +3,12 @@
 
 #ifdef __CUDACC__
 #define INLINE __device__ __forceinline__
+#define UNROLL _Pragma("unroll")
 template <class T> INLINE T square_root(T x) { return sqrt(x); }
 INLINE bool any_lane(bool mask) { return mask; }
 #else
 #define INLINE inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 16")
 #include "lanes.h"
 #endif
 

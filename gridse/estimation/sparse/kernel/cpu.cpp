@@ -3,9 +3,9 @@
 
 // Tables have a row for each snapshot, except `details`, which is (detail, point, snapshot) in the feeder's precision.
 struct Job {
-    long is_double, is_stored_double, most_steps, snapshots, std_step, tap_count;
+    long is_double, is_stored_double, most_steps, snapshots, std_step;
     const void *feeder, *values, *stds;
-    const double *taps;
+    double *shifts;  // read, or written if the feeder has a DipDNN
     void *states;
     double *figures;
     void *details;
@@ -17,17 +17,19 @@ template <class Real, class Stored> static void run(const Job &job, void *memory
     const auto &f = *static_cast<const Feeder<Real> *>(job.feeder);
     Tile<Vector<Real>, Real> tile(f, static_cast<Vector<Real> *>(memory), LANES<Real>, job.details);
     if (!job.stds) tile.stds = nullptr;
-    if (!job.taps) tile.taps = nullptr;
+    tile.has_shifts = job.shifts && !f.inverse.width;
     for (long row = first; row < end; row += LANES<Real>) {
         const int count = end - row < LANES<Real> ? end - row : LANES<Real>;
         const Stored *values = static_cast<const Stored *>(job.values), *stds = static_cast<const Stored *>(job.stds);
         rows_to_lanes<Real>(values + row * f.channel_count, f.channel_count, count, f.channel_count, tile.values);
         if (stds) rows_to_lanes<Real>(stds + row * job.std_step, job.std_step, count, f.channel_count, tile.stds);
-        if (job.taps) rows_to_lanes<Real>(job.taps + row * job.tap_count, job.tap_count, count, job.tap_count, tile.taps);
+        double *shifts = job.shifts ? job.shifts + row * f.shift_count : nullptr;
+        if (tile.has_shifts) rows_to_lanes<Real>(shifts, f.shift_count, count, f.shift_count, tile.shifts);
         solve<Real>(tile, job.most_steps);
+        if (shifts && !tile.has_shifts) lanes_to_rows<Real>(tile.shifts, count, f.shift_count, shifts);
         for (int state = 0; state < STATES; state++) {
             Stored *rows = static_cast<Stored *>(job.states) + (state * job.snapshots + row) * f.node_count;
-            lanes_to_rows<Real>(tile.states + state * tile.state_step, count, f.node_count, rows);
+            lanes_to_rows<Real>(tile.states + state * f.node_count, count, f.node_count, rows);
         }
         lanes_to_rows<Real>(tile.figures, count, FIGURES, job.figures + row * FIGURES);
         for (long n = 0; job.details && n < DETAILS * f.point_count; n++)

@@ -1,5 +1,6 @@
 // The whole estimate of one tile, from its `values` and `stds` to its `states`, `figures` and `details`.
 #pragma once
+#include "inverse.h"
 #include "results.h"
 #include "start.h"
 
@@ -22,4 +23,5 @@ template <class T, class Real> INLINE void estimate(Tile<T, Real> &tile, int mos
     if (tile.feeder.tie_count) settle<-1>(tile, most_steps);
     else if (is_open) settle<FACTORS>(tile, most_steps);
     else settle<0>(tile, most_steps);
+    if (tile.feeder.inverse.width) follow_dipdnn(tile);
 }

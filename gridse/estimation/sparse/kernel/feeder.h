@@ -1,10 +1,11 @@
-// The twin as the kernel reads it, and the names of what it writes. `tuned.py` lays these out, field for field.
+// The twin as the kernel reads it, and the names of what it writes. `packing.py` lays these out, field for field.
 #pragma once
 #include "algebra.h"
 
 constexpr int FACTORS = 4;
 // The terms of the twin's doubt: each product of two among (1, the factors), and the loads' own variation.
 constexpr int GROWTHS = (FACTORS + 1) * (FACTORS + 2) / 2 + 1;
+constexpr int PANEL = 8;
 
 enum Role { SOURCE, BRANCH, TAP, P_METER, Q_METER, CURRENT_METER };
 enum State { VM, VA, VM_STD, VA_STD, P, Q, P_STD, Q_STD, STATES };
@@ -36,7 +37,7 @@ template <class Real> struct Feeder {
         Real low[2], high[2], doubt[2][GROWTHS], load_variance;
     };
     struct Load {
-        Index point, columns[2];
+        Index point, columns[2], shift;
         Pair<Real> mean_mva;
         Symmetric<Real> own_covariance;
         Pair<Real> loadings_mva[FACTORS];
@@ -51,8 +52,29 @@ template <class Real> struct Feeder {
     };
     struct Rules {
         Real tail_degrees, weak_share, weak_source_pu, least_evidence, tolerance_pu, sweep_tolerance_pu, tie_pu;
+        Real angle_variance;
     };
-    long point_count, node_count, load_count, scalar_count, tie_count, channel_count, most_sweeps;
+    // The DipDNN, whose counts are all zero unless its inverse is wanted.
+    struct Inverse {
+        struct Input {
+            Index state;
+            Real centre;
+        };
+        struct Bend {
+            Real kink, gain, rounding;
+        };
+        struct Term {
+            Index column;
+            Real factor;
+        };
+        long input_count, width, layer_count, sum_count, direction_count;
+        const Input *inputs;
+        const Real *matrices;
+        const Bend *bends;
+        const Term *terms;
+        const int *ends, *picks;
+    };
+    long point_count, node_count, load_count, scalar_count, tie_count, channel_count, shift_count, most_sweeps;
     const Point *points;
     const Node *nodes;
     const Load *loads;
@@ -60,4 +82,5 @@ template <class Real> struct Feeder {
     const Channel *channels;
     const Pair<Real> *tie_admittance_pu;
     const Rules *rules;
+    Inverse inverse;
 };

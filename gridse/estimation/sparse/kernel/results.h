@@ -22,7 +22,7 @@ template <class T, class Real, int WIDTH> struct Results : Step<T, Real, WIDTH> 
         return -2 * sum;
     }
 
-    INLINE T &state(int which, int node) const { return t.states[which * t.state_step + node]; }
+    INLINE T &state(int which, int node) const { return t.states[which * f.node_count + node]; }
     INLINE void detail(int which, int k, T first, T second) const {
         t.details[which * f.point_count + k] = first, t.details[(which + 1) * f.point_count + k] = second;
     }
@@ -52,7 +52,7 @@ template <class T, class Real, int WIDTH> struct Results : Step<T, Real, WIDTH> 
         const Point &point = f.points[k];
         if (point.role == SOURCE) {
             chi_square += t.scalars[point.scalar].gain * square(t.points[k].v.x + columns(k)[0].x.phasor.x - point.size);
-            return Port<T>{{}, {this->source_variance(k), T{}, T{}}, {}};
+            return Port<T>{{}, this->source_covariance(k), {}};
         }
         const Port<T> &above = t.points[point.parent].port;
         if (point.role == BRANCH) {

@@ -78,6 +78,7 @@ template <class T, class Real> INLINE bool forecast(Tile<T, Real> &t, T *growth)
         Matrix<T> left = share * prior;
         at.openness = {is_firm[0] ? T{} : share.a, is_firm[0] ? T{} : share.b, is_firm[1] ? T{} : share.c, is_firm[1] ? T{} : share.d};
         at.covariance = {is_firm[0] ? at.covariance.a : left.a, is_firm[0] | is_firm[1] ? T{} : left.b, is_firm[1] ? at.covariance.d : left.d};
+        if (t.has_shifts && load.shift >= 0) expected = expected + Pair<T>{t.shifts[load.shift], t.shifts[load.shift + 1]};
         at.s = at.mean = read + at.openness * (expected - read);
     }
     return is_open;
@@ -115,7 +116,7 @@ template <class T, class Real> INLINE void weigh_readings(Tile<T, Real> &t, cons
             at.read = is_firm ? t.nodes[point.node].read.x : t.all(point.size);
             count -= is_firm ? t.all(1) : T{};
         } else if (point.role == TAP) {
-            at.ratio = at.read = t.taps ? 1 + t.taps[tap++] : at.ratio;
+            at.ratio = at.read = t.has_shifts ? 1 + t.shifts[tap++] : at.ratio;
             at.variance = point.variance * larger(growth[GROWTHS - 1], t.all(1));
         } else {
             t.read(point.column, at.read, meter_weight);

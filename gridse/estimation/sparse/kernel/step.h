@@ -125,7 +125,13 @@ template <class T, class Real, int WIDTH> struct Step {
         }
     }
 
-    INLINE T source_variance(int k) const { return 1 / (t.scalars[f.points[k].scalar].gain - t.points[k].port.c.a); }
+    // Of a source's phasor, from its prior and all that reached it. Its angle's prior variance is usually zero.
+    INLINE Symmetric<T> source_covariance(int k) const {
+        const Symmetric<T> &seen = t.points[k].port.c;
+        const Real free = f.rules->angle_variance;
+        T a = t.scalars[f.points[k].scalar].gain - seen.a, d = 1 - seen.d * free, scale = 1 / (a * d - square(seen.b) * free);
+        return {d * scale, seen.b * free * scale, a * free * scale};
+    }
 
     INLINE void down() const {
         for (int k = 0; k < f.point_count; k++) {
@@ -133,9 +139,11 @@ template <class T, class Real, int WIDTH> struct Step {
             const Port<T> port = t.points[k].port;
             Column *column = columns(k);
             if (point.role == SOURCE) {
-                T prior_pull = t.scalars[point.scalar].gain * (point.size - t.points[k].v.x);
+                const Pair<T> v = t.points[k].v;
+                const Matrix<T> covariance = source_covariance(k).full();
+                Pair<T> prior_pull = {t.scalars[point.scalar].gain * (point.size - v.x), -v.y / (f.rules->angle_variance + t.TINY)};
                 for (int c = 0; c <= width(); c++) {
-                    column[c].x = Dual<T>{{(column[c].y.multiplier.x + (c ? T{} : prior_pull)) * source_variance(k), T{}}, {}};
+                    column[c].x = Dual<T>{covariance * (c ? column[c].y.multiplier : column[c].y.multiplier + prior_pull), {}};
                     column[c].y = column[c].y + port * column[c].x;
                 }
                 continue;

@@ -29,7 +29,9 @@ template <class T, class Real> struct Tile {
     };
 
     const Feeder<Real> &feeder;
-    T *values, *stds, *taps, *states, *figures, *details;
+    T *values, *stds, *shifts, *states, *figures, *details;
+    T *sums, *hidden, *voltages, *gaps;  // the DipDNN's
+    bool has_shifts = false;
     AtPoint *points;
     AtNode *nodes;
     AtLoad *loads;
@@ -38,7 +40,6 @@ template <class T, class Real> struct Tile {
     T *mus, *border, *border_inverse, *border_rest, *unknowns, *response;
     Pair<T> *tie_currents;
     T factor_precision[FACTORS * FACTORS];
-    int state_step;
     long size = 0;
 
     // With no memory, this only counts the `size` that is needed, in units of T. Tables are padded to whole `lanes`.
@@ -48,14 +49,16 @@ template <class T, class Real> struct Tile {
             size += count * (sizeof(*part) / sizeof(T));
         };
         long width = FACTORS + 4 * f.tie_count;
-        state_step = f.node_count;
-        take(values, f.channel_count + lanes), take(stds, f.channel_count + lanes), take(taps, f.scalar_count + lanes);
+        take(values, f.channel_count + lanes), take(stds, f.channel_count + lanes), take(shifts, f.shift_count + lanes + PANEL);
         take(states, STATES * f.node_count + lanes), take(figures, FIGURES + lanes);
         take(points, f.point_count), take(nodes, f.node_count), take(loads, f.load_count);
         take(scalars, f.scalar_count), take(mus, f.scalar_count * (1 + width)), take(tie_currents, f.tie_count);
         take(border, width * width), take(border_inverse, width * width);
         take(border_rest, width), take(unknowns, width), take(response, width);
         take(columns, f.point_count * (1 + width));
+        const auto &net = f.inverse;
+        take(sums, net.input_count + net.sum_count), take(hidden, 3 * (net.width + PANEL) + net.direction_count);
+        take(voltages, net.width ? 2 * f.node_count + PANEL : 0), take(gaps, net.width ? 2 * f.node_count : 0);
         details = nullptr;
         if (has_details) take(details, DETAILS * f.point_count);
     }

@@ -1,0 +1,94 @@
+"""Calibrate a feeder region by region, from the ends to the sources, so that the work grows with its size alone."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gridse.estimation.sparse.loads import LoadPrior
+from gridse.estimation.sparse.problem import Meters, Problem
+from gridse.estimation.sparse.solver import FLOAT32_SHARE
+from gridse.network.tree import INFEED
+from gridse.progress import track
+from gridse.threads import one_blas_thread
+from gridse.training.sparse.calibration import Calibration
+from gridse.training.sparse.doubt import with_doubt
+from gridse.training.sparse.first_twin import Readings
+from gridse.training.sparse.load_prior import typical_load
+from gridse.training.sparse.part import Boundary, Part
+from gridse.training.sparse.regions import regions_of
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    """A fitted feeder or region."""
+
+    problem: Problem
+    branch_stds: np.ndarray
+    """Of each branch's r and x, and of the logarithm of its ratio."""
+    std_factor: float
+    residual_pu: float
+
+
+class Piecewise:
+    """The state of the fit of a whole feeder. A small feeder is one region."""
+
+    def __init__(self, whole: Calibration) -> None:
+        beliefs, self.whole = whole.beliefs, whole
+        regions = regions_of(whole.parameters.start.grid, beliefs.regulators if beliefs.is_given else beliefs.lines[:0])
+        self.parts = [Part(whole, region) for region in regions]
+
+    def run(self, readings: Readings, rng: np.random.Generator) -> Calibrated:
+        """Fit the history, or go on from the last fit with a cleaner one."""
+        sample = slice(None, None, 1 + len(readings.z) // 100)
+        is_fine = bool((readings.std[sample] < FLOAT32_SHARE * np.abs(readings.z[sample])).any())
+        if len(readings.loads.buses):
+            self.whole.use_loads(readings.loads, typical_load(readings.loads))
+        with one_blas_thread():  # a region's matrices are too small for more
+            return self._joined(list(self._fits(readings, rng, in_float64=is_fine)))
+
+    def _fits(self, readings: Readings, rng: np.random.Generator, *, in_float64: bool) -> Iterator[Calibrated]:
+        boundaries: dict[int, Boundary] = {}
+        for part in track(self.parts, "Fitting the regions") if len(self.parts) > 1 else self.parts:
+            fit = part.fit(readings, [boundaries.pop(cut) for cut in part.region.cuts], in_float64=in_float64)
+            if part.region.root is not None:
+                boundaries[part.region.root] = part.boundary()
+            stds = fit.stds[[*fit.parameters.impedance, fit.parameters.ratio]].T
+            yield Calibrated(with_doubt(fit, rng), stds, fit.std_factor, fit.residual_pu)
+            del fit.history, fit.root  # all regions' together would double the memory
+
+    def _joined(self, fits: list[Calibrated]) -> Calibrated:
+        start = self.whole.parameters.start
+        grid, count, meters = start.grid, len(start.nodes), start.meters
+        z_pu, turns, tap_std = grid.branches.z_pu + 0j, grid.branches.turns + 0j, grid.tap_std.copy()
+        shunt_pu, stds, loads = grid.shunt_pu + 0j, np.zeros((len(z_pu), 3)), []
+        doubt, load_variance = np.zeros((len(shunt_pu), *start.doubt.shape[1:])), np.zeros(len(shunt_pu))
+        at_buses, on_branches, units, variance = (part.copy() for part in list(vars(meters).values())[1:])
+        for part, fit in zip(self.parts[::-1], fits[::-1], strict=True):
+            found, branches, own = fit.problem, part.region.branches, slice(len(part.region.branches))
+            z_pu[branches], turns[branches] = found.grid.branches.z_pu[own], found.grid.branches.turns[own]
+            tap_std[branches], stds[branches] = found.grid.tap_std[own], fit.branch_stds[own]
+            shunt_pu[part.buses[part.is_own]] = found.grid.shunt_pu[part.is_own]
+            # A region's error is measured from its root, whose own error comes on top.
+            nodes = np.arange(len(part.nodes) - len(part.stubs))
+            doubt[part.buses[nodes]] = found.doubt[nodes] + (0 if part.region.root is None else doubt[part.region.root])
+            load_variance[part.buses[nodes]] += found.load_variance[nodes] * part.is_own[nodes]
+            some = found.loads.some(part.is_own[found.loads.buses])
+            loads.append(replace(some, buses=part.buses[some.buses]))
+            at_buses[part.meters] = part.buses[found.meters.buses]
+            on_branches[part.meters] = np.append(branches, INFEED)[found.meters.branches]
+            units[part.meters], variance[part.meters] = found.meters.units, found.meters.variance
+        problem = replace(
+            start,
+            grid=replace(
+                grid, shunt_pu=shunt_pu, tap_std=tap_std, branches=replace(grid.branches, z_pu=z_pu, turns=turns)
+            ),
+            loads=LoadPrior.joined(loads).starting_at(self.whole.parameters.load_nodes),
+            meters=Meters(meters.channels, at_buses, on_branches, units, variance),
+            source_pu=fits[-1].problem.source_pu,
+            source_variance=fits[-1].problem.source_variance,
+            doubt=doubt[:count],
+            load_variance=load_variance[:count],
+        )
+        residual_pu = np.average([fit.residual_pu for fit in fits], weights=[len(part.buses) for part in self.parts])
+        return Calibrated(problem, stds, max(fit.std_factor for fit in fits), float(residual_pu))

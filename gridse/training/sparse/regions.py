@@ -1,0 +1,71 @@
+"""Cut a large feeder into regions that can be fitted one at a time."""
+
+from dataclasses import dataclass
+
+import networkx as nx
+import numpy as np
+
+from gridse.errors import InputError
+from gridse.network.grid import Grid
+
+# A fit's work grows with the cube of a region's buses. Below the second figure a region has too few voltmeters.
+USUAL_BUSES, LEAST_BUSES = 400, 40
+# Only loops, or very many small laterals at one bus, make a region larger. This many take about 16 GB.
+MOST_BUSES = 4000
+SUPPLY = -1
+
+
+@dataclass(frozen=True)
+class Region:
+    """All that lies below a bus, as far as the next cuts. That bus itself belongs to the region above."""
+
+    root: int | None
+    """None for the region of the sources."""
+    buses: np.ndarray
+    branches: np.ndarray
+    cuts: np.ndarray
+    """Those of its buses that are the root of another region."""
+
+
+def regions_of(grid: Grid, transformers: np.ndarray) -> list[Region]:
+    """Each comes after those that it feeds. No cut crosses a loop.
+
+    Nor is one made just above one of the `transformers`, whose ratio the region below could not tell from its supply.
+    """
+    ends = np.column_stack([grid.branches.from_points, grid.branches.to_points])
+    graph = nx.MultiGraph([*((SUPPLY, source) for source in grid.sources.tolist()), *ends.tolist()])
+    tree, bridges = nx.bfs_tree(graph, SUPPLY), set(map(frozenset, nx.bridges(graph)))
+    ratios, sizes, roots = set(map(frozenset, ends[transformers].tolist())), dict.fromkeys(tree, 1), []
+    for bus in reversed(list(tree)[1:]):
+        sizes[bus] += sum(sizes[below] for below in tree[bus])
+        ways = [[bus, below] for below in tree[bus]] if sizes[bus] > USUAL_BUSES else []
+        while ways:
+            *above, here = way = ways.pop()
+            if sizes[here] < LEAST_BUSES:
+                continue
+            if {above[-1], here} not in bridges or any({here, below} in ratios for below in tree[here]):
+                ways += [[*way, below] for below in tree[here]]
+                continue
+            roots.append(here)
+            for one in way:  # the root itself comes last
+                sizes[one] -= sizes[here] - 1
+
+    owner, is_root = np.full(len(grid.shunt_pu), SUPPLY), np.isin(np.arange(len(grid.shunt_pu)), roots)
+    feeding = np.full(len(owner), SUPPLY)
+    for above, below in nx.bfs_edges(tree, SUPPLY):
+        feeding[below] = above
+        owner[below] = SUPPLY if above == SUPPLY else above if is_root[above] else owner[above]
+    # A branch goes with its lower end. The two ends of one that closes a loop may include a root, above the other.
+    is_first_lower = (feeding[ends[:, 0]] == ends[:, 1]) | (owner[ends[:, 0]] == ends[:, 1])
+    branch_owner = owner[np.where(is_first_lower, ends[:, 0], ends[:, 1])]
+    regions = []
+    for root in [bus for bus in reversed(list(tree)) if bus == SUPPLY or is_root[bus]]:
+        buses = np.flatnonzero(owner == root)
+        if len(buses) > MOST_BUSES:
+            raise InputError(
+                f"{len(buses):,} buses are joined by loops or hang on one bus; the limit is {MOST_BUSES:,}"
+            )
+        regions.append(
+            Region(None if root == SUPPLY else root, buses, np.flatnonzero(branch_owner == root), buses[is_root[buses]])
+        )
+    return regions
