@@ -63,7 +63,8 @@ class Stack(NamedTuple):
 
     def block(self, index: int) -> "Stack":
         """One pair of layers."""
-        return self._make(None if part is None else part[2 * index : 2 * index + 2] for part in self)
+        parts = {name: part for name, part in self._asdict().items() if part is not None}
+        return self._replace(**{name: part[2 * index : 2 * index + 2] for name, part in parts.items()})
 
     def _bends(self) -> list[tuple[Tensor, Tensor, Tensor | None]]:
         rounding = [None] * len(self.kink) if self.rounding is None else self.rounding

@@ -22,6 +22,8 @@ from gridse.invertible.tied import in_training
 VALIDATION_SHARE = 0.2
 LEAST_ROWS = 5
 ROUND_TRIP_WEIGHT = 0.1
+# Near the best rates of the grid and sonar experiments. A tied step leaves the linear part alone, so it can be larger.
+USUAL_RATE, TIED_RATE = 1e-2, 4e-2
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,8 @@ class Recipe:
     """How to train. Each direction's mean squared error counts in shares of what it was at the start."""
 
     steps: int = 2000
-    rate: float = 1e-2
+    rate: float | None = None
+    """Adam's highest rate: by default 0.04 for a tied DipDNN, and otherwise 0.01."""
     batch: int = 128
     forward_weight: float = 1.0
     inverse_weight: float = 1.0
@@ -46,7 +49,7 @@ class Recipe:
 
     def __post_init__(self) -> None:
         weights = self.forward_weight, self.inverse_weight
-        if not (self.steps >= 1 and self.batch >= 1 and 0 < self.rate < math.inf):
+        if not (self.steps >= 1 and self.batch >= 1 and (self.rate is None or 0 < self.rate < math.inf)):
             raise ValueError("steps, batch and rate must be positive")
         if not (min(*weights, self.penalty) >= 0 and 0 < sum(weights) < math.inf):
             raise ValueError("the weights and the penalty must not be negative, and one direction needs a weight")
@@ -226,7 +229,8 @@ def _train_layers(
 
     with in_training(model, tied=recipe.tied) as (layers, shares):
         checked_loss = partial(loss, checked[0], checked[1], 0.0)
-        return fit(layers, loss, data, checked_loss, rate_shares=shares, useless_loss=useless, **_loop(recipe))
+        loop = _loop(recipe, TIED_RATE if shares else USUAL_RATE)
+        return fit(layers, loss, data, checked_loss, rate_shares=shares, useless_loss=useless, **loop)
 
 
 def _error_map(to_values: Tensor, gap: Tensor) -> Tensor:
@@ -234,5 +238,5 @@ def _error_map(to_values: Tensor, gap: Tensor) -> Tensor:
     return (to_values / ((gap.double() @ to_values).square().mean().sqrt() + 1e-9 * to_values.abs().max())).float()
 
 
-def _loop(recipe: Recipe) -> dict[str, Any]:
-    return {name: getattr(recipe, name) for name in ("steps", "rate", "batch", "seed")}
+def _loop(recipe: Recipe, usual_rate: float = USUAL_RATE) -> dict[str, Any]:
+    return {"steps": recipe.steps, "rate": recipe.rate or usual_rate, "batch": recipe.batch, "seed": recipe.seed}

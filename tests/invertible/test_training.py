@@ -78,6 +78,14 @@ def test_tied_training_beats_plain_training_and_leaves_a_stock_network():
     assert errors(tied, X, Y).round_trip_mse < 1e-20 and tied.state_dict().keys() == plain.state_dict().keys()
 
 
+@pytest.mark.parametrize(
+    ("build", "tied", "rate"), [(DipDNN, True, 0.04), (DipDNN, False, 0.01), (invertible.NICE, True, 0.01)]
+)
+def test_the_default_rate_suits_the_model(build, tied, rate):
+    by_default, given = (train(built(build), X, Y, Recipe(10, one, tied=tied)) for one in (None, rate))
+    assert by_default == given
+
+
 @pytest.mark.parametrize("own_units", [False, True])
 @pytest.mark.parametrize("path", sorted((FORMAT1 / "invertible").iterdir()), ids=lambda path: path.stem)
 def test_a_file_of_format_1_goes_on_too(path, own_units, monkeypatch):
@@ -87,6 +95,14 @@ def test_a_file_of_format_1_goes_on_too(path, own_units, monkeypatch):
     y = model(x).detach()
     train(model, x, y, Recipe(steps=1, rate=1e-9, own_units=own_units), validation=(x, y))
     torch.testing.assert_close(model(x), y, rtol=1e-4, atol=1e-4)
+
+
+def test_a_file_of_format_2_gives_what_it_gave():
+    folder = FORMAT1.with_name("format2_invertible")
+    model, (x, y) = invertible.load(folder / "dipdnn.safetensors"), np.load(folder / "dipdnn.npz").values()
+    assert model.options["rounded"]
+    np.testing.assert_allclose(model(torch.tensor(x)).detach(), y, rtol=1e-10)
+    np.testing.assert_allclose(model.inverse(torch.tensor(y)).detach(), x, rtol=1e-10)
 
 
 def test_a_learner_gives_up_a_formula_that_new_data_refutes():
