@@ -1,32 +1,47 @@
-"""Train invertible models on one problem, each with the same preconditioning and the same tuning budget."""
+"""Train invertible models on one problem, each with the same preconditioning and the same search for its rate."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 
 import torch
 
 from gridse.evaluation.scores import Record
 from gridse.experiments.options import Options
-from gridse.experiments.summary import COSTS, SCORE, Columns
-from gridse.invertible import NICE, Autoencoder, DipDNN, IResNet, Recipe, TwoWay, errors, grid_search, seeded, train
+from gridse.experiments.sizes import Build, inverse_microseconds, parameter_count
+from gridse.experiments.summary import SCORE, Columns
+from gridse.experiments.tuning import best_rate
+from gridse.invertible import DipDNN, DivergenceWarning, Recipe, TwoWay, errors, seeded, train
 from gridse.invertible.linear import Pair, Ridge
 from gridse.invertible.scores import mape, mse
+from gridse.invertible.training import TIED_RATE
 from gridse.progress import log
 from gridse.report.charts import dots
 from gridse.report.page import Plot
 
-Build = Callable[[int], TwoWay]
-MODELS: dict[str, Build] = {"autoencoder": Autoencoder, "NICE": NICE, "i-ResNet": IResNet, "DipDNN": DipDNN}
-RATES = (5e-4, 3e-3, 1e-2, 4e-2)
+# Models and defaults were chosen on lower seeds, which the quick size keeps.
+FIRST_REPORTED_SEED = 101
+# Where the search for a rate begins: near the rivals' best on the grid. A start far off only takes longer.
+FIRST_RATE = 5e-3
+RIDGE = "ridge regression"
 ERRORS: Columns = {
     "forward MSE": ("forward_mse", SCORE),
     "inverse MSE": ("inverse_mse", SCORE),
     "round trip": ("round_trip_mse", "{:.0e}"),
     "forward MAPE": ("forward_mape", "{:.2g}%"),
     "inverse MAPE": ("inverse_mape", "{:.2g}%"),
-    **COSTS,
+    "weights": ("parameters", "{:,.0f}"),
+    "rate": ("rate", "{:.2g}"),
+    "training [s]": ("seconds", "{:.1f}"),
+    "inverse [µs a row]": ("inverse_microseconds", "{:.3g}"),
 }
+PROTOCOL = (
+    "All networks train for the same steps, and each rival trains as many weights as the DipDNN. Each rate was doubled "
+    "and halved until both neighbours did worse on the first seed's validation data. Weights include the two end maps, "
+    "and times are CPU times."
+)
 
 
 @dataclass(frozen=True)
@@ -39,6 +54,15 @@ class Problem:
 
 
 @dataclass(frozen=True)
+class Run:
+    """A trained model, on the CPU, and the CPU time of its training."""
+
+    model: TwoWay
+    recipe: Recipe
+    seconds: float
+
+
+@dataclass(frozen=True)
 class Comparison:
     """A record for each model, seed and case, and the first seed's models."""
 
@@ -46,53 +70,70 @@ class Comparison:
     models: dict[str, TwoWay]
 
 
+def seeds(options: Options) -> range:
+    """The seeds of a run, for its data and its training."""
+    first = options.pick(0, FIRST_REPORTED_SEED, FIRST_REPORTED_SEED)
+    return range(first, first + options.seeds)
+
+
 def compare(problems: Sequence[Problem], builds: Mapping[str, Build], recipe: Recipe, options: Options) -> Comparison:
-    """One problem for each seed, or one for all. Each model's rate is tuned on the first, with one run's steps."""
-    found, features = Comparison([], {}), max(part.shape[1] for part in problems[0].training)
+    """One problem for each seed, or one for all. Each model's rate is chosen by whole runs on the first."""
+    found, (first, *others) = Comparison([], {}), seeds(options)
     for name, build in builds.items():
         log.info("Training the %s", name)
-
-        def new(build: Build = build) -> TwoWay:
-            return build(features).to(options.device)
-
-        brief, first = replace(recipe, steps=max(1, recipe.steps // len(RATES))), problems[0]
-        rate = grid_search(new, *first.training, {"rate": RATES}, brief, validation=first.validation).choice["rate"]
-        for seed in range(options.seeds):
-            problem, start = problems[seed % len(problems)], time.perf_counter()
-            with seeded(seed):
-                model = new()
-            train(model, *problem.training, replace(recipe, rate=rate, seed=seed), validation=problem.validation)
-            found.records.extend(
-                r | {"rate": rate} for r in scored(name, seed, model, problem, time.perf_counter() - start)
-            )
-            found.models.setdefault(name, model.cpu())
+        is_tied = recipe.tied and isinstance(_built(build, problems[0], first), DipDNN)
+        trial = partial(_trial, build, problems[0], replace(recipe, seed=first), options)
+        best, by_rate = best_rate(trial, TIED_RATE if is_tied else FIRST_RATE)
+        found.models[name] = best.model
+        found.records.extend(r | {"rates_tried": list(by_rate.items())} for r in _scored(name, best, problems[0]))
+        for index, seed in enumerate(others, start=1):
+            problem = problems[index % len(problems)]
+            run = _run(build, problem, replace(best.recipe, seed=seed), options)
+            found.records.extend(_scored(name, run, problem))
     return found
 
 
-def scored(name: str, seed: int, model: TwoWay, problem: Problem, seconds: float) -> list[Record]:
-    """A trained model's record for each case."""
-    known = {"model": name, "seed": seed, "parameters": parameter_count(model), "seconds": seconds}
-    return [known | {"case": case} | asdict(errors(model, *pair)) for case, pair in problem.cases.items()]
+def _built(build: Build, problem: Problem, seed: int) -> TwoWay:
+    with seeded(seed):
+        return build(max(part.shape[1] for part in problem.training))
 
 
-def regression(problems: Sequence[Problem]) -> list[Record]:
+def _run(build: Build, problem: Problem, recipe: Recipe, options: Options) -> Run:
+    model, start = _built(build, problem, recipe.seed).to(options.device), time.process_time()
+    train(model, *problem.training, recipe, validation=problem.validation)
+    return Run(model.cpu(), recipe, time.process_time() - start)
+
+
+def _trial(build: Build, problem: Problem, recipe: Recipe, options: Options, rate: float) -> tuple[float, Run]:
+    """A run and its validation error: the true inverse's, unless the recipe trains none."""
+    with warnings.catch_warnings(action="ignore", category=DivergenceWarning):  # a search goes too far on purpose
+        run = _run(build, problem, replace(recipe, rate=rate), options)
+    x, y = problem.validation
+    with torch.no_grad():
+        found, true = (run.model.inverse(y), x) if recipe.inverse_weight else (run.model(x), y)
+    return mse(found[:, : true.shape[1]], true), run
+
+
+def _scored(name: str, run: Run, problem: Problem) -> list[Record]:
+    known: Record = {"model": name, "seed": run.recipe.seed, "rate": run.recipe.rate, "seconds": run.seconds}
+    known["parameters"] = parameter_count(run.model)
+    known["inverse_microseconds"] = inverse_microseconds(run.model.inverse, problem.validation[1])
+    return [known | {"case": case} | asdict(errors(run.model, *pair)) for case, pair in problem.cases.items()]
+
+
+def regression(problems: Sequence[Problem], options: Options) -> list[Record]:
     """Ridge regression, fitted apart in each direction."""
     records = []
-    for seed, problem in enumerate(problems):
+    for seed, problem in zip(seeds(options), problems, strict=False):
         there = Ridge.fit(problem.training, problem.validation)
         back = Ridge.fit(problem.training[::-1], problem.validation[::-1])
+        known: Record = {"model": RIDGE, "seed": seed, "parameters": 2 * there.slope.numel()}
+        known["inverse_microseconds"] = inverse_microseconds(back, problem.validation[1])
         for case, (x, y) in problem.cases.items():
             scores: Record = {"forward_mse": mse(there(x), y), "inverse_mse": mse(back(y), x)}
             scores |= {"forward_mape": mape(there(x), y), "inverse_mape": mape(back(y), x)}
-            scores |= {"round_trip_mse": mse(back(there(x)), x), "parameters": 2 * there.slope.numel()}
-            records.append({"model": "ridge regression", "seed": seed, "case": case} | scores)
+            records.append(known | {"case": case, "round_trip_mse": mse(back(there(x)), x)} | scores)
     return records
-
-
-def parameter_count(model: torch.nn.Module) -> int:
-    """The weights that act: a mask's zeros are left out."""
-    masked = sum(int((~mask).sum()) for name, mask in model.named_buffers() if name.endswith("mask"))
-    return sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad) - masked
 
 
 def error_plot(title: str, records: Sequence[Record]) -> Plot:
@@ -102,9 +143,14 @@ def error_plot(title: str, records: Sequence[Record]) -> Plot:
 
 
 def beside_paper(records: Sequence[Record], figures: Mapping[str, Sequence[float]]) -> list[Record]:
-    """The records with the paper's forward and inverse error for their model."""
-    names = "paper_forward_mse", "paper_inverse_mse"
-    return [record | dict(zip(names, figures.get(record["model"], (None, None)), strict=True)) for record in records]
+    """The records with the paper's figures for their model, in the order of `PAPER`, as far as it has them."""
+    names = [field for field, _ in PAPER.values()]
+    return [record | dict(zip(names, figures.get(record["model"], ()), strict=False)) for record in records]
 
 
-PAPER: Columns = {"paper: forward": ("paper_forward_mse", "{:.1e}"), "inverse": ("paper_inverse_mse", "{:.1e}")}
+PAPER: Columns = {
+    "paper: forward": ("paper_forward_mse", "{:.1e}"),
+    "inverse": ("paper_inverse_mse", "{:.1e}"),
+    "forward [s an epoch]": ("paper_forward_seconds", "{:.1f}"),
+    "inverse [s an epoch]": ("paper_inverse_seconds", "{:.1f}"),
+}

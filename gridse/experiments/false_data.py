@@ -8,6 +8,7 @@ from gridse.errors import InputError
 from gridse.estimation.estimate import Estimate
 from gridse.estimator import Estimator, train
 from gridse.evaluation.scores import Record, Voltages, rms
+from gridse.experiments.comparison import seeds
 from gridse.experiments.options import Options
 from gridse.experiments.summary import Columns, mean, page, table, where
 from gridse.experiments.tampering import Proxy, consistent_shift, random_shift
@@ -58,10 +59,10 @@ def run(options: Options) -> Page:
     feeder, hours = options.pick("bus8", "ieee123", "ieee123"), options.sample_count(3400, 8760, 8760)
     if hours < LEAST_HOURS:
         raise InputError(f"--samples counts hours here, and five weeks take {LEAST_HOURS}")
-    year = simulate(feeder, Scenario(hours=hours))
+    year = simulate(feeder, Scenario(hours=hours, seed=seeds(options)[0]))
     # On a fixed network the refined estimate does not depend on how far its DipDNN was trained.
     estimator = train(year.read("phasor"), year.feeder.source_buses, settings=Settings(steps=50), device=options.device)
-    records = [record for seed in range(options.seeds) for record in _trial(year, estimator, seed, options)]
+    records = [record for seed in seeds(options) for record in _trial(year, estimator, seed, options)]
 
     open_, guarded = where(records, protected="none"), where(records, tampering=CONSISTENT, size=PROTECTED_SIZE)
     largest = {

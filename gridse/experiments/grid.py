@@ -12,17 +12,18 @@ from gridse.estimation.layout import Layout
 from gridse.evaluation.scores import Record
 from gridse.experiments.comparison import (
     ERRORS,
-    MODELS,
     PAPER,
-    Build,
+    PROTOCOL,
     Problem,
     beside_paper,
     compare,
     error_plot,
     regression,
+    seeds,
 )
 from gridse.experiments.options import Options
 from gridse.experiments.post_step import PostStepDipDNN
+from gridse.experiments.sizes import Build, matched, models
 from gridse.experiments.summary import mean, page, table, where
 from gridse.invertible import DipDNN, LeakyCoupling, Recipe, TwoWay
 from gridse.invertible.linear import Pair
@@ -45,6 +46,7 @@ PUBLISHED = {
         "DipDNN": (1.2e-4, 1e-5),
     },
 }
+# The inverse is what the task asks for.
 FORWARD_WEIGHT = 0.03
 # Steps are cheap on a small feeder.
 STEP_FACTORS = {"bus8": 5}
@@ -52,10 +54,15 @@ COMPARABLE = (
     "Only roughly comparable with the paper, which states neither its units nor its 8-bus case. Here the data is "
     "synthetic and exact; inverse errors are in pu and radians, and forward errors in MW and Mvar."
 )
+ABLATED = (
+    "Plain training is untied. The variant with post-step correction trains as the paper does, untied and with sharp "
+    "corners, and is to be read against the one that is plain and sharp. So does the variant as the paper reads, "
+    "which also has a slope of 0.2, only standardised ends, and only the forward loss."
+)
 
 
 def run(options: Options) -> Page:
-    """All four models on three feeders, and ablations on the second."""
+    """All four models on three feeders, and ablations on the second. Each seed simulates a year of its own."""
     steps = options.step_count(40, 400, 12_000)
     scenario = Scenario(hours=options.sample_count(1700, 8760, 8760), noise=0)
     feeders = ["bus8", "ieee123", "Oberrhein"][: options.pick(2, 3, 3)]
@@ -63,13 +70,15 @@ def run(options: Options) -> Page:
     sections: dict[str, list[Block]] = {}
     for name in feeders:
         log.info("Feeder %s", name)
-        year = simulate(pandapower.networks.mv_oberrhein() if name == "Oberrhein" else name, scenario)
-        problem, recipe = (
-            _problem(year),
-            Recipe(steps * STEP_FACTORS.get(name, 1), forward_weight=FORWARD_WEIGHT, own_units=True),
-        )
-        found = compare([problem], MODELS, recipe, options)
-        here = [{"feeder": name} | record for record in found.records + regression([problem])]
+        feeder = pandapower.networks.mv_oberrhein() if name == "Oberrhein" else name
+        problems = []
+        for seed in seeds(options):
+            year = simulate(feeder, replace(scenario, seed=seed))
+            problems.append(_problem(year))
+        problem = problems[0]
+        recipe = Recipe(steps * STEP_FACTORS.get(name, 1), forward_weight=FORWARD_WEIGHT, own_units=True)
+        found = compare(problems, models(), recipe, options)
+        here = [{"feeder": name} | record for record in found.records + regression(problems, options)]
         here = beside_paper(where(here, case="held-out"), PUBLISHED.get(name, {})) + where(here, case="3x PV")
         records += here
         headline.append(table(name, here, ["case", "model"], {**ERRORS, **PAPER}))
@@ -77,14 +86,15 @@ def run(options: Options) -> Page:
         sections[name] = [[*plots, _node_plot(found.models, problem.cases["3x PV"], len(year.feeder.source_buses))]]
         verdict.append(_verdict(name, here))
         if name == options.pick("bus8", "ieee123", "ieee123"):
-            ablations = where(here, model="DipDNN") + _ablations(problem, recipe, options)
+            ablations = where(here, model="DipDNN") + _ablations(problems, recipe, options)
             ablations.sort(key=lambda record: record["case"] != "held-out")
             headline.append(table(f"Ablations on {name}", ablations, ["case", "model"], ERRORS))
             sections["Ablations"] = [
-                [error_plot(f"Errors, {case}", where(ablations, case=case)) for case in problem.cases]
+                ABLATED,
+                [error_plot(f"Errors, {case}", where(ablations, case=case)) for case in problem.cases],
             ]
     results = {"data": "synthetic", "steps": steps, "scores": records, "ablations": ablations}
-    return page("The four models on the grid", options, [*verdict, COMPARABLE], headline, sections, **results)
+    return page("The four models on the grid", options, [*verdict, PROTOCOL, COMPARABLE], headline, sections, **results)
 
 
 def _problem(year: Simulation) -> Problem:
@@ -110,27 +120,31 @@ def _pair(layout: Layout, states: Snapshots) -> Pair:
     return torch.tensor(x), torch.tensor(states.select(layout.inputs).values)
 
 
-def _ablations(problem: Problem, recipe: Recipe, options: Options) -> list[Record]:
-    paper_slope: Build = partial(DipDNN, slope=0.2)
+def _ablations(problems: list[Problem], recipe: Recipe, options: Options) -> list[Record]:
+    plain, sharp = replace(recipe, tied=False), partial(DipDNN, rounded=False)
     variants: dict[str, tuple[Build, Recipe]] = {
+        "sharp corners": (sharp, recipe),
+        "plain training": (DipDNN, plain),
+        "plain and sharp": (sharp, plain),
+        "post-step correction": (PostStepDipDNN, plain),
         "with the penalty": (DipDNN, replace(recipe, penalty=0.1)),
-        "post-step correction": (PostStepDipDNN, recipe),
         "not preconditioned": (DipDNN, replace(recipe, precondition=False)),
-        "as the paper reads": (paper_slope, replace(recipe, precondition=False, inverse_weight=0)),
-        "two Leaky couplings": (LeakyCoupling, recipe),
-        "those, compressed": (partial(LeakyCoupling, compressed=True), recipe),
+        "as the paper reads": (partial(DipDNN, slope=0.2), replace(plain, precondition=False, inverse_weight=0)),
+        "two Leaky couplings": (matched(LeakyCoupling), recipe),
+        # A pair of these layers has half the weights of a block.
+        "those, compressed": (partial(LeakyCoupling, depth=8, compressed=True), recipe),
     }
-    runs = (compare([problem], {name: build}, how, options) for name, (build, how) in variants.items())
+    runs = (compare(problems, {name: build}, how, options) for name, (build, how) in variants.items())
     return [record for one in runs for record in one.records]
 
 
 @torch.no_grad()
-def _node_plot(models: dict[str, TwoWay], pair: Pair, sources: int) -> Plot:
+def _node_plot(trained: dict[str, TwoWay], pair: Pair, sources: int) -> Plot:
     def by_node(values: Tensor) -> tuple[Tensor, Tensor]:
         squared = (values - pair[0])[:, sources:].square().unflatten(1, (2, -1)).sum(dim=1)
         return torch.arange(squared.shape[1]), squared.mean(dim=0).sqrt()
 
-    named = {name: by_node(model.inverse(pair[1])) for name, model in models.items()}
+    named = {name: by_node(model.inverse(pair[1])) for name, model in trained.items()}
     return curves("Error of the inverse at each load, 3x PV", named, ("load", "RMS error [pu]"), yaxis_type="log")
 
 

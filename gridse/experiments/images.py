@@ -3,6 +3,7 @@
 import tempfile
 import zipfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +12,14 @@ import torch
 from torch import Tensor
 
 from gridse.errors import InputError, require
-from gridse.experiments.comparison import Build
-from gridse.invertible import NICE, Autoencoder, DipDNN, IResNet
+from gridse.experiments.sizes import models
+from gridse.invertible import NICE, Autoencoder, IResNet
 
 MAX_BYTES = 2**30
-# Each has about 2 n² weights.
-IMAGE_MODELS: dict[str, Build] = {
-    "autoencoder": lambda n: Autoencoder(n, hidden=n // 2, depth=1),
-    "NICE": lambda n: NICE(n, hidden=n // 2),
-    "i-ResNet": lambda n: IResNet(n, blocks=2, hidden=n // 2),
-    "DipDNN": lambda n: DipDNN(n, blocks=2),
-}
+# Two blocks, and rivals as shallow, since a picture is wide.
+IMAGE_MODELS = models(
+    2, {"autoencoder": partial(Autoencoder, depth=1), "NICE": NICE, "i-ResNet": partial(IResNet, blocks=2)}
+)
 
 
 def digits(path: Path | None) -> Tensor:

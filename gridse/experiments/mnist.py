@@ -6,7 +6,17 @@ import torch
 from torch import Tensor
 
 from gridse.errors import InputError
-from gridse.experiments.comparison import ERRORS, PAPER, Problem, beside_paper, compare, error_plot, regression
+from gridse.experiments.comparison import (
+    ERRORS,
+    PAPER,
+    PROTOCOL,
+    Problem,
+    beside_paper,
+    compare,
+    error_plot,
+    regression,
+    seeds,
+)
 from gridse.experiments.images import IMAGE_MODELS, digits
 from gridse.experiments.options import Options
 from gridse.experiments.summary import mean, page, table, where
@@ -16,11 +26,17 @@ from gridse.invertible.scores import mse
 from gridse.report.charts import gallery
 from gridse.report.page import Block, Page
 
-PUBLISHED = {"NICE": (0.234, 3.24e-6), "i-ResNet": (0.0356, 1.1e-5), "DipDNN": (0.0562, 1.36e-10)}
+# The paper's Figure 7(b): the forward and the inverse MSE, and then each direction's seconds an epoch.
+PUBLISHED = {
+    "NICE": (0.234, 3.24e-6, 42.6, 4.1),
+    "i-ResNet": (0.0356, 1.1e-5, 13.4, 24.2),
+    "DipDNN": (0.0562, 1.36e-10, 16.9, 1.6),
+}
 SEEN, FRESH = "training pairs", "fresh pairs"
-SHOWN = 8
+SHOWN, CHECKED = 8, 500
 COMPARABLE = (
     "The paper gives no sample count, which sets the forward error, and its inverse errors can only be round trips. "
+    "Its times are from a computer with an RTX 3090, and it gives no weight counts. "
     "MNIST is by LeCun, Cortes and Burges."
 )
 
@@ -31,7 +47,7 @@ def run(options: Options) -> Page:
     count = options.sample_count(400, 2000, 50_000)
     if count >= len(pictures):
         raise InputError(f"the data has {len(pictures):,} pictures, too few for {count:,} samples; lower --samples")
-    with seeded(0):
+    with seeded(seeds(options)[0]):
         y = torch.nn.functional.avg_pool2d(
             pictures[torch.randperm(len(pictures))[: count + 1000]], options.pick(2, 1, 1)
         )
@@ -39,10 +55,10 @@ def run(options: Options) -> Page:
         x = torch.rand_like(y).logit(1e-12)
     seen = x[:count], y[:count]
     # Nothing carries over to other pairs, so the models are chosen by how much they memorise.
-    problem = Problem(seen, (x[:count][:2000], y[:count][:2000]), {SEEN: seen, FRESH: (x[count:], y[count:])})
-    recipe = Recipe(steps=options.step_count(100, 400, 390_000), inverse_weight=0, own_units=True)
+    problem = Problem(seen, (x[:count][:CHECKED], y[:count][:CHECKED]), {SEEN: seen, FRESH: (x[count:], y[count:])})
+    recipe = Recipe(steps=options.step_count(100, 200, 390_000), inverse_weight=0, own_units=True)
     found = compare([problem], IMAGE_MODELS, recipe, options)
-    records = found.records + regression([problem])
+    records = found.records + regression([problem], options)
     records = beside_paper(where(records, case=SEEN), PUBLISHED) + where(records, case=FRESH)
 
     mean_image_mse = mse(seen[1].mean(dim=0), seen[1])
@@ -55,6 +71,7 @@ def run(options: Options) -> Page:
         f"{mean(records, 'forward_mse', case=FRESH, model='DipDNN'):.2g}.",
         f"Its round trip has an MSE of {mean(records, 'round_trip_mse', case=SEEN, model='DipDNN'):.0e}, which says "
         "nothing of the true inverse.",
+        PROTOCOL,
         COMPARABLE,
     ]
     maps: dict[str, Callable[[Tensor], Tensor]] = {

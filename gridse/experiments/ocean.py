@@ -67,13 +67,14 @@ def drawn_settings(count: int, seed: int) -> np.ndarray:
     return shares
 
 
-def data_set(count: int) -> tuple[np.ndarray, np.ndarray]:
+def data_set(count: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """Settings and their maps. They are kept in the user's cache, under a name that changes with this simulator."""
     require("pyram", "experiments", "the sonar experiment")
     from platformdirs import user_cache_path
 
     digest = hashlib.sha256(Path(__file__).read_bytes() + version("pyram").encode()).hexdigest()[:12]
-    path, shares = user_cache_path("gridse") / f"sonar-{digest}-{count}.safetensors", drawn_settings(count, 0)
+    path = user_cache_path("gridse") / f"sonar-{digest}-{seed}-{count}.safetensors"
+    shares = drawn_settings(count, seed)
     try:
         return shares, load_file(path)["maps_db"]
     except (OSError, SafetensorError):

@@ -22,8 +22,8 @@ class CorrectedLayers(TriangularLayers):
 
 
 class PostStepDipDNN(DipDNN):
-    """A DipDNN of such layers."""
+    """A DipDNN of such layers, with sharp corners. Train it untied, or its diagonals stay at 1."""
 
     def __init__(self, features: int) -> None:
-        super().__init__(features)
-        self.layers = CorrectedLayers(features, self.blocks, None, 0.0, True)
+        super().__init__(features, rounded=False)
+        self.layers = CorrectedLayers(features, self.blocks, None, 0.0, is_rounded=False)

@@ -4,8 +4,19 @@ import torch
 
 from gridse.evaluation.scores import Record
 from gridse.experiments import ocean
-from gridse.experiments.comparison import ERRORS, MODELS, PAPER, Problem, beside_paper, compare, error_plot, regression
+from gridse.experiments.comparison import (
+    ERRORS,
+    PAPER,
+    PROTOCOL,
+    Problem,
+    beside_paper,
+    compare,
+    error_plot,
+    regression,
+    seeds,
+)
 from gridse.experiments.options import Options
+from gridse.experiments.sizes import models
 from gridse.experiments.sonar_design import BEST, UNIT_DB, designs
 from gridse.experiments.summary import Columns, mean, page, table
 from gridse.invertible import Recipe, TwoWay
@@ -34,18 +45,18 @@ COMPARABLE = (
 
 def run(options: Options) -> Page:
     """Four settings, padded to the map's 128 pixels."""
-    shares, maps_db = ocean.data_set(options.sample_count(200, 1200, 10_000))
+    shares, maps_db = ocean.data_set(options.sample_count(200, 1200, 10_000), seeds(options)[0])
     x, y = torch.tensor(shares), torch.tensor(maps_db) / UNIT_DB
     scored, validation, training = zip(*(part.tensor_split([len(x) // 6, len(x) // 3]) for part in (x, y)), strict=True)
     problem = Problem(training, validation, {"held-out": scored})
     recipe = Recipe(steps=options.step_count(120, 1200, 16_000), batch=64, own_units=True)
-    found = compare([problem], MODELS, recipe, options)
-    records = beside_paper(found.records + regression([problem]), PUBLISHED)
+    found = compare([problem], models(), recipe, options)
+    records = beside_paper(found.records + regression([problem], options), PUBLISHED)
     recovered = [{"model": name} | _recovered(model, scored) for name, model in found.models.items()]
     designed = designs(found.models["DipDNN"], problem, options)
 
     winners = [
-        min(MODELS, key=lambda name: mean(records, field, model=name)) for field in ("forward_mse", "inverse_mse")
+        min(found.models, key=lambda name: mean(records, field, model=name)) for field in ("forward_mse", "inverse_mse")
     ]
     shortfalls = {
         r["method"]: mean(designed, "shortfall_db", method=r["method"]) for r in designed if r["method"] != BEST
@@ -56,6 +67,7 @@ def run(options: Options) -> Page:
         "In the simulator, the chosen depths fall short of the best by: "
         + "; ".join(f"{method} {db:.2f} dB" for method, db in shortfalls.items())
         + ".",
+        PROTOCOL,
         COMPARABLE,
     ]
     headline = [

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from gridse.evaluation.scores import Record
 from gridse.experiments import ocean
-from gridse.experiments.comparison import Problem
+from gridse.experiments.comparison import Problem, seeds
 from gridse.experiments.inverting import learned_ensemble
 from gridse.experiments.options import Options
 from gridse.inversion import UANA
@@ -19,10 +19,10 @@ BEST = "best of all tried (by the simulator)"
 
 def designs(dipdnn: TwoWay, problem: Problem, options: Options) -> list[Record]:
     """Each method's depth for some seas and areas, and the ratio that the simulator gives there."""
-    count = options.pick(3, 20, 100)
-    seas = torch.tensor(ocean.drawn_settings(count, seed=1))
+    count, seed = options.pick(3, 20, 100), seeds(options)[0]
+    seas = torch.tensor(ocean.drawn_settings(count, seed + 1))  # not the seas of the data
     seas[:, 0] = 0.5
-    with seeded(0):
+    with seeded(seed):
         areas = torch.stack([_area() for _ in range(count)])
     with torch.no_grad():
         wished = dipdnn(seas) + areas * WISHED_GAIN_DB / UNIT_DB
@@ -47,7 +47,7 @@ def designs(dipdnn: TwoWay, problem: Problem, options: Options) -> list[Record]:
 def _by_uana(problem: Problem, seas: Tensor, areas: Tensor, options: Options) -> Tensor:
     """Ask for the most that the data has in the area, with the other pixels masked and the sea held."""
     x, y = problem.training
-    ensemble = learned_ensemble(x, y, (64, 64), options.step_count(120, 1200, 16_000), 0, options)
+    ensemble = learned_ensemble(x, y, (64, 64), options.step_count(120, 1200, 16_000), seeds(options)[0], options)
     targets = torch.where(areas, y.amax(dim=0), torch.nan)
     uana = UANA(ensemble, alpha=0.1, beta=1.0, bounds=(0, 1), steps=25)
     return uana(targets, seas.index_fill(1, torch.tensor([0]), torch.nan)).x[:, 0].double().cpu()

@@ -7,8 +7,9 @@ from dataclasses import asdict
 import torch
 
 from gridse.evaluation.scores import Record
-from gridse.experiments.comparison import ERRORS, error_plot, parameter_count
+from gridse.experiments.comparison import ERRORS, error_plot, seeds
 from gridse.experiments.options import Options
+from gridse.experiments.sizes import inverse_microseconds, parameter_count
 from gridse.experiments.summary import page, table, where
 from gridse.invertible import DipDNN, Recipe, errors, seeded, train
 from gridse.invertible.linear import Pair
@@ -18,7 +19,7 @@ from gridse.report.page import Block, Page, Table
 
 BASES = (torch.sin, torch.square, torch.exp, torch.cos, torch.positive)
 PENALTY = 0.1
-# Each variant's slope and penalty.
+# Each variant's slope and penalty. With the paper's slope it also trains as the paper does: untied, with sharp corners.
 VARIANTS = {
     "learned slopes, penalty": (None, PENALTY),
     "learned slopes": (None, 0.0),
@@ -29,17 +30,18 @@ RATE = 3e-2
 NUDGE = 1e-9
 COMPARABLE = (
     "The paper reports under 1e-10 with the penalty, and exponential growth without, for networks trained to a forward "
-    "MAPE under 0.01%. These train on the forward error too, but far more briefly, on synthetic functions."
+    "MAPE under 0.01%. These train on the forward error too, but far more briefly, on synthetic functions. With "
+    "slope 0.2 they are the paper's, untied and with sharp corners; with learned slopes they are tied and rounded."
 )
 
 
 def run(options: Options) -> Page:
     """Every dimension, depth, variant and seed."""
-    dimensions = options.pick((2, 8), (2, 4, 6, 8), (2, 4, 6, 8))
+    dimensions = options.pick((2, 8), (2, 4, 8), (2, 4, 6, 8))
     depths = options.pick((2, 10), (2, 4, 6, 8, 10), (2, 4, 6, 8, 10))
     records, profiles = [], []
     for name, features, blocks, seed in track(
-        list(itertools.product(VARIANTS, dimensions, depths, range(options.seeds))), "Training"
+        list(itertools.product(VARIANTS, dimensions, depths, seeds(options))), "Training"
     ):
         key = {"model": name, "dimension": features, "blocks": blocks, "seed": seed}
         record, profile = _trial(options, name, features, blocks, seed)
@@ -107,13 +109,14 @@ def mixed_bases(features: int, count: int) -> Pair:
 
 
 def _trial(options: Options, name: str, features: int, blocks: int, seed: int) -> tuple[Record, list[Record]]:
-    (slope, penalty), count, start = VARIANTS[name], options.sample_count(1000, 1000, 10_000), time.perf_counter()
+    (slope, penalty), count, start = VARIANTS[name], options.sample_count(1000, 1000, 10_000), time.process_time()
     recipe = Recipe(
         options.step_count(150, 300, 16_000),
         RATE,
         inverse_weight=0,
         penalty=penalty,
         precondition=False,
+        tied=slope is None,
         seed=seed,
         own_units=True,
     )
@@ -121,8 +124,9 @@ def _trial(options: Options, name: str, features: int, blocks: int, seed: int) -
         (x, y), model = mixed_bases(features, count + 500), DipDNN(features, blocks=blocks, slope=slope)
         nudge = NUDGE * torch.nn.functional.normalize(torch.randn_like(y[count:]), dim=1)
     train(model.to(options.device), x[:count], y[:count], recipe)
-    costs = {"parameters": parameter_count(model.cpu()), "seconds": time.perf_counter() - start}
+    costs = {"parameters": parameter_count(model.cpu()), "seconds": time.process_time() - start}
     x, y = x[count:], y[count:]
+    costs["inverse_microseconds"] = inverse_microseconds(model.inverse, y)
     with torch.no_grad():
         profile, there = _profile(model, x), model(x)
         back = model.inverse(there)

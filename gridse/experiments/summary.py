@@ -13,7 +13,6 @@ from gridse.report.page import Block, Page, Table
 # A column is a field and its format. One that ends in ± also shows the standard error, as a share of the mean.
 Columns = Mapping[str, tuple[str, str]]
 SCORE = "{:.1e}±"
-COSTS: Columns = {"parameters": ("parameters", "{:,.0f}"), "seconds": ("seconds", "{:.1f}")}
 
 
 def where(records: Sequence[Record], **values: Any) -> list[Record]:

@@ -7,9 +7,10 @@ import time
 import torch
 
 from gridse.evaluation.scores import Record
-from gridse.experiments.comparison import ERRORS, error_plot, parameter_count
+from gridse.experiments.comparison import ERRORS, error_plot, seeds
 from gridse.experiments.formulas import FEYNMAN, SYNTHETIC, UNSEEN, Formula
 from gridse.experiments.options import Options
+from gridse.experiments.sizes import parameter_count
 from gridse.experiments.summary import Columns, mean, page, table, where
 from gridse.invertible import DipDNN, EquationLearner, ParallelTwin, Recipe, TwoWay, seeded, train
 from gridse.invertible.scores import mape, mse
@@ -38,14 +39,22 @@ COMPARABLE = "The paper names neither its formulas nor its measure of recovery, 
 
 
 def run(options: Options) -> Page:
-    """By default, all sample counts at 1% noise and all noise levels at 1,000 samples; `full` has every pair."""
+    """By default, all sample counts at 1% noise and all noise levels at 1,000 samples; `full` has every pair.
+
+    Only `full` runs more than the first seed outside the main pair.
+    """
     main, cells = (options.samples or MAIN_SAMPLES, MAIN_NOISE), list(itertools.product(SAMPLES, NOISES))
     cross = [(count, noise) for count, noise in cells if count == MAIN_SAMPLES or noise == MAIN_NOISE]
     cells = [main] if options.samples else options.pick([main], cross, cells)
     formulas = options.pick((FEYNMAN[1], FEYNMAN[3], FEYNMAN[7], SYNTHETIC[0]), *[FEYNMAN + SYNTHETIC] * 2)
-    runs = list(itertools.product(cells, formulas, range(options.seeds)))
+    first = seeds(options)[0]
+    runs = [
+        (cell, formula, seed)
+        for cell, formula, seed in itertools.product(cells, formulas, seeds(options))
+        if cell == main or seed == first or options.size == "full"
+    ]
     records = [record for cell, one, seed in track(runs, "Training") for record in _trial(options, one, *cell, seed)]
-    others = list(itertools.product(options.pick(UNSEEN[:1], UNSEEN, UNSEEN), range(options.seeds)))
+    others = list(itertools.product(options.pick(UNSEEN[:1], UNSEEN, UNSEEN), seeds(options)))
     unseen = [_recovery(one, *main, seed) for one, seed in track(others, "Other formulas")]
 
     at_main = where(records, samples=main[0], noise=main[1])
@@ -61,7 +70,7 @@ def run(options: Options) -> Page:
     ]
     headline = [_by_cell(records, cells), table(f"At {main[0]:,} samples and 1%", at_main, ["model"], ERRORS)]
     each: Columns = {"recovered": ("recovered", "{:.0%}"), "inverse MAPE": ("inverse_mape", "{:.2g}%")}
-    found = [[r["formula"], r["found"]] for r in where(at_main, model=TWIN, seed=0) + where(unseen, seed=0)]
+    found = [[r["formula"], r["found"]] for r in where(at_main, model=TWIN, seed=first) + where(unseen, seed=first)]
     mape_axis = "inverse MAPE [%]"
     plots = [
         _picture(options),
@@ -104,12 +113,12 @@ def _trial(options: Options, formula: Formula, samples: int, noise: float, seed:
             formula.draw(SCORED_POINTS, stretch=STRETCH),
         )
         y, twin = formula.outputs(x, noise), ParallelTwin(DipDNN(x.shape[1], blocks=2))
-    start = time.perf_counter()
+    start = time.process_time()
     train(twin.to(options.device), x, y, Recipe(options.step_count(200, 300, 16_000), RATE, seed=seed, own_units=True))
     key = {"formula": formula.name, "samples": samples, "noise": noise, "seed": seed}
     twin.cpu()
     assert isinstance(twin.physics, EquationLearner)
-    costs = {"seconds": time.perf_counter() - start, "parameters": parameter_count(twin), "share": float(twin.share)}
+    costs = {"seconds": time.process_time() - start, "parameters": parameter_count(twin), "share": float(twin.share)}
     return [
         key
         | {"model": ALONE, "parameters": parameter_count(twin.network)}
@@ -174,7 +183,7 @@ def _by_cell(records: list[Record], cells: list[tuple[int, float]]) -> Table:
             ]
         )
     header = ["samples", "noise", "recovered", "inverse MAPE", "no twin", "extrapolation", "no twin", "paper"]
-    return Table("Medians over formulas and seeds; the paper's recovery and MAPE", header, rows)
+    return Table("Medians over the runs; the paper's recovery and MAPE", header, rows)
 
 
 def _picture(options: Options) -> Plot:

@@ -1,4 +1,5 @@
 import json
+import math
 from pathlib import Path
 
 import numpy as np
@@ -8,16 +9,44 @@ import torch
 from gridse import InputError
 from gridse.experiments import images, ocean
 from gridse.experiments.formulas import FEYNMAN, UNSEEN
+from gridse.experiments.sizes import models, parameter_count
 from gridse.experiments.summary import mean
 from gridse.experiments.tampering import consistent_shift
+from gridse.experiments.tuning import best_rate
+from gridse.invertible import DipDNN
 from gridse.network.feeder import runpp
 
 
-def test_grid(experiment):
+@pytest.fixture
+def one_rate(monkeypatch):
+    """A few steps cannot tell rates apart, so a search would only wander."""
+    monkeypatch.setattr("gridse.experiments.tuning.MOST_RUNGS", 0)
+
+
+@pytest.mark.parametrize("best", [1 / 16, 1, 8])
+def test_the_best_rate_has_a_worse_one_on_each_side(best):
+    rate, tried = best_rate(lambda rate: (abs(math.log(rate / best)), rate), 1)
+    assert min(tried) < rate == best < max(tried)
+
+
+@pytest.mark.parametrize("failed", [1.0, math.nan])
+def test_the_search_comes_down_from_rates_that_learn_nothing(failed):
+    assert best_rate(lambda rate: (failed if rate > 0.2 else 1 - rate, rate), 1)[0] == 1 / 8
+
+
+def test_weights_are_counted_as_they_act_and_rivals_get_as_many():
+    # Two triangles of 3; for each unit a diagonal, bias, kink, slope and rounding; two ends of 9 + 3.
+    assert parameter_count(DipDNN(3, blocks=1)) == 2 * 3 + 6 * 5 + 2 * 12
+    counts = {name: parameter_count(build(40)) for name, build in models().items()}
+    assert all(1 <= count / counts["DipDNN"] < 1.25 for count in counts.values())
+
+
+def test_grid(experiment, one_rate):
     results = experiment("grid", "--steps", 4, "--samples", 840)
     ablated = {r["model"]: r["inverse_mse"] for r in results["ablations"] if r["case"] == "held-out"}
     assert ablated["DipDNN"] < 1e-6 < ablated["not preconditioned"] < ablated["as the paper reads"]
     assert mean(results["scores"], "round_trip_mse", model="NICE") < 1e-20
+    assert all(record["inverse_microseconds"] > 0 for record in results["scores"])
 
 
 def test_stability(experiment):
@@ -54,7 +83,7 @@ def test_the_formulas_are_feynmans(data_dir):
         np.testing.assert_allclose(shares, [0.1, 0.5, 0.9], atol=0.012, err_msg=formula.name)
 
 
-def test_sonar_and_its_cache(experiment, tmp_path, monkeypatch):
+def test_sonar_and_its_cache(experiment, one_rate, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     results = experiment("sonar", "--steps", 8, "--samples", 60)
     assert mean(results["scores"], "inverse_mse", model="DipDNN") < 1 / 12  # the variance of a uniform setting
@@ -80,7 +109,7 @@ def pictures_file(tmp_path, **arrays):
     return tmp_path / "pictures.npz"
 
 
-def test_mnist_memorises_and_learns_nothing(experiment, tmp_path):
+def test_mnist_memorises_and_learns_nothing(experiment, one_rate, tmp_path):
     digits = np.random.default_rng(0).integers(256, size=(200, 28, 28), dtype=np.uint8)
     results = experiment("mnist", "--steps", 4, "--samples", 100, "--data", pictures_file(tmp_path, x_train=digits))
     seen, fresh = (
@@ -90,7 +119,7 @@ def test_mnist_memorises_and_learns_nothing(experiment, tmp_path):
     assert mean(results["scores"], "round_trip_mse", model="DipDNN") < 1e-10
 
 
-def test_faces_that_are_symmetric_are_completed(experiment, tmp_path):
+def test_faces_that_are_symmetric_are_completed(experiment, one_rate, tmp_path):
     rng = np.random.default_rng(0)
     left = np.einsum("pk,khw->phw", rng.random((120, 5)), rng.random((5, 64, 32))) / 5
     path = pictures_file(tmp_path, images=np.concatenate([left, left[:, :, ::-1]], axis=2), target=np.arange(120) // 4)
