@@ -1,8 +1,11 @@
 """The choice of device."""
 
+import numpy as np
 import torch
 
 from gridse.errors import InputError
+
+CPU = torch.device("cpu")
 
 
 def choose_device(device: str | torch.device) -> torch.device:
@@ -14,3 +17,10 @@ def choose_device(device: str | torch.device) -> torch.device:
     if str(device).startswith("cuda") and not torch.cuda.is_available():
         raise InputError("CUDA was asked for, but torch sees no CUDA device; use --device cpu")
     return torch.device(device)
+
+
+def crossed_rows(first: np.ndarray, second: np.ndarray, device: torch.device) -> np.ndarray:
+    """`first @ second.T`, worked out on a device."""
+    if device.type == "cpu":
+        return first @ second.T
+    return (torch.as_tensor(first, device=device) @ torch.as_tensor(second, device=device).T).numpy(force=True)

@@ -33,6 +33,12 @@ def ieee123():
     return World.of("ieee123", Scenario(hours=20 * 168))
 
 
+@pytest.fixture(scope="session")
+def regulated():
+    """Fifteen weeks on IEEE 123 with regulators that act, where the DipDNN earns trust."""
+    return World.of("ieee123", Scenario(hours=15 * 168, regulators="active"))
+
+
 @pytest.fixture(params=["bus8", "ieee123"])
 def world(request):
     return request.getfixturevalue(request.param)

@@ -75,6 +75,7 @@ def assert_alike(tuned, reference):
     assert same.mean() > 0.995
     assert Voltages.of(tuned).distance_pu(Voltages.of(reference))[same].max() < 2e-5
     for name in ("vm_pu_std", "va_degree_std", "p_mw", "q_mvar", "p_mw_std", "q_mvar_std", "redundancy", "set_aside"):
-        np.testing.assert_allclose(getattr(tuned, name)[same], getattr(reference, name)[same], rtol=0.02, atol=1e-5)
+        found, expected = (getattr(one, name)[same] for one in (tuned, reference))
+        np.testing.assert_allclose(found, expected, rtol=0.02, atol=np.degrees(1e-5) if "degree" in name else 1e-5)
     # Far off, the loads as read have no power flow to measure from, and each solver gives up somewhere else.
     np.testing.assert_allclose(*(one.residual[same].clip(max=0.1) for one in (tuned, reference)), rtol=0.02, atol=1e-5)

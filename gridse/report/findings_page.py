@@ -17,13 +17,14 @@ from gridse.report.phase_plots import phase_blocks
 from gridse.tables.schema import Node, Status
 
 METHODS = {
-    "refined": "gridse's default: the analytic inverse, refined with the physics twin and every reading.",
+    "refined": "gridse's default: the twin's estimate from every reading, with the DipDNN's share in what it guesses.",
     "analytic": "The DipDNN's closed-form inverse alone. The twin taught it on operating points beyond the history.",
     "twin": "The learned twin's power flow alone.",
-    "untaught": "The DipDNN trained on the history alone, without the twin's teaching.",
-    "regression": "Ridge regression from injections to voltages.",
+    "untaught": "The DipDNN trained on the history with the same labels, but without the twin's sweep or its teaching.",
+    "regression": "Ridge regression from injections to voltages, on those labels.",
     "mlp": "Two hidden layers of 256 on top of that regression.",
-    "wls": "Weighted least squares (power-grid-model), given the network; in a simulation, the true one.",
+    "wls": "Weighted least squares (power-grid-model), given the network; in a simulation, the true one. "
+    "It gets gridse's readings except currents, transformers' flows and a source's own P and Q.",
     "wls-wrong-network": "The same, with each line's impedance off by up to 30%.",
 }
 COLUMNS = {

@@ -9,7 +9,8 @@ import torch
 
 from gridse.errors import InputError
 from gridse.estimation.layout import Layout
-from gridse.estimation.sparse.twin import NO_SOLUTION_PU, SparseTwin
+from gridse.estimation.sparse.analytic import NO_SOLUTION_PU
+from gridse.estimation.sparse.twin import SparseTwin
 from gridse.estimation.tensors import wrapped
 from gridse.progress import log
 from gridse.storage import format1

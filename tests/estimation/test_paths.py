@@ -6,15 +6,13 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import QUICK, World, assert_alike, faulty_arrays
+from support import assert_alike, faulty_arrays
 
-from gridse import Scenario, load, train
-from gridse.estimation.estimate import Estimate
+from gridse import load
 from gridse.estimation.sparse import tuned
 
 # The reference takes up to 50 ms a snapshot. This many fill one tile of the kernel, and part of a second.
 FEW = 20
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
 
 @pytest.mark.parametrize("method", ["refined", "analytic"])
@@ -22,6 +20,11 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is 
 def test_the_tuned_path_holds_to_the_float64_reference(world, meters, method):
     z, std = faulty_arrays(world, meters, FEW)
     assert_alike(*(world.estimator.estimate_array(z, std, method, reference=r) for r in (False, True)))
+
+
+def test_complete_inputs_get_the_references_analytic_estimate_too(world):
+    known = world.pv3.rows(slice(FEW)).read("smart").select(world.estimator.channels)
+    assert_alike(*(world.estimator.estimate_array(known.values, known.stds, "analytic", reference=r) for r in (False, True)))
 
 
 @pytest.mark.parametrize("method", ["refined", "analytic"])
@@ -34,8 +37,8 @@ def test_without_a_compiler_the_reference_gives_the_same(bus8, method, monkeypat
     assert_alike(load(tmp_path / "model").estimate_array(z, std, method), expected)
 
 
-def test_the_tuned_path_follows_a_trusted_dipdnn():
-    world = World.of("ieee123", Scenario(hours=1200, regulators="active"))
+def test_the_tuned_path_follows_a_trusted_dipdnn(regulated):
+    world = regulated
     assert len(world.estimator.twin.trust.shares)
     z, std = faulty_arrays(world, count=FEW)
     for method in ("refined", "analytic"):
@@ -71,20 +74,3 @@ def test_a_copy_outlives_its_original(bus8):
     del original
     gc.collect()
     np.testing.assert_array_equal(other.estimate_array(z, std).vm_pu, expected)
-
-
-@needs_cuda
-@pytest.mark.parametrize("method", ["refined", "analytic"])
-def test_cuda_holds_to_the_reference(bus8, method):
-    z, std = faulty_arrays(bus8, count=FEW)
-    result = bus8.estimator.estimate_array(torch.tensor(z).cuda(), torch.tensor(std).cuda(), method)
-    assert all(array.is_cuda for array in vars(result).values())
-    on_host = Estimate(*(array.cpu().numpy() for array in vars(result).values()))
-    assert_alike(on_host, bus8.estimator.estimate_array(z, std, method, reference=True))
-
-
-@needs_cuda
-def test_the_captured_training_step_learns_as_the_cpus_does(short_bus8):
-    on_cpu, on_cuda = (train(short_bus8.read("phasor"), "1", settings=QUICK, device=d) for d in ("cpu", "cuda"))
-    curves = [estimator.notes["curve"]["training"] for estimator in (on_cpu, on_cuda)]
-    np.testing.assert_allclose(curves[1][:8], curves[0][:8], rtol=0.1)

@@ -131,9 +131,8 @@ def test_a_network_that_does_not_go_with_the_history_is_refused(short_bus8):
         train(short_bus8.readings, "2", network=net)
 
 
-def test_with_active_regulators_the_dipdnn_earns_trust():
-    world = World.of("ieee123", Scenario(hours=15 * 168, regulators="active"))
-    estimator, held_out = world.estimator, world.held_out
+def test_with_active_regulators_the_dipdnn_earns_trust(regulated):
+    estimator, held_out = regulated.estimator, regulated.held_out
     assert estimator.dipdnn_share > 0.5
     record = scored(estimator, held_out, held_out.read("smart"))
     assert record["error_pu"] < 7e-4

@@ -9,6 +9,8 @@ from gridse.estimation.sparse.problem import Figure, Problem, State
 from gridse.estimation.trust import Trust
 from gridse.invertible.narrow import NarrowDipDNN
 
+# Analytic voltages this far from the twin's are no solution of the power flow.
+NO_SOLUTION_PU = 0.02
 # Snapshots times nodes at a time, so that the arrays stay in the cache.
 CHUNK_CELLS = 130_000
 

@@ -11,10 +11,11 @@ from torch import Tensor
 from gridse.errors import listing
 from gridse.estimation.estimate import Estimate, Method
 from gridse.estimation.layout import Layout
-from gridse.estimation.sparse import tuned
-from gridse.estimation.sparse.analytic import Analytic
+from gridse.estimation.sparse import cuda, tuned
+from gridse.estimation.sparse.analytic import NO_SOLUTION_PU, Analytic
 from gridse.estimation.sparse.bad_data import Judged, judge
 from gridse.estimation.sparse.flows import branch_flows
+from gridse.estimation.sparse.on_gpu import GpuKernel, decided
 from gridse.estimation.sparse.problem import Detail, Figure, Problem, State, growths
 from gridse.estimation.sparse.solver import MOST_STEPS, Solver, is_settled
 from gridse.estimation.sparse.sweep import linear_equations
@@ -29,8 +30,6 @@ from gridse.tables.schema import Channel, Status
 EXACT_STD = 1e-12
 # What counts as a source magnitude's size, beside a load's.
 SOURCE_SCALE_PU = 0.1
-# Analytic voltages this far from the twin's are no solution of the power flow.
-NO_SOLUTION_PU = 0.02
 # A change of voltage is never known better than this share of itself: loads follow the voltage, and lines warm up.
 LEAST_SLOPE_ERROR = 0.01
 # An unmetered load below this share of a usual one more likely makes up for a small fault of the graph.
@@ -83,7 +82,9 @@ class SparseTwin:
     def estimate(
         self, z: Tensor, std: Tensor | None, method: Method, *, device: torch.device, reference: bool = False
     ) -> Estimate[Tensor]:
-        """The solver runs on the CPU, whatever the device."""
+        """Readings are estimated where they lie, whatever the device: moving them would cost more than that."""
+        if z.is_cuda and len(z) and cuda.is_available() and not reference:
+            return self.estimate_on_gpu(z, std, method)
         values, stds = _arrays(z, std)
         judged = (
             self._refined(values, stds, reference)
@@ -101,6 +102,23 @@ class SparseTwin:
         residual = figures[:, Figure.residual].astype(values.dtype)
         parts = *judged.states, residual, status, redundancy, judged.aside_rows, judged.expected
         return Estimate(*map(torch.from_numpy if z.is_cpu else partial(torch.tensor, device=z.device), parts))
+
+    def estimate_on_gpu(self, z: Tensor, std: Tensor | None, method: Method) -> Estimate[Tensor]:
+        """`estimate`, by the CUDA kernel."""
+        row, shifts, is_usual = _one_row(std), None, torch.tensor(True, device=z.device)
+        if method == "analytic" or len(self.trust.shares):
+            shifts = z.new_zeros(len(z), self.problem.shift_count, dtype=torch.float32)
+            states, figures, is_usual = self._gpu_kernel("inputs", z.device)(z, row, shifts)
+            shifts = shifts.clamp(shifts.new_tensor(-self.most_shifts), shifts.new_tensor(self.most_shifts))
+        if method == "refined":
+            states, figures, is_passed = self._gpu_kernel("refined", z.device)(z, row, shifts)
+            is_usual = is_usual & is_passed
+
+        def on_cpu(rows: Tensor) -> Estimate[Tensor]:
+            stds = None if std is None else std[rows.to(std.device)].cpu()
+            return self.estimate(z[rows].cpu(), stds, method, device=torch.device("cpu"))
+
+        return decided(states, figures, is_usual, self.usual_distance, on_cpu)
 
     def flows(self, z: Tensor, std: Tensor) -> tuple[tuple[str, ...], dict[str, np.ndarray]]:
         """The branches' labels, and the columns of the flows table by snapshot and branch."""
@@ -251,6 +269,16 @@ class SparseTwin:
         vm_pu, va_degree = torch.from_numpy(states[: State.vm_pu_std])
         return torch.cat([vm_pu, wrapped(va_degree.deg2rad() - self.frame_rad.to(vm_pu))], dim=1)
 
+    def _gpu_kernel(self, readings: str, device: torch.device) -> GpuKernel:
+        if (readings, device) not in self._gpu_kernels:
+            analytic = self.analytic if readings == "inputs" else None
+            self._gpu_kernels[readings, device] = GpuKernel(self._solvers[readings, False].problem, analytic, device)
+        return self._gpu_kernels[readings, device]
+
+    @cached_property
+    def _gpu_kernels(self) -> dict[tuple[str, torch.device], GpuKernel]:
+        return {}
+
     @cached_property
     def _analytic_kernel(self) -> tuned.Kernel:
         return tuned.Kernel(self._solvers["inputs", False].problem, np.float32, self.analytic)
@@ -271,8 +299,11 @@ class SparseTwin:
         }
 
 
+def _one_row(std: Tensor | None) -> Tensor | None:
+    """Deviations that are the same in every snapshot stay one row."""
+    return std[0] if std is not None and len(std) and not std.stride(0) else std
+
+
 def _arrays(z: Tensor, std: Tensor | None) -> tuple[np.ndarray, np.ndarray | None]:
-    """On the CPU. Deviations that are the same in every snapshot stay one row."""
-    if std is not None and len(std) and not std.stride(0):
-        std = std[0]
-    return z.numpy(force=True), None if std is None else std.numpy(force=True)
+    """On the CPU."""
+    return z.numpy(force=True), None if (std := _one_row(std)) is None else std.numpy(force=True)

@@ -104,14 +104,14 @@ def own_timings(workload: Workload, settings: Settings, device: torch.device, ma
 
 
 def _training(workload: Workload, settings: Settings, device: torch.device) -> tuple[Estimator, Record]:
-    """A model holds no times, so a learned, balanced twin is first fitted by itself. The rest of training is the DipDNN's."""
+    """A model holds no times, so a learned twin is first fitted by itself. The rest is the DipDNN's."""
     history = workload.read("phasor")
     record: Record = {"job": "training", "tool": "gridse", "has_network": workload.network is not None}
     if workload.network is None and history.channels[0].phase is None:
         log.info("Timing the twin's fit")
         layout, known, _ = checked_history(history, workload.source_buses, conventions=STANDARD)
         start = time.perf_counter()
-        fit_twin(layout, None, known.values, known.stds, STANDARD, np.random.default_rng(settings.seed))
+        fit_twin(layout, None, known.values, known.stds, STANDARD, np.random.default_rng(settings.seed), device)
         record |= {"twin_seconds": time.perf_counter() - start, "twin_peak_memory_mb": peak_memory_mb()}
         del known  # it would count towards the peak
     start = time.perf_counter()

@@ -10,8 +10,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import torch
 from scipy import sparse
 
+from gridse.device import CPU, crossed_rows
 from gridse.errors import GridseError
 from gridse.estimation.sparse.problem import Detail, Figure, Problem, State
 from gridse.estimation.sparse.solver import Solver, is_settled
@@ -43,6 +45,8 @@ class History:
     std: np.ndarray
     series: np.ndarray
     in_float64: bool = False
+    device: torch.device = CPU
+    """Where the sums over all snapshots are formed."""
     std_factor: float = 1.0
     """Below 1 where the deviations are plainly overstated."""
 
@@ -98,7 +102,9 @@ class Evidence:
             for some in np.array_split(used, 1 + len(used) // CHUNK_PARAMETERS):
                 self.slope[some] += coefficients[some] * np.vecdot(response.moves[places[some]], crossed[which[some]])
         del crossed
-        self._parts = [(response.covariance, _products(series, (1 - np.sqrt(self.level_weight)) * means))]
+        self._parts = [
+            (response.covariance, _products(series, (1 - np.sqrt(self.level_weight)) * means, history.device))
+        ]
         if len(free_sources) and self.count > 1:
             self._add_steady_sources(np.diff(series).astype(float), free_sources)
 
@@ -134,7 +140,7 @@ class Evidence:
             along = currents / (np.hypot(*currents) + 1e-30) * score[is_ammeter]
             voltmeters = [details[Detail.vm_score + 2 * n, problem.node_points[self.is_read[:, n]]] for n in range(2)]
             scores = np.vstack([*voltmeters, score[~is_ammeter], *along])
-            return [np.array(sums, dtype=float), (series[:, rows] @ scores.T).astype(float)]
+            return [np.array(sums, dtype=float), crossed_rows(series[:, rows], scores, history.device).astype(float)]
 
         size = 1 + CHUNK_CELLS // points
         sums, crossed = summed(in_threads(sums_of, (slice(start, start + size) for start in range(0, count, size))))
@@ -189,10 +195,10 @@ class Evidence:
         return (products * coefficients[:, None] * coefficients).sum(axis=(0, 1))
 
 
-def _products(series: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+def _products(series: np.ndarray, offsets: np.ndarray, device: torch.device) -> np.ndarray:
     """Summed over time in float64, a part of the history in each thread."""
 
     def products_of(part: np.ndarray) -> list[np.ndarray]:
-        return [(moved := part - offsets) @ moved.T]
+        return [crossed_rows(moved := part - offsets, moved, device)]
 
     return summed(in_threads(products_of, np.array_split(series, 1 + series.size // (8 * CHUNK_CELLS), axis=1)))[0]

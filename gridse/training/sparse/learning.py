@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from gridse.device import CPU
 from gridse.estimation.envelope import Envelope
 from gridse.estimation.layout import Layout
 from gridse.estimation.learned import Learned
@@ -62,7 +63,9 @@ def learn_sparse(
 ) -> Learned:
     """Learn from a history that has the layout's channels and no held-out snapshot."""
     log.info("Fitting the twin to %d snapshots of %d nodes", len(history), len(layout.nodes))
-    fitted = fit_twin(layout, network, history.values, history.stds, conventions, np.random.default_rng(settings.seed))
+    fitted = fit_twin(
+        layout, network, history.values, history.stds, conventions, np.random.default_rng(settings.seed), device
+    )
     z, std, checks = fitted.z, history.stds * fitted.std_factor, validation_rows(len(history))
     states = estimated_states(fitted.twin, z, std)
     is_checked = torch.tensor(checks[states.rows])
@@ -88,12 +91,13 @@ def fit_twin(
     std: np.ndarray,
     conventions: Conventions,
     rng: np.random.Generator,
+    device: torch.device = CPU,
 ) -> Fitted:
     """The first fit is to what a rough screen leaves. Its bad-data test then decides which readings stay."""
     is_skewed = torch.tensor([c.quantity != "vm_pu" or c.bus not in layout.source_buses for c in layout.channels])
     readings = Readings.of(layout, np.where(wild(torch.from_numpy(z), is_skewed), np.nan, z), std, screen=True)
     check_signs(readings, conventions)
-    fit = _first_fit(readings, network)
+    fit = _first_fit(readings, network, device)
     first = fit.run(readings, rng)
 
     clean = _without_gross_errors(z, readings, first.problem, first.std_factor)
@@ -103,7 +107,7 @@ def fit_twin(
     readings = Readings.of(layout, clean, std, screen=False)
     found = fit.run(readings, rng)
     if was_dirty:
-        found = min(_first_fit(readings, network).run(readings, rng), found, key=lambda one: one.residual_pu)
+        found = min(_first_fit(readings, network, device).run(readings, rng), found, key=lambda one: one.residual_pu)
 
     problem, stds, is_read = found.problem, found.branch_stds, ~np.isnan(z).all(axis=0)
     stds[:, 2] *= np.abs(problem.grid.branches.turns)
@@ -128,9 +132,9 @@ def _without_gross_errors(z: np.ndarray, screened: Readings, problem: Problem, s
     return clean
 
 
-def _first_fit(readings: Readings, network: Network | None) -> Piecewise:
+def _first_fit(readings: Readings, network: Network | None, device: torch.device) -> Piecewise:
     with one_blas_thread() if len(readings.layout.nodes) < THREADED_NODES else nullcontext():
-        return Piecewise(from_history(readings) if network is None else from_network(readings, network))
+        return Piecewise(from_history(readings) if network is None else from_network(readings, network), device)
 
 
 def _corrections(network: Network, twin: SparseTwin) -> dict[str, list]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 
 from gridse.estimation.sparse.loads import LoadPrior
 from gridse.estimation.sparse.problem import GROWTHS, Meters, Problem, State
@@ -57,7 +58,7 @@ class Part:
         )
         self.calibration: Calibration | None = None
 
-    def fit(self, readings: Readings, below: list[Boundary], *, in_float64: bool) -> Calibration:
+    def fit(self, readings: Readings, below: list[Boundary], device: torch.device, *, in_float64: bool) -> Calibration:
         """Or go on from the last fit. `below` has one for each cut."""
         whole, is_first = self.whole.parameters, self.calibration is None
         columns = whole.start.columns(self.channels)
@@ -75,7 +76,7 @@ class Part:
             start = self._problem(loads, z)
             self.calibration = Calibration(Parameters(start, self.load_nodes, whole.typical), self._beliefs(start))
         self.calibration.use_loads(loads, whole.typical)
-        self.calibration.run(History(z, std, whole.series(readings.factors), in_float64), is_first=is_first)
+        self.calibration.run(History(z, std, whole.series(readings.factors), in_float64, device), is_first=is_first)
         return self.calibration
 
     def boundary(self) -> Boundary:

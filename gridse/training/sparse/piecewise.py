@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 
 from gridse.estimation.sparse.loads import LoadPrior
 from gridse.estimation.sparse.problem import Meters, Problem
@@ -33,8 +34,8 @@ class Calibrated:
 class Piecewise:
     """The state of the fit of a whole feeder. A small feeder is one region."""
 
-    def __init__(self, whole: Calibration) -> None:
-        beliefs, self.whole = whole.beliefs, whole
+    def __init__(self, whole: Calibration, device: torch.device) -> None:
+        beliefs, self.whole, self.device = whole.beliefs, whole, device
         regions = regions_of(whole.parameters.start.grid, beliefs.regulators if beliefs.is_given else beliefs.lines[:0])
         self.parts = [Part(whole, region) for region in regions]
 
@@ -50,7 +51,9 @@ class Piecewise:
     def _fits(self, readings: Readings, rng: np.random.Generator, *, in_float64: bool) -> Iterator[Calibrated]:
         boundaries: dict[int, Boundary] = {}
         for part in track(self.parts, "Fitting the regions") if len(self.parts) > 1 else self.parts:
-            fit = part.fit(readings, [boundaries.pop(cut) for cut in part.region.cuts], in_float64=in_float64)
+            fit = part.fit(
+                readings, [boundaries.pop(cut) for cut in part.region.cuts], self.device, in_float64=in_float64
+            )
             if part.region.root is not None:
                 boundaries[part.region.root] = part.boundary()
             stds = fit.stds[[*fit.parameters.impedance, fit.parameters.ratio]].T

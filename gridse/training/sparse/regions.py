@@ -9,7 +9,7 @@ from gridse.errors import InputError
 from gridse.network.grid import Grid
 
 # A fit's work grows with the cube of a region's buses. Below the second figure a region has too few voltmeters.
-USUAL_BUSES, LEAST_BUSES = 400, 40
+USUAL_BUSES, LEAST_BUSES = 250, 40
 # Only loops, or very many small laterals at one bus, make a region larger. This many take about 16 GB.
 MOST_BUSES = 4000
 SUPPLY = -1

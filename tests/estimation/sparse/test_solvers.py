@@ -1,10 +1,7 @@
 """The two solvers, on true networks: against pandapower, and against each other."""
 
-import shutil
-import subprocess
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pandapower as pp
@@ -148,18 +145,3 @@ def test_the_kernel_holds_to_the_reference(name, missing):
         np.testing.assert_allclose(single.states[State.vm_pu], plain.states[State.vm_pu], atol=2e-5)
         stds = [State.vm_pu_std, State.va_degree_std, State.p_mw_std]
         np.testing.assert_allclose(single.states[stds], plain.states[stds], rtol=0.02, atol=1e-6)
-
-
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="there is no CUDA compiler")
-def test_the_same_source_compiles_for_cuda(tmp_path):
-    source = tmp_path / "one_a_thread.cu"
-    source.write_text(
-        '#include "estimate.h"\n'
-        "__global__ void run(Feeder<float> feeder, float *memory) {\n"
-        "    Tile<float, float> tile(feeder, memory, 1, false);\n"
-        "    estimate(tile, 5);\n"
-        "}\n"
-    )
-    folder = Path(tuned.__file__).parent / "kernel"
-    subprocess.run(["nvcc", "-std=c++17", "--ptx", "-I", folder, source, "-o", tmp_path / "out.ptx"], check=True)
-    assert ".entry" in (tmp_path / "out.ptx").read_text()

@@ -1,11 +1,10 @@
-// Small linear algebra on lanes. A lane is one snapshot: `T` is a vector on a CPU, and a plain number in a CUDA thread.
+// Small linear algebra on lanes. A lane is one snapshot: `T` is a vector on a CPU, and one number in a CUDA thread.
 #pragma once
 
 #ifdef __CUDACC__
 #define INLINE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
-template <class T> INLINE T square_root(T x) { return sqrt(x); }
-INLINE bool any_lane(bool mask) { return mask; }
+#include "warp.h"
 #else
 #define INLINE inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")

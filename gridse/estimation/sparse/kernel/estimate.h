@@ -2,6 +2,7 @@
 #pragma once
 #include "inverse.h"
 #include "results.h"
+#include "spread.h"
 #include "start.h"
 
 template <int WIDTH, class T, class Real> INLINE void settle(Tile<T, Real> &tile, int most_steps) {
@@ -19,9 +20,10 @@ template <class T, class Real> INLINE void estimate(Tile<T, Real> &tile, int mos
     tile.figures[FINEST] = tile.all(1);
     bool is_open = forecast(tile, growth);
     weigh_readings(tile, growth);
-    power_flow(tile);
-    if (tile.feeder.tie_count) settle<-1>(tile, most_steps);
+    const bool is_settled = power_flow(tile), is_analytic = tile.feeder.inverse.width;
+    if (is_analytic && is_settled && !is_open && is_plain(tile)) spread_noise(tile);
+    else if (tile.feeder.tie_count) settle<-1>(tile, most_steps);
     else if (is_open) settle<FACTORS>(tile, most_steps);
     else settle<0>(tile, most_steps);
-    if (tile.feeder.inverse.width) follow_dipdnn(tile);
+    if (is_analytic) follow_dipdnn(tile);
 }

@@ -147,7 +147,8 @@ template <class T, class Real> INLINE T sweep(Tile<T, Real> &t) {
 }
 
 // The power flow of the forecast, by backward and forward sweeps, with compensating currents in the ties.
-template <class T, class Real> INLINE void power_flow(Tile<T, Real> &t) {
+// Returns whether every snapshot settled.
+template <class T, class Real> INLINE bool power_flow(Tile<T, Real> &t) {
     const auto &f = t.feeder;
     for (int k = 0; k < f.point_count; k++) t.points[k].v = {t.scalars[f.points[k].source].read, T{}};
     for (int n = 0; n < f.tie_count; n++) t.tie_currents[n] = Pair<T>{};
@@ -181,4 +182,5 @@ template <class T, class Real> INLINE void power_flow(Tile<T, Real> &t) {
         going &= change > square(f.rules->sweep_tolerance_pu);
     }
     for (int k = 0; k < f.point_count; k++) t.points[k].start_v = t.points[k].v, t.points[k].start_i = t.points[k].i;
+    return !any_lane(going);
 }

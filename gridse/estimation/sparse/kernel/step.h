@@ -33,7 +33,8 @@ template <class T, class Real, int WIDTH> struct Step {
     INLINE void linearise(int k) const {
         const Point &point = f.points[k];
         Pair<T> v = t.points[k].v;
-        Port<T> port = {t.all(multiplying_by(point.shunt_pu)), {}, {}};
+        Symmetric<T> seen = {T{}, T{}, T{}};
+        t.draw(k);
         Dual<T> y = {v.times(point.shunt_pu), {}};
         Column *column = columns(k);
         for (int c = 1; c <= width(); c++) column[c].y = Dual<T>{};
@@ -41,9 +42,6 @@ template <class T, class Real, int WIDTH> struct Step {
         if (point.load >= 0) {
             const auto &load = t.loads[point.load];
             Matrix<T> to_current = t.per_power(v);
-            Pair<T> slope = (to_current * load.s).times(v) * -per_norm;
-            port.a = port.a + Matrix<T>{slope.x, slope.y, slope.y, -slope.x};
-            port.b = Symmetric<T>::of(to_current * load.covariance.full() * to_current);
             y.phasor = y.phasor + to_current * load.mean;
             for (int c = 0; WIDTH && c < FACTORS; c++) column[1 + c].y.phasor = to_current * loading(point.load, c);
         }
@@ -56,11 +54,11 @@ template <class T, class Real, int WIDTH> struct Step {
                 node.misfit.x = node.read.x - magnitude * point.base_pu;
                 if (any_lane(node.weight.y > 0)) node.misfit.y = t.wrapped(node.read.y - t.angle(v, magnitude));
                 Pair<T> by_magnitude = along * node.weight.x, by_angle = across * node.weight.y;
-                port.c = Symmetric<T>::of(-(outer(along, by_magnitude) + outer(across, by_angle)));
+                seen = Symmetric<T>::of(-(outer(along, by_magnitude) + outer(across, by_angle)));
                 y.multiplier = by_magnitude * node.misfit.x + by_angle * node.misfit.y;
             }
         }
-        t.points[k].port = port, column[0].y = y;
+        t.points[k].port.c = seen, column[0].y = y;
     }
 
     // How far the voltages at which the problem is linearised break a branch's law, before any current.

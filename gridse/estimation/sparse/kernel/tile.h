@@ -73,9 +73,10 @@ template <class T, class Real> struct Tile {
         if (column < 0) return;
         auto is_read = values[column] == values[column];
         if (!any_lane(is_read)) return;
-        T size = absolute(values[column]), given = stds ? stds[column] : all(__builtin_nan(""));
+        T size = absolute(values[column]);
         const auto &rule = feeder.channels[column];
-        T std = given == given ? given : larger(size * rule.std_share, all(rule.std_floor));
+        T std = larger(size * rule.std_share, all(rule.std_floor));
+        if (stds) std = stds[column] == stds[column] ? stds[column] : std;
         T fineness = std / larger(size, all(TINY));
         figures[FINEST] = is_read & (fineness < figures[FINEST]) ? fineness : figures[FINEST];
         // No meter is finer than this, and the weight cannot overflow.
@@ -102,5 +103,19 @@ template <class T, class Real> struct Tile {
     static INLINE Matrix<T> per_power(Pair<T> v) {
         Pair<T> u = v * (1 / v.norm());
         return {u.x, u.y, u.y, -u.x};
+    }
+
+    // How the current of a point's own shunt and load follows its voltage, and that current's covariance: its port's a and b.
+    INLINE void draw(int k) const {
+        const Point &point = feeder.points[k];
+        Matrix<T> slopes = all(multiplying_by(point.shunt_pu)), covariance = {T{}, T{}, T{}, T{}};
+        if (point.load >= 0) {
+            const Pair<T> v = points[k].v;
+            const Matrix<T> to_current = per_power(v);
+            const Pair<T> slope = (to_current * loads[point.load].s).times(v) * -(1 / v.norm());
+            slopes = slopes + Matrix<T>{slope.x, slope.y, slope.y, -slope.x};
+            covariance = to_current * loads[point.load].covariance.full() * to_current;
+        }
+        points[k].port.a = slopes, points[k].port.b = Symmetric<T>::of(covariance);
     }
 };

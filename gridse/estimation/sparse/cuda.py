@@ -1,0 +1,75 @@
+"""Compile `kernel/gpu.cu` with NVRTC, and launch it on torch's stream. torch's CUDA build brings both libraries."""
+
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from gridse.errors import GridseError
+from gridse.progress import log
+
+SOURCE = Path(__file__).parent / "kernel" / "gpu.cu"
+BLOCK_THREADS = 64
+# The kernel needs all 255 registers, so a multiprocessor holds this many threads.
+RESIDENT_THREADS = 256
+
+
+def is_available() -> bool:
+    """Whether torch runs on CUDA, and NVIDIA's Python bindings are installed."""
+    return bool(torch.version.cuda and find_spec("cuda") and find_spec("cuda.bindings"))
+
+
+def compiled(architecture: str) -> bytes:
+    """PTX for an architecture such as `compute_80`, or machine code for one such as `sm_90`. It needs no GPU."""
+    from cuda.bindings import nvrtc
+
+    program = _checked(nvrtc.nvrtcCreateProgram(SOURCE.read_bytes(), SOURCE.name.encode(), 0, [], []))
+    options = [text.encode() for text in ("--std=c++17", f"--gpu-architecture={architecture}", f"-I{SOURCE.parent}")]
+
+    def fetched(part: str) -> bytes:
+        buffer = bytearray(_checked(getattr(nvrtc, f"nvrtcGet{part}Size")(program)))
+        _checked(getattr(nvrtc, f"nvrtcGet{part}")(program, buffer))
+        return bytes(buffer)
+
+    try:
+        if nvrtc.nvrtcCompileProgram(program, len(options), options)[0].value:
+            raise GridseError(f"the CUDA kernel does not compile:\n{fetched('ProgramLog').decode()}")
+        return fetched("CUBIN" if architecture.startswith("sm") else "PTX")
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def most_threads(device: torch.device) -> int:
+    """How many run at once."""
+    return torch.cuda.get_device_properties(device).multi_processor_count * RESIDENT_THREADS
+
+
+def launch(name: str, job: np.ndarray, blocks: int, device: torch.device) -> None:
+    """Start a function of the kernel, whose one argument is these words."""
+    from cuda.bindings import driver
+
+    with torch.cuda.device(device):
+        stream, arguments = torch.cuda.current_stream(), np.array([job.ctypes.data], dtype=np.uint64)
+        stream.query()  # the driver needs this thread to have a context, which a call of the runtime gives it
+        function = _checked(driver.cuModuleGetFunction(_module(torch.cuda.current_device()), name.encode()))
+        shape = blocks, 1, 1, BLOCK_THREADS, 1, 1
+        _checked(driver.cuLaunchKernel(function, *shape, 0, stream.cuda_stream, arguments.ctypes.data, 0))
+
+
+@cache
+def _module(index: int) -> Any:
+    from cuda.bindings import driver
+
+    log.info("Compiling the CUDA kernel")
+    image = np.frombuffer(compiled("sm_{}{}".format(*torch.cuda.get_device_capability(index))), np.uint8)
+    return _checked(driver.cuModuleLoadData(image.ctypes.data))
+
+
+def _checked(result: tuple) -> Any:
+    """Each call of the bindings returns its status first."""
+    if result[0].value:
+        raise GridseError(f"CUDA failed with {result[0].name}; use --device cpu")
+    return result[-1]
