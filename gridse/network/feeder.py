@@ -20,7 +20,7 @@ from gridse.errors import InputError, listing
 from gridse.network.arrays import Branches, Network
 from gridse.tables.schema import Node
 
-MAX_BUSES = 3000
+MAX_BUSES = 20_000
 OTHER_INJECTIONS = ("gen", "storage", "ward", "xward", "motor", "asymmetric_load", "asymmetric_sgen")
 
 

@@ -105,11 +105,11 @@ def test_a_model_can_be_saved_again(old, tmp_path):
 
 
 def test_a_model_of_format_2_gives_what_it_gave():
-    """It is the phasor model, opened and saved again."""
-    arrays = dict(np.load(FIXTURES / "phasor.npz"))
-    estimate = estimated(gridse.load(FIXTURES.parent / "format2.safetensors"), arrays, "pv3")
-    before = json.loads((FIXTURES / "phasor.json").read_text())["errors"]["pv3"]["magnitude_pu"]
-    assert rms(estimate.vm_pu - arrays["pv3_vm_pu"]) <= 1.1 * before
+    """It is of bus8 with smart inverters, so its twin follows its DipDNN."""
+    estimator, arrays = gridse.load(FIXTURES.parent / "format2.safetensors"), np.load(FIXTURES.parent / "format2.npz")
+    assert estimator.dipdnn_share > 0
+    for method in ("refined", "analytic"):
+        np.testing.assert_allclose(estimator.estimate_array(arrays["z"], None, method).vm_pu, arrays[method], atol=1e-5)
 
 
 def test_a_simulation_opens_and_gives_its_own_hours_again():

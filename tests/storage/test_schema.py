@@ -74,6 +74,8 @@ def test_a_model_keeps_its_bytes(files, kind, tmp_path):
         ("sparse", lambda header, _: header["notes"].pop("snapshots"), "notes lack snapshots"),
         ("sparse", lambda header, _: header.update(twin="other"), "no kind of twin"),
         ("sparse", lambda header, _: header.update(format_version=0), "no format version"),
+        ("sparse", filled("dipdnn.fixed.picks", 99), "an equation for each unknown"),
+        ("sparse", mapped("trust.to_shifts", lambda _: np.zeros((0, 3))), "must have 0 columns"),
         ("dense", filled("twin.flow_nodes", 10), "indices of the nodes"),
         ("dense", filled("twin.loads", 3), "must be the load nodes"),
         ("format1", filled("twin.response", np.inf), "twin.response must be finite"),

@@ -144,6 +144,17 @@ def test_with_active_regulators_the_dipdnn_earns_trust(regulated):
     )
 
 
+def test_with_smart_inverters_that_no_meter_reads_the_hybrid_errs_far_less_than_the_twin():
+    history = simulate("ieee123", Scenario(hours=15 * 168, smart_inverters=True))
+    estimator = train(history.read("phasor"), "150", settings=Settings(steps=200))
+    held_out = history.rows(estimator.held_out(history.exact.timestamps))
+    readings = held_out.read("injections")
+    record = scored(estimator, held_out, readings)
+    assert record["error_pu"] < error_pu(twin_alone(estimator), held_out, readings, estimator.nodes) / 2
+    assert_honest(record, low=0.88, high=1)
+    assert_honest(scored(estimator, held_out, held_out.read("smart")), low=0.88, high=1)
+
+
 def test_the_dipdnn_learns_a_saturating_control_that_the_twin_and_regression_cannot(bus8):
     def boosted(simulation):
         exact = simulation.exact

@@ -110,7 +110,7 @@ def test_exact_inputs_give_pandapowers_power_flow(name, solver):
 
 
 def noisy(name, count, missing):
-    """The problem with taps that move and a twin in doubt, and readings with gaps and some weak ones."""
+    """The problem with shifted taps and loads and a twin in doubt, and readings with gaps and some weak ones."""
     (problem, true), rng = known(name), np.random.default_rng(1)
     tap_std = np.where(np.isin(np.arange(len(problem.grid.labels)), [0, 3]), 0.002, 0.0)
     problem = replace(
@@ -119,12 +119,14 @@ def noisy(name, count, missing):
         meters=replace(problem.meters, variance=np.square(0.003 * true[problem.meter_columns])),
         doubt=np.full(problem.doubt.shape, 1e-9),
         load_variance=problem.load_variance + 1e-8,
+        shifted_loads=np.arange(len(problem.loads.buses)),
+        angle_variance=float(name == "bus8"),
     )
     std = np.maximum(problem.std_rules[:, 0] * np.abs(true), problem.std_rules[:, 1]) * np.ones((count, 1))
     std[rng.random(std.shape) < missing / 2] *= 20
     z = true + std * rng.standard_normal(std.shape)
     z[rng.random(z.shape) < missing] = np.nan
-    return problem, z, std, rng.normal(0, 0.001, (count, 2))
+    return problem, z, std, rng.normal(0, 0.001, (count, problem.shift_count))
 
 
 @pytest.mark.parametrize("missing", [0, 0.3])

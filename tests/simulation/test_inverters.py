@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+
+from gridse import InputError, Scenario, simulate
+from gridse.simulation import batch_flow
+from gridse.simulation.inverters import CAPACITY_SHARE, PLANTS
+from gridse.simulation.simulate import open_feeder, plant_sites
+from gridse.simulation.store import read_stored, write_simulation
+from gridse.tables.schema import Channel
+
+
+def test_the_plants_follow_ieee_1547_and_no_meter_reads_them(tmp_path):
+    scenario = Scenario(hours=2400, pv_scale=6, smart_inverters=True)
+    simulation = simulate("ieee123", scenario, only=lambda times: times.dayofyear > 90)
+    feeder = simulation.feeder
+    buses = [feeder.nodes[site].bus for site in plant_sites(feeder, scenario)]
+    p_mw, q_mvar, vm_pu = (
+        simulation.exact.select([Channel(name, bus) for bus in buses]).values for name in ("p_mw", "q_mvar", "vm_pu")
+    )
+    rated_mva = 6 * CAPACITY_SHARE * feeder.net.load.p_mw.sum() / PLANTS
+    absorbed = 0.44 * (np.clip((vm_pu - 1.02) / 0.06, 0, 1) - np.clip((0.98 - vm_pu) / 0.06, 0, 1))
+    np.testing.assert_allclose(q_mvar / rated_mva, absorbed, atol=1e-7)
+    room = 1 - 0.8 * np.clip((vm_pu - 1.06) / 0.04, 0, 1) + p_mw / rated_mva
+    assert room.min() > -1e-7 and ((room < 1e-7) & (vm_pu > 1.06)).any()
+    assert len(buses) == PLANTS and not len(simulation.unsolved) and 0 < simulation.runpp_difference_pu < 1e-8
+    assert not {channel.bus for channel in simulation.read("smart").channels} & set(buses)
+    write_simulation(simulation.rows(slice(2)), tmp_path)
+    assert read_stored(tmp_path).scenario == scenario
+
+
+def test_where_every_bus_has_a_customer_the_plants_buses_lose_their_meters():
+    assert len(simulate("bus8", Scenario(hours=24, smart_inverters=True)).metered) == 5
+
+
+def test_they_are_refused_beside_acting_regulators():
+    with pytest.raises(InputError, match="cannot be simulated together"):
+        Scenario(smart_inverters=True, regulators="active")
+
+
+def test_the_sparse_power_flow_is_the_dense_one(monkeypatch):
+    network = open_feeder("ieee123").network
+    s_mva, source_pu = network.rated_mva * np.array([[-1], [0.5], [100], [1 + 0.5j]]), np.ones((4, 1))
+    expected = batch_flow.solve_batch(network, s_mva, source_pu)
+    monkeypatch.setattr(batch_flow, "MOST_DENSE_LOADS", 0)
+    np.testing.assert_allclose(batch_flow.solve_batch(network, s_mva, source_pu), expected, atol=1e-9)
+    assert np.isnan(expected[2]).all()
