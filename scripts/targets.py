@@ -19,14 +19,16 @@ import torch
 from scipy.io import loadmat
 
 from gridse import Estimator, Scenario, Settings, Status, simulate, train
+from gridse.cli.benchmarking import LARGE_FEEDER_HOURS
 from gridse.errors import listing
-from gridse.estimation.layout import Layout
 from gridse.evaluation.corruption import drop_readings, one_in_each, silence_meters, spoil
 from gridse.evaluation.findings import Findings
 from gridse.evaluation.learned_baselines import train_baselines, twin_alone
-from gridse.evaluation.panel import least_squares, score_forward, wrong_network
+from gridse.evaluation.panel import least_squares, rough_network, score_forward, wrong_network
 from gridse.evaluation.proposals import check_proposals
 from gridse.evaluation.scores import Record, Voltages, score
+from gridse.network.arrays import Network
+from gridse.progress import log
 from gridse.simulation.radial import radial_net
 from gridse.simulation.scenario import MeterSet
 from gridse.simulation.simulate import FeederSource, Simulation
@@ -34,8 +36,7 @@ from gridse.tables.conventions import STANDARD
 from gridse.tables.schema import Channel, Limits, Node
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import Span
-from gridse.training.history import checked_history
-from gridse.training.sparse.learning import fit_twin
+from gridse.training.history import learn
 
 # On a fixed, fully metered network the refined estimate does not depend on how far the DipDNN was trained.
 BRIEF = Settings(steps=50)
@@ -108,21 +109,32 @@ def large() -> None:
     against_least_squares("wrong network", year, estimator)
 
 
-def fitting() -> None:
-    """Time and peak memory of the twin's fit, in a process that holds nothing but the history."""
-    for feeder in ("ieee123", "ieee123x8"):
-        year = simulate(feeder, Scenario(seed=SEEDS[0], noise_seed=SEEDS[0]))
-        layout, known, _ = checked_history(year.read("phasor"), year.feeder.source_buses, conventions=STANDARD)
-        with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, get_context("spawn")) as child:
-            np.savez(path := Path(folder, "history.npz"), z=known.values, std=known.stds)
-            print(f"  {feeder}: {child.submit(timed_fit, layout, path).result()}", flush=True)
+def deep() -> None:
+    """One random radial feeder of 4,000 buses, from 13 weeks of smart meters and a wrong network."""
+    year = Year.of(radial_net(4000, SEEDS[0]), hours=LARGE_FEEDER_HOURS)
+    estimator = year.train(year.whole.read("smart"), network=wrong_network(year.whole.feeder), settings=BRIEF)
+    against_least_squares("wrong network", year, estimator)
 
 
-def timed_fit(layout: Layout, path: Path) -> str:
-    z, std = np.load(path).values()
+def training() -> None:
+    """Time and peak memory of all training, and of the twin's fit, in a process that holds nothing but the history."""
+    for feeder, hours in (("ieee123", 8760), ("ieee123x8", 8760), ("ieee123x80", LARGE_FEEDER_HOURS)):
+        year = simulate(feeder, Scenario(hours, seed=SEEDS[0], noise_seed=SEEDS[0]))
+        job = year.read("phasor"), year.feeder.source_buses, rough_network(year.feeder)
+        del year
+        with ProcessPoolExecutor(1, get_context("spawn")) as child:
+            print(f"  {feeder}: {child.submit(timed_training, *job).result()}", flush=True)
+
+
+def timed_training(history: Snapshots, source_buses: list[str], network: Network | None) -> str:
+    times = {}
+    log.setLevel("INFO")
+    log.addFilter(lambda record: times.setdefault(record.msg.split()[0], time.perf_counter()) and False)
     start = time.perf_counter()
-    fit_twin(layout, None, z, std, STANDARD, np.random.default_rng(0))
-    return f"{time.perf_counter() - start:.1f} s, {re.search('VmHWM.*', Path('/proc/self/status').read_text())[0]}"
+    learn(history, source_buses, network=network, conventions=STANDARD, device="cpu")
+    whole, twin = time.perf_counter() - start, times["Training"] - times["Fitting"]
+    peak = re.search("VmHWM.*", Path("/proc/self/status").read_text())[0]
+    return f"{whole:.1f} s, of which the twin and its estimates of the history {twin:.1f} s; {peak}"
 
 
 def radial() -> None:
@@ -160,9 +172,14 @@ def flows() -> None:
         print(f"    the year's losses {found.loss_mw.sum().sum() / (at_from + at_to).real.sum() - 1:+.2%}")
 
 
-def exact() -> None:
+def exact_large() -> None:
+    """The same on eight copies."""
+    exact("ieee123x8")
+
+
+def exact(feeder: str = "ieee123") -> None:
     """IEEE 123 from exact readings."""
-    year = Year.of("ieee123", noise=0)
+    year = Year.of(feeder, noise=0)
     history = year.whole.read("phasor")
     estimator = year.train(history)
     rivals = {"twin": twin_alone(estimator), **train_baselines(estimator, history.rows(year.seen))}
@@ -288,16 +305,26 @@ def unmetered() -> None:
 
 def regulators() -> None:
     """IEEE 123 with regulators that act."""
-    year = Year.of("ieee123", regulators="active")
-    history = year.whole.read("phasor")
-    estimator = year.train(history)
-    both_cases("regulators", year, estimator)
-    rivals = {
-        "analytic": "analytic",
-        "twin": twin_alone(estimator),
-        **train_baselines(estimator, history.rows(year.seen)),
-    }
-    both_cases("regulators, injections", year, estimator, "injections", **rivals)
+    beyond_the_twin("regulators", regulators="active")
+
+
+def inverters() -> None:
+    """IEEE 123 with smart inverters that no meter reads."""
+    beyond_the_twin("inverters", smart_inverters=True)
+
+
+def beyond_the_twin(label: str, **options: object) -> None:
+    for seed in SEEDS:
+        year = Year.of("ieee123", seed, **options)
+        history = year.whole.read("phasor")
+        estimator = year.train(history)
+        both_cases(f"{label} {seed}", year, estimator)
+        baselines = train_baselines(estimator, history.rows(year.seen))
+        rivals = {"analytic": "analytic", "twin": twin_alone(estimator), **baselines}
+        both_cases("injections", year, estimator, "injections", **rivals)
+        held_out = year.cases["held-out"]
+        for name, method in {"refined": "refined", **rivals}.items():
+            show(f"exact injections, {name}", estimator, held_out.exact, held_out.read("injections", noise=0), method)
 
 
 def networks() -> None:
@@ -381,16 +408,19 @@ GROUPS = {
     for group in (
         main_job,
         large,
-        fitting,
+        deep,
+        training,
         radial,
         flows,
         exact,
+        exact_large,
         reference,
         readings,
         smart_meters,
         switching,
         unmetered,
         regulators,
+        inverters,
         networks,
         three_phase,
         proposals,

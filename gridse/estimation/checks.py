@@ -56,13 +56,14 @@ def history_faults(
             "there is no voltage magnitude at any bus but the source, and impedances show only in voltages; "
             "add voltmeters or a --network"
         )
-    sample = {c: pd.Series(values).dropna() for c, values in zip(channels, _sample(history).values.T, strict=True)}
+    sample = pd.DataFrame(_sample(history).values)
+    size, swing = (dict(zip(channels, part.abs().median(), strict=True)) for part in (sample, sample - sample.median()))
     if conventions.power_unit is None:
-        total_mw = sum(sample[c].abs().median() for c in customers if c.quantity == "p_mw" and len(sample[c]))
+        total_mw = np.nansum([size[c] for c in customers if c.quantity == "p_mw"])
         implied_kv = [
-            sample[c._replace(quantity="p_mw")].abs().median() / (math.sqrt(3) * sample[c].median())
+            size[c._replace(quantity="p_mw")] / (math.sqrt(3) * size[c])
             for c in channels
-            if c.quantity == "i_ka" and c._replace(quantity="p_mw") in sample and sample[c].median() > 0
+            if c.quantity == "i_ka" and c._replace(quantity="p_mw") in size and size[c] > 0
         ]
         if total_mw > LARGEST_FEEDER_MW or any(kv > HIGHEST_KV for kv in implied_kv):
             faults.append(f"the loads add up to {total_mw:,.0f} MW, which looks like kW given as MW: {UNIT_ADVICE}")
@@ -70,7 +71,7 @@ def history_faults(
         c for c in channels if c.quantity == "va_degree" and c.bus in list(source_buses)[:1] and c.phase in (None, "a")
     )
     for channel in first_source:
-        if (sample[channel] - sample[channel].median()).abs().median() > STEADY_SOURCE_DEGREE:
+        if swing[channel] > STEADY_SOURCE_DEGREE:
             faults.append(f"the angle at source bus {channel.bus} keeps turning; give angles relative to the source")
     return faults
 

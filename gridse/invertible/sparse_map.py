@@ -45,6 +45,19 @@ class SparseMap(nn.Module):
         outputs = slope.shape[1]
         return cls.of(sparse.hstack([sparse.eye_array(outputs), -sparse.coo_array(slope.T)]), np.arange(outputs))
 
+    def plus(self, into: Tensor, out: Tensor) -> "SparseMap":
+        """The map that also adds `y @ into @ out`, which has a low rank."""
+        if not len(out):
+            return self
+        (rank, outputs), count = out.shape, self.unknowns
+        picked, eye = sparse.eye_array(count, format="csr")[self.picks.numpy()], sparse.eye_array
+        rows = [
+            [self.matrix[:, :count], None, None, self.matrix[:, count:]],
+            [None, eye(rank), None, -sparse.coo_array(into.T)],
+            [-picked, -sparse.coo_array(out.T), eye(outputs), None],
+        ]
+        return SparseMap.of(sparse.block_array(rows), count + rank + np.arange(outputs))
+
     def forward(self, y: Tensor) -> Tensor:
         return _Linear.apply(y, lambda: self._onward, False)[..., self.picks]
 

@@ -13,7 +13,7 @@ from gridse.invertible.narrow import NarrowDipDNN
 from gridse.invertible.parallel import mixture_share
 from gridse.training.narrowing import train_dipdnn
 from gridse.training.settings import Settings
-from gridse.training.teaching import Examples, Teacher
+from gridse.training.teaching import Examples, Teacher, usual_miss
 
 # The DipDNN is weighed in at most this many of the ways in which a twin is wrong. The weaker ones are mostly chance.
 MOST_DIRECTIONS = 24
@@ -42,18 +42,20 @@ def teach(
     `wrong`, shape (ways, voltages), is how the voltages move where the twin cannot follow, as they do behind acting
     regulators. Only there can the DipDNN earn trust. It may have no rows.
     """
-    teacher = Teacher.fit(twin, main_directions(wrong), history, validation)
+    directions, sweep = main_directions(wrong), twin.linearised()
+    evidence = directions, history, validation, len(layout.sources)
+    teacher = Teacher(twin, directions, *usual_miss(lambda x: twin.power_flow(x)[0], *evidence))
     dipdnn, curve = train_dipdnn(
-        twin.linearised(),
+        sweep.plus(usual_miss(sweep, *evidence)[0], directions),
         history,
         validation,
         teacher.lessons(history.x),
         columns=layout.dipdnn_columns,
-        untaught=teacher.directions,
+        untaught=directions,
         settings=settings,
         device=device,
     )
-    return Taught(dipdnn, earned_trust(twin, dipdnn, teacher.directions, validation), curve)
+    return Taught(dipdnn, earned_trust(twin, dipdnn, directions, validation), curve)
 
 
 def main_directions(wrong: Tensor) -> Tensor:

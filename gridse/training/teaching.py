@@ -1,6 +1,6 @@
 """Operating points beyond the history, with the voltages that the twin gives them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -16,7 +16,7 @@ CHUNK_CELLS = 4_000_000
 LEVEL_RANGE, SWING_RANGE = (0.0, 3.5), (0.0, 2.5)
 PLAUSIBLE_PU = (0.7, 1.3)
 # How many of the loads' main shapes the twin's miss may follow.
-SHAPE_COUNTS = (2, 4, 8, 16)
+SHAPE_COUNTS = (2, 4, 8, 16, 32, 64)
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,28 @@ class Examples:
         return Examples(self.x[which], self.voltages[which])
 
 
+def usual_miss(
+    model: Callable[[Tensor], Tensor], directions: Tensor, history: Examples, validation: Examples, sources: int
+) -> tuple[Tensor, Tensor]:
+    """The slope and offset of a model's miss in some directions.
+
+    It is regressed on the sources, and on as many of the loads' main shapes as validation bears out.
+    """
+    centre = history.x.mean(dim=0)
+    if not len(directions):
+        return centre.new_zeros(len(centre), 0), centre[:0]
+    misses, checked = ((part.voltages - model(part.x)) @ directions.T for part in (history, validation))
+    loads = (history.x - centre)[:, sources:]
+    shapes = torch.svd_lowrank(loads, min(2 * SHAPE_COUNTS[-1], *loads.shape), niter=4)[2]
+    candidates = []
+    for count in SHAPE_COUNTS:
+        basis = torch.block_diag(torch.eye(sources, dtype=centre.dtype), shapes[:, :count])
+        candidates.append(basis @ (torch.linalg.pinv((history.x - centre) @ basis, rtol=1e-6) @ misses))
+    errors = [((validation.x - centre) @ slope + misses.mean(dim=0) - checked).norm() for slope in candidates]
+    slope = candidates[int(torch.stack(errors).argmin())]
+    return slope, misses.mean(dim=0) - centre @ slope
+
+
 @dataclass(frozen=True)
 class Teacher:
     """The twin, and in the directions where it is known to be wrong, its usual miss as a linear map of the inputs."""
@@ -40,23 +62,6 @@ class Teacher:
     """Orthonormal, shape (directions, voltages). It may have no rows."""
     slope: Tensor
     offset: Tensor
-
-    @classmethod
-    def fit(cls, twin: Physics, directions: Tensor, history: Examples, validation: Examples) -> "Teacher":
-        """Regress the misses on the sources and on as many of the loads' main shapes as validation bears out."""
-        centre, sources = history.x.mean(dim=0), int(twin.prior.is_source.sum())
-        if not len(directions):
-            return cls(twin, directions, centre.new_zeros(len(centre), 0), centre[:0])
-        misses, checked = ((p.voltages - twin.power_flow(p.x)[0]) @ directions.T for p in (history, validation))
-        loads = (history.x - centre)[:, sources:]
-        shapes = torch.svd_lowrank(loads, min(2 * SHAPE_COUNTS[-1], *loads.shape), niter=4)[2]
-        candidates = []
-        for count in SHAPE_COUNTS:
-            basis = torch.block_diag(torch.eye(sources, dtype=centre.dtype), shapes[:, :count])
-            candidates.append(basis @ (torch.linalg.pinv((history.x - centre) @ basis, rtol=1e-6) @ misses))
-        errors = [((validation.x - centre) @ slope + misses.mean(dim=0) - checked).norm() for slope in candidates]
-        slope = candidates[int(torch.stack(errors).argmin())]
-        return cls(twin, directions, slope, misses.mean(dim=0) - centre @ slope)
 
     def lessons(self, history: Tensor) -> Iterator[Examples]:
         """In parts. They are set from the history alone: a snapshot scaled, plus a scaled difference of two others."""

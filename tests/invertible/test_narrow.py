@@ -43,6 +43,8 @@ def narrow(seed):
 def test_a_sparse_map_and_its_list_of_sums_are_the_dense_solve(seed):
     fixed, matrix = system(seed)
     torch.testing.assert_close(fixed(torch.eye(INPUTS).double()), matrix)
+    into, out = torch.ones(INPUTS, 1).double(), torch.arange(UNKNOWNS - 1.0).double()[None]
+    fixed, matrix = fixed.plus(into, out), matrix + into @ out
     sums, picks = fixed.substitutions()
     values = list(np.eye(INPUTS))
     for row in sums.toarray():
