@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gridse.errors import InputError
 from gridse.network.arrays import Network
 from gridse.simulation.batch_flow import solve_batch
 
@@ -27,7 +28,10 @@ class Plants:
     @staticmethod
     def sites(network: Network, rng: np.random.Generator) -> np.ndarray:
         """In the weaker half of the feeder, where the curves matter, and at buses without a customer if it has any."""
-        fed = np.flatnonzero(~np.isin(network.node_points, network.node_points[network.sources]))
+        # A generator at a closed switch would change the order of pandapower's results.
+        fed = np.setdiff1d(np.flatnonzero(np.bincount(network.node_points)[network.node_points] == 1), network.sources)
+        if not len(fed):
+            raise InputError("--smart-inverters needs a bus that is neither a source nor at a closed switch")
         fed = rng.permutation(fed[~network.injecting[fed]] if not network.injecting[fed].all() else fed)
         # A sample, since each bus's own impedance takes a solve.
         points = network.node_points[fed := fed[: 16 * PLANTS]]

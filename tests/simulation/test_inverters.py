@@ -28,6 +28,11 @@ def test_the_plants_follow_ieee_1547_and_no_meter_reads_them(tmp_path):
     assert read_stored(tmp_path).scenario == scenario
 
 
+@pytest.mark.parametrize("seed", range(1, 4))
+def test_other_sites_agree_with_pandapower_too(seed):
+    assert simulate("ieee123", Scenario(hours=2, seed=seed, smart_inverters=True)).runpp_difference_pu < 1e-8
+
+
 def test_where_every_bus_has_a_customer_the_plants_buses_lose_their_meters():
     assert len(simulate("bus8", Scenario(hours=24, smart_inverters=True)).metered) == 5
 

@@ -35,20 +35,17 @@ def regions_of(grid: Grid, transformers: np.ndarray) -> list[Region]:
     ends = np.column_stack([grid.branches.from_points, grid.branches.to_points])
     graph = nx.MultiGraph([*((SUPPLY, source) for source in grid.sources.tolist()), *ends.tolist()])
     tree, bridges = nx.bfs_tree(graph, SUPPLY), set(map(frozenset, nx.bridges(graph)))
-    ratios, sizes, roots = set(map(frozenset, ends[transformers].tolist())), dict.fromkeys(tree, 1), []
-    for bus in reversed(list(tree)[1:]):
-        sizes[bus] += sum(sizes[below] for below in tree[bus])
-        ways = [[bus, below] for below in tree[bus]] if sizes[bus] > USUAL_BUSES else []
-        while ways:
-            *above, here = way = ways.pop()
-            if sizes[here] < LEAST_BUSES:
-                continue
-            if {above[-1], here} not in bridges or any({here, below} in ratios for below in tree[here]):
-                ways += [[*way, below] for below in tree[here]]
-                continue
-            roots.append(here)
-            for one in way:  # the root itself comes last
-                sizes[one] -= sizes[here] - 1
+    ratios, roots = set(map(frozenset, ends[transformers].tolist())), []
+    sizes, offers = dict[int, int](), dict[int, list[int]]()  # what hangs on each bus, and where that could be cut
+    for above, bus in reversed(list(nx.bfs_edges(tree, SUPPLY))):
+        sizes[bus] = 1 + sum(sizes[below] for below in tree[bus])
+        offers[bus] = [offer for below in tree[bus] for offer in offers.pop(below)]
+        if sizes[bus] > USUAL_BUSES:
+            roots += offers[bus]
+            sizes[bus], offers[bus] = sizes[bus] - sum(sizes[root] - 1 for root in offers[bus]), []
+        is_clear = {above, bus} in bridges and not any({bus, below} in ratios for below in tree[bus])
+        if is_clear and sizes[bus] >= LEAST_BUSES:
+            offers[bus] = [bus]
 
     owner, is_root = np.full(len(grid.shunt_pu), SUPPLY), np.isin(np.arange(len(grid.shunt_pu)), roots)
     feeding = np.full(len(owner), SUPPLY)
