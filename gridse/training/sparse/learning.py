@@ -13,7 +13,7 @@ from gridse.estimation.layout import Layout
 from gridse.estimation.learned import Learned
 from gridse.estimation.sparse.bad_data import judge
 from gridse.estimation.sparse.problem import Figure, Problem
-from gridse.estimation.sparse.solver import Solver
+from gridse.estimation.sparse.solver import Solver, is_settled
 from gridse.estimation.sparse.twin import SparseTwin
 from gridse.estimation.trust import Trust
 from gridse.network.arrays import Network
@@ -167,14 +167,14 @@ def estimated_states(twin: SparseTwin, z: np.ndarray, std: np.ndarray) -> States
         torch.tensor(np.append(np.isnan(z).all(axis=0), True))[twin.layout.input_columns] & ~twin.prior.is_source
     )
     for rows in _chunks(z, twin.layout):
-        judged = judge(solver, z[rows], std[rows])
-        distance = torch.tensor(judged.figures[:, Figure.distance])
-        x = twin.inputs_of(judged.states)
+        found = solver(z[rows], std[rows], in_float64=True)
+        distance = torch.tensor(np.where(is_settled(found.figures), found.figures[:, Figure.distance], np.nan))
+        x = twin.inputs_of(found.states)
         if is_unread.any():
             x = twin.fill(torch.tensor(z[rows]), torch.tensor(std[rows])).where(is_unread, x)
-        parts.append((x, twin.voltages_of(judged.states), distance))
+        parts.append((x, twin.voltages_of(found.states), distance))
     x, voltages, distance = (torch.cat(part) for part in zip(*parts, strict=True))
-    is_solved = x.isfinite().all(dim=1)
+    is_solved = x.isfinite().all(dim=1) & distance.isfinite()
     return States(np.flatnonzero(is_solved), x[is_solved], voltages[is_solved], distance[is_solved])
 
 

@@ -22,6 +22,8 @@ from gridse.training.sparse.regions import Region
 
 # No prior at all, beside the hundredths of a radian by which a root's angle moves.
 ROOT_ANGLE_VARIANCE = 1.0
+# A variance that is all rounding can come out as zero.
+LEAST_STD = 1e-10
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,11 @@ class Part:
         if self.calibration is None:
             start = self._problem(loads, z)
             self.calibration = Calibration(Parameters(start, self.load_nodes, whole.typical), self._beliefs(start))
+        if self.region.root is not None:
+            # The root's angle is free, so all may be turned. That saves steps, and keeps the turn out of the misfit.
+            source_degree = np.degrees(self.calibration.parameters.start.grid.source_rad)
+            self.turn_degree = np.nan_to_num(z[:, 2 * self.place[self.region.root] + 1] - source_degree)
+            z[:, 1 : 2 * (len(self.nodes) - len(below)) : 2] -= self.turn_degree[:, None]
         self.calibration.use_loads(loads, whole.typical)
         self.calibration.run(History(z, std, whole.series(readings.factors), in_float64, device), is_first=is_first)
         return self.calibration
@@ -87,9 +94,10 @@ class Part:
         at_root = np.where(is_settled(solution.figures), solution.states[..., problem.grid.sources[0]], np.nan)
         z = at_root[[State.vm_pu, State.va_degree, State.p_mw, State.q_mvar]].T * [1, 1, -1, -1]
         std = at_root[[State.vm_pu_std, State.va_degree_std, State.p_mw_std, State.q_mvar_std]].T
+        z[:, 1] += self.turn_degree
         is_shown = std[:, :2] < UNREAD_SOURCE_STD_PU * np.array([1, np.degrees(problem.angle_variance > 0)])
         z[:, :2] = np.where(is_shown, z[:, :2], np.nan)
-        return Boundary(z, std / history.std_factor)
+        return Boundary(z, np.maximum(std, LEAST_STD) / history.std_factor)
 
     def _own(self, buses: np.ndarray) -> np.ndarray:
         return self.place[buses[np.isin(buses, self.region.buses)]]
