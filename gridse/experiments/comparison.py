@@ -11,7 +11,7 @@ import torch
 from gridse.evaluation.scores import Record
 from gridse.experiments.options import Options
 from gridse.experiments.sizes import Build, inverse_microseconds, parameter_count
-from gridse.experiments.summary import SCORE, Columns
+from gridse.experiments.summary import SCORE, Columns, table
 from gridse.experiments.tuning import best_rate
 from gridse.invertible import DipDNN, DivergenceWarning, Recipe, TwoWay, errors, seeded, train
 from gridse.invertible.linear import Pair, Ridge
@@ -19,7 +19,7 @@ from gridse.invertible.scores import mape, mse
 from gridse.invertible.training import TIED_RATE
 from gridse.progress import log
 from gridse.report.charts import dots
-from gridse.report.page import Plot
+from gridse.report.page import Plot, Table
 
 # Models and defaults were chosen on lower seeds, which the quick size keeps.
 FIRST_REPORTED_SEED = 101
@@ -32,10 +32,14 @@ ERRORS: Columns = {
     "round trip": ("round_trip_mse", "{:.0e}"),
     "forward MAPE": ("forward_mape", "{:.2g}%"),
     "inverse MAPE": ("inverse_mape", "{:.2g}%"),
+}
+COSTS: Columns = {
     "weights": ("parameters", "{:,.0f}"),
     "rate": ("rate", "{:.2g}"),
     "training [s]": ("seconds", "{:.1f}"),
     "inverse [µs a row]": ("inverse_microseconds", "{:.3g}"),
+    "paper: forward [s an epoch]": ("paper_forward_seconds", "{:.1f}"),
+    "inverse [s an epoch]": ("paper_inverse_seconds", "{:.1f}"),
 }
 PROTOCOL = (
     "All networks train for the same steps, and each rival trains as many weights as the DipDNN. Each rate was doubled "
@@ -136,6 +140,11 @@ def regression(problems: Sequence[Problem], options: Options) -> list[Record]:
     return records
 
 
+def cost_table(records: Sequence[Record], title: str = "Weights and times") -> Table:
+    """What each model costs."""
+    return table(title, records, ["model"], COSTS)
+
+
 def error_plot(title: str, records: Sequence[Record]) -> Plot:
     """The three errors of each model and seed."""
     series = {"forward": "forward_mse", "true inverse": "inverse_mse", "round trip": "round_trip_mse"}
@@ -143,14 +152,12 @@ def error_plot(title: str, records: Sequence[Record]) -> Plot:
 
 
 def beside_paper(records: Sequence[Record], figures: Mapping[str, Sequence[float]]) -> list[Record]:
-    """The records with the paper's figures for their model, in the order of `PAPER`, as far as it has them."""
-    names = [field for field, _ in PAPER.values()]
+    """The records with the paper's errors for their model, and then its times where it has them."""
+    names = "paper_forward_mse", "paper_inverse_mse", "paper_forward_seconds", "paper_inverse_seconds"
     return [record | dict(zip(names, figures.get(record["model"], ()), strict=False)) for record in records]
 
 
 PAPER: Columns = {
     "paper: forward": ("paper_forward_mse", "{:.1e}"),
     "inverse": ("paper_inverse_mse", "{:.1e}"),
-    "forward [s an epoch]": ("paper_forward_seconds", "{:.1f}"),
-    "inverse [s an epoch]": ("paper_inverse_seconds", "{:.1f}"),
 }

@@ -6,7 +6,17 @@ import torch
 from torch import Tensor
 
 from gridse.errors import InputError
-from gridse.experiments.comparison import ERRORS, PROTOCOL, RIDGE, Problem, compare, error_plot, regression, seeds
+from gridse.experiments.comparison import (
+    COSTS,
+    ERRORS,
+    PROTOCOL,
+    RIDGE,
+    Problem,
+    compare,
+    error_plot,
+    regression,
+    seeds,
+)
 from gridse.experiments.images import IMAGE_MODELS, faces
 from gridse.experiments.options import Options
 from gridse.experiments.summary import mean, page, table, where
@@ -53,7 +63,10 @@ def run(options: Options) -> Page:
     }
     columns = {name: column for name, column in ERRORS.items() if "MAPE" not in name}
     columns["inverse MSE"] = "inverse_mse", "{:.3e}±"
-    headline = [table("Completing faces", records, ["case", "model"], columns)]
+    headline = [
+        table("Completing faces", records, ["case", "model"], columns),
+        table("Weights and times", records, ["case", "model"], COSTS),
+    ]
     return page("Face completion", options, verdict, headline, sections, steps=recipe.steps, scores=records)
 
 

@@ -17,6 +17,7 @@ from gridse.experiments.comparison import (
     Problem,
     beside_paper,
     compare,
+    cost_table,
     error_plot,
     regression,
     seeds,
@@ -63,7 +64,7 @@ ABLATED = (
 
 def run(options: Options) -> Page:
     """All four models on three feeders, and ablations on the second. Each seed simulates a year of its own."""
-    steps = options.step_count(40, 400, 12_000)
+    steps = options.step_count(25, 400, 12_000)
     scenario = Scenario(hours=options.sample_count(1700, 8760, 8760), noise=0)
     feeders = ["bus8", "ieee123", "Oberrhein"][: options.pick(2, 3, 3)]
     records, ablations, headline, verdict = [], [], [], []
@@ -82,6 +83,7 @@ def run(options: Options) -> Page:
         here = beside_paper(where(here, case="held-out"), PUBLISHED.get(name, {})) + where(here, case="3x PV")
         records += here
         headline.append(table(name, here, ["case", "model"], {**ERRORS, **PAPER}))
+        headline.append(cost_table(here, f"Weights and times on {name}"))
         plots = [error_plot(f"Errors, {case}", where(here, case=case)) for case in problem.cases]
         sections[name] = [[*plots, _node_plot(found.models, problem.cases["3x PV"], len(year.feeder.source_buses))]]
         verdict.append(_verdict(name, here))
@@ -91,6 +93,7 @@ def run(options: Options) -> Page:
             headline.append(table(f"Ablations on {name}", ablations, ["case", "model"], ERRORS))
             sections["Ablations"] = [
                 ABLATED,
+                cost_table(ablations),
                 [error_plot(f"Errors, {case}", where(ablations, case=case)) for case in problem.cases],
             ]
     results = {"data": "synthetic", "steps": steps, "scores": records, "ablations": ablations}

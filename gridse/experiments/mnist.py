@@ -13,6 +13,7 @@ from gridse.experiments.comparison import (
     Problem,
     beside_paper,
     compare,
+    cost_table,
     error_plot,
     regression,
     seeds,
@@ -86,6 +87,6 @@ def run(options: Options) -> Page:
     sections: dict[str, list[Block]] = {
         "Pictures": [[*plots, error_plot(f"Errors, {SEEN}", where(records, case=SEEN))]]
     }
-    headline = [table("Noise to digits", records, ["case", "model"], {**ERRORS, **PAPER})]
+    headline = [table("Noise to digits", records, ["case", "model"], {**ERRORS, **PAPER}), cost_table(records)]
     results = {"samples": count, "steps": recipe.steps, "mean_image_mse": mean_image_mse, "scores": records}
     return page("MNIST from noise", options, verdict, headline, sections, **results)

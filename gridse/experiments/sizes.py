@@ -30,14 +30,14 @@ def parameter_count(model: nn.Module) -> int:
 
 
 @torch.no_grad()
-def inverse_microseconds(inverse: Callable[[Tensor], Tensor], y: Tensor) -> float:
+def inverse_microseconds(inverse: Callable[[Tensor], Tensor], y: Tensor, batch: int = TIMED_ROWS) -> float:
     """The CPU time for each row of a batch. The rows repeat if there are too few."""
-    rows, calls = y[torch.arange(TIMED_ROWS) % len(y)], 0
+    rows, calls = y[torch.arange(batch) % len(y)], 0
     start = time.process_time()
     while (seconds := time.process_time() - start) < TIMED_SECONDS:
         inverse(rows)
         calls += 1
-    return 1e6 * seconds / (calls * TIMED_ROWS)
+    return 1e6 * seconds / (calls * batch)
 
 
 def models(blocks: int = 3, rivals: Mapping[str, Callable[..., TwoWay]] = RIVALS) -> dict[str, Build]:

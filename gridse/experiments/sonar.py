@@ -11,6 +11,7 @@ from gridse.experiments.comparison import (
     Problem,
     beside_paper,
     compare,
+    cost_table,
     error_plot,
     regression,
     seeds,
@@ -72,6 +73,7 @@ def run(options: Options) -> Page:
     ]
     headline = [
         table("Maps and settings", records, ["model"], {**ERRORS, **PAPER}),
+        cost_table(records),
         table("RMS errors of the recovered settings, first seed", recovered, ["model"], RECOVERED),
         table("A depth for a target area, checked in the simulator", designed, ["method"], DESIGNED),
     ]

@@ -7,7 +7,7 @@ from dataclasses import asdict
 import torch
 
 from gridse.evaluation.scores import Record
-from gridse.experiments.comparison import ERRORS, error_plot, seeds
+from gridse.experiments.comparison import ERRORS, cost_table, error_plot, seeds
 from gridse.experiments.options import Options
 from gridse.experiments.sizes import inverse_microseconds, parameter_count
 from gridse.experiments.summary import page, table, where
@@ -62,6 +62,7 @@ def run(options: Options) -> Page:
             [[name, *(f"{values[field]:.1e}" for field in columns.values())] for name, values in worst.items()],
         ),
         table("Means of all runs", records, ["model"], ERRORS),
+        cost_table(records),
     ]
     verdict = [
         f"{name}: the largest error after the whole way back is {values['propagated']:.0e} in float64, against "

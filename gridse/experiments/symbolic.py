@@ -7,10 +7,10 @@ import time
 import torch
 
 from gridse.evaluation.scores import Record
-from gridse.experiments.comparison import ERRORS, error_plot, seeds
+from gridse.experiments.comparison import ERRORS, cost_table, error_plot, seeds
 from gridse.experiments.formulas import FEYNMAN, SYNTHETIC, UNSEEN, Formula
 from gridse.experiments.options import Options
-from gridse.experiments.sizes import parameter_count
+from gridse.experiments.sizes import inverse_microseconds, parameter_count
 from gridse.experiments.summary import Columns, mean, page, table, where
 from gridse.invertible import DipDNN, EquationLearner, ParallelTwin, Recipe, TwoWay, seeded, train
 from gridse.invertible.scores import mape, mse
@@ -68,7 +68,11 @@ def run(options: Options) -> Page:
         DEFINITION,
         COMPARABLE,
     ]
-    headline = [_by_cell(records, cells), table(f"At {main[0]:,} samples and 1%", at_main, ["model"], ERRORS)]
+    headline = [
+        _by_cell(records, cells),
+        table(f"At {main[0]:,} samples and 1%", at_main, ["model"], ERRORS),
+        cost_table(at_main),
+    ]
     each: Columns = {"recovered": ("recovered", "{:.0%}"), "inverse MAPE": ("inverse_mape", "{:.2g}%")}
     found = [[r["formula"], r["found"]] for r in where(at_main, model=TWIN, seed=first) + where(unseen, seed=first)]
     mape_axis = "inverse MAPE [%]"
@@ -119,12 +123,17 @@ def _trial(options: Options, formula: Formula, samples: int, noise: float, seed:
     twin.cpu()
     assert isinstance(twin.physics, EquationLearner)
     costs = {"seconds": time.process_time() - start, "parameters": parameter_count(twin), "share": float(twin.share)}
+    # Newton's method is slow, so only the main pair is timed.
+    is_timed, y = noise == MAIN_NOISE and samples == MAIN_SAMPLES, formula.outputs(inside)
+    times = [
+        inverse_microseconds(model.inverse, y, SCORED_POINTS) if is_timed else None for model in (twin.network, twin)
+    ]
     return [
         key
-        | {"model": ALONE, "parameters": parameter_count(twin.network)}
+        | {"model": ALONE, "parameters": parameter_count(twin.network), "inverse_microseconds": times[0]}
         | _scores(twin.network, formula, inside, outside),
         key
-        | {"model": TWIN}
+        | {"model": TWIN, "inverse_microseconds": times[1]}
         | costs
         | _scores(twin, formula, inside, outside)
         | _judged(twin.physics, formula, outside),
