@@ -123,7 +123,6 @@ def _train_core(
 
     trained = copy.deepcopy(core).to(device)
     with in_training(trained, tied=True) as (layers, shares):
-        options = {"steps": settings.steps or USUAL_STEPS, "rate": settings.rate, "seed": settings.seed, "batch": BATCH}
         curve = fit(
             layers,
             loss,
@@ -132,7 +131,10 @@ def _train_core(
             rate_shares=shares,
             as_graph=True,
             description="Training the DipDNN",
-            **options,
+            steps=settings.steps or USUAL_STEPS,
+            rate=settings.rate,
+            batch=BATCH,
+            seed=settings.seed,
         )
     core.load_state_dict(trained.state_dict())
     with torch.no_grad():

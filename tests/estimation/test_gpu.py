@@ -63,6 +63,8 @@ def test_its_threads_give_the_cpus_answer(name, method, host_launch, request, mo
         found = on_host(world.estimator.twin.estimate_on_gpu(values, stds, method))
         assert_alike(found, on_host(world.estimator.estimate_array(values, stds, method)))
         assert len(found.aside_rows) < len(z) / 2
+    usual = values[np.setdiff1d(np.arange(len(z)), found.aside_rows)[:3]]
+    assert not len(world.estimator.twin.estimate_on_gpu(usual, None, method).aside_rows)
 
 
 @needs_cuda

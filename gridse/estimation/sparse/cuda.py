@@ -13,8 +13,8 @@ from gridse.progress import log
 
 SOURCE = Path(__file__).parent / "kernel" / "gpu.cu"
 BLOCK_THREADS = 64
-# The kernel needs all 255 registers, so a multiprocessor holds this many threads.
-RESIDENT_THREADS = 256
+# A thread needs about 170 registers, so a multiprocessor holds this many threads.
+RESIDENT_THREADS = 384
 
 
 def is_available() -> bool:

@@ -182,7 +182,7 @@ class _Result:
             (Detail.meter_score, tree.meter_points, self._reading_scores("flow meters")),
         ):
             details[first : first + 2 * score.shape[1], places] = (
-                pairs(score + 1j * variance).reshape(len(places), -1).T
+                pairs(score + 1j * variance).reshape(len(places), 2 * score.shape[1]).T
             )
         details[Detail.meter_score :, tree.meter_points] /= [problem.meter_units, problem.meter_units**2]
 

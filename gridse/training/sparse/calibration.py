@@ -139,13 +139,14 @@ class Calibration:
         if history.in_float64 and has_angles and not self.beliefs.shows_charging:
             self.beliefs = replace(self.beliefs, shows_charging=True)
             self.chosen = np.intersect1d(self.chosen, self.beliefs.candidates(self.parameters))
-        self.history, problem = history, self.problem
-        free_sources = self.beliefs.free_sources[: 0 if self.beliefs.is_cut else None]
+        self.history, problem, free_sources = history, self.problem, self.beliefs.free_sources
         # The sources' prior is lifted. A year of it would pass for a precise mean, and it denies that loads and
         # generators answer the source's voltage.
         problem = replace(problem, source_variance=np.ones(len(problem.source_pu)))
         try:
-            return problem, Evidence(problem, history, self.parameters.effects, free_sources, response)
+            return problem, Evidence(
+                problem, history, self.parameters.effects, free_sources, response, is_cut=self.beliefs.is_cut
+            )
         except NoPowerFlow:
             return problem, None
 

@@ -83,9 +83,11 @@ class Evidence:
         effects_of: Callable[[Problem, np.ndarray], Effects],
         free_sources: np.ndarray,
         response: Response | None = None,
+        *,
+        is_cut: bool,
     ) -> None:
         """`free_sources` have no voltmeter. An earlier `response` serves as long as the twin has changed little."""
-        self.problem, self.usual_std = problem, history.usual[1]
+        self.problem, self.usual_std, self.is_cut = problem, history.usual[1], is_cut
         self.is_read = ~np.isnan(np.append(history.usual[0], np.nan)[problem.voltage_columns])
         series, crossed = self._estimate(history)
         if self.count < LEAST_SOLVED_SHARE * len(history.z):
@@ -105,7 +107,7 @@ class Evidence:
         self._parts = [
             (response.covariance, _products(series, (1 - np.sqrt(self.level_weight)) * means, history.device))
         ]
-        if len(free_sources) and self.count > 1:
+        if len(free_sources) and self.count > 1 and not is_cut:
             self._add_steady_sources(np.diff(series).astype(float), free_sources)
 
     def _estimate(self, history: History) -> tuple[np.ndarray, np.ndarray]:
@@ -122,6 +124,11 @@ class Evidence:
             kept, details = is_settled(solution.figures), solution.details
             assert details is not None
             figures[rows] = solution.figures
+            if self.is_cut and self.is_read[:, 0].any():  # the usual residual would mostly be how far the root moves
+                read = problem.node_points[self.is_read[:, 0]]
+                vm_pu = np.hypot(*details[Detail.v : Detail.i, read]).T * np.abs(tree.base_pu[read])
+                misses_pu = history.z[rows][:, problem.voltage_columns[self.is_read[:, 0], 0]] - vm_pu
+                figures[rows, Figure.residual] = np.sqrt(np.square(np.nan_to_num(misses_pu).clip(-1, 1)).mean(axis=1))
             sources[:, rows] = solution.states[..., problem.grid.sources][[State.vm_pu, State.vm_pu_std]]
             details[..., ~kept] = 0
             series[:, rows] = np.vstack([*details[Detail.start_i : Detail.start_i + 2], history.series[:, rows] * kept])

@@ -18,6 +18,7 @@ from gridse.training.sparse import flow_meters
 from gridse.training.sparse.beliefs import Beliefs, ImpedancePrior
 from gridse.training.sparse.calibration import UNREAD_SOURCE_STD_PU, Calibration
 from gridse.training.sparse.load_prior import fit_loads, share_of, typical_load
+from gridse.training.sparse.noise import Noise
 from gridse.training.sparse.parameters import Parameters
 from gridse.training.topology import learn_graph
 
@@ -137,7 +138,8 @@ def from_history(readings: Readings) -> Calibration:
     )
     meters = flow_meters.meters_at(dict.fromkeys(readings.flow_channels, (sources[0], INFEED, 1.0)))
     start = _problem(readings, grid, meters, np.full(len(sources), np.nanmedian(voltages[sample, 0])))
-    start = replace(start, meters=flow_meters.located(start, readings.z, readings.std))
+    rough = Noise.wide(start, metered.size_mva.sum()).apply(start)
+    start = replace(start, meters=flow_meters.located(rough, readings.z, readings.std))
     branches, buses = (
         np.arange(len(none)),
         np.setdiff1d(np.arange(graph.points), [*sources, *flow_meters.metering_junctions(grid, count)]),

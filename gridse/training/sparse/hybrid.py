@@ -52,6 +52,7 @@ class Guesses:
         sample = slice(None, None, 1 + len(z) * len(twin.problem.tree.parent) // SAMPLE_CELLS)
         z, std, problem = z[sample], std[sample], twin.problem
         shifts = twin.expected_shifts(z, std)
+        assert shifts is not None
         for _ in range(ROUNDS):
             problem = _narrowed(problem, z, std, shifts, self.stds.numpy() > 0)
         return replace(twin, problem=problem)

@@ -134,7 +134,9 @@ def _without_gross_errors(z: np.ndarray, screened: Readings, problem: Problem, s
 
 def _first_fit(readings: Readings, network: Network | None, device: torch.device) -> Piecewise:
     with one_blas_thread() if len(readings.layout.nodes) < THREADED_NODES else nullcontext():
-        return Piecewise(from_history(readings) if network is None else from_network(readings, network), device)
+        return Piecewise(
+            from_history(readings) if network is None else from_network(readings, network), readings.z, device
+        )
 
 
 def _corrections(network: Network, twin: SparseTwin) -> dict[str, list]:

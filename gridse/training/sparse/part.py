@@ -76,7 +76,7 @@ class Part:
         )
         if self.calibration is None:
             start = self._problem(loads, z)
-            self.calibration = Calibration(Parameters(start, self.load_nodes, whole.typical), self._beliefs(start))
+            self.calibration = Calibration(Parameters(start, self.load_nodes, whole.typical), self._beliefs(start, z))
         if self.region.root is not None:
             # The root's angle is free, so all may be turned. That saves steps, and keeps the turn out of the misfit.
             source_degree = np.degrees(self.calibration.parameters.start.grid.source_rad)
@@ -118,7 +118,8 @@ class Part:
         branches = Branches(
             self.place[longer(lines.from_points, region.cuts)],
             longer(self.place[lines.to_points], self.stubs),
-            *map(longer, (lines.z_pu, lines.y_shunt_pu)),
+            longer(lines.z_pu),
+            longer(lines.y_shunt_pu),
             longer(lines.turns, none + 1),
         )
         labels = (*(grid.labels[branch] for branch in region.branches), *(self.nodes[stub].bus for stub in self.stubs))
@@ -151,13 +152,20 @@ class Part:
             angle_variance=ROOT_ANGLE_VARIANCE * (is_cut and not np.isnan(z[:, 1 : 2 * (count - len(none)) : 2]).all()),
         )
 
-    def _beliefs(self, start: Problem) -> Beliefs:
+    def _beliefs(self, start: Problem, z: np.ndarray) -> Beliefs:
         beliefs, is_cut = self.whole.beliefs, self.region.root is not None
         expected_mva = beliefs.expected_mva[self.buses] * self.is_own
+        regulators, tree = self._branches(beliefs.regulators), start.tree
+        if is_cut and np.isnan(z[:, 2 * start.grid.sources[0]]).all():
+            # A ratio on every branch from an unread root would only move the root, so the main one has none.
+            leaving = np.flatnonzero(start.grid.branches.from_points == start.grid.sources[0])
+            leaving = leaving[tree.branch_points[leaving].argsort()]
+            sizes = np.diff(tree.branch_points[leaving], append=len(tree.parent))
+            regulators = np.setdiff1d(regulators, leaving[sizes.argsort()[-1:]])
         return Beliefs(
             lines=self._branches(beliefs.lines),
             impedances=beliefs.impedances.some(np.isin(beliefs.lines, self.region.branches)),
-            regulators=self._branches(beliefs.regulators),
+            regulators=regulators,
             buses=self._own(beliefs.buses),
             expected_mva=expected_mva,
             is_unread=beliefs.is_unread[self.buses] & self.is_own[:, None],

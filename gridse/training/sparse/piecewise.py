@@ -34,9 +34,11 @@ class Calibrated:
 class Piecewise:
     """The state of the fit of a whole feeder. A small feeder is one region."""
 
-    def __init__(self, whole: Calibration, device: torch.device) -> None:
+    def __init__(self, whole: Calibration, z: np.ndarray, device: torch.device) -> None:
         beliefs, self.whole, self.device = whole.beliefs, whole, device
-        regions = regions_of(whole.parameters.start.grid, beliefs.regulators if beliefs.is_given else beliefs.lines[:0])
+        start, transformers = whole.parameters.start, beliefs.regulators if beliefs.is_given else beliefs.lines[:0]
+        is_read = np.append(~np.isnan(z).all(axis=0), False)[start.voltage_columns[:, 0]]
+        regions = regions_of(start.grid, transformers, np.flatnonzero(is_read))
         self.parts = [Part(whole, region) for region in regions]
 
     def run(self, readings: Readings, rng: np.random.Generator) -> Calibrated:

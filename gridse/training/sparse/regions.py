@@ -27,15 +27,16 @@ class Region:
     """Those of its buses that are the root of another region."""
 
 
-def regions_of(grid: Grid, transformers: np.ndarray) -> list[Region]:
+def regions_of(grid: Grid, transformers: np.ndarray, voltmeters: np.ndarray) -> list[Region]:
     """Each comes after those that it feeds. No cut crosses a loop.
 
     Nor is one made just above one of the `transformers`, whose ratio the region below could not tell from its supply.
+    A region is held best by a root among the buses with `voltmeters`, so another serves only if those hold too little.
     """
     ends = np.column_stack([grid.branches.from_points, grid.branches.to_points])
     graph = nx.MultiGraph([*((SUPPLY, source) for source in grid.sources.tolist()), *ends.tolist()])
     tree, bridges = nx.bfs_tree(graph, SUPPLY), set(map(frozenset, nx.bridges(graph)))
-    ratios, roots = set(map(frozenset, ends[transformers].tolist())), []
+    ratios, read, roots = set(map(frozenset, ends[transformers].tolist())), set(voltmeters.tolist()), []
     sizes, offers = dict[int, int](), dict[int, list[int]]()  # what hangs on each bus, and where that could be cut
     for above, bus in reversed(list(nx.bfs_edges(tree, SUPPLY))):
         sizes[bus] = 1 + sum(sizes[below] for below in tree[bus])
@@ -44,7 +45,8 @@ def regions_of(grid: Grid, transformers: np.ndarray) -> list[Region]:
             roots += offers[bus]
             sizes[bus], offers[bus] = sizes[bus] - sum(sizes[root] - 1 for root in offers[bus]), []
         is_clear = {above, bus} in bridges and not any({bus, below} in ratios for below in tree[bus])
-        if is_clear and sizes[bus] >= LEAST_BUSES:
+        is_better = bus in read or 2 * sum(sizes[offer] for offer in offers[bus]) < sizes[bus] - LEAST_BUSES
+        if is_clear and is_better and sizes[bus] >= LEAST_BUSES:
             offers[bus] = [bus]
 
     owner, is_root = np.full(len(grid.shunt_pu), SUPPLY), np.isin(np.arange(len(grid.shunt_pu)), roots)

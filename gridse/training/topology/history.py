@@ -9,7 +9,7 @@ import numpy as np
 from gridse.threads import in_threads, summed
 from gridse.training.topology.misfit import Misfit
 from gridse.training.topology.tree import Tree
-from gridse.training.topology.voltmeters import Voltmeters
+from gridse.training.topology.voltmeters import LEAST_NOISE, Voltmeters
 
 # Snapshots at a time: enough for fast matrix products, and some tens of megabytes on a thousand nodes.
 BATCH = 900
@@ -99,12 +99,13 @@ class Sums:
     errors: list[Errors]
     """Of magnitudes and of angles."""
 
-    def misfit(self) -> Misfit:
+    def misfit(self, least_noise: float = LEAST_NOISE) -> Misfit:
         """The misfit of any tree, weighted by the errors that this one leaves."""
         (snapshots, nodes), loads = self.history.s_mva.shape, self.history.loads
         is_fitted, kinds = bool(self.tree.z_pu.any()), list(zip(self.history.voltmeters, self.errors, strict=True))
         weights = [
-            meters.weights(errors.products if is_fitted else self._beyond_loads(errors)) for meters, errors in kinds
+            meters.weights(errors.products if is_fitted else self._beyond_loads(errors), least_noise)
+            for meters, errors in kinds
         ]
         # The means say much of the impedances, unless ratios, capacitors or the meters' gains have shifted them.
         shift = snapshots * sum(e.mean @ weight @ e.mean for e, weight in zip(self.errors, weights, strict=True))

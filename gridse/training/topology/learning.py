@@ -17,14 +17,17 @@ from gridse.training.topology.levels import (
     with_trunk,
 )
 from gridse.training.topology.loops import with_loops
-from gridse.training.topology.search import improved
+from gridse.training.topology.search import REGION_NODES, improved
 from gridse.training.topology.start import first_tree
 from gridse.training.topology.through_nodes import with_through_nodes
 from gridse.training.topology.tree import Tree
-from gridse.training.topology.voltmeters import Voltmeters
+from gridse.training.topology.voltmeters import LEAST_NOISE, Voltmeters
 
 # Each search has better losses, weights and prior than the last. By the fourth, little changes.
 PASSES = 4
+# Fine meters would make a region's search fit the faults of the rest of a rough tree, so the first passes take them
+# for usual ones, with this noise in pu or rad.
+ROUGH_PASSES, ROUGH_NOISE = 2, 1e-3
 # The first guess of a branch: an X/R of 1, and this drop under the feeder's peak load.
 FIRST_DROP_PU = 0.01
 
@@ -64,8 +67,9 @@ def learn_graph(
     unread = np.flatnonzero(~np.isin(sources, magnitudes.nodes))
     sums = history.sums(tree)
     tree = first_tree(sums, movable)
-    for _ in track(range(PASSES), "Learning the feeder's graph"):
-        tree = improved(sums.misfit(), tree, prior, movable)
+    for number in track(range(PASSES), "Learning the feeder's graph"):
+        is_rough = nodes > REGION_NODES and number < ROUGH_PASSES
+        tree = improved(sums.misfit(ROUGH_NOISE if is_rough else LEAST_NOISE), tree, prior, movable)
         prior = prior.learned(tree)
         sums = history.sums(tree)
         tree, supply = shared_out(sums, sources)

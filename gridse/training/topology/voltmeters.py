@@ -49,7 +49,7 @@ class Voltmeters:
         scaled -= np.outer(common, common @ scaled)
         return strong_patterns(scaled - np.outer(scaled @ common, common), self.values.shape[1])
 
-    def weights(self, error_products: np.ndarray) -> np.ndarray:
+    def weights(self, error_products: np.ndarray, least_noise: float) -> np.ndarray:
         """The inverse covariance of errors with these sums of products.
 
         What all meters share is the source's wandering, and gets no weight. Other patterns that stand out of the
@@ -58,7 +58,7 @@ class Voltmeters:
         if len(self.nodes) < 2:
             return np.zeros_like(error_products)
         patterns, variances, noise = self.patterns(error_products)
-        noise = max(noise, (LEAST_NOISE / np.median(self.std)) ** 2)
+        noise = max(noise, (least_noise / np.median(self.std)) ** 2)
         weights = np.eye(len(self.nodes)) - np.outer(self.common, self.common)
         weights -= patterns * np.maximum(1 - noise / variances, 0) @ patterns.T
         return weights / np.outer(self.std, self.std) / noise

@@ -16,6 +16,7 @@ from gridse.network.grid import Grid
 from gridse.network.tree import INFEED
 from gridse.simulation.builtin import build_net
 from gridse.tables.schema import Channel
+from gridse.training.sparse.flow_meters import meters_at
 
 
 def two_infeeds():
@@ -107,6 +108,13 @@ def test_exact_inputs_give_pandapowers_power_flow(name, solver):
     metered = found.detail(Detail.metered)[problem.tree.meter_points, 0]
     np.testing.assert_allclose(metered, true[problem.meter_columns], atol=1e-6)
     assert found.figures[0, Figure.redundancy] == 0
+
+
+def test_the_reference_describes_a_feeder_without_flow_meters():
+    problem, true = known("bus8")
+    bare = replace(problem, meters=meters_at({}))
+    found = reference.solve(bare, true[None], None, None, most_steps=20, details=True)
+    np.testing.assert_allclose(np.abs(found.phasor(Detail.v))[bare.node_points], found.states[State.vm_pu].T, atol=1e-6)
 
 
 def noisy(name, count, missing):
