@@ -1,5 +1,8 @@
+from dataclasses import replace
+
 import pandas as pd
 import pytest
+import torch
 from support import changed
 
 from gridse import InputError, Plant, propose
@@ -49,3 +52,15 @@ def test_faults_are_named(bus8):
             propose(bus8.estimator, readings.rows(slice(rows)), plants)
     with pytest.raises(InputError, match="not negative"):
         Plant(float("nan"))
+
+
+def test_a_node_that_the_twin_fits_badly_is_in_doubt_when_its_own_load_changes(ieee123):
+    twin = ieee123.estimator.twin
+    node, doubt = twin.layout.loads[40], twin.problem.doubt.copy()
+    doubt[node, 0, 0] += 5e-4**2
+    x, change = twin.prior.mean[None], 0.1 * torch.eye(len(twin.prior.mean)).double()[[41, 42]]
+    before, after = (
+        one.change_variance(x, change)[:, node]
+        for one in (twin, replace(twin, problem=replace(twin.problem, doubt=doubt)))
+    )
+    assert after[0] > 10 * before[0] and after[1] == pytest.approx(before[1])

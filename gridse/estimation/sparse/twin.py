@@ -31,7 +31,9 @@ EXACT_STD = 1e-12
 # What counts as a source magnitude's size, beside a load's.
 SOURCE_SCALE_PU = 0.1
 # A change of voltage is never known better than this share of itself: loads follow the voltage, and lines warm up.
-LEAST_SLOPE_ERROR = 0.01
+LEAST_SLOPE_ERROR = 0.02
+# A node's doubt beyond this multiple of the usual one is a misfit of its own: three times the deviation.
+UNUSUAL_DOUBT = 9.0
 # An unmetered load below this share of a usual one more likely makes up for a small fault of the graph.
 NOTABLE_LOAD_SHARE = 0.2
 # Of a shift's deviation: small enough to be linear, and far above the power flow's tolerance.
@@ -167,6 +169,11 @@ class SparseTwin:
         forecast = loads.forecast(read_mva, weight)
         own = np.maximum(forecast.distance - np.square(forecast.factors).sum(axis=1) / (2 * count), 0)
         doubt = growths(np.pad(forecast.factors, ((0, 0), (1, 0))), own) @ self.problem.doubt[:, 0].T
+        # Unless it is a node's own misfit, which may come from a wrong impedance to its load, and then grows with that.
+        steady = self.problem.doubt[..., 0].sum(axis=1)
+        misfit = np.maximum(steady - UNUSUAL_DOUBT * np.median(steady), 0)[loads.buses[:count]]
+        swing = np.trace(loads.own_covariance[:count], axis1=1, axis2=2)
+        doubt[:, loads.buses[:count]] += misfit / swing * np.square(read_mva - loads.mean_mva)[:, :count].sum(axis=2)
         voltages = self.power_flow(torch.cat([x, x + changes]))[0][:, : doubt.shape[1]]
         return torch.tensor(doubt).clamp_min(0) + (LEAST_SLOPE_ERROR * (voltages[1:] - voltages[:1])).square()
 

@@ -198,8 +198,9 @@ class Calibration:
         chosen = np.flatnonzero(np.isin(candidates, self.chosen))
         left = evidence.slope[candidates] - solve_triangular(root, slope, lower=True) @ shared
         left += sum(column(index) * self.values[candidates[index]] for index in chosen.tolist())
-        # One that is in already stays at half the price, and at less while the means count for less.
-        price = np.where(np.isin(candidates, self.chosen), evidence.level_weight / 2, 1) * PRICE
+        # A usual one that is in already stays at half the price, and at less while the means count for less.
+        is_usual = ~np.isin(candidates, parameters.ratio) | (np.abs(self.values[candidates]) >= LEAST_TAP)
+        price = np.where(np.isin(candidates, self.chosen) & is_usual, evidence.level_weight / 2, 1) * PRICE
         is_positive = self.beliefs.is_positive(parameters, candidates)
         selection = Selection(
             column, diagonal, left, is_positive, price, LEAST_TAP * np.isin(candidates, parameters.ratio)

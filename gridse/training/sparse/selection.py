@@ -16,7 +16,7 @@ BOUND_ROUNDS = 16
 # One candidate takes another's place only if it fits better by two deviations.
 LEAST_EXCHANGE = 4.0
 # So that two unusual values cost more than several usual ones that fit as well.
-UNUSUAL_PRICES = 4.0
+UNUSUAL_PRICES = 10.0
 
 
 def factored(curvature: np.ndarray) -> np.ndarray:
