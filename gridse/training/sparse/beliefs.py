@@ -108,6 +108,8 @@ class Beliefs:
     """The buses whose shunt takes up what a flow meter and the loads' meters disagree on in the mean."""
     is_cut: bool = False
     """Whether the source is only where a region was cut from its feeder, and so follows the load."""
+    is_rough: bool = False
+    """Whether the graph is a learned one of several regions. Its faults would outweigh fine meters' noise."""
     shows_charging: bool = False
     """Whether the readings are so precise that every line's charging matters, and every bus has a shunt."""
 

@@ -119,7 +119,8 @@ class Calibration:
             self._follow_sources(evidence)
             noise = self.noise
             self.noise = noise.updated(problem, evidence, self.beliefs.regulators, self.beliefs.may_vary)
-            is_overstated = not noise.voltmeters.any() and not is_last and self._follow_overstatement(evidence)
+            is_held = noise.voltmeters.any() or is_last or self.beliefs.is_rough
+            is_overstated = not is_held and self._follow_overstatement(evidence)
             is_steady = noise.is_near(self.noise, problem, evidence.usual_std) and not (is_changed or is_overstated)
             weights, self.level_weight = (self.level_weight, evidence.level_weight), evidence.level_weight
             self.unseen_information = evidence.own_information(self.parameters.size)

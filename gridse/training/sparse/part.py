@@ -24,6 +24,9 @@ from gridse.training.sparse.regions import Region
 ROOT_ANGLE_VARIANCE = 1.0
 # A variance that is all rounding can come out as zero.
 LEAST_STD = 1e-10
+# Of the default deviations. A large graph may hang an unloaded bus on the wrong feeder, and the fit would invent loads
+# to mimic a finer voltmeter there.
+ROUGH_STD_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,9 @@ class Part:
             source_degree = np.degrees(self.calibration.parameters.start.grid.source_rad)
             self.turn_degree = np.nan_to_num(z[:, 2 * self.place[self.region.root] + 1] - source_degree)
             z[:, 1 : 2 * (len(self.nodes) - len(below)) : 2] -= self.turn_degree[:, None]
+        if self.calibration.beliefs.is_rough:
+            share, floor = self.calibration.parameters.start.std_rules.T
+            std, in_float64 = np.maximum(std, ROUGH_STD_SHARE * np.fmax(share * np.abs(z), floor)), False
         self.calibration.use_loads(loads, whole.typical)
         self.calibration.run(History(z, std, whole.series(readings.factors), in_float64, device), is_first=is_first)
         return self.calibration
@@ -173,4 +179,5 @@ class Part:
             total_mva=start.loads.size_mva.sum() + expected_mva.sum(),
             balancing=self._own(beliefs.balancing),
             is_cut=is_cut,
+            is_rough=not beliefs.is_given and (is_cut or len(self.stubs) > 0),
         )
