@@ -8,7 +8,7 @@ import torch
 from scipy.optimize import linprog
 from torch import Tensor
 
-MOST_ROUNDS = 12
+MOST_ROUNDS = 20
 STEP_SHARE = 1e-3
 SETTLED_SHARE = 1e-4
 
@@ -45,16 +45,21 @@ def cheapest_within(
 
     shares, steps = torch.zeros_like(most), STEP_SHARE * torch.ones_like(most).diag()
     prices = (costs * most / (costs * most).sum().clamp_min(1e-300)).numpy()
+    cuts = np.zeros((0, len(most) + 1))
     for round_ in range(MOST_ROUNDS):
         found = excess(torch.cat([shares[None], shares + steps]))
         if not found.isfinite().all() or (round_ == 0 and found[0].max() <= 0):
             break
         slopes = ((found[1:] - found[0]) / STEP_SHARE).T.numpy()
+        # Bars curve with the design, so the rounds' constraints are kept, or two designs would take turns. Those of the
+        # first round are from too far away.
+        latest = np.column_stack([slopes, slopes @ shares.numpy() - found[0].numpy() - 1])
+        cuts = np.vstack([cuts, latest]) if round_ > 1 else latest
         # The last variable is the worst excess, which costs more than any design once it is a tolerance.
         solution = linprog(
             np.append(prices, 1.0),
-            A_ub=np.column_stack([slopes, -np.ones(len(slopes))]),
-            b_ub=slopes @ shares.numpy() - found[0].numpy() - 1,
+            A_ub=np.column_stack([cuts[:, :-1], -np.ones(len(cuts))]),
+            b_ub=cuts[:, -1],
             bounds=[(0, 1)] * len(most) + [(0, None)],
         )
         previous, shares = shares, torch.tensor(solution.x[:-1]).clamp(0, 1)
