@@ -116,9 +116,9 @@ def deep() -> None:
     against_least_squares("wrong network", year, estimator)
 
 
-def training() -> None:
+def training(sizes: tuple = (("ieee123", 8760), ("ieee123x8", 8760), ("ieee123x80", LARGE_FEEDER_HOURS))) -> None:
     """Time and peak memory of all training, and of the twin's fit, in a process that holds nothing but the history."""
-    for feeder, hours in (("ieee123", 8760), ("ieee123x8", 8760), ("ieee123x80", LARGE_FEEDER_HOURS)):
+    for feeder, hours in sizes:
         year = simulate(feeder, Scenario(hours, seed=SEEDS[0], noise_seed=SEEDS[0]))
         job = year.read("phasor"), year.feeder.source_buses, rough_network(year.feeder)
         del year

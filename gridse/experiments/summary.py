@@ -21,8 +21,9 @@ def where(records: Sequence[Record], **values: Any) -> list[Record]:
 
 
 def mean(records: Sequence[Record], field: str, **values: Any) -> float:
-    """The mean of a field over the records with these values."""
-    return float(pd.Series([record[field] for record in where(records, **values)], dtype=float).mean())
+    """The mean of a field over the records with these values. One that failed makes it NaN, and None is no value."""
+    found = [record[field] for record in where(records, **values) if record[field] is not None]
+    return float(pd.Series(found, dtype=float).mean(skipna=False))
 
 
 def table(

@@ -24,7 +24,9 @@ def test_the_tuned_path_holds_to_the_float64_reference(world, meters, method):
 
 def test_complete_inputs_get_the_references_analytic_estimate_too(world):
     known = world.pv3.rows(slice(FEW)).read("smart").select(world.estimator.channels)
-    assert_alike(*(world.estimator.estimate_array(known.values, known.stds, "analytic", reference=r) for r in (False, True)))
+    assert_alike(
+        *(world.estimator.estimate_array(known.values, known.stds, "analytic", reference=r) for r in (False, True))
+    )
 
 
 @pytest.mark.parametrize("method", ["refined", "analytic"])

@@ -61,6 +61,15 @@ def test_a_fit_by_regions_is_nearly_as_good_as_a_whole_one(meters, has_network, 
     assert_honest(record, high=1)
 
 
+def test_exact_meters_neither_mislead_a_fit_by_regions_nor_fail_its_test(monkeypatch):
+    monkeypatch.setattr(regions, "USUAL_BUSES", 25)
+    monkeypatch.setattr(regions, "LEAST_BUSES", 8)
+    simulation = simulate(radial_net(60, 1), Scenario(hours=1000, noise=0))
+    estimator, some = train(simulation.read("phasor"), "0", settings=Settings(steps=1)), simulation.rows(slice(100))
+    assert scored(estimator, some, some.read("injections"))["error_pu"] < 5e-5
+    assert scored(estimator, some, some.read("phasor"))["rejected"].empty
+
+
 def test_a_feeder_too_large_to_learn_needs_a_network(short_bus8, monkeypatch):
     monkeypatch.setattr(history, "MAX_LEARNED_NODES", 7)
     with pytest.raises(InputError, match="20,000 for a balanced feeder whose network is given"):

@@ -17,6 +17,7 @@ from gridse.training.sparse.calibration import UNREAD_SOURCE_STD_PU, Calibration
 from gridse.training.sparse.evidence import History
 from gridse.training.sparse.first_twin import Readings
 from gridse.training.sparse.load_prior import regressed_loads
+from gridse.training.sparse.noise import MATERIAL_SHARE
 from gridse.training.sparse.parameters import Parameters
 from gridse.training.sparse.regions import Region
 
@@ -62,6 +63,7 @@ class Part:
             *(start.meters.channels[meter] for meter in self.meters),
         )
         self.calibration: Calibration | None = None
+        self._blur = np.zeros(len(self.channels))  # the variance that the fit added to each channel
 
     def fit(self, readings: Readings, below: list[Boundary], device: torch.device, *, in_float64: bool) -> Calibration:
         """Or go on from the last fit. `below` has one for each cut."""
@@ -87,10 +89,20 @@ class Part:
             z[:, 1 : 2 * (len(self.nodes) - len(below)) : 2] -= self.turn_degree[:, None]
         if self.calibration.beliefs.is_rough:
             share, floor = self.calibration.parameters.start.std_rules.T
-            std, in_float64 = np.maximum(std, ROUGH_STD_SHARE * np.fmax(share * np.abs(z), floor)), False
+            least, in_float64 = ROUGH_STD_SHARE * np.fmax(share * np.abs(z), floor), False
+            self._blur, std = np.fmax(np.square(least) - np.square(std), 0).mean(axis=0), np.maximum(std, least)
         self.calibration.use_loads(loads, whole.typical)
         self.calibration.run(History(z, std, whole.series(readings.factors), in_float64, device), is_first=is_first)
         return self.calibration
+
+    def with_unseen(self, problem: Problem) -> Problem:
+        """The fitted problem, also in doubt by the misfit that the added variance could have hidden."""
+        unseen, doubt = MATERIAL_SHARE * self._blur, problem.doubt.copy()
+        count = len(self.nodes) - len(self.stubs)
+        is_own = ~np.isin(np.arange(count), self.place[self.region.cuts])  # a cut's own voltmeter is read below it
+        doubt[:count, :, 0] += unseen[: 2 * count].reshape(-1, 2) * np.square([1, np.radians(1)]) * is_own[:, None]
+        meters = replace(problem.meters, variance=problem.meters.variance + unseen[problem.meter_columns])
+        return replace(problem, doubt=doubt, meters=meters)
 
     def boundary(self) -> Boundary:
         """After a fit. The root's prior is lifted, or it would pass for a reading."""

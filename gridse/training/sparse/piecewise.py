@@ -59,7 +59,7 @@ class Piecewise:
             if part.region.root is not None:
                 boundaries[part.region.root] = part.boundary()
             stds = fit.stds[[*fit.parameters.impedance, fit.parameters.ratio]].T
-            yield Calibrated(with_doubt(fit, rng), stds, fit.std_factor, fit.residual_pu)
+            yield Calibrated(part.with_unseen(with_doubt(fit, rng)), stds, fit.std_factor, fit.residual_pu)
             del fit.history, fit.root  # all regions' together would double the memory
 
     def _joined(self, fits: list[Calibrated]) -> Calibrated:
