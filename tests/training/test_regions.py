@@ -29,7 +29,7 @@ def test_regions_share_out_the_feeder_and_meet_only_at_their_roots(seed, loops, 
     rng, fed = np.random.default_rng(seed), np.arange(1, 900)
     ends = np.column_stack([np.where(rng.random(len(fed)) < 0.8, fed - 1, rng.integers(fed)), fed])
     ends = rng.permuted(np.vstack([ends, rng.choice(900, (loops, 2), replace=False)]), axis=1)
-    found = regions.regions_of(grid_of(ends, sources), np.arange(5), fed[:: 1 + seed % 9])
+    found = regions.regions_of(grid_of(ends, sources), np.arange(5), fed[:: 1 + seed % 9], fed)
     assert sorted(np.concatenate([one.buses for one in found])) == list(range(900))
     assert sorted(np.concatenate([one.branches for one in found])) == list(range(len(ends)))
     roots = [one.root for one in found]
@@ -42,7 +42,7 @@ def test_regions_share_out_the_feeder_and_meet_only_at_their_roots(seed, loops, 
 def test_a_mesh_too_large_to_fit_is_refused():
     ring = np.column_stack([np.arange(5000), np.roll(np.arange(5000), 1)])
     with pytest.raises(InputError, match=r"joined by loops.*limit is 4,000"):
-        regions.regions_of(grid_of(ring, [0]), np.arange(0), np.arange(60))
+        regions.regions_of(grid_of(ring, [0]), np.arange(0), np.arange(60), np.arange(60))
 
 
 @pytest.mark.parametrize(("meters", "has_network"), [("phasor", False), ("smart", True)])
@@ -56,7 +56,7 @@ def test_a_fit_by_regions_is_nearly_as_good_as_a_whole_one(meters, has_network, 
         held_out = simulation.rows(estimator.held_out(simulation.exact.timestamps))
         record = scored(estimator, held_out, held_out.read("smart"))
         errors_pu.append(record["error_pu"])
-    assert len(regions.regions_of(estimator.twin.problem.grid, np.arange(0), np.arange(60))) > 2
+    assert len(regions.regions_of(estimator.twin.problem.grid, np.arange(0), np.arange(60), np.arange(60))) > 2
     assert errors_pu[1] < 1.15 * errors_pu[0]
     assert_honest(record, high=1)
 
@@ -68,6 +68,22 @@ def test_exact_meters_neither_mislead_a_fit_by_regions_nor_fail_its_test(monkeyp
     estimator, some = train(simulation.read("phasor"), "0", settings=Settings(steps=1)), simulation.rows(slice(100))
     assert scored(estimator, some, some.read("injections"))["error_pu"] < 5e-5
     assert scored(estimator, some, some.read("phasor"))["rejected"].empty
+
+
+@pytest.mark.parametrize("kept", ["head", "no Q", "no voltmeter"])
+def test_thin_histories_train_by_regions_too(kept, monkeypatch):
+    for name, size in {"USUAL_BUSES": 25, "THIN_BUSES": 25, "LEAST_BUSES": 8}.items():
+        monkeypatch.setattr(regions, name, size)
+    simulation = simulate(radial_net(60, 1), Scenario(hours=500))
+    is_kept = {
+        "head": lambda c: c.line or c.bus == "0",
+        "no Q": lambda c: c.quantity != "q_mvar",
+        "no voltmeter": lambda c: c.quantity != "vm_pu" or c.bus == "0",
+    }[kept]
+    smart = simulation.read("smart")
+    readings = smart.select(list(filter(is_kept, smart.channels)))
+    record = scored(train(readings, network=simulation.feeder, settings=Settings(steps=1)), simulation, readings)
+    assert record["error_pu"] < 4e-3 and record["vm_coverage"] > 0.75  # one twin errs alike in all hours
 
 
 def test_a_feeder_too_large_to_learn_needs_a_network(short_bus8, monkeypatch):

@@ -108,7 +108,7 @@ def factor_analysis(buses: np.ndarray, filled_mva: np.ndarray, gap_covariance: n
     )
 
 
-def regressed_loads(buses: np.ndarray, read_mva: np.ndarray, factors: np.ndarray) -> LoadPrior:
+def regressed_loads(buses: np.ndarray, read_mva: np.ndarray, std_mva: np.ndarray, factors: np.ndarray) -> LoadPrior:
     """The prior of further loads, on factors that are known. `read_mva` has the shape (snapshots, loads, 2)."""
     is_whole = ~np.isnan(read_mva).any(axis=(1, 2))
     read_mva, levels = read_mva[is_whole], np.pad(factors[is_whole], ((0, 0), (1, 0)), constant_values=1)
@@ -116,7 +116,10 @@ def regressed_loads(buses: np.ndarray, read_mva: np.ndarray, factors: np.ndarray
     left_mva = read_mva - np.tensordot(levels, slopes, (1, 2))
     size_mva = np.sqrt(np.square(read_mva).mean(axis=0).sum(axis=1)) + 1e-9
     own = np.einsum("tlp,tlq->lpq", left_mva, left_mva) / len(levels)
-    own += np.square(LEAST_OWN_SHARE * size_mva)[:, None, None] * np.eye(2)
+    # The figures are estimates, which vary less than the loads by what is unknown of those.
+    own += (np.square(LEAST_OWN_SHARE * size_mva[:, None]) + np.square(std_mva[is_whole]).mean(axis=0))[
+        ..., None
+    ] * np.eye(2)
     return LoadPrior(buses, slopes[..., 0], slopes[..., 1:], own, size_mva)
 
 

@@ -74,11 +74,10 @@ class Part:
         for number, (cut, boundary) in enumerate(zip(self.place[self.region.cuts], below, strict=True)):
             places = [2 * cut, 2 * cut + 1, powers + 2 * number, powers + 2 * number + 1]
             z[:, places], std[:, places] = boundary.z, boundary.std
-        drawn_mva = z[:, powers : powers + 2 * len(below)].reshape(len(z), -1, 2)
+        drawn_mva, drawn_std = (part[:, powers : powers + 2 * len(below)].reshape(len(z), -1, 2) for part in (z, std))
         own = whole.start.loads.some(np.isin(whole.start.loads.buses, self.region.buses))
-        loads = LoadPrior.joined(
-            [replace(own, buses=self.place[own.buses]), regressed_loads(self.stubs, drawn_mva, readings.factors)]
-        )
+        drawn = regressed_loads(self.stubs, drawn_mva, drawn_std, readings.factors)
+        loads = LoadPrior.joined([replace(own, buses=self.place[own.buses]), drawn])
         if self.calibration is None:
             start = self._problem(loads, z)
             self.calibration = Calibration(Parameters(start, self.load_nodes, whole.typical), self._beliefs(start, z))

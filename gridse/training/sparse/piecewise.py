@@ -38,7 +38,10 @@ class Piecewise:
         beliefs, self.whole, self.device = whole.beliefs, whole, device
         start, transformers = whole.parameters.start, beliefs.regulators if beliefs.is_given else beliefs.lines[:0]
         is_read = np.append(~np.isnan(z).all(axis=0), False)[start.voltage_columns[:, 0]]
-        regions = regions_of(start.grid, transformers, np.flatnonzero(is_read))
+        loads = whole.parameters.load_nodes
+        regions = regions_of(
+            start.grid, transformers, np.flatnonzero(is_read), loads, is_thin=2 * len(start.loads.buses) < len(loads)
+        )
         self.parts = [Part(whole, region) for region in regions]
 
     def run(self, readings: Readings, rng: np.random.Generator) -> Calibrated:

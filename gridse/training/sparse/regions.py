@@ -10,6 +10,8 @@ from gridse.network.grid import Grid
 
 # A fit's work grows with the cube of a region's buses. Below the second figure a region has too few voltmeters.
 USUAL_BUSES, LEAST_BUSES = 250, 40
+# Where most loads have no meter, the flow meters must weigh them all together, so regions are as large as is bearable.
+THIN_BUSES = 1200
 # Only loops, or very many small laterals at one bus, make a region larger. This many take about 16 GB.
 MOST_BUSES = 4000
 SUPPLY = -1
@@ -27,7 +29,9 @@ class Region:
     """Those of its buses that are the root of another region."""
 
 
-def regions_of(grid: Grid, transformers: np.ndarray, voltmeters: np.ndarray) -> list[Region]:
+def regions_of(
+    grid: Grid, transformers: np.ndarray, voltmeters: np.ndarray, loads: np.ndarray, *, is_thin: bool = False
+) -> list[Region]:
     """Each comes after those that it feeds. No cut crosses a loop.
 
     Nor is one made just above one of the `transformers`, whose ratio the region below could not tell from its supply.
@@ -37,16 +41,19 @@ def regions_of(grid: Grid, transformers: np.ndarray, voltmeters: np.ndarray) -> 
     graph = nx.MultiGraph([*((SUPPLY, source) for source in grid.sources.tolist()), *ends.tolist()])
     tree, bridges = nx.bfs_tree(graph, SUPPLY), set(map(frozenset, nx.bridges(graph)))
     ratios, read, roots = set(map(frozenset, ends[transformers].tolist())), set(voltmeters.tolist()), []
+    loaded = set(loads.tolist())
     sizes, offers = dict[int, int](), dict[int, list[int]]()  # what hangs on each bus, and where that could be cut
     for above, bus in reversed(list(nx.bfs_edges(tree, SUPPLY))):
         sizes[bus] = 1 + sum(sizes[below] for below in tree[bus])
         offers[bus] = [offer for below in tree[bus] for offer in offers.pop(below)]
-        if sizes[bus] > USUAL_BUSES:
+        if bus in loaded:
+            loaded.add(above)
+        if sizes[bus] > (THIN_BUSES if is_thin else USUAL_BUSES):
             roots += offers[bus]
             sizes[bus], offers[bus] = sizes[bus] - sum(sizes[root] - 1 for root in offers[bus]), []
         is_clear = {above, bus} in bridges and not any({bus, below} in ratios for below in tree[bus])
         is_better = bus in read or 2 * sum(sizes[offer] for offer in offers[bus]) < sizes[bus] - LEAST_BUSES
-        if is_clear and is_better and sizes[bus] >= LEAST_BUSES:
+        if is_clear and is_better and bus in loaded and sizes[bus] >= LEAST_BUSES:
             offers[bus] = [bus]
 
     owner, is_root = np.full(len(grid.shunt_pu), SUPPLY), np.isin(np.arange(len(grid.shunt_pu)), roots)
