@@ -23,10 +23,11 @@ from gridse.cli.benchmarking import LARGE_FEEDER_HOURS
 from gridse.errors import listing
 from gridse.evaluation.corruption import drop_readings, one_in_each, silence_meters, spoil
 from gridse.evaluation.findings import Findings
-from gridse.evaluation.learned_baselines import train_baselines, twin_alone
+from gridse.evaluation.learned_baselines import FromInputs, train_baselines, twin_alone
 from gridse.evaluation.panel import least_squares, rough_network, score_forward, wrong_network
 from gridse.evaluation.proposals import check_proposals
 from gridse.evaluation.scores import Record, Voltages, score
+from gridse.invertible.linear import Ridge
 from gridse.network.arrays import Network
 from gridse.progress import log
 from gridse.simulation.radial import radial_net
@@ -35,7 +36,7 @@ from gridse.simulation.simulate import FeederSource, Simulation
 from gridse.tables.conventions import STANDARD
 from gridse.tables.schema import Channel, Limits, Node
 from gridse.tables.snapshots import Snapshots
-from gridse.tables.weeks import Span
+from gridse.tables.weeks import Span, validation_rows
 from gridse.training.history import learn
 
 # On a fixed, fully metered network the refined estimate does not depend on how far the DipDNN was trained.
@@ -173,13 +174,22 @@ def flows() -> None:
 
 
 def exact_large() -> None:
-    """The same on eight copies."""
-    exact("ieee123x8")
+    """Eight copies of IEEE 123 from exact readings, beside a regression on those."""
+    year = Year.of("ieee123x8", noise=0)
+    history = year.whole.read("phasor")
+    estimator, seen = year.train(history), history.rows(year.seen)
+    x, voltages = (
+        torch.tensor(seen.select(part).values) for part in (estimator.layout.inputs, estimator.layout.voltages)
+    )
+    voltages[:, len(estimator.nodes) :].deg2rad_()
+    checks = validation_rows(len(seen))
+    regression = FromInputs(estimator, Ridge.fit((x[~checks], voltages[~checks]), (x[checks], voltages[checks])))
+    both_cases("exact", year, estimator, "injections", analytic="analytic", regression=regression)
 
 
-def exact(feeder: str = "ieee123") -> None:
+def exact() -> None:
     """IEEE 123 from exact readings."""
-    year = Year.of(feeder, noise=0)
+    year = Year.of("ieee123", noise=0)
     history = year.whole.read("phasor")
     estimator = year.train(history)
     rivals = {"twin": twin_alone(estimator), **train_baselines(estimator, history.rows(year.seen))}
