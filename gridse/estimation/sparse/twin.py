@@ -38,6 +38,8 @@ UNUSUAL_DOUBT = 9.0
 NOTABLE_LOAD_SHARE = 0.2
 # Of a shift's deviation: small enough to be linear, and far above the power flow's tolerance.
 STEP_SHARE = 0.01
+# Snapshots times nodes in one power flow, whose states take four times the memory of its voltages.
+CHUNK_CELLS = 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,8 +159,15 @@ class SparseTwin:
 
     def power_flow(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The voltages that exact inputs give, and which snapshots have a solution."""
-        solution = self._solvers["exact", False](x.numpy(), np.full(x.shape[1], EXACT_STD), in_float64=True)
-        return self.voltages_of(solution.states).nan_to_num(0.0, 0.0, 0.0), torch.tensor(is_settled(solution.figures))
+        voltages, is_solved = x.new_empty(len(x), 2 * len(self.layout.nodes)), torch.empty(len(x), dtype=torch.bool)
+        size = 1 + CHUNK_CELLS // len(self.layout.nodes)
+        for rows in (slice(start, start + size) for start in range(0, len(x), size)):
+            solution = self._solvers["exact", False](x[rows].numpy(), np.full(x.shape[1], EXACT_STD), in_float64=True)
+            voltages[rows], is_solved[rows] = (
+                self.voltages_of(solution.states),
+                torch.tensor(is_settled(solution.figures)),
+            )
+        return voltages.nan_to_num_(0.0, 0.0, 0.0), is_solved
 
     def change_variance(self, x: Tensor, changes: Tensor) -> Tensor:
         """The twin's doubt has a part that is there at any load, and that part drops out of a change."""

@@ -66,7 +66,8 @@ def learn_sparse(
     fitted = fit_twin(
         layout, network, history.values, history.stds, conventions, np.random.default_rng(settings.seed), device
     )
-    z, std, checks = fitted.z, history.stds * fitted.std_factor, validation_rows(len(history))
+    z, checks = fitted.z, validation_rows(len(history))
+    std = history.stds if fitted.std_factor == 1 else history.stds * fitted.std_factor
     states = estimated_states(fitted.twin, z, std)
     is_checked = torch.tensor(checks[states.rows])
 
