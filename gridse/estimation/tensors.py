@@ -56,6 +56,12 @@ class Readings(Tensors):
     y_variance: Tensor
 
 
+def row_chunks(rows: int, columns: int, cells: int) -> list[slice]:
+    """Runs of rows that each hold about this many cells."""
+    size = 1 + cells // columns
+    return [slice(start, start + size) for start in range(0, rows, size)]
+
+
 def wrapped(angle_rad: Tensor) -> Tensor:
     """The same angle, from -pi to pi."""
     return torch.add(angle_rad, (angle_rad / (2 * math.pi)).round_(), alpha=-2 * math.pi)

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from gridse.estimation.sparse.problem import Figure, Problem, State
+from gridse.estimation.tensors import row_chunks
 from gridse.estimation.trust import Trust
 from gridse.invertible.narrow import NarrowDipDNN
 
@@ -29,8 +30,8 @@ class Analytic:
     @torch.no_grad()
     def follow(self, problem: Problem, states: np.ndarray, figures: np.ndarray) -> np.ndarray:
         """Put the DipDNN's voltages in place of the twin's, and widen the bars by the gap. Returns the shifts."""
-        shifts, size = np.empty((len(figures), problem.shift_count)), 1 + CHUNK_CELLS // len(problem.nodes)
-        for rows in (slice(start, start + size) for start in range(0, len(figures), size)):
+        shifts = np.empty((len(figures), problem.shift_count))
+        for rows in row_chunks(len(figures), len(problem.nodes), CHUNK_CELLS):
             shifts[rows] = self._follow(problem, states[:, rows], figures[rows])
         return shifts
 

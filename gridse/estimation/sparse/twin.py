@@ -19,7 +19,7 @@ from gridse.estimation.sparse.on_gpu import GpuKernel, decided
 from gridse.estimation.sparse.problem import Detail, Figure, Problem, State, growths
 from gridse.estimation.sparse.solver import MOST_STEPS, Solver, is_settled
 from gridse.estimation.sparse.sweep import linear_equations
-from gridse.estimation.tensors import wrapped
+from gridse.estimation.tensors import row_chunks, wrapped
 from gridse.estimation.trust import Trust
 from gridse.invertible.narrow import NarrowDipDNN
 from gridse.invertible.sparse_map import SparseMap
@@ -160,8 +160,7 @@ class SparseTwin:
     def power_flow(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The voltages that exact inputs give, and which snapshots have a solution."""
         voltages, is_solved = x.new_empty(len(x), 2 * len(self.layout.nodes)), torch.empty(len(x), dtype=torch.bool)
-        size = 1 + CHUNK_CELLS // len(self.layout.nodes)
-        for rows in (slice(start, start + size) for start in range(0, len(x), size)):
+        for rows in row_chunks(len(x), len(self.layout.nodes), CHUNK_CELLS):
             solution = self._solvers["exact", False](x[rows].numpy(), np.full(x.shape[1], EXACT_STD), in_float64=True)
             voltages[rows], is_solved[rows] = (
                 self.voltages_of(solution.states),

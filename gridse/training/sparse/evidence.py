@@ -17,6 +17,7 @@ from gridse.device import CPU, crossed_rows
 from gridse.errors import GridseError
 from gridse.estimation.sparse.problem import Detail, Figure, Problem, State
 from gridse.estimation.sparse.solver import Solver, is_settled
+from gridse.estimation.tensors import row_chunks
 from gridse.network.tree import Role
 from gridse.threads import in_threads, summed
 from gridse.training.sparse.parameters import Effects
@@ -149,8 +150,7 @@ class Evidence:
             scores = np.vstack([*voltmeters, score[~is_ammeter], *along])
             return [np.array(sums, dtype=float), crossed_rows(series[:, rows], scores, history.device).astype(float)]
 
-        size = 1 + CHUNK_CELLS // points
-        sums, crossed = summed(in_threads(sums_of, (slice(start, start + size) for start in range(0, count, size))))
+        sums, crossed = summed(in_threads(sums_of, row_chunks(count, points, CHUNK_CELLS)))
         self.spreads = {name: Spread(*total) for name, total in zip(SPREADS, sums, strict=True)}
         figures = figures[kept := is_settled(figures)]
         self.count, (self.source_pu, self.source_std) = len(figures), sources[:, kept]

@@ -15,6 +15,7 @@ from gridse.estimation.sparse.bad_data import judge
 from gridse.estimation.sparse.problem import Figure, Problem
 from gridse.estimation.sparse.solver import Solver, is_settled
 from gridse.estimation.sparse.twin import SparseTwin
+from gridse.estimation.tensors import row_chunks
 from gridse.estimation.trust import Trust
 from gridse.network.arrays import Network
 from gridse.progress import log
@@ -124,7 +125,7 @@ def fit_twin(
 def _without_gross_errors(z: np.ndarray, screened: Readings, problem: Problem, std_factor: float) -> np.ndarray:
     """The history, less the readings that the twin's bad-data test sets aside."""
     clean, solver = z.copy(), Solver(problem)
-    for rows in _chunks(z, screened.layout):
+    for rows in row_chunks(len(z), len(problem.nodes), CHUNK_CELLS):
         usual_std = np.fmax(problem.std_rules[:, 0] * np.abs(z[rows]), problem.std_rules[:, 1])
         judged = judge(solver, z[rows], np.maximum(screened.std[rows] * std_factor, LEAST_STD_SHARE * usual_std))
         # Where the twin cannot say which reading is wrong, the screen's word stands.
@@ -169,7 +170,7 @@ def estimated_states(twin: SparseTwin, z: np.ndarray, std: np.ndarray) -> States
     is_unread = (
         torch.tensor(np.append(np.isnan(z).all(axis=0), True))[twin.layout.input_columns] & ~twin.prior.is_source
     )
-    for rows in _chunks(z, twin.layout):
+    for rows in row_chunks(len(z), len(twin.layout.nodes), CHUNK_CELLS):
         found = solver(z[rows], std[rows], in_float64=True)
         distance = torch.tensor(np.where(is_settled(found.figures), found.figures[:, Figure.distance], np.nan))
         x = twin.inputs_of(found.states)
@@ -189,8 +190,3 @@ def with_envelope(twin: SparseTwin, states: States, is_checked: torch.Tensor) ->
     )
     problem = replace(twin.problem, usual_range=usual_range.numpy().copy())
     return replace(twin, problem=problem, usual_distance=float(envelope.distance))
-
-
-def _chunks(z: np.ndarray, layout: Layout) -> list[slice]:
-    size = 1 + CHUNK_CELLS // len(layout.nodes)
-    return [slice(start, start + size) for start in range(0, len(z), size)]
