@@ -41,7 +41,7 @@ from gridse.training.history import learn
 
 # On a fixed, fully metered network the refined estimate does not depend on how far the DipDNN was trained.
 BRIEF = Settings(steps=50)
-# Of the loads, the noise and the random feeders. None of these played a part in the design.
+# Of the loads, the noise and the random feeders. Nothing was tuned on these.
 SEEDS = (201, 202, 203)
 
 
