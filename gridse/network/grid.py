@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 
 from gridse.network.arrays import Branches, Network
+from gridse.network.coupling import Coupling
 from gridse.tables.schema import Node
 
 BRANCH_COLUMNS = (
@@ -41,6 +42,7 @@ class Grid:
     rated_ka: np.ndarray
     tap_std: np.ndarray
     """How far each branch's ratio wanders between snapshots, as a share. It is zero unless a regulator acts there."""
+    coupling: Coupling
 
     @classmethod
     def of(cls, network: Network, nodes: Sequence[Node], sources: Sequence[int]) -> "Grid":
@@ -71,6 +73,7 @@ class Grid:
             ka_per_pu=1 / (math.sqrt(3) * network.base_kv[[*network.branches.from_points, *points[joined]]]),
             rated_ka=np.append(network.rated_ka, none + np.nan),
             tap_std=np.zeros(len(network.labels) + len(joined)),
+            coupling=Coupling.none(len(shunt_pu), len(network.labels) + len(joined)),
         )
 
     def bus_labels(self, nodes: Sequence[Node]) -> np.ndarray:

@@ -14,6 +14,7 @@ from gridse.estimation.sparse.twin import SparseTwin
 from gridse.estimation.trust import Trust
 from gridse.invertible.narrow import NarrowDipDNN
 from gridse.network.arrays import Branches
+from gridse.network.coupling import Coupling
 from gridse.network.grid import Grid, bus_labels
 from gridse.storage.schema import Arrays, require
 
@@ -114,6 +115,7 @@ def _grid(layout: Layout, arrays: Arrays, labels: Sequence[str]) -> Grid:
         ka_per_pu=arrays["branch.ka_per_pu"],
         rated_ka=arrays["branch.rated_ka"],
         tap_std=arrays["branch.tap_std"],
+        coupling=Coupling.none(buses, len(labels)),
     )
 
 

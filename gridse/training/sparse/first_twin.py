@@ -9,6 +9,7 @@ from gridse.estimation.layout import FLOW_QUANTITIES, Layout
 from gridse.estimation.sparse.loads import FACTORS, LoadPrior
 from gridse.estimation.sparse.problem import GROWTHS, Meters, Problem
 from gridse.network.arrays import Branches, Network
+from gridse.network.coupling import Coupling
 from gridse.network.grid import Grid, bus_labels
 from gridse.network.tree import INFEED
 from gridse.tables.schema import POWERS, Channel
@@ -135,6 +136,7 @@ def from_history(readings: Readings) -> Calibration:
         ka_per_pu=none + np.nan,
         rated_ka=none + np.nan,
         tap_std=none,
+        coupling=Coupling.none(graph.points, len(none)),
     )
     meters = flow_meters.meters_at(dict.fromkeys(readings.flow_channels, (sources[0], INFEED, 1.0)))
     start = _problem(readings, grid, meters, np.full(len(sources), np.nanmedian(voltages[sample, 0])))

@@ -9,6 +9,7 @@ from gridse.estimation.sparse.loads import LoadPrior
 from gridse.estimation.sparse.problem import GROWTHS, Meters, Problem, State
 from gridse.estimation.sparse.solver import Solver, is_settled
 from gridse.network.arrays import Branches
+from gridse.network.coupling import Coupling
 from gridse.network.grid import Grid
 from gridse.network.tree import INFEED
 from gridse.tables.schema import POWERS, VOLTAGES, Channel, Node
@@ -152,6 +153,7 @@ class Part:
                 branches,
                 labels,
                 *figures,
+                Coupling.none(len(self.buses), len(labels)),
             ),
             loads=loads,
             meters=Meters(
