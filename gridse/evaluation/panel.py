@@ -13,8 +13,8 @@ from gridse.evaluation.findings import Detail, Findings
 from gridse.evaluation.learned_baselines import train_baselines, twin_alone
 from gridse.evaluation.scores import Voltages, score
 from gridse.network.arrays import Network
+from gridse.network.dss.circuit import Circuit
 from gridse.network.feeder import Feeder
-from gridse.simulation.dss.circuit import Circuit
 from gridse.simulation.powerflow import node_rated_mva
 from gridse.simulation.simulate import AnyFeeder
 from gridse.tables.schema import POWERS, Channel, Status

@@ -45,6 +45,10 @@ class Node(NamedTuple):
     def __str__(self) -> str:
         return self.bus if self.phase is None else f"{self.bus}.{self.phase}"
 
+    def channel(self, quantity: str) -> "Channel":
+        """What a meter here reads."""
+        return Channel(quantity, self.bus, None, None, self.phase)
+
 
 class Channel(NamedTuple):
     """One quantity, metered at one bus or line end."""

@@ -19,6 +19,7 @@ ON_THE_HOST = """
 #define __CUDACC__
 #define __global__
 #define __device__
+#define __noinline__
 #define __forceinline__ inline
 static struct { unsigned x; } blockIdx, blockDim, threadIdx, gridDim;
 #include "gpu.cu"

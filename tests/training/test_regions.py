@@ -10,6 +10,7 @@ from support import assert_honest, scored
 from gridse import InputError, Scenario, Settings, simulate, train
 from gridse.evaluation.panel import wrong_network
 from gridse.network.arrays import Branches
+from gridse.network.coupling import Coupling
 from gridse.network.grid import Grid
 from gridse.simulation.radial import radial_net
 from gridse.training import history
@@ -19,9 +20,8 @@ from gridse.training.sparse import regions
 def grid_of(ends, sources):
     none = np.zeros(len(ends))
     branches = Branches(*ends.T, none + 1, none, none + 1)
-    return Grid(
-        np.zeros(ends.max() + 1), np.array(sources), none[: len(sources)], branches, ("",) * len(ends), none, none, none
-    )
+    shunt_pu, coupling = np.zeros(ends.max() + 1), Coupling.none(ends.max() + 1, len(ends))
+    return Grid(shunt_pu, np.array(sources), none[: len(sources)], branches, ("",) * len(ends), *[none] * 3, coupling)
 
 
 @given(st.integers(0, 999), st.integers(0, 4), st.sampled_from([[0], [0, 7]]))

@@ -73,29 +73,37 @@ def objective(problem: Problem, snapshot: Snapshot, at: Unknowns, state: np.ndar
     v, i, s, tie = (state[places] @ [1, 1j] for places in (at.v, at.i, at.s, at.tie))
     ratio, factors = state[at.ratio[:, 0]], state[at.factors[0]]
     points, loads, ties = (np.arange(len(part)) for part in (v, s, tie))
-    fed, sources = np.flatnonzero(tree.parent >= 0), tree.bus_points[problem.grid.sources]
-    above, (stubs, ends), turns = tree.parent[fed], tree.ties.T, tree.tie_ratios
+    (fed, above), shares, sources = tree.feeds.coords, tree.feeds.data, tree.bus_points[problem.grid.sources]
+    (stubs, ends), turns, mutual_z, mutual_y = tree.ties.T, tree.tie_ratios, tree.mutual_z_pu, tree.mutual_shunt_pu
     with np.errstate(divide="ignore"):
         variance = 1 / snapshot.weights
 
-    # Kirchhoff's voltage law, V = t V_parent - z I. A source's voltage is real, and is its usual one unless it is read.
-    drop, drop_variance = -v - tree.z_pu * i, np.zeros((len(v), 2))
-    drop[fed] += ratio[fed] * v[above]
+    # Kirchhoff's voltage law, V = t V_above - Z I. A source's voltage is real, and is its usual one unless it is read.
+    drop, drop_variance = ratio * (tree.feeds @ v) - v - tree.z_pu * i - mutual_z @ i, np.zeros((len(v), 2))
     drop[sources] += problem.source_pu
     is_firm = variance[problem.voltage_columns[problem.grid.sources, 0]] <= WEAK_SOURCE_PU**2
-    drop_variance[sources, 0] = np.where(is_firm, np.inf, problem.source_variance)
+    drop_variance[sources, 0] = np.where(is_firm, np.inf, problem.source_variance * problem.source_phases.sum(axis=1))
     drop_variance[sources, 1] = problem.angle_variance
     voltage_law = [(points, at.v, _times(1 + 0 * v)), (points, at.i, _times(tree.z_pu))]
-    voltage_law += [(fed, at.v[above], _times(-ratio[fed])), (fed, at.ratio[fed], -pairs(v[above])[..., None])]
+    voltage_law += [(fed, at.v[above], _times(-ratio[fed] * shares))]
+    voltage_law += [(fed, at.ratio[fed], -pairs(shares * v[above])[..., None])]
+    voltage_law += [(mutual_z.row, at.i[mutual_z.col], _times(mutual_z.data))]
+
+    # The phases of a source move together.
+    apart = np.eye(len(sources)) - problem.source_phases / problem.source_phases.sum(axis=1)
+    balance = [(np.arange(len(sources)), np.tile(at.v[sources, 0], (len(sources), 1)), apart[:, None])]
+    unbalance_variance = np.full(len(sources), problem.unbalance_variance)
 
     # Kirchhoff's current law: a branch carries what its point's shunt, load, further branches and ties draw.
-    loaded, surplus = tree.load_points, tree.shunt_pu * v - i
+    loaded, surplus = tree.load_points, tree.shunt_pu * v + mutual_y @ v + tree.feeds.conj().T @ (ratio * i) - i
     drawn = (s / v[loaded]).conj()
-    for places, current in ((loaded, drawn), (above, (ratio * i)[fed]), (stubs, tie), (ends, -turns.conj() * tie)):
+    for places, current in ((loaded, drawn), (stubs, tie), (ends, -turns.conj() * tie)):
         np.add.at(surplus, places, current)
     current_law = [(points, at.i, _times(1 + 0 * i)), (points, at.v, _times(-tree.shunt_pu))]
     current_law += [(loaded, at.s, -per_power(v[loaded])), (loaded, at.v[loaded], _mirrors(drawn / v[loaded].conj()))]
-    current_law += [(above, at.i[fed], _times(-ratio[fed])), (above, at.ratio[fed], -pairs(i[fed])[..., None])]
+    current_law += [(above, at.i[fed], _times(-ratio[fed] * shares.conj()))]
+    current_law += [(above, at.ratio[fed], -pairs(shares.conj() * i[fed])[..., None])]
+    current_law += [(mutual_y.row, at.v[mutual_y.col], _times(-mutual_y.data))]
     current_law += [(stubs, at.tie, _times(-1 + 0 * tie)), (ends, at.tie, _times(turns.conj()))]
 
     # A tie's two ends have one voltage.
@@ -121,12 +129,13 @@ def objective(problem: Problem, snapshot: Snapshot, at: Unknowns, state: np.ndar
     to_radians, columns = np.array([1, math.radians(1)]), problem.voltage_columns
     misread = snapshot.values[columns] * to_radians - voltages
     misread[:, 1] = np.angle(np.exp(1j * misread[:, 1]))
-    flows, flow_slopes = flows_at(problem, at, state, tree.meter_points, tree.role[tree.meter_points])
+    flows, flow_slopes = metered_flows(problem, at, state)
     units, metered = problem.meter_units, problem.meter_columns
 
     return {
         "voltage law": Term(pairs(drop), _diagonal(drop_variance), voltage_law),
         "current law": Term(pairs(surplus), np.zeros((len(v), 2, 2)), current_law),
+        "balance": _scalars(apart @ (problem.source_pu - v[sources].real), unbalance_variance, balance),
         "ties": Term(pairs(turns * v[ends] - v[stubs] + TIE_PU * tie), np.zeros((len(tie), 2, 2)), tie_law),
         "taps": _scalars(expected_ratio - ratio, tap_variance, [(points, at.ratio, np.ones((len(v), 1, 1)))]),
         "loads": Term(expected_mva + loadings @ factors - pairs(s), forecast.covariance[0], load_slopes),
@@ -164,6 +173,13 @@ def flows_at(
     return flows, [*slopes, (items, at.ratio[points], (flows / ratio)[:, None, None])]
 
 
+def metered_flows(problem: Problem, at: Unknowns, state: np.ndarray) -> tuple[np.ndarray, Slopes]:
+    """Those that the flow meters read."""
+    tree, (meters, points) = problem.tree, problem.tree.meter_reach
+    flows, slopes = flows_at(problem, at, state, points, tree.role[tree.meter_points[meters]])
+    return np.bincount(meters, flows, len(tree.meter_points)), [(meters, *slope[1:]) for slope in slopes]
+
+
 class System:
     """The conditions for the least of linearised terms: `[0 H'; H -C] [step; multipliers] = [0; misfits]`.
 
@@ -194,7 +210,7 @@ class System:
 
     def picking(self, slopes: Slopes, count: int) -> sparse.csr_array:
         """The matrix of linear figures of the solution, a row for each row of `count` items."""
-        rows = np.arange(count * slopes[0][2].shape[1]).reshape(count, -1)
+        rows = np.arange(count * slopes[0][2].shape[1]).reshape(count, slopes[0][2].shape[1])
         return _assembled([(rows[items], places, part) for items, places, part in slopes], (rows.size, self.size))
 
     def responses(self, picking: sparse.csr_array) -> np.ndarray:

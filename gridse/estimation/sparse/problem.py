@@ -10,6 +10,7 @@ import numpy as np
 from gridse.estimation.sparse.loads import FACTORS, LoadPrior
 from gridse.network.grid import Grid
 from gridse.network.tree import FlowMeter, Role, Tree
+from gridse.network.tree_builder import tree_of
 from gridse.tables.schema import POWERS, VOLTAGES, Channel, Deviations, Node
 
 GROWTHS = (FACTORS + 1) * (FACTORS + 2) // 2 + 1
@@ -130,6 +131,8 @@ class Problem:
     """The loads without a meter whose prior the DipDNN may move."""
     angle_variance: float = 0.0
     """Of a source's angle. It is zero, except where a region of a feeder is fitted by itself."""
+    unbalance_variance: float = 1.0
+    """Of the magnitude of each phase of a source, beside their mean and their usual difference from it."""
 
     @cached_property
     def shift_count(self) -> int:
@@ -139,14 +142,20 @@ class Problem:
     @cached_property
     def tree(self) -> Tree:
         """The grid, laid out for the solvers."""
-        roles = (METER_ROLES[channel.quantity] for channel in self.meters.channels)
-        meters = list(map(FlowMeter, roles, self.meters.buses.tolist(), self.meters.branches.tolist()))
-        return Tree.of(self.grid, self.loads.buses, meters)
+        places = zip(self.meters.channels, self.meters.buses.tolist(), self.meters.branches.tolist(), strict=True)
+        meters = [FlowMeter(METER_ROLES[c.quantity], bus, branch, c.phase is None) for c, bus, branch in places]
+        return tree_of(self.grid, self.loads.buses, meters)
 
     @property
     def node_points(self) -> np.ndarray:
         """Each node's point."""
         return self.tree.bus_points[: len(self.nodes)]
+
+    @cached_property
+    def source_phases(self) -> np.ndarray:
+        """For each two sources, whether they are phases of one bus."""
+        sites = self.grid.coupling.sites[self.grid.sources]
+        return sites[:, None] == sites
 
     @property
     def source_buses(self) -> Collection[str]:
@@ -156,15 +165,15 @@ class Problem:
     @cached_property
     def voltage_columns(self) -> np.ndarray:
         """Each node's magnitude and angle among the channels, or -1."""
-        return self.columns([Channel(name, node.bus) for node in self.nodes for name in VOLTAGES]).reshape(-1, 2)
+        return self.columns([node.channel(name) for node in self.nodes for name in VOLTAGES]).reshape(-1, 2)
 
     @cached_property
     def load_columns(self) -> np.ndarray:
         """The same for each load's P and Q."""
         buses = self.loads.buses
         is_nodes = (self.tree.load_points == self.tree.bus_points[buses]) & (buses < len(self.nodes))
-        labels = [self.nodes[bus].bus if own else None for bus, own in zip(buses, is_nodes, strict=True)]
-        return self.columns([Channel(name, label) for label in labels for name in POWERS]).reshape(-1, 2)
+        nodes = [self.nodes[bus] if own else Node("") for bus, own in zip(buses, is_nodes, strict=True)]
+        return self.columns([node.channel(name) for node in nodes for name in POWERS]).reshape(-1, 2)
 
     @cached_property
     def meter_columns(self) -> np.ndarray:

@@ -12,6 +12,7 @@ from gridse.estimation.sparse.objective import (
     System,
     Unknowns,
     flows_at,
+    metered_flows,
     objective,
     pairs,
     per_power,
@@ -138,9 +139,9 @@ class _Result:
         columns, squared, support = (
             np.concatenate([part.ravel() for part in parts]) for parts in zip(*tests, strict=True)
         )
-        present = system.present[system.rows["voltage law"][sources, 0]]
+        firm = sources[system.present[system.rows["voltage law"][sources, 0]] == 0]
         figures[Figure.chi_square] = system.solution @ system.covariance @ system.solution
-        figures[Figure.redundancy] = (weight > 0).sum() + (flow_weight > 0).sum() - (present == 0).sum()
+        figures[Figure.redundancy] = (weight > 0).sum() + (flow_weight > 0).sum() - len(set(tree.first[firm]))
         figures[[Figure.misfit, Figure.evidence, Figure.worst]] = (
             squared.max(),
             support.max(),
@@ -172,9 +173,10 @@ class _Result:
         for first, state in ((Detail.i, self.final), (Detail.start_i, start)):
             details[first : first + 2] = (state[at.i] * state[at.ratio]).T
         for place, role in enumerate((Role.p_meter, Role.q_meter, Role.current_meter)):
-            flows, details[Detail.p_variance + place] = self._flows(points, role)
-            details[Detail.metered] += flows * (tree.role == role)
-        details[Detail.metered, tree.meter_points] *= problem.meter_units
+            details[Detail.p_variance + place] = self._flows(points, role)[1]
+        flows, slopes = metered_flows(problem, at, self.state)
+        flows = flows + system.picking(slopes, len(flows)) @ system.solution
+        details[Detail.metered, tree.meter_points] = flows * problem.meter_units
         for first, places, (score, variance) in (
             (Detail.ratio_score, points, self._scores(ratio_scores(system, at, self.state))),
             (Detail.p_score, points, self._scores(load_scores(system, self.v, points))),

@@ -3,7 +3,7 @@ from circuits import BASES, LATERALS, TRUNK
 from support import World
 
 from gridse import Scenario
-from gridse.simulation.dss.circuit import Circuit
+from gridse.network.dss.circuit import Circuit
 
 
 @pytest.fixture(scope="session")

@@ -12,8 +12,8 @@ from gridse.evaluation.corruption import one_in_each, spoil
 from gridse.evaluation.least_squares.three_phase import PhaseLeastSquares
 from gridse.evaluation.scores import Voltages, rms
 from gridse.evaluation.unbalance import unbalance
+from gridse.network.dss.circuit import Circuit
 from gridse.network.grid import BRANCH_COLUMNS
-from gridse.simulation.dss.circuit import Circuit
 from gridse.tables.schema import Channel, Node
 
 

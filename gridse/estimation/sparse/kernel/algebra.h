@@ -3,10 +3,12 @@
 
 #ifdef __CUDACC__
 #define INLINE __device__ __forceinline__
+#define OUTLINE __device__ __noinline__
 #define UNROLL _Pragma("unroll")
 #include "warp.h"
 #else
 #define INLINE inline __attribute__((always_inline))
+#define OUTLINE __attribute__((noinline))
 #define UNROLL _Pragma("GCC unroll 16")
 #include "lanes.h"
 #endif
@@ -37,6 +39,7 @@ template <class T> struct Matrix {
     T a, b, c, d;
     INLINE Matrix operator+(Matrix o) const { return {a + o.a, b + o.b, c + o.c, d + o.d}; }
     INLINE Matrix operator-(Matrix o) const { return {a - o.a, b - o.b, c - o.c, d - o.d}; }
+    INLINE Matrix operator*(T k) const { return {a * k, b * k, c * k, d * k}; }
     INLINE Matrix operator-() const { return {-a, -b, -c, -d}; }
     template <class S> INLINE auto operator*(Pair<S> v) const {
         return Pair<decltype(a * v.x)>{a * v.x + b * v.y, c * v.x + d * v.y};
@@ -66,6 +69,7 @@ template <class T> struct Dual {
     INLINE Dual operator+(Dual o) const { return {phasor + o.phasor, multiplier + o.multiplier}; }
     INLINE Dual operator-(Dual o) const { return {phasor - o.phasor, multiplier - o.multiplier}; }
     INLINE Dual operator*(T k) const { return {phasor * k, multiplier * k}; }
+    template <class S> INLINE Dual times(Pair<S> o) const { return {phasor.times(o), multiplier.times(o)}; }
     // The product of a point's with a branch's, under which the whole system is symmetric.
     INLINE T with(Dual o) const { return phasor.dot(o.multiplier) + multiplier.dot(o.phasor); }
 };
@@ -79,6 +83,9 @@ template <class T> struct Block {
     INLINE Block operator*(const Block &o) const {
         return {a * o.a + b * o.c, a * o.b + b * o.d, c * o.a + d * o.c, c * o.b + d * o.d};
     }
+    INLINE Block operator*(T k) const { return {a * k, b * k, c * k, d * k}; }
+    INLINE Block operator+(const Block &o) const { return {a + o.a, b + o.b, c + o.c, d + o.d}; }
+    INLINE Block operator-(const Block &o) const { return {a - o.a, b - o.b, c - o.c, d - o.d}; }
     INLINE Block adjoint() const { return {d.transposed(), b.transposed(), c.transposed(), a.transposed()}; }
     INLINE Block plus_one() const { return {a.plus_one(), b, c, d.plus_one()}; }
     INLINE Block inverse() const {
@@ -86,10 +93,16 @@ template <class T> struct Block {
         Matrix<T> corner = -(right * last);
         return {first - corner * below, corner, -(last * below), last};
     }
-    // The product with a branch's Z = [z 0; 0 z'].
-    template <class S> INLINE Block times_impedance(Pair<S> z_pu) const {
-        Matrix<S> z = multiplying_by(z_pu), transposed = z.transposed();
+    // The product with an impedance's Z = [z 0; 0 z']. Between two phases, z' is that of the other direction.
+    template <class S> INLINE Block times_impedance(Pair<S> z_pu, Pair<S> back_pu) const {
+        Matrix<S> z = multiplying_by(z_pu), transposed = multiplying_by(back_pu.conj());
         return {a * z, b * transposed, c * z, d * transposed};
+    }
+    template <class S> INLINE Block times_impedance(Pair<S> z_pu) const { return times_impedance(z_pu, z_pu); }
+    // The map from v to `left * right.with(v)`.
+    static INLINE Block outer_of(Dual<T> left, Dual<T> right) {
+        return {outer(left.phasor, right.multiplier), outer(left.phasor, right.phasor),
+                outer(left.multiplier, right.multiplier), outer(left.multiplier, right.phasor)};
     }
 };
 
@@ -106,11 +119,8 @@ template <class T> struct Port {
     INLINE Port operator*(T k) const {
         return {{a.a * k, a.b * k, a.c * k, a.d * k}, {b.a * k, b.b * k, b.d * k}, {c.a * k, c.b * k, c.d * k}};
     }
-    // The map from v to `left * right.with(v)`. It is self-adjoint only in a sum with its mirror image.
-    static INLINE Port outer_of(Dual<T> left, Dual<T> right) {
-        return {outer(left.phasor, right.multiplier), Symmetric<T>::of(outer(left.phasor, right.phasor)),
-                Symmetric<T>::of(outer(left.multiplier, right.multiplier))};
-    }
+    // It is self-adjoint only in a sum with its mirror image.
+    static INLINE Port outer_of(Dual<T> left, Dual<T> right) { return of(Block<T>::outer_of(left, right)); }
 };
 
 // Gauss-Jordan elimination with row exchanges lane by lane. `matrix` is destroyed.

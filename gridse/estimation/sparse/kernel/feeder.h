@@ -5,9 +5,9 @@
 constexpr int FACTORS = 4;
 // The terms of the twin's doubt: each product of two among (1, the factors), and the loads' own variation.
 constexpr int GROWTHS = (FACTORS + 1) * (FACTORS + 2) / 2 + 1;
-constexpr int PANEL = 8;
+constexpr int PANEL = 8, PHASES = 3;
 
-enum Role { SOURCE, BRANCH, TAP, P_METER, Q_METER, CURRENT_METER };
+enum Role { SOURCE, BRANCH, WINDING, TAP, P_METER, Q_METER, CURRENT_METER };
 enum State { VM, VA, VM_STD, VA_STD, P, Q, P_STD, Q_STD, STATES };
 enum Figure {
     CHI_SQUARE, REDUNDANCY, MISFIT, EVIDENCE, WORST, ODDNESS, ODDEST, DISTANCE, BEYOND, RESIDUAL, STEP, FINEST, FIGURES
@@ -26,11 +26,16 @@ template <class Real> struct Feeder {
         INLINE operator int() const { return value; }
     };
     struct Point {
-        Index role, parent, source, node, load, scalar, column;
+        Index role, parent, source, node, load, scalar, column, bundle;
         Pair<Real> z_pu, shunt_pu;
         Real base_pu, base_rad;
         // A source's usual magnitude, or a meter's unit; and the variance of that source, of a tap, or of a meter's misfit.
         Real size, variance;
+    };
+    // The phases of one place. `acting` is the place in it of a tap or a meter, and `feeds` are from the bundle above.
+    struct Bundle {
+        Index first, count, above, above_count, acting, is_total, has_impedance;
+        Pair<Real> z_pu[PHASES][PHASES], shunt_pu[PHASES][PHASES], feeds[PHASES][PHASES];
     };
     struct Node {
         Index columns[2];
@@ -52,7 +57,7 @@ template <class Real> struct Feeder {
     };
     struct Rules {
         Real tail_degrees, weak_share, weak_source_pu, least_evidence, tolerance_pu, sweep_tolerance_pu, tie_pu;
-        Real angle_variance;
+        Real angle_variance, unbalance_variance;
     };
     // The DipDNN, whose counts are all zero unless its inverse is wanted.
     struct Inverse {
@@ -74,11 +79,13 @@ template <class Real> struct Feeder {
         const Term *terms;
         const int *ends, *picks;
     };
-    long point_count, node_count, load_count, scalar_count, tie_count, channel_count, shift_count, most_sweeps;
+    long point_count, node_count, load_count, scalar_count, tie_count;
+    long bundle_count, channel_count, shift_count, most_sweeps;
     const Point *points;
     const Node *nodes;
     const Load *loads;
     const Tie *ties;
+    const Bundle *bundles;
     const Channel *channels;
     const Pair<Real> *tie_admittance_pu;
     const Rules *rules;

@@ -1,5 +1,6 @@
 // After the last step: the Green's function down the tree, and from it the error bars and the test of each reading.
 #pragma once
+#include "phases_green.h"
 #include "step.h"
 
 template <class T, class Real, int WIDTH> struct Results : Step<T, Real, WIDTH> {
@@ -38,22 +39,48 @@ template <class T, class Real, int WIDTH> struct Results : Step<T, Real, WIDTH> 
         accuse(column, squared, squared);
     }
 
+    INLINE PhasesGreen<T, Real> phases(int k) const { return {Base::phases(f.points[k])}; }
+
     // A figure at the top of branch k, and its response to itself. That is its variance, or for a multiplier minus that.
     INLINE Pair<T> at_top(int k, int role, const Port<T> &admittance, const Port<T> &green_above) const {
         const int above = f.points[k].role == SOURCE ? k : f.points[k].parent;
         Dual<T> along, also;
-        this->figure_at(role, t.points[above].v, t.points[k].i, along, also);
+        t.figure_at(role, t.points[above].v, t.points[k].i, along, also);
         auto value = [&](int c) { return along.with(columns(k)[c].y) + also.with(columns(above)[c].x); };
+        if (f.points[k].bundle >= 0)
+            return {value(0), phases(k).response(k - f.bundles[f.points[k].bundle].first, along, also) + through_border(value)};
         Dual<T> inside = admittance * along, pull = inside + also;
         return {value(0), along.with(inside) + pull.with(green_above * pull) + through_border(value)};
     }
 
+    // A tap or a flow meter, whose unknown has this response to itself within the tree.
+    INLINE void test_scalar(int k, T own) {
+        const Point &point = f.points[k];
+        const auto &at = t.scalars[point.scalar];
+        const T mu = mus(point)[0];
+        if (point.role == TAP) {
+            chi_square += square(at.ratio + mu - at.read) / at.variance;
+            return;
+        }
+        T variance = own - through_border([&](int c) { return mus(point)[c]; });
+        chi_square += at.gain != 0 ? square(mu) * at.variance : T{};
+        test(point.column, mu, variance, at.gain);
+        if (t.details) detail(METER_SCORE, k, mu / point.size, variance / square(point.size));
+    }
+
     INLINE Port<T> green_function(int k, const Port<T> &admittance) {
         const Point &point = f.points[k];
-        if (point.role == SOURCE) {
+        if (point.role == SOURCE)
             chi_square += t.scalars[point.scalar].gain * square(t.points[k].v.x + columns(k)[0].x.phasor.x - point.size);
-            return Port<T>{{}, this->source_covariance(k), {}};
+        if (point.bundle >= 0) {
+            if (this->is_first(k)) {
+                const T own = phases(k).descend();
+                if (point.role == SOURCE) chi_square += phases(k).unbalance_cost();
+                if (f.bundles[point.bundle].acting >= 0) test_scalar(k + f.bundles[point.bundle].acting, own);
+            }
+            return t.points[k].port;
         }
+        if (point.role == SOURCE) return Port<T>{{}, this->source_covariance(k), {}};
         const Port<T> &above = t.points[point.parent].port;
         if (point.role == BRANCH) {
             Block<T> back = admittance.full().times_impedance(point.z_pu * Real(-1)).plus_one(), inner = above.full() * back;
@@ -63,15 +90,8 @@ template <class T, class Real, int WIDTH> struct Results : Step<T, Real, WIDTH> 
         }
         const auto &at = t.scalars[point.scalar];
         Dual<T> spread = above * at.pull;
-        T mu = mus(point)[0], own = at.gain - square(at.gain) * spread.with(at.pull);
-        if (point.role == TAP) {
-            chi_square += square(at.ratio + mu - at.read) / at.variance;
-        } else {
-            T variance = own - through_border([&](int c) { return mus(point)[c]; });
-            chi_square += at.gain != 0 ? square(mu) * at.variance : T{};
-            test(point.column, mu, variance, at.gain);
-            if (t.details) detail(METER_SCORE, k, mu / point.size, variance / square(point.size));
-        }
+        T own = at.gain - square(at.gain) * spread.with(at.pull);
+        test_scalar(k, own);
         Dual<T> crossed = spread * (-at.gain * at.ratio);
         return above * square(at.ratio) + Port<T>::outer_of(at.along, crossed) +
                Port<T>::outer_of(crossed - at.along * own, at.along);
@@ -153,7 +173,8 @@ template <class T, class Real, int WIDTH> struct Results : Step<T, Real, WIDTH> 
         const int role = f.points[k].role;
         detail(V_REAL, k, v.x, v.y), detail(I_REAL, k, solved.y.phasor.x, solved.y.phasor.y);
         detail(START_I_REAL, k, at.start_i.x, at.start_i.y), detail(P_VARIANCE, k, figures[0].y, figures[1].y);
-        detail(I_VARIANCE, k, figures[2].y, role >= P_METER ? figures[role - P_METER].x * f.points[k].size : T{});
+        const T metered = role < P_METER ? T{} : f.points[k].bundle < 0 ? figures[role - P_METER].x : phases(k).metered();
+        detail(I_VARIANCE, k, figures[2].y, metered * f.points[k].size);
         detail(RATIO_SCORE, k, ratio.x, -ratio.y);
         for (int which = VM_SCORE; which < DETAILS; which += 2)
             if (which < METER_SCORE || role < P_METER) detail(which, k, T{}, T{});

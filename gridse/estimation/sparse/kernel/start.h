@@ -2,7 +2,7 @@
 #pragma once
 #include "tile.h"
 
-// The loads' prior given their readings, as in `LoadPrior.forecast`. Returns whether any load leans on the prior.
+// The loads' prior given their readings, as in `LoadPrior.forecast`. Returns whether any load leans on the factors.
 template <class T, class Real> INLINE bool forecast(Tile<T, Real> &t, T *growth) {
     const auto &f = t.feeder;
     T precision[FACTORS * FACTORS] = {}, pull[FACTORS] = {}, distance = {}, count = {};
@@ -71,7 +71,7 @@ template <class T, class Real> INLINE bool forecast(Tile<T, Real> &t, T *growth)
         }
         at.mean = read, at.covariance = {1 / weight.x, T{}, 1 / weight.y}, at.openness = Matrix<T>{};
         if (!any_lane(!(is_firm[0] & is_firm[1]))) continue;
-        is_open = true;
+        for (int k = 0; k < FACTORS; k++) is_open |= load.loadings_mva[k].norm() > 0;
         const auto &own = load.own_covariance;
         Matrix<T> prior = {widening * own.a, widening * own.b, widening * own.b, widening * own.d};
         Matrix<T> share = Matrix<T>{prior.a * weight.x, prior.b * weight.y, prior.c * weight.x, prior.d * weight.y}.plus_one().inverse();
@@ -87,7 +87,7 @@ template <class T, class Real> INLINE bool forecast(Tile<T, Real> &t, T *growth)
 // Voltmeters in their points' own units, with the twin's doubt added to their variance; and the scalar terms.
 template <class T, class Real> INLINE void weigh_readings(Tile<T, Real> &t, const T *growth) {
     const auto &f = t.feeder;
-    T count = {};
+    T count = {}, unchecked = {};
     for (int k = 0, tap = 0; k < f.point_count; k++) {
         const auto &point = f.points[k];
         T meter_weight = {};
@@ -106,7 +106,7 @@ template <class T, class Real> INLINE void weigh_readings(Tile<T, Real> &t, cons
                 count += weight > 0 ? t.all(1) : T{};
             }
         }
-        if (point.role == BRANCH) continue;
+        if (point.role == BRANCH || point.role == WINDING) continue;
         auto &at = t.scalars[point.scalar];
         at.ratio = t.all(1);
         if (point.role == SOURCE) {
@@ -114,7 +114,9 @@ template <class T, class Real> INLINE void weigh_readings(Tile<T, Real> &t, cons
             auto is_firm = meter_weight * square(f.rules->weak_source_pu) >= 1;
             at.gain = is_firm ? T{} : t.all(1 / point.variance);
             at.read = is_firm ? t.nodes[point.node].read.x : t.all(point.size);
-            count -= is_firm ? t.all(1) : T{};
+            // Further phases are checked against the first.
+            if (point.bundle < 0 || k == f.bundles[point.bundle].first) unchecked = t.all(1);
+            count -= is_firm ? unchecked : T{}, unchecked = is_firm ? T{} : unchecked;
         } else if (point.role == TAP) {
             at.ratio = at.read = t.has_shifts ? 1 + t.shifts[tap++] : at.ratio;
             at.variance = point.variance * larger(growth[GROWTHS - 1], t.all(1));
@@ -134,13 +136,28 @@ template <class T, class Real> INLINE T sweep(Tile<T, Real> &t) {
     for (int k = f.point_count - 1; k >= 0; k--) {
         const auto &point = f.points[k];
         if (point.role == TAP) t.points[k].i = t.points[k].i * t.scalars[point.scalar].ratio;
-        if (point.role != SOURCE) t.points[point.parent].i = t.points[point.parent].i + t.points[k].i;
+        if (point.role == WINDING) {
+            const auto &bundle = f.bundles[point.bundle];
+            for (int j = 0; j < bundle.above_count; j++) {
+                Pair<T> &above = t.points[bundle.above + j].i;
+                above = above + t.points[k].i.times(bundle.feeds[k - bundle.first][j].conj());
+            }
+        } else if (point.role != SOURCE) {
+            t.points[point.parent].i = t.points[point.parent].i + t.points[k].i;
+        }
     }
     for (int k = 0; k < f.point_count; k++) {
         const auto &point = f.points[k];
         if (point.role == SOURCE) continue;
-        Pair<T> above = t.points[point.parent].v;
-        Pair<T> v = point.role == BRANCH ? above - t.points[k].i.times(point.z_pu) : above * t.scalars[point.scalar].ratio;
+        Pair<T> v = t.fed(k);
+        if (point.role == TAP) {
+            v = v * t.scalars[point.scalar].ratio;
+        } else if (point.bundle < 0) {
+            v = v - t.points[k].i.times(point.z_pu);
+        } else {
+            const auto &bundle = f.bundles[point.bundle];
+            for (int j = 0; j < bundle.count; j++) v = v - t.points[bundle.first + j].i.times(bundle.z_pu[k - bundle.first][j]);
+        }
         largest = larger(largest, (v - t.points[k].v).norm()), t.points[k].v = v;
     }
     return largest;

@@ -4,7 +4,7 @@
 // border of a few unknowns: the loads' common factors, then each tie's current and multiplier. Each is one more column
 // of x and y. `WIDTH` is the border's size where that is known at compile time, and otherwise -1.
 #pragma once
-#include "tile.h"
+#include "phases.h"
 
 template <class T, class Real, int WIDTH> struct Step {
     using Point = typename Feeder<Real>::Point;
@@ -16,6 +16,9 @@ template <class T, class Real, int WIDTH> struct Step {
     INLINE int tie_count() const { return WIDTH < 0 ? f.tie_count : 0; }
     INLINE Column *columns(int k) const { return t.columns + (long)k * (1 + width()); }
     INLINE T *mus(const Point &point) const { return t.mus + point.scalar * (1 + width()); }
+
+    INLINE Phases<T, Real> phases(const Point &point) const { return {t, f, f.bundles[point.bundle], t.bundles[point.bundle], width()}; }
+    INLINE bool is_first(int k) const { return k == f.bundles[f.points[k].bundle].first; }
 
     // How a load's power follows a common factor.
     INLINE Pair<T> loading(int load, int factor) const {
@@ -61,22 +64,6 @@ template <class T, class Real, int WIDTH> struct Step {
         t.points[k].port.c = seen, column[0].y = y;
     }
 
-    // How far the voltages at which the problem is linearised break a branch's law, before any current.
-    INLINE Pair<T> gap(int k) const {
-        const Point &point = f.points[k];
-        Pair<T> above = t.points[point.parent].v;
-        return (point.role == TAP ? above * t.scalars[point.scalar].ratio : above) - t.points[k].v;
-    }
-
-    // A figure at the top of a branch is `along.with(y) + also.with(x)`, with the parent's x.
-    INLINE void figure_at(int role, Pair<T> v, Pair<T> i, Dual<T> &along, Dual<T> &also) const {
-        along = also = Dual<T>{};
-        if (role == TAP) along.phasor = v, also.phasor = i;
-        else if (role == P_METER) along.multiplier = v, also.multiplier = i;
-        else if (role == Q_METER) along.multiplier = v.turned() * Real(-1), also.multiplier = i.turned();
-        else along.multiplier = i * (1 / square_root(i.norm() + t.TINY));
-    }
-
     INLINE void eliminate_branch(int k, Port<T> &port) const {
         Block<T> y_block = port.full(), transfer = y_block.times_impedance(f.points[k].z_pu).plus_one().inverse();
         port = Port<T>::of(transfer * y_block);
@@ -89,7 +76,7 @@ template <class T, class Real, int WIDTH> struct Step {
         const Point &point = f.points[k];
         auto &at = t.scalars[point.scalar];
         Dual<T> also;
-        figure_at(point.role, t.points[point.parent].v, t.points[k].i * (1 / at.ratio), at.along, also);
+        t.figure_at(point.role, t.points[point.parent].v, t.points[k].i * (1 / at.ratio), at.along, also);
         Dual<T> inside = port * at.along;
         bool is_tap = point.role == TAP;
         T target = is_tap ? (at.ratio - at.read) / at.variance : at.read;
@@ -105,6 +92,7 @@ template <class T, class Real, int WIDTH> struct Step {
 
     INLINE void up() const {
         for (int k = 0; k < f.point_count; k++) linearise(k);
+        for (int n = 0; n < f.bundle_count; n++) phases(f.points[f.bundles[n].first]).linearise();
         for (int n = 0; n < tie_count(); n++)
             for (int part = 0; part < 4; part++)
                 tie_ends(n, part, columns(f.ties[n].from)[1 + FACTORS + 4 * n + part].y,
@@ -112,9 +100,13 @@ template <class T, class Real, int WIDTH> struct Step {
         for (int k = f.point_count - 1; k >= 0; k--) {
             const Point &point = f.points[k];
             if (point.role == SOURCE) continue;
+            if (point.bundle >= 0) {
+                if (is_first(k)) phases(point).up();
+                continue;
+            }
             Port<T> port = t.points[k].port;
             Column *column = columns(k), *above = columns(point.parent);
-            Pair<T> offset = gap(k);
+            Pair<T> offset = t.gap(k);
             column[0].y = column[0].y + Dual<T>{port.a * offset, port.c.full() * offset};
             if (point.role == BRANCH) eliminate_branch(k, port);
             else eliminate_scalar(k, port);
@@ -134,6 +126,10 @@ template <class T, class Real, int WIDTH> struct Step {
     INLINE void down() const {
         for (int k = 0; k < f.point_count; k++) {
             const Point &point = f.points[k];
+            if (point.bundle >= 0) {
+                if (is_first(k)) phases(point).down();
+                continue;
+            }
             const Port<T> port = t.points[k].port;
             Column *column = columns(k);
             if (point.role == SOURCE) {
@@ -156,7 +152,7 @@ template <class T, class Real, int WIDTH> struct Step {
                     mus(point)[c] -= at.gain * at.pull.with(x);
                     x = x * at.ratio + at.along * mus(point)[c];
                 }
-                if (!c) x.phasor = x.phasor + gap(k);
+                if (!c) x.phasor = x.phasor + t.gap(k);
                 column[c] = {x, y};
             }
         }

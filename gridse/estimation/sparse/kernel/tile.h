@@ -28,6 +28,16 @@ template <class T, class Real> struct Tile {
         Dual<T> along, pull;
     };
 
+    struct AtBundle {
+        Block<T> between[PHASES];  // what its points' ports leave out: for the pairs 01, 02 and 12
+        Dual<T> along[PHASES], pull[PHASES];
+    };
+    struct Front {  // the bundle that is being worked on
+        Block<T> admittance[PHASES][PHASES], above[PHASES][PHASES], green[PHASES][PHASES];
+        Block<T> first[PHASES][PHASES], second[PHASES][PHASES];
+        T matrix[4 * PHASES * PHASES], inverse[4 * PHASES * PHASES];
+    };
+
     const Feeder<Real> &feeder;
     T *values, *stds, *shifts, *states, *figures, *details;
     T *sums, *hidden, *voltages, *gaps;  // the DipDNN's
@@ -36,6 +46,8 @@ template <class T, class Real> struct Tile {
     AtNode *nodes;
     AtLoad *loads;
     AtScalar *scalars;
+    AtBundle *bundles;
+    Front *front;
     Column *columns;  // for each point: the solution, then the response to each unknown of the border
     T *mus, *border, *border_inverse, *border_rest, *unknowns, *response;
     Pair<T> *tie_currents;
@@ -53,6 +65,7 @@ template <class T, class Real> struct Tile {
         take(states, STATES * f.node_count + lanes), take(figures, FIGURES + lanes);
         take(points, f.point_count), take(nodes, f.node_count), take(loads, f.load_count);
         take(scalars, f.scalar_count), take(mus, f.scalar_count * (1 + width)), take(tie_currents, f.tie_count);
+        take(bundles, f.bundle_count), take(front, f.bundle_count > 0);
         take(border, width * width), take(border_inverse, width * width);
         take(border_rest, width), take(unknowns, width), take(response, width);
         take(columns, f.point_count * (1 + width));
@@ -103,6 +116,29 @@ template <class T, class Real> struct Tile {
     static INLINE Matrix<T> per_power(Pair<T> v) {
         Pair<T> u = v * (1 / v.norm());
         return {u.x, u.y, u.y, -u.x};
+    }
+
+    // The voltage at the top of a point's branch, before any tap.
+    INLINE Pair<T> fed(int k) const {
+        const Point &point = feeder.points[k];
+        if (point.role != WINDING) return points[point.parent].v;
+        const auto &bundle = feeder.bundles[point.bundle];
+        Pair<T> v = {};
+        for (int j = 0; j < bundle.above_count; j++) v = v + points[bundle.above + j].v.times(bundle.feeds[k - bundle.first][j]);
+        return v;
+    }
+    // How far the voltages at which the problem is linearised break a branch's law, before any current.
+    INLINE Pair<T> gap(int k) const {
+        const Point &point = feeder.points[k];
+        return (point.role == TAP ? fed(k) * scalars[point.scalar].ratio : fed(k)) - points[k].v;
+    }
+    // A figure at the top of a branch is `along.with(y) + also.with(x)`, with the parent's x.
+    static INLINE void figure_at(int role, Pair<T> v, Pair<T> i, Dual<T> &along, Dual<T> &also) {
+        along = also = Dual<T>{};
+        if (role == TAP) along.phasor = v, also.phasor = i;
+        else if (role == P_METER) along.multiplier = v, also.multiplier = i;
+        else if (role == Q_METER) along.multiplier = v.turned() * Real(-1), also.multiplier = i.turned();
+        else along.multiplier = i * (1 / square_root(i.norm() + TINY));
     }
 
     // How the current of a point's own shunt and load follows its voltage, and that current's covariance: its port's a and b.
