@@ -41,6 +41,12 @@ class Scenario:
     smart_inverters: bool = False
     """Adds a few PV plants without a meter, on IEEE 1547's volt-var and volt-watt curves."""
 
+    @property
+    def given_buses(self) -> set[str]:
+        """The labels that the load profile gives a power for."""
+        profile = self.load_profile
+        return set(map(str, profile.table)) if profile and profile.per_customer and profile.unit else set()
+
     def options(self) -> dict[str, Any]:
         """Everything but the profiles."""
         return {part.name: getattr(self, part.name) for part in fields(self) if part.compare}

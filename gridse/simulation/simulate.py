@@ -10,11 +10,13 @@ import pandapower as pp
 import pandas as pd
 
 from gridse.errors import InputError, listing
+from gridse.estimation.layout import MAX_NODES
+from gridse.network.dss.circuit import Circuit
 from gridse.network.feeder import Feeder
 from gridse.simulation.builtin import BUILT_IN, build_net
 from gridse.simulation.dss.builtin import THREE_PHASE, build_circuit
-from gridse.simulation.dss.circuit import Circuit
 from gridse.simulation.dss.hours import solve_hours
+from gridse.simulation.dss.ratings import circuit_ratings
 from gridse.simulation.inverters import CAPACITY_SHARE, Plants
 from gridse.simulation.meters import read_meters
 from gridse.simulation.network_file import read_net
@@ -25,7 +27,8 @@ from gridse.simulation.truth import exact_channels
 from gridse.tables.schema import Node
 from gridse.tables.snapshots import Snapshots
 
-MAX_BUS_HOURS = 50_000_000
+# A year of the IEEE 8500-node feeder is 54 million.
+MAX_BUS_HOURS = 60_000_000
 AnyFeeder: TypeAlias = Feeder | Circuit
 FeederSource: TypeAlias = str | Path | pp.pandapowerNet | AnyFeeder
 HourChoice = Callable[[pd.DatetimeIndex], np.ndarray]
@@ -118,11 +121,13 @@ def plant_sites(feeder: AnyFeeder, scenario: Scenario) -> np.ndarray:
 def simulate(feeder: FeederSource, scenario: Scenario | None = None, *, only: HourChoice | None = None) -> Simulation:
     """Simulate a synthetic history on a feeder. `only` marks the hours to solve, given all of them."""
     feeder, scenario = open_feeder(feeder), scenario or Scenario()
+    if isinstance(feeder, Circuit) and len(feeder.nodes) > MAX_NODES:
+        raise InputError(f"{feeder.name} has {len(feeder.nodes):,} nodes; the limit is {MAX_NODES:,}")
     if scenario.hours * len(feeder.nodes) > MAX_BUS_HOURS:
         raise InputError(f"--hours times the {len(feeder.nodes):,} nodes is above the limit of {MAX_BUS_HOURS:,}")
     switching = scenario.open_switches or scenario.close_switches
     switched = feeder.switched(scenario.open_switches, scenario.close_switches) if switching else feeder
-    operation = operate(feeder.ratings() if isinstance(feeder, Circuit) else ratings(feeder), scenario)
+    operation = operate(circuit_ratings(feeder) if isinstance(feeder, Circuit) else ratings(feeder), scenario)
     if not operation.is_known.any():
         raise InputError("the profiles have no hour in which every column has a value, or none in common")
     chosen = operation.is_known & (True if only is None else only(operation.timestamps))
@@ -132,7 +137,7 @@ def simulate(feeder: FeederSource, scenario: Scenario | None = None, *, only: Ho
         if hours.any() or state is switched:
             some, regulate = operation.rows(hours), scenario.regulators == "active"
             if isinstance(state, Circuit):
-                parts.append(solve_hours(state, some, feeder.head, regulate=regulate))
+                parts.append(solve_hours(state, some, feeder.head, regulate=regulate, given=scenario.given_buses))
                 continue
             rated_mva = scenario.pv_scale * CAPACITY_SHARE * ratings(state).load_mva.real.sum() / max(len(sites), 1)
             plants = Plants(sites, rated_mva, some.plant_sun[:, : len(sites)]) if len(sites) else None

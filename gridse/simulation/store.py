@@ -35,8 +35,8 @@ class Stored:
 
     def feeder(self) -> "AnyFeeder":
         """The true network. Training never calls this."""
+        from gridse.network.dss.circuit import Circuit
         from gridse.network.feeder import Feeder
-        from gridse.simulation.dss.circuit import Circuit
         from gridse.simulation.network_file import read_net
 
         if self.is_three_phase:
@@ -46,7 +46,7 @@ class Stored:
 
 def write_simulation(simulation: "Simulation", folder: Path) -> None:
     """Write the files into a folder, which should be a staged one."""
-    from gridse.simulation.dss.circuit import Circuit
+    from gridse.network.dss.circuit import Circuit
     from gridse.simulation.network_file import write_net
 
     feeder = simulation.feeder
@@ -54,7 +54,7 @@ def write_simulation(simulation: "Simulation", folder: Path) -> None:
     write_table(simulation.readings, folder / READINGS)
     write_table(simulation.truth, folder / TRUTH)
     if isinstance(feeder, Circuit):
-        (folder / CIRCUIT).write_text(json.dumps(feeder.description), encoding="utf-8")
+        (folder / CIRCUIT).write_text(json.dumps(feeder.description.data()), encoding="utf-8")
     else:
         write_net(feeder.net, folder / NETWORK)
     description = {

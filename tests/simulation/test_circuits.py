@@ -8,9 +8,10 @@ import pytest
 
 from gridse import InputError, Scenario, simulate
 from gridse.evaluation.scores import Voltages
+from gridse.network.dss.circuit import Circuit
+from gridse.network.dss.engine import magnitudes_pu
 from gridse.simulation.dss.builtin import build_circuit
-from gridse.simulation.dss.circuit import Circuit
-from gridse.simulation.dss.description import magnitudes_pu
+from gridse.simulation.dss.ratings import circuit_ratings
 from gridse.simulation.operation import operate
 from gridse.simulation.simulate import open_feeder
 from gridse.simulation.store import read_stored, write_simulation
@@ -41,7 +42,7 @@ def test_the_published_voltages(data_dir):
 def test_one_phase_keeps_to_the_closed_form_and_the_tables_signs(tmp_path):
     (tmp_path / "small.DSS").write_text(SMALL + BASES)
     simulation = simulate(tmp_path / "small.DSS", Scenario(hours=24))
-    operation, truth = operate(simulation.feeder.ratings(), simulation.scenario), simulation.truth
+    operation, truth = operate(circuit_ratings(simulation.feeder), simulation.scenario), simulation.truth
     load, source, line = (
         truth.query(f"{place} and phase == 'b'") for place in ("bus == 'far'", "bus == 'sub'", "line == 'main'")
     )
@@ -67,7 +68,7 @@ def test_a_script_leaves_the_working_directory_as_it_was(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     simulation = simulate("my (circuits)/master.dss", Scenario(hours=13, pv_scale=0))
     assert Path.cwd() == tmp_path and {path.name for path in tmp_path.rglob("*.*")} == {"parts.dss", "master.dss"}
-    made_mw = operate(simulation.feeder.ratings(), simulation.scenario).generator_mva.real.sum(axis=1)
+    made_mw = operate(circuit_ratings(simulation.feeder), simulation.scenario).generator_mva.real.sum(axis=1)
     np.testing.assert_allclose(
         simulation.exact.select([Channel("p_mw", "far", phase="a")]).values[:, 0], -made_mw / 3, atol=1e-4
     )
@@ -77,7 +78,7 @@ def test_a_script_leaves_the_working_directory_as_it_was(tmp_path, monkeypatch):
 def test_a_circuits_own_pv_grows_with_the_scale(pv_scale):
     circuit = Circuit.from_script(f"{SMALL}New PVSystem.p bus1=far kv=12.47 pmpp=500 kva=500\n{BASES}", "x")
     simulation = simulate(circuit, Scenario(hours=120, pv_scale=pv_scale))
-    made_mw = operate(circuit.ratings(), simulation.scenario).generator_mva.real[:, 0]
+    made_mw = operate(circuit_ratings(circuit), simulation.scenario).generator_mva.real[:, 0]
     read_mw = simulation.exact.select([Channel("p_mw", "far", phase="a")]).values[:, 0]
     np.testing.assert_allclose(-3 * read_mw[made_mw.argmax()], made_mw.max(), rtol=1e-3)
 
@@ -109,7 +110,7 @@ def test_a_stored_circuit_gives_the_same_hours_and_runs_no_command(three_phase, 
     simulation = simulate(three_phase, Scenario(hours=5))
     write_simulation(simulation, tmp_path)
     stored, planted = json.loads((tmp_path / "circuit.json").read_text()), tmp_path / "planted.csv"
-    stored["PostCommands"] += ["Solve", f"Export Voltages {planted}", f"Open Line.sw7 1\nExport Voltages {planted}"]
+    stored["options"]["datapath"], stored["commands"] = str(tmp_path), [f"Export Voltages {planted}"]
     (tmp_path / "circuit.json").write_text(json.dumps(stored))
     again = simulate(read_stored(tmp_path).feeder(), simulation.scenario)
     np.testing.assert_array_equal(again.exact.values, simulation.exact.values)
@@ -117,8 +118,12 @@ def test_a_stored_circuit_gives_the_same_hours_and_runs_no_command(three_phase, 
 
 
 def test_pv_is_uneven_and_regulators_and_switches_act(three_phase):
-    pv_mw = operate(three_phase.ratings(), Scenario(hours=24, pv_scale=3)).pv_mw.max(axis=0)
-    by_phase = pd.Series(pv_mw).groupby([load.terminals[0][0].phase for load in three_phase.parts("load")]).sum()
+    pv_mw = operate(circuit_ratings(three_phase), Scenario(hours=24, pv_scale=3)).pv_mw.max(axis=0)
+    by_phase = (
+        pd.Series(pv_mw)
+        .groupby([three_phase.wiring.nodes_at(load)[0].phase for load in three_phase.parts("load")])
+        .sum()
+    )
     assert by_phase["a"] > 2 * by_phase["c"]
 
     def magnitudes(**options):

@@ -15,10 +15,10 @@ from gridse.evaluation.least_squares.pandapower_estimator import measured_net, p
 from gridse.evaluation.least_squares.three_phase import PhaseLeastSquares, can_represent
 from gridse.evaluation.panel import pseudo_readings
 from gridse.evaluation.scores import Record, Voltages, rms
+from gridse.network.dss.circuit import Circuit
 from gridse.network.feeder import Feeder, runpp
 from gridse.progress import log
 from gridse.simulation.batch_flow import solve_batch
-from gridse.simulation.dss.circuit import Circuit
 from gridse.simulation.operation import operate
 from gridse.simulation.powerflow import node_consumption, ratings, solve_by_runpp
 from gridse.simulation.simulate import AnyFeeder

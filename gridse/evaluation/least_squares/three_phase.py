@@ -9,8 +9,8 @@ import power_grid_model as pgm
 
 from gridse.evaluation.least_squares.pgm_solver import IDEAL_SOURCE_VA, LEAST_STD_SHARE, WATTS_PER_MW, Solver
 from gridse.evaluation.scores import Voltages
-from gridse.simulation.dss.circuit import Circuit
-from gridse.simulation.dss.description import phasors
+from gridse.network.dss.circuit import Circuit
+from gridse.network.dss.engine import phasors
 from gridse.tables.schema import PHASE_ANGLES_DEGREE, PHASES, POWERS, Channel, Deviations, Node
 from gridse.tables.snapshots import Snapshots
 
@@ -19,10 +19,8 @@ ORDER = [(row, column) for row in range(3) for column in range(row + 1)]
 
 def can_represent(circuit: Circuit) -> bool:
     """Its buses and meters all have three phases, and we give it only lines."""
-    is_plain = all(part.kind in ("vsource", "load", "line") and part.is_closed for part in circuit.elements)
-    in_order = all(
-        [n and n.phase for n in nodes] == list(PHASES) for line in circuit.parts("line") for nodes in line.terminals
-    )
+    is_plain = all(part.kind in ("vsource", "load", "line") and not part.opened for part in circuit.elements)
+    in_order = all([c.number for c in row] == [1, 2, 3] for line in circuit.parts("line") for row in line.conductors)
     is_metered = len(circuit.customers) == 3 * len({node.bus for node in circuit.customers})
     return is_plain and in_order and is_metered and len(circuit.source_buses) == 1
 
@@ -34,11 +32,11 @@ class PhaseLeastSquares(Solver):
     is_symmetric, tolerance_pu = False, 1e-5
 
     def __init__(self, circuit: Circuit, nodes: Sequence[Node]) -> None:
-        super().__init__(circuit.description["DefaultBaseFreq"], circuit.source_buses)
+        super().__init__(circuit.description.frequency_hz, circuit.source_buses)
         self.circuit, self.nodes = circuit, nodes
         self.buses = {bus: index for index, bus in enumerate(dict.fromkeys(node.bus for node in circuit.nodes))}
         self.loaded, self.lines = list(dict.fromkeys(node.bus for node in circuit.customers)), circuit.parts("line")
-        self.volts = 1000 * circuit.description["Bus"][0]["kVLN"]
+        self.volts = 1000 * circuit.wiring.base_kv[circuit.nodes[0]]
         self.grid = {
             "node": self._new("node", len(self.buses), u_rated=math.sqrt(3) * self.volts),
             "asym_line": self._lines(),

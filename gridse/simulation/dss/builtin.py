@@ -7,8 +7,8 @@ from typing import Any
 import networkx as nx
 import pandas as pd
 
+from gridse.network.dss.circuit import Circuit
 from gridse.simulation.builtin import FEET_PER_MILE, FREQUENCY_HZ, TAP_STEP_PERCENT, feeder_tables
-from gridse.simulation.dss.circuit import Circuit
 
 THREE_PHASE = ("ieee123-3ph", "ieee123-trunk")
 LOAD_MODELS = {"power": 1, "impedance": 2, "current": 5}

@@ -1,13 +1,21 @@
 """A circuit's exact states, solved by OpenDSS hour by hour."""
 
+from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from gridse.errors import InputError
+from gridse.network.dss.circuit import Circuit
+from gridse.network.dss.description import Description, Part
+from gridse.network.dss.engine import activate, as_input_faults, phasors
+from gridse.network.dss.repairs import value_of
+from gridse.network.dss.syntax import word
+from gridse.network.dss.wiring import CUSTOMERS, SOURCES, Element
 from gridse.progress import track
-from gridse.simulation.dss.circuit import CUSTOMERS, PHASES, SOURCES, Circuit, Element
-from gridse.simulation.dss.description import as_input_faults, phasors, solved_engine
+from gridse.simulation.dss.batch import Batch
 from gridse.simulation.operation import Operation
 from gridse.simulation.truth import states
 from gridse.tables.schema import Channel
@@ -16,105 +24,123 @@ from gridse.tables.snapshots import Snapshots
 PV_PREFIX = "gridse_pv_"
 # Beyond these, OpenDSS turns a load into an impedance, and so always finds some solution.
 PLAUSIBLE_PU = (0.5, 1.5)
+# A load's own rating may be that of another level, so the range is wider than the plausible one.
+CONSTANT_POWER = (("model", 1), ("vlowpu", 0.2), ("vminpu", 0.25), ("vmaxpu", 3))
+SIDES = ("from", "to")
 
 
-def solve_hours(circuit: Circuit, operation: Operation, head: list[tuple[str, str]], *, regulate: bool) -> Snapshots:
-    """Voltage and power at every node, and power and current at the feeder head. NaN in hours without a solution."""
-    if regulate and not circuit.description.get("RegControl"):
+def solve_hours(
+    circuit: Circuit, operation: Operation, head: list[tuple[str, str]], *, regulate: bool, given: Collection[str] = ()
+) -> Snapshots:
+    """Voltage and power at every node, and power and current at the feeder head. NaN in hours without a solution.
+
+    The loads at the `given` buses draw their power whatever the voltage.
+    """
+    if regulate and not any(part.kind == "regcontrol" for part in circuit.description.parts):
         raise InputError(f"--regulators active needs a RegControl, and {circuit.name} has none")
-    position, hours = {node: index for index, node in enumerate(circuit.nodes)}, len(operation.timestamps)
-    loads, lines = circuit.parts("load"), {line.name: line for line in circuit.parts("line")}
-    sites = np.flatnonzero(operation.pv_mw.any(axis=0))
-    plants = [Element("load", f"{PV_PREFIX}{site}", loads[site].terminals, True) for site in sites]
-    metered = [*circuit.parts(*CUSTOMERS, *SOURCES), *plants, *(lines[name] for name, _ in head)]
-    conductors = [(part, end, node) for part in metered for end, nodes in enumerate(part.terminals) for node in nodes]
-    v_pu = np.full((hours, len(position)), np.nan, dtype=complex)
-    s_mva = np.full((hours, len(conductors)), np.nan, dtype=complex)
+    wiring, lines = circuit.wiring, {line.name: line for line in circuit.parts("line")}
+    ends = [(name, side, node) for name, side in head for node in wiring.nodes_at(lines[name], SIDES.index(side))]
+    # A column for each node, and then one for each phase of each line at the head.
+    column: dict[Any, int] = {place: index for index, place in enumerate([*circuit.nodes, *ends])}
+    v_pu = np.full((len(operation.timestamps), len(circuit.nodes)), np.nan, dtype=complex)
+    s_mva = np.full((len(v_pu), len(column)), np.nan, dtype=complex)
     with as_input_faults(circuit.name):
-        player = _Player(circuit, [(loads[site], plant) for site, plant in zip(sites, plants, strict=True)], regulate)
-        for hour in track(range(hours), "Solving with OpenDSS"):
-            if player.solves(operation, hour, sites):
-                v_pu[hour], s_mva[hour] = player.voltages_pu(), player.powers_mva(metered)
+        player = _Player(circuit, np.flatnonzero(operation.pv_mw.any(axis=0)), given, regulate)
+        metered = [*circuit.parts(*CUSTOMERS, *SOURCES), *player.plants, *(lines[name] for name, _ in head)]
+        places = [
+            (part.name, SIDES[end], wiring.node_of.get(c)) if part.kind == "line" else wiring.node_of.get(c)
+            for part in metered
+            for end, conductors in enumerate(part.conductors)
+            for c in conductors
+        ]
+        cells = np.array([(column[place], index) for index, place in enumerate(places) if place in column]).T
+        summing = sparse.csr_array((np.full(cells.shape[1], 1e-3), tuple(cells)), shape=(len(column), len(places)))
+        meters = None
+        for hour in track(range(len(v_pu)), "Solving with OpenDSS"):
+            if (found_pu := player.solve(operation, hour)) is not None:
+                if meters is None or meters.engine is not player.engine:
+                    meters = Batch(player.engine, [part.label for part in metered])
+                v_pu[hour], s_mva[hour] = found_pu, summing @ meters.powers_kva()
 
-    at_nodes, flows = np.zeros_like(v_pu), {}
-    for (part, end, node), column in zip(conductors, s_mva.T, strict=True):
-        side = ("from", "to")[end]
-        if node is not None and part.kind == "line" and (part.name, side) in head:
-            i_ka = np.abs(column / v_pu[:, position[node]]) / player.base_kv[position[node]]
-            flows[Channel("p_mw", line=part.name, side=side, phase=node.phase)] = column, i_ka
-        elif node is not None and part.kind != "line":
-            at_nodes[:, position[node]] += column
-    first = next(index for node, index in position.items() if node.bus == circuit.source_buses[0])
-    return states(operation.timestamps, circuit.nodes, v_pu * np.exp(-1j * np.angle(v_pu[:, [first]])), at_nodes, flows)
+    flows = {}
+    for name, side, node in ends:
+        flow_mva = s_mva[:, column[name, side, node]]
+        i_ka = np.abs(flow_mva) / np.abs(v_pu[:, column[node]]) / wiring.base_kv[node]
+        flows[Channel("p_mw", line=name, side=side, phase=node.phase)] = flow_mva, i_ka
+    first = next(index for index, node in enumerate(circuit.nodes) if node.bus == circuit.source_buses[0])
+    v_pu *= np.exp(-1j * np.angle(v_pu[:, [first]]))
+    return states(operation.timestamps, circuit.nodes, v_pu, s_mva[:, : len(circuit.nodes)], flows)
 
 
 class _Player:
     """An engine with the added PV, each plant a negative load on its customer's own conductors."""
 
-    def __init__(self, circuit: Circuit, plants: list[tuple[Element, Element]], regulate: bool) -> None:
-        self.circuit, self.regulate = circuit, regulate
-        self.additions = [_plant_command(circuit.engine, *pair) for pair in plants]
-        self.loads = [load.name for load in circuit.parts("load")] + [plant.name for _, plant in plants]
+    def __init__(self, circuit: Circuit, sites: np.ndarray, given: Collection[str], regulate: bool) -> None:
+        self.circuit, self.sites, self.regulate, loads = circuit, sites, regulate, circuit.parts("load")
+        self.plants = [replace(loads[site], name=f"{PV_PREFIX}{site}") for site in sites]
+        self.description = _playable(
+            circuit, {plant.name: loads[s] for plant, s in zip(self.plants, sites, strict=True)}, given
+        )
+        self.labels = [load.label for load in (*loads, *self.plants)]
         self.generators, self.sources = circuit.parts("generator", "pvsystem"), circuit.parts(*SOURCES)
         self._restart()
-        conductor = {phase: number for number, phase in PHASES.items()}
-        order = {name: index for index, name in enumerate(self.engine.Circuit.AllNodeNames())}
-        self.order = [order[f"{node.bus}.{conductor[str(node.phase)]}"] for node in circuit.nodes]
-        volts, vm_pu = phasors(self.engine.Circuit.AllBusVolts()), np.array(self.engine.Circuit.AllBusMagPu())
-        self.base_kv = np.abs(volts[self.order]) / vm_pu[self.order] / 1000
+        self.reading = circuit.wiring.reading(self.engine)
+        # The high leg of a four-wire delta, for one, is never in that range.
+        self.judged = _is_plausible(
+            circuit.wiring.reading(circuit.engine) @ phasors(circuit.engine.Circuit.AllBusVolts())
+        )
 
-    def solves(self, operation: Operation, hour: int, sites: np.ndarray) -> bool:
-        """Set an hour's powers, and say whether it has a solution."""
+    def solve(self, operation: Operation, hour: int) -> np.ndarray | None:
+        """The nodes' voltages [pu] at an hour's powers, if it has a solution."""
         from dss import DSSException
 
-        engine, loads = self.engine, self.engine.Loads
-        powers_kva = 1000 * np.concatenate([operation.load_mva[hour], -operation.pv_mw[hour, sites]])
-        for name, kva in zip(self.loads, powers_kva.tolist(), strict=True):
-            loads.Name(name), loads.kW(kva.real), loads.kvar(kva.imag)
+        engine = self.engine
+        powers_kva = 1000 * np.concatenate([operation.load_mva[hour], -operation.pv_mw[hour, self.sites]])
+        self.loads.set("kW", powers_kva.real)
+        self.loads.set("kvar", powers_kva.imag)
         for generator, kva in zip(self.generators, 1000 * operation.generator_mva[hour], strict=True):
             if generator.kind == "generator":
                 engine.Generators.Name(generator.name), engine.Generators.kW(kva.real), engine.Generators.kvar(kva.imag)
             else:
-                engine.Text.Command(_pv_command(self.circuit.engine.PVsystems, generator.name, kva.real))
+                engine.Text.Command(_pv_command(self.circuit.engine.PVsystems, generator, kva.real))
         for source, vm_pu in zip(self.sources, operation.source_vm_pu[hour], strict=True):
             engine.Vsources.Name(source.name), engine.Vsources.PU(vm_pu)
         try:
             engine.Solution.Solve()
+            v_pu = self.reading @ phasors(engine.Circuit.AllBusVolts())
+            if engine.Solution.Converged() and _is_plausible(v_pu[self.judged]).all():
+                return v_pu
         except DSSException:  # the controls did not settle
-            return self._restart()
-        vm_pu = np.abs(self.voltages_pu())
-        is_plausible = vm_pu.min() > PLAUSIBLE_PU[0] and vm_pu.max() < PLAUSIBLE_PU[1]
-        return (engine.Solution.Converged() and is_plausible) or self._restart()
+            pass
+        self._restart()
+        return None
 
-    def voltages_pu(self) -> np.ndarray:
-        """At the circuit's nodes."""
-        return phasors(self.engine.Circuit.AllBusVolts())[self.order] / (1000 * self.base_kv)
-
-    def powers_mva(self, elements: list[Element]) -> np.ndarray:
-        """Into each conductor of each element."""
-        choose, powers, values = self.engine.Circuit.SetActiveElement, self.engine.CktElement.Powers, []
-        for element in elements:
-            choose(f"{element.kind}.{element.name}")
-            values += powers()
-        return phasors(values) / 1000
-
-    def _restart(self) -> bool:
+    def _restart(self) -> None:
         """A failed solution would be the next hour's start."""
-        self.engine = solved_engine(self.circuit.description, *self.additions)
+        self.engine = self.description.solved()
         self.engine.Text.Command(f"Set controlmode={'static' if self.regulate else 'off'}")
-        return False
+        self.loads = Batch(self.engine, self.labels)
 
 
-def _plant_command(engine: Any, load: Element, plant: Element) -> str:
-    engine.Loads.Name(load.name)
-    connection = f"phases={engine.Loads.Phases()} conn={'delta' if engine.Loads.IsDelta() else 'wye'}"
-    place = f"bus1={engine.CktElement.BusNames()[0]} kv={engine.Loads.kV()}"
-    return f"New Load.{plant.name} {connection} {place} kw=0 kvar=0 model=1 status=fixed vminpu=0.5 vmaxpu=1.5"
+def _is_plausible(v_pu: np.ndarray) -> np.ndarray:
+    return (np.abs(v_pu) > PLAUSIBLE_PU[0]) & (np.abs(v_pu) < PLAUSIBLE_PU[1])
 
 
-def _pv_command(rated: Any, name: str, output_kw: float) -> str:
+def _playable(circuit: Circuit, plants: dict[str, Element], given: Collection[str]) -> Description:
+    """With the plants, and without multipliers, which the ratings have in them."""
+    fixed = {load.label for load in circuit.parts("load") if load.buses[0] in given}
+    parts = [part.plus(*CONSTANT_POWER) for part in circuit.description.parts if part.label in fixed]
+    for name, load in plants.items():
+        place = [(key, value_of(circuit.engine, load.label, key)) for key in ("phases", "conn", "kv")]
+        plant = Part("load", name, ()).plus(*place).on_buses(activate(circuit.engine, load.label).BusNames())
+        parts.append(plant.plus(("kw", 0), ("kvar", 0), *CONSTANT_POWER))
+    options = circuit.description.options | {"loadmult": "1", "genmult": "1", "loadmodel": "powerflow"}
+    return replace(circuit.description.with_parts(parts), options=options, places={})
+
+
+def _pv_command(rated: Any, system: Element, output_kw: float) -> str:
     """Output beyond the rating is that of more plants like this one, so the inverter grows too."""
-    rated.Name(name)
+    rated.Name(system.name)
     plants = max(1.0, output_kw / rated.Pmpp())
     size = f"pmpp={plants * rated.Pmpp()} kva={plants * rated.kVARated()}"
-    return f"Edit PVSystem.{name} {size} irradiance={output_kw / (plants * rated.Pmpp())}"
+    return f"Edit {word(system.label)} {size} irradiance={output_kw / (plants * rated.Pmpp())}"

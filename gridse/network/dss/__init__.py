@@ -1,0 +1,1 @@
+"""OpenDSS circuits: reading them, turning them into arrays, and writing them."""

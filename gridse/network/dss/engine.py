@@ -1,0 +1,69 @@
+"""OpenDSS itself."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from gridse.errors import InputError, require
+
+SOLVER = "Set tolerance=1e-9 maxiterations=200 maxcontroliter=200"
+
+
+@contextmanager
+def as_input_faults(name: str) -> Iterator[None]:
+    """Turn OpenDSS's errors into ours."""
+    require("opendssdirect", "opendss", f"The three-phase circuit {name}")
+    from dss import DSSException
+
+    try:
+        yield
+    except DSSException as error:
+        raise InputError(f"OpenDSS cannot use {name}: {' '.join(str(error.args[-1]).split())}") from error
+
+
+def new_engine(commands: Iterable[str] = ()) -> Any:
+    """An OpenDSS of its own, which neither changes the working directory nor starts other programs."""
+    import opendssdirect
+
+    engine = opendssdirect.dss.NewContext()
+    for allow in (engine.Basic.AllowChangeDir, engine.Basic.AllowEditor, engine.Basic.AllowDOScmd):
+        allow(False)
+    for command in commands:
+        engine.Text.Command(command)
+    return engine
+
+
+def phasors(values: Any) -> np.ndarray:
+    """OpenDSS's pairs of real and imaginary parts."""
+    return np.asarray(values, dtype=float).view(complex)
+
+
+def magnitudes_pu(engine: Any) -> dict[str, float]:
+    """By OpenDSS's name of each node."""
+    return dict(zip(engine.Circuit.AllNodeNames(), engine.Circuit.AllBusMagPu(), strict=True))
+
+
+def volts(engine: Any) -> dict[str, complex]:
+    """By OpenDSS's name of each node."""
+    return dict(zip(engine.Circuit.AllNodeNames(), phasors(engine.Circuit.AllBusVolts()).tolist(), strict=True))
+
+
+def activate(engine: Any, label: str) -> Any:
+    """The element with this `kind.name`."""
+    engine.Circuit.SetActiveElement(label)
+    return engine.CktElement
+
+
+def primitive_siemens(engine: Any, label: str) -> np.ndarray:
+    """An element's admittance matrix over its conductors, terminal by terminal."""
+    values = phasors(activate(engine, label).YPrim())
+    size = round(len(values) ** 0.5)
+    return values.reshape(size, size).T
+
+
+def open_conductors(element: Any) -> list[tuple[int, int]]:
+    """The terminal and conductor of each, both from 1."""
+    terminals = [terminal for terminal in range(1, element.NumTerminals() + 1) if element.IsOpen(terminal, 0)]
+    return [(t, c) for t in terminals for c in range(1, element.NumConductors() + 1) if element.IsOpen(t, c)]
