@@ -13,7 +13,7 @@ SNAPSHOTS_PER_LOAD = 5
 
 def with_metered_branches(history: History, tree: Tree, flows_mw: np.ndarray) -> Tree:
     """The tree with a branch for each meter that feeds just the loads which it reads. `flows_mw` may have gaps."""
-    loads, is_read = history.loads, ~np.isnan(flows_mw)
+    loads, nodes, is_read = history.loads, history.wiring.nodes[history.loads], ~np.isnan(flows_mw)
     usable = np.flatnonzero(is_read.sum(axis=0) >= SNAPSHOTS_PER_LOAD * (1 + len(loads)))
     if not len(usable):
         return tree
@@ -29,7 +29,10 @@ def with_metered_branches(history: History, tree: Tree, flows_mw: np.ndarray) ->
         is_beyond = shares > 0.5
         is_clear = np.abs(shares - is_beyond) < CLEAR_SHARE
         if is_clear.mean() > 0.9 and (is_beyond & is_clear).any():
-            tree = _gathered(tree, loads[is_beyond & is_clear], loads[~is_beyond & is_clear], history.supply)
+            # A meter on one phase says nothing of the loads on the others.
+            inside, phases = nodes[is_beyond & is_clear], history.wiring.phases[loads]
+            outside = nodes[~is_beyond & is_clear & np.isin(phases, phases[is_beyond & is_clear])]
+            tree = _gathered(tree, inside, np.setdiff1d(outside, inside), history.supply)
     return tree
 
 

@@ -8,6 +8,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import dijkstra
 
 from gridse.training.topology.tree import Tree
+from gridse.training.topology.wiring import Wiring
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,16 @@ class Graph:
     """What is common among the branches."""
 
     @classmethod
-    def of(cls, tree: Tree, supplied_by: np.ndarray, x_over_r: float) -> "Graph":
-        """Number a tree's points, given each node's source. A branch ends at a junction if no node lies there."""
+    def of(cls, tree: Tree, supplied_by: np.ndarray, x_over_r: float, wiring: Wiring) -> "Graph":
+        """Number a tree's points, given each node's source.
+
+        A branch ends at a junction unless a node lies there that has all its phases.
+        """
         (parents, homes), points = tree.links, len(supplied_by)
         ends = np.empty(len(parents), dtype=int)
+        wanted, held = wiring.carried(tree).sum(axis=1), (wiring.meters >= 0).sum(axis=1)
         for branch in tree.downwards:
-            here = np.flatnonzero(homes == branch)
+            here = np.flatnonzero((homes == branch) & (held == wanted[branch]))
             ends[branch], points = (here[0], points) if len(here) else (points, points + 1)
         ends_or_none = np.r_[ends, -1]
         starts = np.where(parents < 0, supplied_by[tree.feeds.argmax(axis=1)], ends_or_none[parents])

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from gridse.progress import track
+from gridse.training.topology.conductors import PhaseGraph
 from gridse.training.topology.flow_meters import with_metered_branches
 from gridse.training.topology.graph import Graph
 from gridse.training.topology.history import History
@@ -17,11 +18,13 @@ from gridse.training.topology.levels import (
     with_trunk,
 )
 from gridse.training.topology.loops import with_loops
+from gridse.training.topology.mutuals import FIRST_MUTUAL_SHARE, with_mutual_share
 from gridse.training.topology.search import REGION_NODES, improved
 from gridse.training.topology.start import first_tree
 from gridse.training.topology.through_nodes import with_through_nodes
 from gridse.training.topology.tree import Tree
 from gridse.training.topology.voltmeters import LEAST_NOISE, Voltmeters
+from gridse.training.topology.wiring import Wiring
 
 # Each search has better losses, weights and prior than the last. By the fourth, little changes.
 PASSES = 4
@@ -55,22 +58,65 @@ def learn_graph(
     Constant ratios, capacitors, acting regulators and unmetered loads are tolerated, but not modelled. Impedances
     below a ratio are referred to the source's side. Loops are found only where every load reads a phasor.
     """
-    sources, nodes = np.atleast_1d(np.asarray(sources, dtype=int)), vm_pu.shape[1]
-    voltmeters = Voltmeters.read(np.log(vm_pu), vm_variance), Voltmeters.read(va_rad, va_variance)
-    history, magnitudes = History.of(voltmeters, s_mva, sources), voltmeters[0]
-    tree, peak_mva = Tree.bare(nodes), np.abs(s_mva[:, history.loads]).sum(axis=1).max(initial=0)
+    sources, wiring = np.atleast_1d(np.asarray(sources, dtype=int)), Wiring.balanced(vm_pu.shape[1])
+    history = History.of(wiring, _voltmeters(wiring, vm_pu, va_rad, vm_variance, va_variance), s_mva, sources)
+    return _learned(history, sources, flows_mw)[0]
+
+
+def learn_phase_graph(
+    vm_pu: np.ndarray,
+    va_rad: np.ndarray,
+    vm_variance: np.ndarray,
+    va_variance: np.ndarray,
+    s_mva: np.ndarray,
+    phases: np.ndarray,
+    sites: np.ndarray,
+    sources: np.ndarray,
+    flows_mw: np.ndarray,
+) -> PhaseGraph:
+    """The conductors of a radial three-phase feeder. The arguments are those of `learn_graph`, with a column a meter.
+
+    Args:
+        va_rad: With each phase's nominal angle taken out too.
+        phases: Of each meter: 0, 1 or 2.
+        sites: A number that the meters of one bus share. Two may be on one phase, as the legs of a centre tap are.
+        sources: The meters that supply the feeder, three for each source.
+    """
+    wiring = Wiring.of(sites, phases, FIRST_MUTUAL_SHARE)
+    sources = np.array(list(dict.fromkeys(wiring.nodes[sources])))
+    history = History.of(wiring, _voltmeters(wiring, vm_pu, va_rad, vm_variance, va_variance), s_mva, sources)
+    return PhaseGraph.of(*_learned(history, sources, flows_mw))
+
+
+def _voltmeters(
+    wiring: Wiring, vm_pu: np.ndarray, va_rad: np.ndarray, vm_variance: np.ndarray, va_variance: np.ndarray
+) -> list[tuple[Voltmeters, Voltmeters]]:
+    levels = np.log(vm_pu)
+    return [
+        (Voltmeters.read(levels, vm_variance, on_phase), Voltmeters.read(va_rad, va_variance, on_phase))
+        for on_phase in wiring.phases == np.arange(wiring.meters.shape[1])[:, None]
+    ]
+
+
+def _learned(history: History, sources: np.ndarray, flows_mw: np.ndarray) -> tuple[Graph, Wiring]:
+    """The graph over the nodes, and the wiring with the coupling that was found."""
+    (nodes, phases), is_read = history.wiring.meters.shape, history.is_read
+    tree, peak_mva = Tree.bare(nodes), np.abs(history.s_mva[:, history.loads]).sum(axis=1).max(initial=0) / phases
     prior = Prior(np.exp(1j * np.pi / 4) * FIRST_DROP_PU / (peak_mva or 1))
-    if not (len(history.loads) and len(magnitudes.nodes)):
-        return Graph.of(tree, sources[history.supply], 1.0)
-    movable = np.isin(np.arange(nodes), np.r_[history.loads, magnitudes.nodes, voltmeters[1].nodes])
+    if not (len(history.loads) and is_read.any()):
+        return Graph.of(tree, sources[history.supply], 1.0, history.wiring), history.wiring
+    telling = np.concatenate([history.loads, *(angles.columns for _, angles in history.voltmeters)])
+    movable = is_read | np.isin(np.arange(nodes), history.wiring.nodes[telling])
     movable[sources] = False
-    unread = np.flatnonzero(~np.isin(sources, magnitudes.nodes))
+    unread = np.flatnonzero(~is_read[sources])
     sums = history.sums(tree)
     tree = first_tree(sums, movable)
     for number in track(range(PASSES), "Learning the feeder's graph"):
         is_rough = nodes > REGION_NODES and number < ROUGH_PASSES
         tree = improved(sums.misfit(ROUGH_NOISE if is_rough else LEAST_NOISE), tree, prior, movable)
         prior = prior.learned(tree)
+        if phases > 1:
+            history, tree = with_mutual_share(history.sums(tree))
         sums = history.sums(tree)
         tree, supply = shared_out(sums, sources)
         history = with_implied_sources(replace(history, supply=supply), tree, unread)
@@ -79,6 +125,6 @@ def learn_graph(
     for source in unread:
         tree = with_trunk(history, tree, movable & (history.supply == source), prior)
     prior = prior.learned(tree)
-    forest = Graph.of(tree, sources[history.supply], prior.usual_z_pu.imag / prior.usual_z_pu.real)
-    graph = with_loops(history, forest, sources)
-    return regulated_heads(sums, tree, graph, sources) if graph is forest else graph
+    forest = Graph.of(tree, sources[history.supply], prior.usual_z_pu.imag / prior.usual_z_pu.real, history.wiring)
+    graph = with_loops(history, forest, sources) if phases == 1 else forest
+    return regulated_heads(sums, tree, graph, sources) if graph is forest else graph, history.wiring

@@ -12,6 +12,7 @@ from gridse.training.topology.impedances import Prior, fit_impedances
 from gridse.training.topology.misfit import Misfit
 from gridse.training.topology.tree import Tree
 from gridse.training.topology.voltmeters import LEAST_NOISE
+from gridse.training.topology.wiring import TURNS
 
 # Half of a regulator's step of 0.625%.
 LEAST_STEP_PU = 0.003
@@ -25,34 +26,42 @@ REGULATOR_SHARE = 0.15
 
 def shared_out(sums: Sums, sources: np.ndarray) -> tuple[Tree, np.ndarray]:
     """The tree without any branch that would join two sources, and which source feeds each node."""
-    tree, levels = sums.tree, _levels(sums)
-    is_read = np.isfinite(levels[:, 0])
+    tree, is_read = sums.tree, sums.history.is_read
     if len(sources) == 1 or not is_read.any():
         return tree, sums.history.supply
-    levels = np.nan_to_num(levels) * np.r_[MEAN_SHARE, np.ones(levels.shape[1] - 1)]
-    distances = np.where(is_read[sources], cdist(levels, levels[sources]), np.inf)
-    for source in np.flatnonzero(~is_read[sources]):  # it feeds what follows the others least
-        stranger = np.where(is_read, distances.min(axis=1), -1).argmax()
-        distances[:, source] = np.linalg.norm(levels - levels[stranger], axis=1)
+    by_phase = [_source_distances(_levels(sums, phase), sources) for phase in range(len(sums.errors))]
+    distances = np.sum(by_phase, axis=0)
     # A branch goes if two of its nodes plainly follow different sources; each subtree that is left then votes.
     nearest, second = np.sort(distances)[:, :2].T
     is_plain = is_read & (second > 2 * nearest + LEAST_SWING_PU)
     is_own = (tree.feeds @ (is_plain[:, None] & (distances == nearest[:, None]))).sum(axis=1) < 2
     tree = Tree(tree.feeds[is_own], tree.z_pu[is_own])
     tops = tree.parts[0][tree.parts[1] < 0]
-    supply = (tops @ (distances * is_read[:, None])).argmin(axis=1) @ tops
+    supply = (tops @ distances).argmin(axis=1) @ tops
     supply[sources] = np.arange(len(sources))
     return tree, supply
 
 
+def _source_distances(levels: np.ndarray, sources: np.ndarray) -> np.ndarray:
+    """How far each node's level on one phase is from each source's; zero without a voltmeter."""
+    is_read = np.isfinite(levels[:, 0])
+    levels = np.nan_to_num(levels) * np.r_[MEAN_SHARE, np.ones(levels.shape[1] - 1)]
+    distances = np.where(is_read[sources], cdist(levels, levels[sources]), np.inf)
+    for source in np.flatnonzero(~is_read[sources]):  # it feeds what follows the others least
+        stranger = np.where(is_read, distances.min(axis=1), -1).argmax()
+        distances[:, source] = np.linalg.norm(levels - levels[stranger], axis=1)
+    return distances * is_read[:, None]
+
+
 def with_implied_sources(history: History, tree: Tree, unread: np.ndarray) -> History:
     """Give the sources without a voltmeter the magnitudes that their nodes imply."""
-    meters, source_vm_pu = history.voltmeters[0], history.source_vm_pu.copy()
-    supply = history.supply[meters.nodes]
-    if len(unread := np.intersect1d(unread, supply)):
-        for batch, _, drop in history.power_flows(tree):
-            implied = meters.values[:, batch] + drop.real[meters.nodes]
-            source_vm_pu[unread, batch] = np.exp([implied[supply == source].mean(axis=0) for source in unread])
+    source_vm_pu = history.source_vm_pu.copy()
+    for batch, _, drop in history.power_flows(tree) if len(unread) else ():
+        for phase, (meters, _) in enumerate(history.voltmeters):
+            supply = history.supply[history.wiring.nodes[meters.columns]]
+            implied = meters.values[:, batch] + drop.real[meters.columns]
+            for source in np.intersect1d(unread, supply):
+                source_vm_pu[source, phase, batch] = np.exp(implied[supply == source].mean(axis=0))
     return replace(history, source_vm_pu=source_vm_pu)
 
 
@@ -61,14 +70,17 @@ def with_trunk(history: History, tree: Tree, fed: np.ndarray, prior: Prior) -> T
 
     The source wanders slowly and loads change fast, so the impedance comes from successive differences.
     """
-    vm_pu = history.source_vm_pu[history.supply[fed.argmax()]]
-    drop, flow = -np.diff(np.log(vm_pu)), np.diff(history.s_mva @ fed / vm_pu**2)
+    wiring, vm_pu = history.wiring, history.source_vm_pu[history.supply[fed.argmax()]]
+    phases = np.unique(wiring.phases[fed[wiring.nodes]])
+    turned = wiring.mutual_share * TURNS[wiring.phases] / TURNS[phases, None]
+    shares = np.where(wiring.phases == phases[:, None], 1, turned).conj() * fed[wiring.nodes]
+    drop, flow = -np.diff(np.log(vm_pu[phases])).ravel(), np.diff(shares @ history.s_mva.T / vm_pu[phases] ** 2).ravel()
     pq, direction = np.array([flow.real, flow.imag]), prior.usual_z_pu / abs(prior.usual_z_pu)
     if not flow.any() or not drop.any():
         return tree
     weight = 1 / max(np.var(drop - np.linalg.lstsq(pq.T, drop)[0] @ pq), LEAST_NOISE**2)
     # The trunk is a tree of one branch, whose only meter reads the differences.
-    misfit = Misfit(np.r_[weight, 0, (pq @ pq.T).ravel()].reshape(6, 1, 1), weight * (pq @ drop).reshape(2, 1, 1))
+    misfit = Misfit(np.r_[weight, 0, (pq @ pq.T).ravel()].reshape(6, 1, 1, 1), weight * (pq @ drop).reshape(2, 1, 1))
     largest = Prior(direction * float(np.linalg.norm(drop) / np.linalg.norm(flow)))
     trunk = fit_impedances(misfit, Tree(np.ones((1, 1), dtype=bool), np.zeros(1, dtype=complex)), largest).tree
     return Tree.of(np.vstack([tree.feeds, fed & trunk.feeds]), np.r_[tree.z_pu, trunk.z_pu])
@@ -76,7 +88,12 @@ def with_trunk(history: History, tree: Tree, fed: np.ndarray, prior: Prior) -> T
 
 def with_regulators(sums: Sums, tree: Tree, sources: np.ndarray) -> Tree:
     """Add a branch without impedance above the parts that hang from one point and share a step in their level."""
-    levels = _levels(sums)
+    for phase in range(len(sums.errors)):
+        tree = _with_steps(_levels(sums, phase), tree, sources, sums.history.supply)
+    return tree
+
+
+def _with_steps(levels: np.ndarray, tree: Tree, sources: np.ndarray, supply: np.ndarray) -> Tree:
     tree, is_read = _within_zones(tree, levels[:, 1:]), np.isfinite(levels[:, 0])
     (parts, hangs), added = tree.parts, []
     depths = np.where(is_read, np.abs(tree.z_pu) @ tree.feeds, np.inf)
@@ -96,21 +113,22 @@ def with_regulators(sums: Sums, tree: Tree, sources: np.ndarray) -> Tree:
         at_point[point], steps = own[here[unchanged]], fclusterdata(own[here], LEAST_STEP_PU, "distance")
         for step in np.setdiff1d(np.flatnonzero(np.bincount(steps) > 1), steps[unchanged]):
             feeds = parts[here[steps == step]].any(axis=0)
-            if not feeds[sources].any() and len(set(sums.history.supply[feeds])) == 1:
+            if not feeds[sources].any() and len(set(supply[feeds])) == 1:
                 added.append(feeds)
     return Tree.of(np.vstack([tree.feeds, *added]), np.pad(tree.z_pu, (0, len(added))))
 
 
 def regulated_heads(sums: Sums, tree: Tree, graph: Graph, sources: np.ndarray) -> Graph:
     """Give a bus of its own to a regulator at a source, since the feeder's meter may sit on either side of it."""
-    levels, is_load = _levels(sums)[:, 0], np.isin(np.arange(graph.points), sums.history.loads)
-    depths = np.where(np.isfinite(levels), np.abs(tree.z_pu) @ tree.feeds, np.inf)
+    levels = np.array([_levels(sums, phase)[:, 0] for phase in range(len(sums.errors))]).T
+    is_load = np.isin(np.arange(graph.points), sums.history.wiring.nodes[sums.history.loads])
+    depths = np.where(sums.history.is_read, np.abs(tree.z_pu) @ tree.feeds, np.inf)
     depths[sources] = np.inf
     for source in sources:
         heads = np.flatnonzero(graph.from_points == source)
         nearest = np.where(sums.history.supply == sums.history.supply[source], depths, np.inf).argmin()
         # A first node without load is most likely that bus already.
-        if len(heads) == 1 and is_load[nearest] and abs(levels[nearest] - levels[source]) > LEAST_STEP_PU:
+        if len(heads) == 1 and is_load[nearest] and (np.abs(levels[nearest] - levels[source]) > LEAST_STEP_PU).any():
             graph = graph.split(heads[0], REGULATOR_SHARE)
     return graph
 
@@ -118,7 +136,7 @@ def regulated_heads(sums: Sums, tree: Tree, graph: Graph, sources: np.ndarray) -
 def _within_zones(tree: Tree, swings: np.ndarray) -> Tree:
     """Without the short branches that feed only a part of each of two regulated zones, as no real one can."""
     is_read = np.isfinite(swings).all(axis=1)
-    if not swings.size or not len(tree.z_pu):
+    if not swings.size or is_read.sum() < 2 or not len(tree.z_pu):
         return tree
     zones = fclusterdata(swings[is_read], LEAST_SWING_PU, "distance")
     members = zones[:, None] == np.unique(zones)
@@ -127,11 +145,13 @@ def _within_zones(tree: Tree, swings: np.ndarray) -> Tree:
     return Tree(tree.feeds[kept], tree.z_pu[kept])
 
 
-def _levels(sums: Sums) -> np.ndarray:
+def _levels(sums: Sums, phase: int) -> np.ndarray:
     """For each node, the mean and the strong patterns of the error in its magnitude [pu]; NaN without a voltmeter."""
-    meters, errors = sums.history.voltmeters[0], sums.errors[0]
+    meters, errors = sums.history.voltmeters[phase][0], sums.errors[phase][0]
+    if not len(meters.columns):
+        return np.full((len(sums.history.supply), 1), np.nan)
     patterns, variances, noise = meters.patterns(errors.products)
     shifts = np.column_stack([errors.mean, meters.std[:, None] * patterns * np.sqrt(variances - noise)])
     levels = np.full((len(sums.history.supply), shifts.shape[1]), np.nan)
-    levels[meters.nodes] = shifts
+    levels[sums.history.wiring.nodes[meters.columns]] = shifts
     return levels

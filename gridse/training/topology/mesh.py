@@ -46,10 +46,10 @@ class Regression:
     @classmethod
     def of(cls, history: History, sources: np.ndarray, usual_z_pu: float) -> "Regression":
         """For a history in which every load reads a phasor, and every source a magnitude."""
-        (magnitudes, angles), loads = history.voltmeters, history.loads
-        read, in_magnitudes, in_angles = np.intersect1d(magnitudes.nodes, angles.nodes, return_indices=True)
+        (magnitudes, angles), loads = history.voltmeters[0], history.loads
+        read, in_magnitudes, in_angles = np.intersect1d(magnitudes.columns, angles.columns, return_indices=True)
         v_pu, s_mva = np.zeros(history.s_mva.T.shape, dtype=complex), history.s_mva.T[loads]
-        v_pu[sources] = history.source_vm_pu
+        v_pu[sources] = history.source_vm_pu[:, 0]
         v_pu[read] = np.exp(magnitudes.values[in_magnitudes] + 1j * angles.values[in_angles])
         meters, first = np.setdiff1d(read, sources), v_pu[sources[0]]
         series = np.vstack([first, v_pu[np.r_[meters, sources[1:]]] - first, (s_mva / v_pu[loads]).conj()])

@@ -2,6 +2,7 @@
 
 A branch of impedance r + jx that carries P and Q, each over |V|^2, lowers ln|V| of all that it feeds by rP + xQ, and
 their angles by xP - rQ. The weighted squared error of a whole history then needs only a few matrices over the nodes.
+With three phases, each has its own voltmeters and sees its own mixture of the loads, and their errors add up.
 """
 
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ class Misfit:
     """The squared error is a constant, less twice `pull` times z, plus z times `curvature` times z."""
 
     products: np.ndarray
-    """The weights of magnitudes and of angles, and the sums over time of PP, PQ, QP and QQ; (6, nodes, nodes)."""
+    """The weights of magnitudes and of angles, and the sums of PP, PQ, QP and QQ; (6, phases, nodes, nodes)."""
     pulls: np.ndarray
     """The weighted drops times the loads, for r and for x; (2, nodes, nodes)."""
 
@@ -34,24 +35,25 @@ class Misfit:
 
     def own_curvature(self, feeds: np.ndarray) -> np.ndarray:
         """Between each branch's own r and x, shape (branches, 2, 2)."""
-        return _blocks(*(_summed(feeds, self.products) * feeds).sum(axis=2)).transpose(2, 0, 1)
+        return _blocks(*(_summed(feeds, self.products) * feeds).sum(axis=-1)).transpose(2, 0, 1)
 
     def along(self, direction: complex) -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
         """For impedances of one angle: the pulls, and the weights and load products of magnitudes and of angles."""
         (vm, va, pp, pq, qp, qq), r, x = self.products, direction.real, direction.imag
         mixed = r * x * (pq + qp)
-        factors = [(vm, r * r * pp + mixed + x * x * qq), (va, x * x * pp - mixed + r * r * qq)]
+        factors = [*zip(vm, r * r * pp + mixed + x * x * qq, strict=True)]
+        factors += zip(va, x * x * pp - mixed + r * r * qq, strict=True)
         return r * self.pulls[0] + x * self.pulls[1], [pair for pair in factors if pair[0].any()]
 
     def among(self, groups: np.ndarray, fixed: Tree) -> "Misfit":
         """With each group of nodes as one node, and what some fixed branches explain taken out."""
         rows = _summed(groups, self.products)
-        vm, va = (_summed(fixed.feeds, rows[:2].swapaxes(1, 2))).swapaxes(1, 2)
-        pp, qp, pq, qq = _summed(fixed.feeds, rows[2:].swapaxes(1, 2))
+        vm, va = _summed(fixed.feeds, rows[:2].mT).mT
+        pp, qp, pq, qq = _summed(fixed.feeds, rows[2:].mT)
         r, x = fixed.z_pu.real[:, None], fixed.z_pu.imag[:, None]
         explained = [vm @ (r * pp + x * qp) - va @ (x * pq - r * qq), vm @ (r * pq + x * qq) + va @ (x * pp - r * qp)]
-        products = _summed(groups, rows.swapaxes(1, 2)).swapaxes(1, 2)
-        return Misfit(products, _between(groups, self.pulls, groups) - np.array(explained))
+        products = _summed(groups, rows.mT).mT
+        return Misfit(products, _between(groups, self.pulls, groups) - np.sum(explained, axis=1))
 
 
 def _summed(feeds: np.ndarray, matrices: np.ndarray) -> np.ndarray:
@@ -59,14 +61,17 @@ def _summed(feeds: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     if feeds.shape[1] <= DENSE_NODES:
         return feeds.astype(float) @ matrices
     adder = sparse.csr_array(feeds, dtype=float)
-    return np.array([adder @ matrix for matrix in matrices])
+    sums = np.zeros((*matrices.shape[:-2], len(feeds), matrices.shape[-1]))
+    for index in np.ndindex(matrices.shape[:-2]):
+        sums[index] = adder @ matrices[index]
+    return sums
 
 
 def _between(feeds: np.ndarray, matrices: np.ndarray, others: np.ndarray) -> np.ndarray:
-    return _summed(feeds, _summed(others, matrices.swapaxes(1, 2)).swapaxes(1, 2))
+    return _summed(feeds, _summed(others, matrices.mT).mT)
 
 
 def _blocks(
     vm: np.ndarray, va: np.ndarray, pp: np.ndarray, pq: np.ndarray, qp: np.ndarray, qq: np.ndarray
 ) -> np.ndarray:
-    return np.array([[vm * pp + va * qq, vm * pq - va * qp], [vm * qp - va * pq, vm * qq + va * pp]])
+    return np.sum([[vm * pp + va * qq, vm * pq - va * qp], [vm * qp - va * pq, vm * qq + va * pp]], axis=2)

@@ -12,18 +12,22 @@ FLATTENING = 0.25
 
 def first_tree(sums: Sums, movable: np.ndarray) -> Tree:
     """Ward's clustering of the strong patterns in the magnitudes. `sums` are those of a bare tree."""
-    meters, errors, loads = sums.history.voltmeters[0], sums.errors[0], sums.history.loads
-    if len(meters.nodes) < 2:
-        return sums.tree
-    patterns, variances, noise = meters.patterns(errors.products)
-    places = np.column_stack([0 * meters.std, meters.std[:, None] * patterns * (variances - noise) ** FLATTENING])
-    feeds = np.eye(len(movable), dtype=bool)[meters.nodes]
-    # A load without a voltmeter starts beside the meter whose drop follows it most.
-    unread = ~np.isin(loads, meters.nodes)
-    if unread.any():
-        slopes = sums.slopes(errors)
-        feeds[slopes[:, : len(loads)][:, unread].argmax(axis=0), loads[unread]] = True
-    subtrees = list(feeds & movable)
-    for one, other in linkage(places, "ward")[:, :2].astype(int):
-        subtrees.append(subtrees[one] | subtrees[other])
-    return Tree.of(np.array(subtrees), np.zeros(len(subtrees)))
+    history, nodes = sums.history, sums.history.wiring.nodes
+    is_left, subtrees = movable.copy(), [sums.tree.feeds]
+    unread = np.flatnonzero(~history.is_read[nodes[history.loads]])
+    for phase, is_angle, meters, errors in sums.kinds():
+        if is_angle or len(meters.columns) < 2:
+            continue
+        patterns, variances, noise = meters.patterns(errors.products)
+        places = np.column_stack([0 * meters.std, meters.std[:, None] * patterns * (variances - noise) ** FLATTENING])
+        feeds = np.eye(len(movable), dtype=bool)[nodes[meters.columns]]
+        # A load without a voltmeter starts beside the meter whose drop follows it most.
+        if len(here := unread[history.wiring.phases[history.loads[unread]] == phase]):
+            loads, first = np.unique(nodes[history.loads[here]], return_index=True)
+            feeds[sums.slopes(errors)[:, here[first]].argmax(axis=0), loads] = True
+        clusters = list(feeds & is_left)
+        for one, other in linkage(places, "ward")[:, :2].astype(int):
+            clusters.append(clusters[one] | clusters[other])
+        is_left &= ~clusters[-1]
+        subtrees.append(np.array(clusters))
+    return Tree.of(np.vstack(subtrees), np.zeros(sum(map(len, subtrees))))

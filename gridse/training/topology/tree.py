@@ -6,11 +6,6 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-# Each sweep shrinks the error by about twice the feeder's drop, so these leave under 1e-6 pu of a 5% drop.
-SWEEPS = 5
-# A half-learned tree may have no power flow; no feeder in service drops further than this.
-LARGEST_DROP = 0.5
-
 
 @dataclass(frozen=True)
 class Tree:
@@ -75,20 +70,3 @@ class Tree:
         """The impedance that the paths of two nodes to the source share, shape (nodes, nodes)."""
         feeds = sparse.csr_array(self.feeds, dtype=float)
         return feeds.T @ (self.z_pu[:, None] * self.feeds)
-
-    def power_flow(self, s_mva: np.ndarray, source_vm_pu: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The loads' admittances conj(S) / |V|^2, and the drops ln(V_source / V); all are (nodes, snapshots)."""
-        (parents, homes), ends = self.links, len(self.feeds) + 1
-        at_ends = sparse.csr_array((np.ones(len(homes)), (homes % ends, np.arange(len(homes)))), (ends, len(homes)))
-        at_source_voltage = s_mva.conj() / source_vm_pu**2
-        lumped = at_ends @ at_source_voltage
-        divider = np.ones_like(lumped)
-        for _ in range(SWEEPS):
-            gain = np.minimum(divider.real**2 + divider.imag**2, np.exp(2 * LARGEST_DROP))
-            admittance = lumped * gain
-            for branch in self.downwards[::-1]:
-                divider[branch] = 1 + self.z_pu[branch] * admittance[branch]
-                admittance[parents[branch]] += admittance[branch] / divider[branch]
-            for branch in self.downwards:
-                divider[branch] *= divider[parents[branch]]
-        return at_source_voltage * gain[homes], (np.log(np.abs(divider)) + 1j * np.angle(divider))[homes]

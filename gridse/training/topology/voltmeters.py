@@ -14,21 +14,21 @@ FILLING_ROUNDS = 3
 
 @dataclass(frozen=True)
 class Voltmeters:
-    """The nodes that read one quantity, ln|V| or the angle."""
+    """The meters of one phase that read one quantity, ln|V| or the angle."""
 
-    nodes: np.ndarray
+    columns: np.ndarray
     values: np.ndarray
     """Without gaps, shape (meters, snapshots)."""
     std: np.ndarray
     """As stated. Only the ratios between meters are trusted."""
 
     @classmethod
-    def read(cls, values: np.ndarray, variance: np.ndarray) -> "Voltmeters":
-        """From (snapshots, nodes) readings. A gap gets what the other meters say of it."""
-        nodes = np.flatnonzero(np.isfinite(values).sum(axis=0) >= 2)
-        values = np.ascontiguousarray(values.T[nodes])
+    def read(cls, values: np.ndarray, variance: np.ndarray, on_phase: np.ndarray) -> "Voltmeters":
+        """From (snapshots, meters) readings. A gap gets what the other meters say of it."""
+        columns = np.flatnonzero(on_phase & (np.isfinite(values).sum(axis=0) >= 2))
+        values = np.ascontiguousarray(values.T[columns])
         gaps, times = ~np.isfinite(values), np.arange(values.shape[1])
-        std = np.sqrt(np.fmax(variance[nodes], LEAST_NOISE**2) / (1 - gaps.mean(axis=1)))
+        std = np.sqrt(np.fmax(variance[columns], LEAST_NOISE**2) / (1 - gaps.mean(axis=1)))
         for row, gap in zip(values, gaps, strict=True):
             row[gap] = np.interp(times[gap], times[~gap], row[~gap])
         for _ in range(FILLING_ROUNDS * gaps.any()):
@@ -36,7 +36,7 @@ class Voltmeters:
             scaled = (values - mean) / std[:, None]
             patterns = strong_patterns(scaled @ scaled.T, len(times))[0]
             np.copyto(values, (std[:, None] * patterns) @ (patterns.T @ scaled) + mean, where=gaps)
-        return cls(nodes, values, std)
+        return cls(columns, values, std)
 
     @property
     def common(self) -> np.ndarray:
@@ -55,11 +55,11 @@ class Voltmeters:
         What all meters share is the source's wandering, and gets no weight. Other patterns that stand out of the
         noise, as taps and unmetered loads leave them, get little.
         """
-        if len(self.nodes) < 2:
+        if len(self.columns) < 2:
             return np.zeros_like(error_products)
         patterns, variances, noise = self.patterns(error_products)
         noise = max(noise, (least_noise / np.median(self.std)) ** 2)
-        weights = np.eye(len(self.nodes)) - np.outer(self.common, self.common)
+        weights = np.eye(len(self.columns)) - np.outer(self.common, self.common)
         weights -= patterns * np.maximum(1 - noise / variances, 0) @ patterns.T
         return weights / np.outer(self.std, self.std) / noise
 
