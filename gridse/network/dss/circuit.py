@@ -10,11 +10,14 @@ from typing import Any
 import networkx as nx
 
 from gridse.errors import InputError, listing
+from gridse.network.dss.agreement import check
+from gridse.network.dss.arrays import phase_network
 from gridse.network.dss.capture import described
 from gridse.network.dss.description import Description
 from gridse.network.dss.engine import activate, as_input_faults
 from gridse.network.dss.released import from_first_format
 from gridse.network.dss.wiring import CUSTOMERS, SOURCES, WOUND, Element, Wiring
+from gridse.network.phase_network import PhaseNetwork
 from gridse.tables.schema import Node
 
 # No level is this far from its base: a bus without one has its voltage in volts.
@@ -81,6 +84,14 @@ class Circuit:
     def wiring(self) -> Wiring:
         """Its nodes, and their conductors in OpenDSS."""
         return Wiring(self.engine, self.description)
+
+    @cached_property
+    def network(self) -> PhaseNetwork:
+        """Its arrays, which give OpenDSS's own voltages at the rated loads."""
+        with as_input_faults(self.name):
+            network = phase_network(self.wiring, self.description, self.source_buses)
+            check(network, self.wiring, self.name)
+        return network
 
     @property
     def nodes(self) -> tuple[Node, ...]:

@@ -27,7 +27,7 @@ LEFT_OUT = re.compile(
 )
 # Any other value with "=" in it would be read as the name of a file.
 NAMING = ("bus", "bus1", "bus2", "vbus", "linecode", "geometry", "xfmrcode", "element", "transformer", "capacitor")
-OPTIONS = ("earthmodel", "loadmodel", "loadmult", "genmult", "voltagebases")
+OPTIONS = ("earthmodel", "loadmodel", "loadmult", "genmult", "longlinecorrection", "voltagebases")
 
 
 @dataclass(frozen=True)
@@ -110,8 +110,8 @@ class Description:
         parts = {part.label: part for part in (*self.parts, *changed)}
         return replace(self, parts=tuple(sorted(parts.values(), key=lambda part: KINDS.index(part.kind))))
 
-    def building(self) -> Iterator[str]:
-        """The commands that make its elements."""
+    def building(self, *, opened: bool = False) -> Iterator[str]:
+        """The commands that make its elements, with their breaks or without."""
         yield from ("Clear", f"Set DefaultBaseFrequency={self.frequency_hz}", f"New {word(f'Circuit.{self.name}')}")
         for key, value in self.options.items():
             if not re.fullmatch(r"[\w., +-]*", value):
@@ -121,11 +121,12 @@ class Description:
             if part.kind not in KINDS:
                 raise InputError(f"gridse keeps no element like {part.label}")
             yield f"{'Edit' if part.label == 'vsource.source' else 'New'} {word(part.label)} {part.settings()}"
+        if opened:
+            yield from (f"Open {word(label)} {terminal} {conductor}" for label, terminal, conductor in self.opened)
 
     def commands(self) -> Iterator[str]:
         """The whole script."""
-        yield from self.building()
-        yield from (f"Open {word(label)} {terminal} {conductor}" for label, terminal, conductor in self.opened)
+        yield from self.building(opened=True)
         yield "CalcVoltageBases"
         yield from (f"SetkVBase bus={word(bus)} kVLN={kv!r}" for bus, kv in self.base_kv.items())
         yield from (f"SetBusXY bus={word(bus)} x={x!r} y={y!r}" for bus, (x, y) in self.places.items())

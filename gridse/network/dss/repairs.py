@@ -17,7 +17,7 @@ SAME_SHARE = 1e-9
 WHOLE_MATRIX = 2
 # What settles each kind, in an order in which none undoes another.
 FIGURES = {
-    "load": "kw kvar",
+    "load": "basefreq kw kvar",
     "capacitor": "basefreq numsteps kvar states",
     "reactor": "basefreq",
     "fault": "r",

@@ -193,6 +193,11 @@ def _elements(engine: Any) -> list[Element]:
             buses = [bus.split(".")[0].lower() for bus in element.BusNames()]
             numbers = np.reshape(element.NodeOrder(), (len(buses), -1)).tolist()
             conductors = [[Conductor(bus, number) for number in row] for bus, row in zip(buses, numbers, strict=True)]
+            if kind == "autotrans":  # its series winding ends at the other terminal's bus
+                names = ["earth.0", *map(str.lower, engine.Circuit.YNodeOrder())]
+                conductors = [
+                    [_conductor(names[i]) for i in row] for row in np.reshape(element.NodeRef(), (len(buses), -1))
+                ]
             opened = frozenset(conductor - 1 for _, conductor in open_conductors(element))
             found.append(Element(kind, name, element.NumPhases(), conductors, opened))
     return found

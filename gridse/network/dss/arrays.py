@@ -1,0 +1,167 @@
+"""A circuit as the arrays of a three-phase network."""
+
+from collections import defaultdict
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gridse.errors import InputError
+from gridse.network.arrays import Branches
+from gridse.network.coupling import Coupling
+from gridse.network.dss.banks import banks
+from gridse.network.dss.bundles import Bundle, bundles
+from gridse.network.dss.capacitors import capacitor_nodes
+from gridse.network.dss.description import Description
+from gridse.network.dss.engine import activate
+from gridse.network.dss.ratings import rated_mva
+from gridse.network.dss.repairs import value_of
+from gridse.network.dss.wiring import CUSTOMERS, SAME_LEVEL_SHARE, WOUND, Element, Wiring
+from gridse.network.grid import Grid
+from gridse.network.phase_network import PhaseNetwork
+from gridse.tables.schema import PHASES, Node
+
+# A customer that the circuit gives no size is still one.
+LEAST_RATED_MVA = 1e-4
+# A winding spans a phase that has at least this share of its largest ratio.
+SPANNED_SHARE = 0.25
+
+
+class _Conductor(NamedTuple):
+    part: Element
+    bundle: int
+    near: int
+    far: int
+    z_pu: complex
+    y_pu: complex
+    turns: float
+    rated_ka: float
+
+
+def phase_network(wiring: Wiring, description: Description, source_buses: list[str]) -> PhaseNetwork:
+    """In per unit on 1 MVA a phase. The sources' own impedances are left out."""
+    nodes, at = wiring.nodes, wiring.position
+    joined: list[Bundle] = []
+    shunts: dict[tuple[int, int], complex] = defaultdict(complex)
+    for bank in banks(wiring, description):
+        some, rest_pu = bundles(bank, wiring)
+        joined += some
+        for row, column in zip(*rest_pu.nonzero(), strict=True):
+            if (one := bank.nodes[row]).bus == (other := bank.nodes[column]).bus and at[one] <= at[other]:
+                shunts[at[one], at[other]] += rest_pu[row, column]
+    conductors, windings, mutuals = _conductors(joined, wiring)
+    if not conductors:
+        raise InputError(f"the circuit {description.name} has no line or transformer that a source reaches")
+    shunt_pu = np.array([shunts.pop((index, index), 0j) for index in range(len(nodes))])
+
+    parts, numbers, near, far, z_pu, y_pu, turns, rated_ka = (
+        np.array([conductor[field] for conductor in conductors]) for field in range(len(_Conductor._fields))
+    )
+    site = {bus: index for index, bus in enumerate(dict.fromkeys(node.bus for node in nodes))}
+    coupling = Coupling(
+        np.array([site[node.bus] for node in nodes]),
+        np.array([PHASES.index(str(node.phase)) for node in nodes]),
+        numbers,
+        _pairs(mutuals),
+        *np.array(list(mutuals.values()), dtype=complex).reshape(-1, 2).T,
+        _pairs(windings),
+        np.array(list(windings.values()), dtype=float),
+        _pairs(shunts),
+        np.array(list(shunts.values()), dtype=complex),
+    )
+    base_kv = np.array([wiring.base_kv[node] for node in nodes])
+    sources = np.array([at[node] for bus in source_buses for node in nodes if node.bus == bus])
+    source_pu = np.array([wiring.phasor_v(nodes[index]) for index in sources]) / (1000 * base_kv[sources])
+    grid = Grid(
+        shunt_pu=shunt_pu,
+        sources=sources,
+        source_rad=np.angle(source_pu / source_pu[0]),
+        branches=Branches(near, far, z_pu, y_pu, turns),
+        labels=tuple(part.name if part.kind == "line" else part.label for part in parts),
+        ka_per_pu=1 / base_kv[near],
+        rated_ka=np.where(rated_ka > 0, rated_ka, np.nan),
+        tap_std=np.zeros(len(parts)),
+        coupling=coupling,
+    )
+    is_wound = np.array([part.kind in WOUND for part in parts])
+    controlled = {
+        dict(p.properties).get("transformer", "").lower() for p in description.parts if p.kind == "regcontrol"
+    }
+    is_level = np.abs(base_kv[near] / base_kv[far] - 1) < SAME_LEVEL_SHARE
+    return PhaseNetwork(
+        nodes=nodes,
+        grid=grid,
+        source_pu=np.abs(source_pu),
+        base_kv=base_kv,
+        rated_mva=_rated_mva(wiring),
+        lines=np.flatnonzero([has_length(wiring.engine, part) for part in parts]),
+        transformers=np.flatnonzero(is_wound),
+        regulators=np.flatnonzero(is_wound & (is_level | [part.name in controlled for part in parts])),
+        capacitors=np.unique([at[n] for some in capacitor_nodes(wiring, description).values() for n in some]).astype(
+            int
+        ),
+    )
+
+
+def has_length(engine: Any, part: Element) -> bool:
+    """Whether it is a line, and no switch."""
+    return part.kind == "line" and value_of(engine, part.label, "switch").lower() != "yes"
+
+
+def _pairs(by_pair: dict[tuple[int, int], Any]) -> np.ndarray:
+    return np.array(list(by_pair), dtype=int).reshape(-1, 2)
+
+
+def _conductors(
+    joined: list[Bundle], wiring: Wiring
+) -> tuple[list[_Conductor], dict[tuple[int, int], float], dict[tuple[int, int], tuple[complex, complex]]]:
+    """With the further terms of their windings, and their mutual impedances and admittances."""
+    conductors: list[_Conductor] = []
+    windings, mutuals, at = {}, {}, wiring.position
+    for number, bundle in enumerate(joined):
+        first = len(conductors)
+        for row, (node, ratios) in enumerate(zip(bundle.far, bundle.ratios, strict=True)):
+            part, sizes = _owner(bundle, node, wiring), np.abs(ratios)
+            if not sizes.any():
+                raise InputError(f"gridse cannot model {part.label}: it passes no voltage to {node}")
+            is_own = [other.phase == node.phase for other in bundle.near] & (sizes >= SPANNED_SHARE * sizes.max())
+            own = int(is_own.argmax() if is_own.any() else sizes.argmax())
+            windings |= {
+                (first + row, at[bundle.near[i]]): ratios[i] / ratios[own] for i in sizes.nonzero()[0] if i != own
+            }
+            figures = bundle.z_pu[row, row], bundle.charging_pu[row, row], 1 / ratios[own]
+            rated_ka = _rated_ka(bundle, part, bundle.near[own], wiring)
+            conductors.append(_Conductor(part, number, at[bundle.near[own]], at[node], *figures, rated_ka))
+        for row, column in combinations(range(len(bundle.far)), 2):
+            figures = bundle.z_pu[row, column], bundle.charging_pu[row, column]
+            if abs(figures[0]) > 1e-12 * abs(bundle.z_pu[row, row]) or figures[1]:
+                mutuals[first + row, first + column] = figures
+    return conductors, windings, mutuals
+
+
+def _owner(bundle: Bundle, node: Node, wiring: Wiring) -> Element:
+    """The element that names a conductor: a line that reaches its node, or else the winding that begins there."""
+    touching = (
+        (part.kind in WOUND, position, index)
+        for index, part in enumerate(bundle.elements)
+        for row in part.conductors
+        for position, conductor in enumerate(row)
+        if wiring.node_of.get(conductor) == node
+    )
+    return bundle.elements[min(touching)[2]]
+
+
+def _rated_ka(bundle: Bundle, part: Element, near: Node, wiring: Wiring) -> float:
+    if part.kind not in WOUND:
+        return activate(wiring.engine, part.label).NormalAmps() / 1000
+    units = [unit for unit in bundle.elements if unit.kind in WOUND] if len(bundle.far) == 1 else [part]
+    kva = sum(float(value_of(wiring.engine, unit.label, "kvas").split(",")[0]) / unit.phases for unit in units)
+    return kva / 1000 / wiring.base_kv[near]
+
+
+def _rated_mva(wiring: Wiring) -> np.ndarray:
+    sizes_mva = np.zeros(len(wiring.nodes))
+    for part in wiring.elements:
+        if part.kind in CUSTOMERS and (nodes := [wiring.position[node] for node in wiring.nodes_at(part)]):
+            sizes_mva[nodes] += max(abs(rated_mva(wiring.engine, part)), LEAST_RATED_MVA) / len(nodes)
+    return sizes_mva
