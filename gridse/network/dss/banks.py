@@ -82,7 +82,7 @@ def _side_by_side(joining: list[Element], wiring: Wiring) -> list[list[Element]]
     """An element that spans what another does is in parallel with it, and begins a new group."""
     between: dict[frozenset[str], list[tuple[list[Element], set[frozenset[Conductor]]]]] = defaultdict(list)
     for part in joining:
-        far = max(part.buses, key=lambda bus: wiring.rank.get(bus, -1))
+        far = wiring.far_bus(part)
         spans: set[frozenset[Conductor]] = set()
         for row in (row for row in part.conductors if row[0].bus == far):
             live = [c for index, c in enumerate(row) if c in wiring.node_of and index not in part.opened]

@@ -32,7 +32,9 @@ def described(build: Callable[[Runner], None], name: str) -> Description:
         if not engine.Solution.Converged():
             raise InputError(f"{name} has no power-flow solution at its own loads; check its units")
         description, solved_v, currents_a = _saved(engine), volts(engine), _currents_a(engine)
-        labels = [part.label for part in description.parts if part.label in currents_a and part.kind not in CONTROLS]
+        # A scenario may close a disabled line, and a correction switch a capacitor on.
+        may_act = (p for p in description.parts if p.label in currents_a or p.kind in ("line", "capacitor"))
+        labels = [part.label for part in may_act if part.kind not in CONTROLS]
         wanted = primitives(engine, labels)
         description = repaired(description, engine, wanted)
         again = description.solved()

@@ -13,11 +13,12 @@ from gridse.errors import InputError, listing
 from gridse.network.dss.agreement import check
 from gridse.network.dss.arrays import phase_network
 from gridse.network.dss.capture import described
+from gridse.network.dss.changes import changed
 from gridse.network.dss.description import Description
 from gridse.network.dss.engine import activate, as_input_faults
 from gridse.network.dss.released import from_first_format
 from gridse.network.dss.wiring import CUSTOMERS, SOURCES, WOUND, Element, Wiring
-from gridse.network.phase_network import PhaseNetwork
+from gridse.network.phase_network import Changes, PhaseNetwork
 from gridse.tables.schema import Node
 
 # No level is this far from its base: a bus without one has its voltage in volts.
@@ -150,6 +151,11 @@ class Circuit:
         if differing := sorted(map(str, set(self.nodes) ^ set(switched.nodes))):
             raise InputError(f"the switching must keep the same nodes energised, but it changes {listing(differing)}")
         return switched
+
+    def changed(self, changes: Changes) -> "Circuit":
+        """A copy with other lengths, taps, phases and capacitors."""
+        with as_input_faults(self.name):
+            return Circuit(self.name, changed(self.wiring, self.description, changes)).checked()
 
     def layout(self) -> tuple[dict[str, list[float]], list[tuple[str, str]]]:
         """Each bus's position on a map, and the pairs of buses that are joined."""

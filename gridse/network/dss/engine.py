@@ -67,3 +67,12 @@ def open_conductors(element: Any) -> list[tuple[int, int]]:
     """The terminal and conductor of each, both from 1."""
     terminals = [terminal for terminal in range(1, element.NumTerminals() + 1) if element.IsOpen(terminal, 0)]
     return [(t, c) for t in terminals for c in range(1, element.NumConductors() + 1) if element.IsOpen(t, c)]
+
+
+def terminals(engine: Any, label: str) -> list[tuple[str, list[int]]]:
+    """Each terminal's bus and the numbers of its conductors, read from the names so that a disabled element has them."""
+    element, found = activate(engine, label), []
+    usual = [number if number <= element.NumPhases() else 0 for number in range(1, element.NumConductors() + 1)]
+    for bus, *numbers in (name.lower().split(".") for name in element.BusNames()):
+        found.append((bus, [*map(int, numbers), *usual[len(numbers) :]][: len(usual)]))
+    return found

@@ -31,9 +31,10 @@ LINE_KEEPS = ("normamps", "emergamps")
 
 
 def primitives(engine: Any, labels: list[str]) -> dict[str, np.ndarray]:
-    """Each element's admittance matrix with its conductors closed. The engine is left so."""
+    """Each element's admittance matrix in service, with its conductors closed. The engine is left so."""
     for label in labels:
         element = activate(engine, label)
+        element.Enabled(True)
         # Closing also renews a matrix that an option has made stale.
         for terminal, conductor in open_conductors(element) or [(1, 1)]:
             element.Close(terminal, conductor)
@@ -109,4 +110,5 @@ def _line(part: Part, engine: Any, y_siemens: np.ndarray) -> Part:
         [(key, value_of(engine, part.label, key)) for key in LINE_KEEPS],
     )
     line = Part(part.kind, part.name, ()).plus(("phases", count)).on_buses(activate(engine, part.label).BusNames())
+    kept += [pair for pair in part.properties if pair[0] == "enabled"]
     return line.plus(*switch, *matrices, ("length", length), ("units", units), *kept)

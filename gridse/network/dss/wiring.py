@@ -6,6 +6,7 @@ that feeds it: its one leg, or the voltage between its two.
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import networkx as nx
@@ -100,6 +101,7 @@ class Wiring:
         order = {bus: index for index, bus in enumerate(description.base_kv)}
         self.nodes = tuple(sorted(self.legs, key=lambda node: (order[node.bus], node.phase)))
         self.position = {node: index for index, node in enumerate(self.nodes)}
+        self.at_bus = {bus: list(nodes) for bus, nodes in groupby(self.nodes, key=lambda node: node.bus)}
 
     def nodes_at(self, part: Element, terminal: int = 0) -> list[Node]:
         """Each once, in the order of the conductors."""
@@ -119,6 +121,10 @@ class Wiring:
     def phasor_v(self, node: Node) -> complex:
         """At the rated loads."""
         return sum(sign * self.volts[conductor] for conductor, sign in self.legs[node].items())
+
+    def far_bus(self, part: Element) -> str:
+        """The one furthest from the source."""
+        return max(part.buses, key=lambda bus: self.rank.get(bus, -1))
 
     def feeders(self, bus: str) -> list[tuple[Element, int]]:
         """The elements that reach a bus from nearer the source, each with the terminal that it comes from."""
