@@ -17,7 +17,7 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-$(INSTALLED): pyproject.toml constraints.txt $(wildcard gridse/estimation/dense/native/* gridse/estimation/sparse/kernel/*)
+$(INSTALLED): pyproject.toml constraints.txt $(wildcard gridse/estimation/sparse/kernel/*)
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --constraint constraints.txt --editable ".[dev]"
 	touch $@

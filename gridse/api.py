@@ -20,13 +20,13 @@ def train(
 ) -> Estimator:
     """Learn a feeder from a history of readings. Every fifth week is held out, and plays no part.
 
-    `source_bus` names the infeed, or several. `network` is a pandapower net, which is left unchanged, or its file; it
-    may be wrong, and is calibrated. The options are `settings`, `deviations`, `conventions`, `unmetered_source` and
-    `device`.
+    `source_bus` names the infeed, or several. `network` is a pandapower net, its file, or an OpenDSS circuit's; it
+    may be wrong, is calibrated, and is itself left unchanged. The options are `settings`, `deviations`,
+    `conventions`, `unmetered_source` and `device`.
     """
     if network is None:
         return estimator.train(readings, source_bus, **options)
-    from gridse.simulation.simulate import balanced, open_feeder
+    from gridse.simulation.simulate import open_feeder
 
-    feeder = balanced(open_feeder(network), "Calibration")
+    feeder = open_feeder(network)
     return estimator.train(readings, bus_names(source_bus) or feeder.source_buses, network=feeder.network, **options)

@@ -17,12 +17,12 @@ from gridse.device import choose_device
 from gridse.errors import InputError, listing
 from gridse.estimation.checks import reading_faults
 from gridse.estimation.estimate import Array, Estimate, Method
-from gridse.estimation.flows_table import compact_flows
+from gridse.estimation.flows_table import compact_flows, with_text
 from gridse.estimation.layout import Layout
-from gridse.estimation.learned import Learned
+from gridse.estimation.learned import METER_COLUMNS, Learned
 from gridse.estimation.outcome import Outcome
+from gridse.estimation.sparse.twin import SparseTwin
 from gridse.estimation.tensors import wrapped
-from gridse.estimation.twin import NO_FLOWS, Twin
 from gridse.invertible.narrow import NarrowDipDNN
 from gridse.storage.model_file import read_model, write_model
 from gridse.tables.conventions import Conventions
@@ -43,7 +43,7 @@ class Estimator:
 
     @property
     def channels(self) -> tuple[Channel, ...]:
-        """The columns of `z` in `estimate_array`."""
+        """The columns of `z` in `estimate_array`. They have the phases that the meters were found on."""
         return self.layout.channels
 
     @property
@@ -57,7 +57,7 @@ class Estimator:
         return self.learned.layout
 
     @property
-    def twin(self) -> Twin:
+    def twin(self) -> SparseTwin:
         """Its physical model of the feeder."""
         return self.learned.model
 
@@ -142,8 +142,7 @@ class Estimator:
         conventions: Conventions | None = None,
     ) -> pd.DataFrame:
         """The flows table of the refined estimate: one row for each timestamp and branch, at its from end."""
-        self.check_flows()
-        return self.compact_flows(self._snapshots(readings, conventions), deviations).astype({"line": object})
+        return self.compact_flows(self._snapshots(readings, conventions), deviations).pipe(with_text)
 
     @torch.no_grad()
     def compact_flows(self, readings: Snapshots, deviations: Deviations | None = None) -> pd.DataFrame:
@@ -152,29 +151,28 @@ class Estimator:
             readings.timestamps, *self.twin.flows(*map(_as_tensor, self._arrays(readings, deviations)))
         )
 
-    def check_flows(self) -> None:
-        """Refuse a model that cannot give flows."""
-        if self.branches().empty:
-            raise InputError(NO_FLOWS)
-
     def branches(self) -> pd.DataFrame:
-        """The branches table: the twin's lines and transformers. It has no rows for a three-phase model."""
+        """The branches table: the twin's lines and transformers, with a row for each phase."""
         return self.twin.branches()
+
+    def meters(self) -> pd.DataFrame:
+        """The meters table of a three-phase model: each meter's phase and service transformer. Else it has no rows."""
+        return pd.DataFrame(self.notes.get("meters", []), columns=METER_COLUMNS)
 
     def _snapshots(self, readings: pd.DataFrame | Snapshots, conventions: Conventions | None) -> Snapshots:
         if isinstance(readings, Snapshots):
-            return readings
+            return self.layout.wiring.by_node(readings)
         return self.checked(*parse_readings(readings), conventions=conventions)
 
     def _arrays(self, readings: Snapshots, deviations: Deviations | None) -> tuple[np.ndarray, np.ndarray]:
         """The values and deviations of the model's channels."""
-        known = readings.select(self.channels)
-        return known.values, known.with_default_stds(deviations or Deviations(), self.layout.source_buses).stds
+        known = self.layout.known(readings, deviations)
+        return known.values, known.stds
 
     def checked(self, table: pd.DataFrame, faults: list[str], *, conventions: Conventions | None = None) -> Snapshots:
         """A parsed table as snapshots, or one error with its own faults and those that only the model can see."""
         conventions = conventions or Conventions()
-        snapshots = conventions.standardise(Snapshots.from_table(table))
+        snapshots = self.layout.wiring.by_node(conventions.standardise(Snapshots.from_table(table)))
         if faults := faults + reading_faults(snapshots, self.layout, self.twin.prior, conventions):
             raise InputError(*faults)
         return snapshots
@@ -197,7 +195,7 @@ class Estimator:
             stds = None if std is None else _as_tensor(std).broadcast_to(values.shape)
         except RuntimeError:
             raise InputError(f"std of shape {np.shape(std)} does not broadcast to z's {tuple(values.shape)}") from None
-        result = self.twin.estimate(values, stds, method, device=self.device, reference=reference)
+        result = self.twin.estimate(values, stds, method, reference=reference)
         if isinstance(z, Tensor):
             return result
         return Estimate(*(getattr(result, field.name).numpy() for field in fields(result)))
@@ -228,9 +226,8 @@ class Estimator:
         by_dipdnn = self.learned.dipdnn(voltages[:, layout.dipdnn_columns])[:, sources:]
         weight = {"mixture": self.twin_weight, "twin": 1.0, "dipdnn": 0.0}[branch]
         powers = by_dipdnn.lerp(twin.powers(voltages), weight).masked_fill(~twin.prior.is_read[sources:], math.nan)
-        return Snapshots(
-            states.timestamps, tuple(layout.inputs[sources:]), powers.numpy(), np.full(powers.shape, np.nan)
-        )
+        channels, stds = tuple(layout.inputs[sources:]), np.full(powers.shape, np.nan)
+        return Snapshots(states.timestamps, channels, powers.numpy(), stds, is_by_node=True)
 
 
 def train(

@@ -9,9 +9,9 @@ import torch
 
 from gridse.errors import listing
 from gridse.estimation.layout import Layout
-from gridse.estimation.twin import InputPrior
+from gridse.estimation.sparse.twin import Inputs
 from gridse.tables.conventions import SIGN_ADVICE, UNIT_ADVICE, Conventions
-from gridse.tables.schema import VOLTAGES, Channel
+from gridse.tables.schema import VOLTAGES, Channel, Node
 from gridse.tables.snapshots import Snapshots
 
 LEAST_HISTORY = 48
@@ -79,7 +79,7 @@ def history_faults(
 def reading_faults(
     readings: Snapshots,
     layout: Layout,
-    prior: InputPrior,
+    prior: Inputs,
     conventions: Conventions,
     *,
     channels: Sequence[Channel] | None = None,
@@ -91,6 +91,8 @@ def reading_faults(
     if channels is None:
         readings, channels = _sample(readings), readings.channels
     faults, nodes, lines = [], set(layout.nodes), {flow.line for flow in layout.flows}
+    if not layout.is_balanced:
+        nodes |= {Node(node.bus) for node in nodes}
     if unknown := dict.fromkeys(str(c.node) for c in channels if c.node is not None and c.node not in nodes):
         faults.append(
             f"the model does not know bus {listing(unknown)}; its buses are {listing(map(str, layout.nodes))}"
@@ -126,6 +128,8 @@ def reading_faults(
 
 def unused_reason(channel: Channel) -> str:
     """Why a reading at a known bus, or at a line, has no channel in the model."""
+    if channel.quantity == "va_degree":
+        return "an angle needs a phase"
     if channel.quantity in VOLTAGES:
         return "the history had no voltmeter at this source"
     return "the history had no such meter"

@@ -21,7 +21,7 @@ class Estimate(Generic[Array]):
     vm_pu_std: Array
     va_degree_std: Array
     p_mw: Array
-    """NaN, as are the next three, on a three-phase feeder and in a snapshot that has no solution."""
+    """NaN, as are the next three, in a snapshot that has no solution."""
     q_mvar: Array
     p_mw_std: Array
     q_mvar_std: Array

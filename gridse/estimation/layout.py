@@ -7,20 +7,22 @@ of an output is redundant.
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gridse.errors import InputError, listing
+from gridse.errors import InputError
 from gridse.estimation.tensors import Readings, wrapped
-from gridse.tables.schema import POWERS, VOLTAGES, Channel, Node
+from gridse.estimation.wiring import Shares, Wiring
+from gridse.tables.schema import POWERS, VOLTAGES, Channel, Deviations, Node
+from gridse.tables.snapshots import Snapshots
 
 FLOW_QUANTITIES = (*POWERS, "i_ka")
 MAX_NODES = 20_000
-# Learning a graph, and a three-phase twin, take memory that grows with the square of the nodes.
+# Learning a graph takes memory that grows with the square of the nodes.
 MAX_LEARNED_NODES = 3000
 
 
@@ -36,33 +38,34 @@ class Layout:
     """The metered line ends and infeeds, each as its `p_mw` channel."""
     channels: tuple[Channel, ...]
 
+    found: dict[Node, Shares] = field(default_factory=dict)
+    """As in `Wiring`."""
+
     @classmethod
-    def of(cls, channels: Sequence[Channel], source_buses: Collection[str]) -> "Layout":
-        """The layout of a history. Later, a voltage can be read at any node but an unmetered source."""
-        nodes = dict.fromkeys(channel.node for channel in channels if channel.node is not None)
-        phases = list(dict.fromkeys(node.phase for node in nodes)) or [None]
-        for bus in source_buses:
-            if not any(node.bus == bus for node in nodes):
-                nodes.update(dict.fromkeys(Node(bus, phase) for phase in phases))
+    def of(cls, channels: Sequence[Channel], source_buses: Collection[str], wiring: Wiring | None = None) -> "Layout":
+        """The layout of a history, whose channels are by node if it has a `wiring`.
+
+        Later, a voltage can be read at any node but an unmetered source.
+        """
+        named = (*(channel.node for channel in channels if channel.node is not None), *map(Node, source_buses))
+        nodes = tuple(dict.fromkeys(named)) if wiring is None else wiring.nodes
         if len(nodes) > MAX_NODES:
             raise InputError(f"the readings have {len(nodes):,} nodes; the limit is {MAX_NODES:,}")
-        if None in phases and len(phases) > 1:
-            unlabelled = (node.bus for node in nodes if node.phase is None)
-            raise InputError(f"some readings have a phase, but those at these buses have none: {listing(unlabelled)}")
         powered = {channel.node for channel in channels if channel.quantity in POWERS}
         is_flow = (c for c in channels if c.quantity in FLOW_QUANTITIES and (c.line or c.bus in source_buses))
         voltages = (
-            Channel(quantity, node.bus, phase=node.phase)
+            node.channel(quantity)
             for node in nodes
             for quantity in VOLTAGES
             if node.bus not in source_buses or quantity == "va_degree"
         )
         return cls(
-            nodes=tuple(nodes),
+            nodes=nodes,
             sources=tuple(i for i, node in enumerate(nodes) if node.bus in source_buses),
             loads=tuple(i for i, node in enumerate(nodes) if node in powered and node.bus not in source_buses),
             flows=tuple(dict.fromkeys(channel._replace(quantity="p_mw") for channel in is_flow)),
             channels=tuple(dict.fromkeys([*channels, *voltages])),
+            found={} if wiring is None else wiring.found,
         )
 
     @property
@@ -74,6 +77,16 @@ class Layout:
     def source_buses(self) -> list[str]:
         """The labels of the infeeds."""
         return list(dict.fromkeys(self.nodes[index].bus for index in self.sources))
+
+    @cached_property
+    def wiring(self) -> Wiring:
+        """Which nodes a table's rows belong to."""
+        return Wiring(self.nodes, self.source_buses, self.found)
+
+    def known(self, readings: Snapshots, deviations: Deviations | None = None) -> Snapshots:
+        """Some readings in its channels, each with a deviation."""
+        known = self.wiring.by_node(readings).select(self.channels)
+        return known.with_default_stds(deviations or Deviations(), self.source_buses)
 
     @cached_property
     def inputs(self) -> list[Channel]:
@@ -127,7 +140,7 @@ class Layout:
         return Readings(z[:, inputs], std[:, inputs].square(), y, (std[:, outputs] * units).square())
 
     def _at_nodes(self, quantities: Sequence[str], nodes: Sequence[int]) -> list[Channel]:
-        return [Channel(name, self.nodes[i].bus, phase=self.nodes[i].phase) for name in quantities for i in nodes]
+        return [self.nodes[i].channel(name) for name in quantities for i in nodes]
 
     def _columns(self, wanted: Sequence[Channel]) -> Tensor:
         position = {channel: index for index, channel in enumerate(self.channels)}

@@ -5,9 +5,13 @@ from typing import Any
 
 from gridse.errors import listing
 from gridse.estimation.layout import Layout
-from gridse.estimation.twin import Twin
+from gridse.estimation.sparse.twin import SparseTwin
 from gridse.invertible.narrow import NarrowDipDNN
 from gridse.tables.weeks import Span
+
+METER_COLUMNS = ("bus", "label", "phase", "transformer")
+# A summary names no more meters than this.
+MOST_NAMED = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,7 +19,7 @@ class Learned:
     """The contents of a model file, on the CPU and in float64."""
 
     layout: Layout
-    model: Twin
+    model: SparseTwin
     dipdnn: NarrowDipDNN
     twin_weight: float
     """The twin's weight against the DipDNN in the forward mixture."""
@@ -31,10 +35,23 @@ class Learned:
             f"snapshots, with {notes['readings_set_aside']:,} readings set aside."
         ]
         if not notes["has_angles"]:
-            lines.append("The history has no angles, so they are only weakly known, and leave out transformer shifts.")
+            shifts = (
+                "leave out transformer shifts" if layout.is_balanced else "their bars allow for a transformer's shift"
+            )
+            lines.append(f"The history has no angles, so they are only weakly known, and {shifts}.")
+        if notes.get("looks_single_phase"):
+            lines.append(
+                "The loads look single-phase, but the network is a balanced one, so none of its lines is corrected "
+                "and the estimates are rough. Give the meters' phases in a phase column, with an OpenDSS circuit or "
+                "no network."
+            )
         if unread := [channel for channel, read in zip(layout.inputs, model.prior.is_read, strict=True) if not read]:
             lines.append(f"The history never read {listing(unread, 3)}; the bars allow for that.")
-        return lines + model.summary() + self.phase_warnings()
+        if found := sum(label is None and len(phase) == 1 for _, label, phase, _ in notes.get("meters", [])):
+            lines.append(f"Found the phase of {found:,} meters that had none.")
+        if len(wrong := self.phase_warnings()) > MOST_NAMED:
+            wrong = [*wrong[:MOST_NAMED], f"{len(wrong) - MOST_NAMED:,} more have a wrong phase; see the meters table."]
+        return lines + model.summary() + wrong
 
     def phase_warnings(self) -> list[str]:
         """A sentence for each meter whose phase label is wrong."""

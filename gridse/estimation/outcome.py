@@ -7,6 +7,7 @@ import pandas as pd
 
 from gridse.estimation.checks import unused_reason
 from gridse.estimation.estimate import Estimate
+from gridse.estimation.flows_table import with_text
 from gridse.estimation.learned import Learned
 from gridse.estimation.summary import Summary, ranked, rejections
 from gridse.tables.schema import PLACE_COLUMNS, POWERS, Node, Status
@@ -36,7 +37,7 @@ class Outcome:
         layout, prior = learned.layout, learned.model.prior
         position = {channel: index for index, channel in enumerate(layout.channels)}
         material_mva = MATERIAL_SHARE * float(prior.scale[~prior.is_source].sum()) / 2
-        loads = {layout.nodes[index] for index in (*layout.loads, *layout.sources)}
+        loads = {*(layout.nodes[index] for index in (*layout.loads, *layout.sources)), *map(Node, layout.source_buses)}
         is_listed, reasons = np.zeros(readings.values.shape, dtype=bool), []
         # Most channels have nothing to list, which shows at one go.
         has_aside = ~np.isnan(estimate.expected).all(axis=0)
@@ -63,10 +64,7 @@ class Outcome:
 
     def states(self) -> pd.DataFrame:
         """The states table."""
-        table = self.compact_states()
-        for name, column in table.select_dtypes("category").items():
-            table[name] = np.array([*column.cat.categories, None], dtype=object)[column.cat.codes]
-        return table
+        return with_text(self.compact_states())
 
     def compact_states(self) -> pd.DataFrame:
         """The states table with its text as categories, which is quicker to make and to write."""

@@ -50,8 +50,6 @@ def estimate_file(
 ) -> list[str]:
     """Write the states, `STEM.rejected.csv` and any flows, all or none, and return the summary's sentences."""
     output_paths(out, flows)
-    if flows is not None:
-        estimator.check_flows()
     write = partial(_write, estimator, out=out, flows=flows, method=method, deviations=deviations)
     conventions = conventions or Conventions()
     spelling: dict[str, Any] = {"date_order": date_order, "decimal": decimal, "timezone": timezone}
@@ -65,7 +63,9 @@ def estimate_file(
     with tempfile.TemporaryDirectory(prefix="gridse-") as folder:
         long = read_long_readings(file, Path(folder), CHUNK_ROWS, **spelling)
         sample, learned = conventions.standardise(long.sample(sample_step(len(long)))), estimator.learned
-        faults = reading_faults(sample, learned.layout, learned.model.prior, conventions, channels=long.channels)
+        wiring, prior = learned.layout.wiring, learned.model.prior
+        channels = list(wiring.parts(long.channels))
+        faults = reading_faults(wiring.by_node(sample), learned.layout, prior, conventions, channels=channels)
         if long.faults or faults:
             raise InputError(*long.faults, *faults)
         blocks = long.blocks(_block_snapshots(estimator, len(long.channels)), "Estimating")

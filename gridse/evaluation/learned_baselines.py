@@ -20,7 +20,7 @@ from gridse.invertible.linear import Ridge
 from gridse.invertible.sparse_map import SparseMap
 from gridse.progress import log
 from gridse.studies.inputs import filled_inputs
-from gridse.tables.schema import Deviations, Status
+from gridse.tables.schema import Status
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import validation_rows
 from gridse.training.narrowing import train_dipdnn
@@ -78,7 +78,7 @@ def train_baselines(estimator: Estimator, history: Snapshots) -> dict[str, FromI
 def _labelled(estimator: Estimator, history: Snapshots) -> Examples:
     """The refined estimate of each snapshot. An input that is never read is as the others imply."""
     layout, twin = estimator.layout, estimator.twin
-    known = history.select(layout.channels).with_default_stds(Deviations(), layout.source_buses)
+    known = layout.known(history)
     z, std = torch.tensor(known.values), torch.tensor(known.stds)
     estimate, x = estimator.estimate_array(z, std), twin.estimated_inputs(z, std)
     is_unread = layout.split(z, std, twin.frame_rad).x.isnan().all(dim=0) & ~twin.prior.is_source

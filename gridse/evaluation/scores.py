@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import norm
 
-from gridse.tables.schema import VOLTAGES, Channel, Limits, Node
+from gridse.tables.schema import VOLTAGES, Limits, Node
 from gridse.tables.snapshots import Snapshots
 
 Record = dict[str, Any]
@@ -24,10 +24,11 @@ class Voltages:
 
     @classmethod
     def read(cls, snapshots: Snapshots, nodes: Sequence[Node]) -> "Voltages":
-        """The voltages that a table gives for these nodes."""
-        return cls(
-            *(snapshots.select([Channel(name, n.bus, phase=n.phase) for n in nodes]).values for name in VOLTAGES)
-        )
+        """The voltages that a table gives for these nodes. A node on a phase that its bus lacks is still compared."""
+        places = {channel.node for channel in snapshots.channels if channel.node and channel.quantity in VOLTAGES}
+        spare = {place.bus: place for place in sorted(places - set(nodes), key=str)}
+        nodes = [node if node in places else spare.get(node.bus, node) for node in nodes]
+        return cls(*(snapshots.select([node.channel(name) for node in nodes]).values for name in VOLTAGES))
 
     @classmethod
     def of(cls, estimate: Any) -> "Voltages":

@@ -10,7 +10,7 @@ from gridse.evaluation.panel import rivals, score_case, score_forward
 from gridse.evaluation.scores import Voltages, rms, score
 from gridse.progress import track
 from gridse.simulation.simulate import AnyFeeder
-from gridse.tables.schema import POWERS, Channel, Deviations
+from gridse.tables.schema import POWERS, Deviations
 from gridse.tables.snapshots import Snapshots
 
 CASE = "held-out"
@@ -64,10 +64,9 @@ def _withhold(
     findings: Findings, readings: Snapshots, meters: str, history: Snapshots | None, feeder: AnyFeeder | None
 ) -> None:
     estimator, layout = findings.estimator, findings.estimator.layout
+    readings = layout.wiring.by_node(readings)
     outcome = estimator.assess(readings)
-    read = readings.with_default_stds(Deviations(), layout.source_buses).select(
-        [Channel("vm_pu", node.bus, phase=node.phase) for node in estimator.nodes]
-    )
+    read = readings.with_default_stds(Deviations(), layout.source_buses).select(layout.voltages[: len(layout.nodes)])
     read.values[:, layout.sources] = np.nan
     metered = np.flatnonzero(~np.isnan(read.values).all(axis=0))
     if not len(metered):

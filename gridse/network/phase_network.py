@@ -28,6 +28,8 @@ class PhaseNetwork:
     """Those of them that have a control, or the same voltage level on both sides."""
     capacitors: np.ndarray
     """The nodes with a capacitor, whether it is on or off."""
+    spreads: np.ndarray | float = 1.0
+    """Each branch's doubt in length, over one line's. It is less where a branch stands for several lines in a row."""
 
 
 @dataclass(frozen=True)

@@ -76,10 +76,10 @@ class Tree:
         """The first point's voltage over the second's."""
         return self.base_pu[self.ties[:, 1]] / self.base_pu[self.ties[:, 0]]
 
-    @property
-    def tap_points(self) -> np.ndarray:
-        """For each of `tap_branches`, in the order of the points."""
-        return np.flatnonzero(self.role == Role.tap)
+    def ends(self, grid: Grid) -> np.ndarray:
+        """Each branch's bus nearer to the source, and its other one."""
+        ends = np.array([grid.branches.from_points, grid.branches.to_points])
+        return np.where(self.is_reversed, ends[::-1], ends)
 
     def frames(self, grid: Grid) -> np.ndarray:
         """From a voltage along each branch in the grid to that in the tree."""
@@ -89,6 +89,10 @@ class Tree:
         """Each branch's impedance in the tree, over that in the grid."""
         return np.square(np.abs(self.frames(grid)))
 
+    def currents(self, drawn: np.ndarray) -> np.ndarray:
+        """In each point's branch, from those that the points draw; shape (points, columns)."""
+        return spsolve_triangular(sparse.csr_array(-self.feeds.conj().T), drawn, lower=False, unit_diagonal=True)
+
     def drops(self, currents: np.ndarray) -> np.ndarray:
         """Along each point's branch, from currents of the shape (points, columns)."""
         return self.z_pu[:, None] * currents + self.mutual_z_pu @ currents
@@ -97,9 +101,7 @@ class Tree:
         """How much of each tie's current flows in each point's branch."""
         drawn, ties = np.zeros((len(self.parent), len(self.ties)), dtype=complex), np.arange(len(self.ties))
         drawn[self.ties[:, 0], ties], drawn[self.ties[:, 1], ties] = 1, -self.tie_ratios.conj()
-        if not len(ties):
-            return drawn
-        return spsolve_triangular(sparse.csr_array(-self.feeds.conj().T), drawn, lower=False, unit_diagonal=True)
+        return self.currents(drawn) if len(ties) else drawn
 
     def tie_admittance_pu(self) -> np.ndarray:
         """From the voltages across the open ties to the currents that close them."""

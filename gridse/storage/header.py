@@ -26,6 +26,9 @@ def header_of(layout: Layout, span: Span, notes: dict[str, Any]) -> Header:
             "loads": list(layout.loads),
             "flows": flows,
             "channels": channels,
+            "wiring": [
+                [*place, {node.phase: s for node, s in shares.items()}] for place, shares in layout.found.items()
+            ],
         },
         "span": [span.first.isoformat(), span.last.isoformat()],
         "notes": notes,
@@ -37,7 +40,14 @@ def read_layout(header: Header) -> Layout:
     stored = header["layout"]
     nodes = tuple(Node(bus=bus, phase=phase) for bus, phase in stored["nodes"])
     flows, channels = (tuple(_channel(*one) for one in stored[name]) for name in ("flows", "channels"))
-    sources, loads, known = tuple(stored["sources"]), tuple(stored["loads"]), {None, *nodes}
+    sources, loads = tuple(stored["sources"]), tuple(stored["loads"])
+    known = {None, *nodes, *(Node(node.bus) for node in nodes)}
+    found = {
+        Node(bus, label): {Node(bus, phase): float(share) for phase, share in shares.items()}
+        for bus, label, shares in stored.get("wiring", [])
+    }
+    require(all(shares and set(shares) <= known for shares in found.values()), "its meters must be at its nodes")
+    require(len({node.phase is None for node in nodes}) == 1, "all of its nodes must have a phase, or none")
     require(all(isinstance(node.bus, str) for node in nodes), "each node must have a bus label")
     require(sources, "it has no source")
     require(
@@ -48,7 +58,7 @@ def read_layout(header: Header) -> Layout:
         require(len(set(some)) == len(some), f"it names a {name} twice")
     for channel in flows + channels:
         require(channel.quantity in QUANTITIES and channel.node in known, f"it has the unknown channel {channel}")
-    return Layout(nodes=nodes, sources=sources, loads=loads, flows=flows, channels=channels)
+    return Layout(nodes=nodes, sources=sources, loads=loads, flows=flows, channels=channels, found=found)
 
 
 def read_span(header: Header) -> Span:

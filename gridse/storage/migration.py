@@ -1,4 +1,4 @@
-"""A balanced model of format 1 gets a sparse twin, fitted to a history that its dense twin makes up."""
+"""A model of format 1 gets a sparse twin, fitted to a history that its dense twin makes up."""
 
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -18,10 +18,11 @@ from gridse.storage.inherited import inherited_doubt, inherited_meters, inherite
 from gridse.storage.schema import Arrays
 from gridse.storage.synthetic_history import SyntheticHistory
 from gridse.tables.conventions import Conventions
-from gridse.tables.schema import Deviations
+from gridse.tables.schema import PHASES, Deviations
 from gridse.training.dipdnn import Taught, earned_trust, main_directions, twin_weight
+from gridse.training.sparse.fitting import Fitted, fit_twin
 from gridse.training.sparse.hybrid import Guesses
-from gridse.training.sparse.learning import Fitted, estimated_states, fit_twin
+from gridse.training.sparse.learning import estimated_states
 from gridse.training.teaching import Examples
 
 # With 0.4 of the default noise these say as much as a year of real hours, and their loads vary more freely.
@@ -59,7 +60,7 @@ def migrated(
     history = SyntheticHistory.of(
         layout, arrays, old.trust, old.dipdnn, knows_angles=knows_angles, count=DRAWS, rng=rng
     )
-    best = _best_attempt(path, history, old, rng)
+    best = _best_attempt(path, history, old, _phases(layout, notes), rng)
     problem = replace(
         best.twin.problem,
         channels=layout.channels,
@@ -78,8 +79,20 @@ def migrated(
     return twin, twin_weight(layout, twin, old.dipdnn, _as_read(history, best, notes["has_angles"], rng))
 
 
+def _phases(layout: Layout, notes: dict[str, Any]) -> np.ndarray | None:
+    """Those that the nodes are on. Format 1 kept a wrong label, and noted the phase."""
+    if layout.is_balanced:
+        return None
+    found = {(one["bus"], one["label"]): one["phase"] for one in notes.get("mislabelled", [])}
+    return np.array([PHASES.index(found.get(node, node.phase)) for node in layout.nodes])
+
+
 def _best_attempt(
-    path: str | PathLike[str], history: SyntheticHistory, old: Taught, rng: np.random.Generator
+    path: str | PathLike[str],
+    history: SyntheticHistory,
+    old: Taught,
+    phases: np.ndarray | None,
+    rng: np.random.Generator,
 ) -> Attempt:
     """The first that is good enough, or else the best."""
     attempts = []
@@ -90,7 +103,7 @@ def _best_attempt(
             # where every load reads an angle, so this tries a tree first.
             z[:, history.layout.output_columns[len(history.layout.nodes) + history.layout.loads[-1]]] = np.nan
         try:
-            fitted = fit_twin(history.layout, None, z, std, Conventions(), rng)
+            fitted = fit_twin(history.layout, None, z, std, Conventions(), rng, phases=phases)
         except InputError as error:
             log.debug("No twin fits the made-up history: %s", error)
             continue
@@ -110,7 +123,7 @@ def _tested(twin: SparseTwin, history: SyntheticHistory, rng: np.random.Generato
     layout, arrays, count = history.layout, history.arrays, history.voltages.shape[1]
     z, std = history.readings(1.0, rng)
     z[:, [channel.quantity == "va_degree" for channel in layout.channels]] = np.nan
-    estimate = twin.estimate(torch.tensor(z), torch.tensor(std), "refined", device=torch.device("cpu"))
+    estimate = twin.estimate(torch.tensor(z), torch.tensor(std), "refined")
     found = torch.cat([estimate.vm_pu, wrapped(estimate.va_degree.deg2rad() - twin.frame_rad)], dim=1)
     rows = np.flatnonzero(found.isfinite().all(dim=1))
     misses = found.numpy() - history.voltages

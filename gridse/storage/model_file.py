@@ -10,17 +10,13 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from gridse.errors import GridseError, InputError
-from gridse.estimation.dense.twin import DenseTwin
 from gridse.estimation.learned import Learned
-from gridse.estimation.sparse.twin import SparseTwin
-from gridse.estimation.twin import Twin
 from gridse.files import atomic
 from gridse.invertible import Curve
-from gridse.storage.dense_twin import dense_arrays, dense_twin
 from gridse.storage.dipdnn import dipdnn_arrays, narrow_arrays, read_dipdnn
 from gridse.storage.header import Header, header_of, read_layout, read_notes, read_span, sizes_of
 from gridse.storage.migration import migrated
-from gridse.storage.schema import FORMAT_1, TABLES, Arrays, DamageError, check, require
+from gridse.storage.schema import BALANCED, FORMAT_1, THREE_PHASE, Arrays, DamageError, check, require
 from gridse.storage.sparse_twin import sparse_arrays, sparse_twin
 from gridse.training.dipdnn import Taught
 
@@ -29,17 +25,12 @@ FORMAT_VERSION = 2
 
 def write_model(learned: Learned, path: str | PathLike[str]) -> None:
     """Write the file, whole or not at all."""
-    twin = learned.model
-    described: Header
-    if isinstance(twin, SparseTwin):
-        described, arrays = {"twin": "sparse", "branches": list(twin.problem.grid.labels)}, sparse_arrays(twin)
-    else:
-        assert isinstance(twin, DenseTwin)
-        described, arrays = {"twin": "dense"}, dense_arrays(twin)
-    described = {"format_version": FORMAT_VERSION} | described | header_of(learned.layout, learned.span, learned.notes)
-    arrays = {name: np.asarray(array, order="C") for name, array in (arrays | dipdnn_arrays(learned)).items()}
+    described: Header = {"format_version": FORMAT_VERSION, "branches": list(learned.model.problem.grid.labels)}
+    described |= header_of(learned.layout, learned.span, learned.notes)
+    arrays = sparse_arrays(learned.model) | dipdnn_arrays(learned)
+    arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     try:
-        check(arrays, TABLES[described["twin"]], sizes_of(learned.layout))
+        check(arrays, BALANCED if learned.layout.is_balanced else THREE_PHASE, sizes_of(learned.layout))
     except DamageError as error:
         raise GridseError(f"the model is not saved, since it could not be opened again: {error}") from error
     described["sha256"] = checksum(described, arrays)
@@ -95,21 +86,13 @@ def _contents(path: str | PathLike[str]) -> tuple[Header, Arrays]:
 
 
 def _assemble(header: Header, arrays: Arrays, path: str | PathLike[str]) -> Learned:
-    kind = "dense" if header["format_version"] == 1 else header["twin"]
-    require(kind in TABLES, f"{kind!r} is no kind of twin")
     layout, span, notes = read_layout(header), read_span(header), read_notes(header)
     if header["format_version"] == 1:
         check(arrays, FORMAT_1, sizes_of(layout))
-        arrays = narrow_arrays(arrays)
-    check(arrays, TABLES[kind], sizes_of(layout))
-    dipdnn, trust = read_dipdnn(layout, arrays, notes["settings"]["slope"])
-    twin: Twin
-    if header["format_version"] == 1 and layout.is_balanced:
+        dipdnn, trust = read_dipdnn(layout, narrow_arrays(arrays), notes["settings"]["slope"])
         twin, weight = migrated(path, layout, arrays, notes, Taught(dipdnn, trust, Curve()))
         return Learned(layout, twin, dipdnn, weight, span, notes)
-    require((kind == "sparse") == layout.is_balanced, f"its nodes do not go with a {kind} twin")
-    if kind == "sparse":
-        twin = sparse_twin(layout, arrays, header["branches"], trust, dipdnn)
-    else:
-        twin = dense_twin(layout, arrays, trust, dipdnn)
+    check(arrays, BALANCED if layout.is_balanced else THREE_PHASE, sizes_of(layout))
+    dipdnn, trust = read_dipdnn(layout, arrays, notes["settings"]["slope"])
+    twin = sparse_twin(layout, arrays, header["branches"], trust, dipdnn)
     return Learned(layout, twin, dipdnn, float(arrays["forward.twin_weight"]), span, notes)

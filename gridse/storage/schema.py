@@ -129,6 +129,23 @@ SPARSE_TWIN = {
     "envelope.distance": _real(rule=LIMIT),
 }
 
+# A three-phase twin has these too. Its buses are single phases, and its branches single conductors.
+PHASES = {
+    "bus.site": _indices("buses", into="buses"),
+    "bus.phase": _indices("buses", into="phases"),
+    "branch.bundle": _indices("branches", into="branches"),
+    "mutual.branches": _indices("mutuals", 2, into="branches"),
+    "mutual.z_pu": _real("mutuals", 2),
+    "mutual.y_pu": _real("mutuals", 2),
+    "winding.branch": _indices("windings", into="branches"),
+    "winding.bus": _indices("windings", into="buses"),
+    "winding.share": _real("windings"),
+    "shunt.buses": _indices("shunts", 2, into="buses"),
+    "shunt.y_pu": _real("shunts", 2),
+    "source.unbalance_variance": _real(rule=POSITIVE),
+}
+
+# Of format 1.
 DENSE_TWIN = {
     "twin.response": _real("nodes", "sources and load nodes", 2),
     "twin.frame_rad": _real("nodes"),
@@ -159,7 +176,8 @@ DENSE_TWIN = {
     "envelope.distance": _real(rule=LIMIT),
 }
 
-TABLES = {"sparse": EVERY_MODEL | NARROW_DIPDNN | SPARSE_TWIN, "dense": EVERY_MODEL | NARROW_DIPDNN | DENSE_TWIN}
+BALANCED = EVERY_MODEL | NARROW_DIPDNN | SPARSE_TWIN
+THREE_PHASE = BALANCED | PHASES
 FORMAT_1 = EVERY_MODEL | WIDE_DIPDNN | DENSE_TWIN
 
 
@@ -177,6 +195,7 @@ def known_sizes(*, nodes: int, sources: int, load_nodes: int, flows: int, channe
         "voltages": 2 * nodes,
         "outputs": 2 * nodes + 3 * flows,
         "ways of growing": 5,
+        "phases": 3,
     }
 
 
@@ -202,3 +221,13 @@ def require(holds: object, fault: str) -> None:
     """Refuse the file unless something holds."""
     if not holds:
         raise DamageError(fault)
+
+
+def as_pairs(phasors: np.ndarray) -> np.ndarray:
+    """As they are stored."""
+    return np.column_stack([phasors.real, phasors.imag])
+
+
+def as_phasors(pairs: np.ndarray) -> np.ndarray:
+    """A view, since arithmetic would lose the sign of a zero, and the file would then not save to the same bytes."""
+    return pairs.view(np.complex128)[:, 0]

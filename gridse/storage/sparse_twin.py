@@ -16,7 +16,8 @@ from gridse.invertible.narrow import NarrowDipDNN
 from gridse.network.arrays import Branches
 from gridse.network.coupling import Coupling
 from gridse.network.grid import Grid, bus_labels
-from gridse.storage.schema import Arrays, require
+from gridse.storage.coupling import coupling_arrays, read_coupling
+from gridse.storage.schema import Arrays, as_pairs, as_phasors, require
 
 
 def sparse_arrays(twin: SparseTwin) -> Arrays:
@@ -25,14 +26,14 @@ def sparse_arrays(twin: SparseTwin) -> Arrays:
     grid, branches, loads, meters = problem.grid, problem.grid.branches, problem.loads, problem.meters
     return {
         "prior.is_read": twin.is_read,
-        "bus.shunt_pu": _pairs(grid.shunt_pu),
+        "bus.shunt_pu": as_pairs(grid.shunt_pu),
         "source.angle_rad": grid.source_rad,
         "source.mean_pu": problem.source_pu,
         "source.variance": problem.source_variance,
         "branch.ends": np.column_stack([branches.from_points, branches.to_points]),
-        "branch.z_pu": _pairs(branches.z_pu),
-        "branch.shunt_pu": _pairs(branches.y_shunt_pu),
-        "branch.turns": _pairs(branches.turns),
+        "branch.z_pu": as_pairs(branches.z_pu),
+        "branch.shunt_pu": as_pairs(branches.y_shunt_pu),
+        "branch.turns": as_pairs(branches.turns),
         "branch.tap_std": grid.tap_std,
         "branch.stds": twin.branch_stds,
         "branch.ka_per_pu": grid.ka_per_pu,
@@ -53,14 +54,13 @@ def sparse_arrays(twin: SparseTwin) -> Arrays:
         "node.load_variance": problem.load_variance,
         "envelope.range": problem.usual_range,
         "envelope.distance": np.array(twin.usual_distance),
-    }
+    } | ({} if twin.layout.is_balanced else coupling_arrays(grid.coupling, problem.unbalance_variance))
 
 
 def sparse_twin(
     layout: Layout, arrays: Arrays, labels: Sequence[str], trust: Trust, dipdnn: NarrowDipDNN
 ) -> SparseTwin:
     """From arrays that fit the schema. The kernel checks nothing, so they must also make a feeder."""
-    require(all(node.phase is None for node in layout.nodes), "a sparse twin's nodes must have no phase")
     grid = _grid(layout, arrays, labels)
     problem = Problem(
         nodes=layout.nodes,
@@ -74,6 +74,7 @@ def sparse_twin(
         load_variance=arrays["node.load_variance"],
         usual_range=arrays["envelope.range"],
         shifted_loads=arrays["load.shifted"],
+        unbalance_variance=1.0 if layout.is_balanced else float(arrays["source.unbalance_variance"]),
     )
     shifts = np.count_nonzero(grid.tap_std) + 2 * len(problem.shifted_loads)
     require(arrays["trust.to_shifts"].shape[1] == shifts, f"trust.to_shifts must have {shifts} columns")
@@ -97,25 +98,26 @@ def _grid(layout: Layout, arrays: Arrays, labels: Sequence[str]) -> Grid:
         "each branch must have a label",
     )
     require(arrays["branch.turns"].any(axis=1).all(), "no branch may have a ratio of zero")
+    coupling = Coupling.none(buses, len(labels)) if layout.is_balanced else read_coupling(arrays, layout.sources)
     island = connected_components(coo_array((np.ones(len(labels)), (from_buses, to_buses)), (buses, buses)), False)[1]
-    cut_off = bus_labels(layout.nodes, buses)[~np.isin(island, island[list(layout.sources)])]
+    cut_off = bus_labels(layout.nodes, coupling.sites)[~np.isin(island, island[list(layout.sources)])]
     require(not len(cut_off), f"no source reaches bus {listing(cut_off, 5)}")
     return Grid(
-        shunt_pu=_phasors(arrays["bus.shunt_pu"]),
+        shunt_pu=as_phasors(arrays["bus.shunt_pu"]),
         sources=np.array(layout.sources),
         source_rad=arrays["source.angle_rad"],
         branches=Branches(
             from_points=from_buses,
             to_points=to_buses,
-            z_pu=_phasors(arrays["branch.z_pu"]),
-            y_shunt_pu=_phasors(arrays["branch.shunt_pu"]),
-            turns=_phasors(arrays["branch.turns"]),
+            z_pu=as_phasors(arrays["branch.z_pu"]),
+            y_shunt_pu=as_phasors(arrays["branch.shunt_pu"]),
+            turns=as_phasors(arrays["branch.turns"]),
         ),
         labels=tuple(labels),
         ka_per_pu=arrays["branch.ka_per_pu"],
         rated_ka=arrays["branch.rated_ka"],
         tap_std=arrays["branch.tap_std"],
-        coupling=Coupling.none(buses, len(labels)),
+        coupling=coupling,
     )
 
 
@@ -142,12 +144,3 @@ def _meters(layout: Layout, arrays: Arrays) -> Meters:
         places = layout.sources if branch < 0 else arrays["branch.ends"][branch]
         require(bus in places, f"the meter of {channel} is neither at an end of its branch nor at a source")
     return Meters(channels=channels, buses=buses, branches=branches, units=units, variance=arrays["meter.variance"])
-
-
-def _pairs(phasors: np.ndarray) -> np.ndarray:
-    return np.column_stack([phasors.real, phasors.imag])
-
-
-def _phasors(pairs: np.ndarray) -> np.ndarray:
-    """A view, since arithmetic would lose the sign of a zero, and the file would then not save to the same bytes."""
-    return pairs.view(np.complex128)[:, 0]

@@ -73,7 +73,7 @@ def propose(
     if len(snapshot) != 1:
         raise InputError(f"a proposal is for one instant, but the readings have {len(snapshot):,}")
     effects = _effects(layout, list(plants))
-    known = snapshot.select(layout.channels).with_default_stds(deviations or Deviations(), layout.source_buses)
+    known = layout.known(snapshot, deviations)
     response = Response(estimator, torch.tensor(known.values), torch.tensor(known.stds))
     found = cheapest_actions(
         lambda actions: response(actions @ effects), list(plants.values()), limits, sigmas, curtailment_cost

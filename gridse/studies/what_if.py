@@ -99,7 +99,7 @@ def _inputs(estimator: Estimator, readings: Snapshots, outcome: Outcome) -> Snap
     """The inputs alone, with bad readings removed and gaps filled, as if they were known exactly."""
     layout, is_read = estimator.layout, estimator.twin.prior.is_read
     x = filled_inputs(estimator, readings, outcome.estimate.set_aside)[0].masked_fill(~is_read, np.nan).numpy()
-    return Snapshots(readings.timestamps, tuple(layout.inputs), x, np.full_like(x, 1e-9))
+    return Snapshots(readings.timestamps, tuple(layout.inputs), x, np.full_like(x, 1e-9), is_by_node=True)
 
 
 def _by_input(estimator: Estimator, table: pd.DataFrame, snapshots: int) -> np.ndarray:

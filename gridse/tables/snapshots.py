@@ -21,6 +21,8 @@ class Snapshots:
     channels: tuple[Channel, ...]
     values: np.ndarray
     stds: np.ndarray
+    is_by_node: bool = False
+    """Whether the channels have the phases of a model's nodes already, and no longer those of the table."""
 
     def __len__(self) -> int:
         return len(self.timestamps)
@@ -78,7 +80,7 @@ class Snapshots:
 
     def rows(self, which: np.ndarray | slice) -> "Snapshots":
         """Some of the snapshots."""
-        return Snapshots(self.timestamps[which], self.channels, self.values[which], self.stds[which])
+        return replace(self, timestamps=self.timestamps[which], values=self.values[which], stds=self.stds[which])
 
     def select(self, channels: Sequence[Channel]) -> "Snapshots":
         """These channels in this order; one that was never read is all NaN."""
@@ -90,7 +92,7 @@ class Snapshots:
             columns = grid.take(source, axis=1) if self.channels else np.nan
             return np.where(source < 0, np.full((len(grid), 1), np.nan), columns)
 
-        return Snapshots(self.timestamps, tuple(channels), picked(self.values), picked(self.stds))
+        return replace(self, channels=tuple(channels), values=picked(self.values), stds=picked(self.stds))
 
     def without_empty_channels(self) -> "Snapshots":
         """Only the channels that have a reading."""

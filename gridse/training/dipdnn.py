@@ -1,4 +1,4 @@
-"""Give any twin its DipDNN: teach it, and weigh it against the twin in both directions."""
+"""Give a twin its DipDNN: teach it, and weigh it against the twin in both directions."""
 
 from dataclasses import dataclass
 
@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from gridse.estimation.layout import Layout
+from gridse.estimation.sparse.twin import SparseTwin
 from gridse.estimation.trust import Trust
-from gridse.estimation.twin import Physics, Twin
 from gridse.invertible import Curve
 from gridse.invertible.narrow import NarrowDipDNN
 from gridse.invertible.parallel import mixture_share
@@ -30,7 +30,7 @@ class Taught:
 
 def teach(
     layout: Layout,
-    twin: Physics,
+    twin: SparseTwin,
     history: Examples,
     validation: Examples,
     wrong: Tensor,
@@ -65,7 +65,7 @@ def main_directions(wrong: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def earned_trust(twin: Physics, dipdnn: NarrowDipDNN, directions: Tensor, validation: Examples) -> Trust:
+def earned_trust(twin: SparseTwin, dipdnn: NarrowDipDNN, directions: Tensor, validation: Examples) -> Trust:
     """How far some examples that neither was fitted to side with the DipDNN against the twin."""
     if not len(directions):
         return Trust.none(directions.shape[1])
@@ -74,7 +74,7 @@ def earned_trust(twin: Physics, dipdnn: NarrowDipDNN, directions: Tensor, valida
 
 
 @torch.no_grad()
-def twin_weight(layout: Layout, twin: Twin, dipdnn: NarrowDipDNN, as_read: Examples) -> float:
+def twin_weight(layout: Layout, twin: SparseTwin, dipdnn: NarrowDipDNN, as_read: Examples) -> float:
     """The twin's weight in the forward mixture, from validation snapshots as their meters read them.
 
     An input that was not read is NaN; a voltage that was not read is its estimate.

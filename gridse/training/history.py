@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from os import PathLike
 from typing import TypeAlias
 
+import numpy as np
 import pandas as pd
 import torch
 
@@ -14,15 +15,19 @@ from gridse.estimation.layout import MAX_LEARNED_NODES, MAX_NODES, Layout
 from gridse.estimation.learned import Learned
 from gridse.invertible import seeded
 from gridse.network.arrays import Network
+from gridse.network.phase_network import PhaseNetwork
+from gridse.progress import log
 from gridse.tables.conventions import Conventions
 from gridse.tables.readings import parse_readings
 from gridse.tables.schema import Deviations
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import Span
-from gridse.training.dense.learning import learn_dense
-from gridse.training.given_network import network_channels, network_faults
+from gridse.training.circuit.learning import fit_circuit
+from gridse.training.given_network import fit_network, network_faults, spelled_as
+from gridse.training.metering import fit_phases
 from gridse.training.settings import Settings
-from gridse.training.sparse.learning import learn_sparse
+from gridse.training.sparse.fitting import Fitted, fit_twin
+from gridse.training.sparse.learning import with_dipdnn
 
 History: TypeAlias = pd.DataFrame | Snapshots | str | PathLike[str]
 
@@ -31,7 +36,7 @@ def learn(
     readings: History,
     source_bus: str | int | Iterable[str | int],
     *,
-    network: Network | None = None,
+    network: Network | PhaseNetwork | None = None,
     settings: Settings | None = None,
     deviations: Deviations | None = None,
     conventions: Conventions | None = None,
@@ -45,9 +50,10 @@ def learn(
     `faults` are those that the caller found in the readings, to be raised together with any found here.
     """
     settings, conventions, device = settings or Settings(), conventions or Conventions(), choose_device(device)
-    layout, history, span = checked_history(
+    source_buses = bus_names(source_bus)
+    history, span = checked_history(
         readings,
-        source_bus,
+        source_buses,
         network=network,
         deviations=deviations,
         conventions=conventions,
@@ -55,23 +61,54 @@ def learn(
         faults=faults,
     )
     with seeded(settings.seed), torch.enable_grad():
-        if layout.is_balanced:
-            return learn_sparse(layout, network, history, span, settings, conventions, device)
-        return learn_dense(layout, history, span, settings, conventions, device)
+        fitted = fit_feeder(history, source_buses, network, conventions, np.random.default_rng(settings.seed), device)
+        del history
+        return with_dipdnn(fitted, span, settings, device)
+
+
+def fit_feeder(
+    history: Snapshots,
+    source_buses: list[str],
+    network: Network | PhaseNetwork | None,
+    conventions: Conventions,
+    rng: np.random.Generator,
+    device: torch.device,
+) -> Fitted:
+    """The twin of a checked history."""
+    log.info("Fitting the twin to %d snapshots", len(history))
+
+    def fit(
+        layout: Layout, given: PhaseNetwork | None, z: np.ndarray, std: np.ndarray, phases: np.ndarray | None
+    ) -> Fitted:
+        return fit_twin(layout, given, z, std, conventions, rng, device, phases)
+
+    if isinstance(network, PhaseNetwork):
+        return fit_circuit(history, spelled_as(network, history.channels, source_buses), fit)
+    if network is not None:
+        return fit_network(history, source_buses, network, fit)
+    count = len({channel.node for channel in history.channels if channel.node})
+    if count > MAX_LEARNED_NODES:
+        raise InputError(
+            f"the readings have {count:,} nodes; the limit is {MAX_LEARNED_NODES:,}, or {MAX_NODES:,} with a network"
+        )
+    if any(channel.phase for channel in history.channels):
+        return fit_phases(history, source_buses, fit)
+    layout = Layout.of(history.channels, source_buses)
+    known = layout.known(history)
+    return fit(layout, None, known.values, known.stds, None)
 
 
 def checked_history(
     readings: History,
-    source_bus: str | int | Iterable[str | int],
+    source_buses: list[str],
     *,
     conventions: Conventions,
-    network: Network | None = None,
+    network: Network | PhaseNetwork | None = None,
     deviations: Deviations | None = None,
     unmetered_source: bool = False,
     faults: Sequence[str] = (),
-) -> tuple[Layout, Snapshots, Span]:
-    """The layout, the snapshots to learn from with its channels and their deviations, and the whole history's span."""
-    source_buses = bus_names(source_bus)
+) -> tuple[Snapshots, Span]:
+    """The snapshots to learn from, each reading with its deviation, and the whole history's span."""
     if not isinstance(readings, Snapshots):
         table, own_faults = parse_readings(readings)
         readings, faults = Snapshots.from_table(table), [*faults, *own_faults]
@@ -83,16 +120,11 @@ def checked_history(
             history, source_buses, conventions, unmetered_source=unmetered_source, has_network=network is not None
         ),
     ]
+    if isinstance(network, PhaseNetwork):
+        network = spelled_as(network, history.channels, source_buses)
     if faults := faults + ([] if network is None else network_faults(network, history.channels, source_buses)):
         raise InputError(*faults)
-    layout = Layout.of([*history.channels, *([] if network is None else network_channels(network))], source_buses)
-    if network is None and len(layout.nodes) > MAX_LEARNED_NODES:
-        raise InputError(
-            f"the readings have {len(layout.nodes):,} nodes; the limit is {MAX_LEARNED_NODES:,}, or {MAX_NODES:,} for "
-            "a balanced feeder whose network is given"
-        )
-    history = history.select(layout.channels).with_default_stds(deviations or Deviations(), source_buses)
-    return layout, history, span
+    return history.with_default_stds(deviations or Deviations(), source_buses), span
 
 
 def bus_names(buses: str | int | Iterable[str | int]) -> list[str]:

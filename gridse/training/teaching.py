@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from gridse.estimation.twin import Physics
+from gridse.estimation.sparse.twin import SparseTwin
 
 # At most, and in all no more inputs than the second figure, since each lesson costs a power flow.
 LESSONS, LESSON_CELLS = 16_000, 40_000_000
@@ -57,7 +57,7 @@ def usual_miss(
 class Teacher:
     """The twin, and in the directions where it is known to be wrong, its usual miss as a linear map of the inputs."""
 
-    twin: Physics
+    twin: SparseTwin
     directions: Tensor
     """Orthonormal, shape (directions, voltages). It may have no rows."""
     slope: Tensor

@@ -32,11 +32,11 @@ def test_regions_share_out_the_feeder_and_meet_only_at_their_roots(seed, loops, 
     found = regions.regions_of(grid_of(ends, sources), np.arange(5), fed[:: 1 + seed % 9], fed)
     assert sorted(np.concatenate([one.buses for one in found])) == list(range(900))
     assert sorted(np.concatenate([one.branches for one in found])) == list(range(len(ends)))
-    roots = [one.root for one in found]
+    roots = [next(iter(one.root), None) for one in found]
     assert roots[-1] is None and set(sources) <= set(found[-1].buses) and (len(found) > 1 or loops or sources[1:])
     for place, one in enumerate(found):
-        assert set(ends[one.branches].flat) <= {*one.buses, one.root} and set(one.cuts) <= set(roots[:place])
-        assert one.root is None or nx.is_connected(nx.Graph(ends[one.branches].tolist()))
+        assert set(ends[one.branches].flat) <= {*one.buses, *one.root} and set(one.cuts) <= set(roots[:place])
+        assert not len(one.root) or nx.is_connected(nx.Graph(ends[one.branches].tolist()))
 
 
 def test_a_mesh_too_large_to_fit_is_refused():

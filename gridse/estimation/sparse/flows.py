@@ -13,7 +13,8 @@ def branch_flows(problem: Problem, solution: Solution, z_pu_std: np.ndarray) -> 
     grid, tree = problem.grid, problem.tree
     points, is_reversed = tree.branch_points, tree.is_reversed
     above, half_pu, turns = tree.parent[points], grid.branches.y_shunt_pu / 2, grid.branches.turns
-    v, i = solution.phasor(Detail.v).T, solution.phasor(Detail.i).T[:, points]
+    v, currents = solution.phasor(Detail.v).T, solution.phasor(Detail.i)
+    i, mutual_drops = currents.T[:, points], (tree.mutual_z_pu @ currents).T[:, points]
     r_std, x_std = z_pu_std.T * tree.z_scales(grid)
     # Around a loop the impedances decide which way the power takes. Half of that doubt is in P, and half in Q.
     shares, detour_variance = tree.tie_shares()[points], np.zeros(i.shape)
@@ -29,11 +30,15 @@ def branch_flows(problem: Problem, solution: Solution, z_pu_std: np.ndarray) -> 
     starts, ends = np.where(is_reversed, points, above), np.where(is_reversed, above, points)
     from_pu, to_pu = (np.abs(v[:, at] * tree.base_pu[at]) for at in (starts, ends))
     s_mva = np.where(is_reversed, -1, 1) * v[:, starts] * i.conj() + half_pu.conj() * np.square(from_pu / np.abs(turns))
+    v_pu, (one, other) = v[:, starts] * tree.base_pu[starts], grid.coupling.mutuals.T
+    for own, beside in ((one, other), (other, one)):
+        np.add.at(s_mva.T, own, (v_pu[:, own] * (grid.coupling.mutual_y_pu / 2 * v_pu[:, beside]).conj()).T)
     i_ka = np.abs(s_mva) / from_pu * grid.ka_per_pu
     i_ka_std = i_std / np.abs(tree.base_pu[starts]) * grid.ka_per_pu
 
     r, squared = tree.z_pu[points].real, np.square(np.abs(i))
     loss_mw = r * squared + half_pu.real * (np.square(from_pu / np.abs(turns)) + np.square(to_pu))
+    loss_mw += (mutual_drops * i.conj()).real
     loss_std = np.hypot(r * i_std * np.sqrt(4 * squared + 2 * i_std**2), squared * r_std)
     figures = {
         "p_mw": (s_mva.real, p_std),

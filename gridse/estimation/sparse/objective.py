@@ -84,10 +84,10 @@ def objective(problem: Problem, snapshot: Snapshot, at: Unknowns, state: np.ndar
     is_firm = variance[problem.voltage_columns[problem.grid.sources, 0]] <= WEAK_SOURCE_PU**2
     drop_variance[sources, 0] = np.where(is_firm, np.inf, problem.source_variance * problem.source_phases.sum(axis=1))
     drop_variance[sources, 1] = problem.angle_variance
-    voltage_law = [(points, at.v, _times(1 + 0 * v)), (points, at.i, _times(tree.z_pu))]
-    voltage_law += [(fed, at.v[above], _times(-ratio[fed] * shares))]
+    voltage_law = [(points, at.v, times(1 + 0 * v)), (points, at.i, times(tree.z_pu))]
+    voltage_law += [(fed, at.v[above], times(-ratio[fed] * shares))]
     voltage_law += [(fed, at.ratio[fed], -pairs(shares * v[above])[..., None])]
-    voltage_law += [(mutual_z.row, at.i[mutual_z.col], _times(mutual_z.data))]
+    voltage_law += [(mutual_z.row, at.i[mutual_z.col], times(mutual_z.data))]
 
     # The phases of a source move together.
     apart = np.eye(len(sources)) - problem.source_phases / problem.source_phases.sum(axis=1)
@@ -99,16 +99,16 @@ def objective(problem: Problem, snapshot: Snapshot, at: Unknowns, state: np.ndar
     drawn = (s / v[loaded]).conj()
     for places, current in ((loaded, drawn), (stubs, tie), (ends, -turns.conj() * tie)):
         np.add.at(surplus, places, current)
-    current_law = [(points, at.i, _times(1 + 0 * i)), (points, at.v, _times(-tree.shunt_pu))]
+    current_law = [(points, at.i, times(1 + 0 * i)), (points, at.v, times(-tree.shunt_pu))]
     current_law += [(loaded, at.s, -per_power(v[loaded])), (loaded, at.v[loaded], _mirrors(drawn / v[loaded].conj()))]
-    current_law += [(above, at.i[fed], _times(-ratio[fed] * shares.conj()))]
+    current_law += [(above, at.i[fed], times(-ratio[fed] * shares.conj()))]
     current_law += [(above, at.ratio[fed], -pairs(shares.conj() * i[fed])[..., None])]
-    current_law += [(mutual_y.row, at.v[mutual_y.col], _times(-mutual_y.data))]
-    current_law += [(stubs, at.tie, _times(-1 + 0 * tie)), (ends, at.tie, _times(turns.conj()))]
+    current_law += [(mutual_y.row, at.v[mutual_y.col], times(-mutual_y.data))]
+    current_law += [(stubs, at.tie, times(-1 + 0 * tie)), (ends, at.tie, times(turns.conj()))]
 
     # A tie's two ends have one voltage.
-    tie_law = [(ties, at.v[stubs], _times(1 + 0 * tie)), (ties, at.v[ends], _times(-turns))]
-    tie_law += [(ties, at.tie, _times(-TIE_PU + 0 * tie))]
+    tie_law = [(ties, at.v[stubs], times(1 + 0 * tie)), (ties, at.v[ends], times(-turns))]
+    tie_law += [(ties, at.tie, times(-TIE_PU + 0 * tie))]
 
     # A ratio is 1, since the tree has taken the fixed ones out, unless a regulator moves it, as unusual loads
     # make it do all the more.
@@ -122,7 +122,7 @@ def objective(problem: Problem, snapshot: Snapshot, at: Unknowns, state: np.ndar
     loadings, shift_mva = forecast.loadings_mva[0], np.zeros((len(s), 2))
     shift_mva[problem.shifted_loads] = snapshot.shifts[len(tree.tap_branches) :].reshape(-1, 2)
     expected_mva = forecast.shifted_mva(shift_mva)[0]
-    load_slopes = [(loads, at.s, _times(1 + 0 * s)), (loads, at.factors.repeat(len(s), axis=0), -loadings)]
+    load_slopes = [(loads, at.s, times(1 + 0 * s)), (loads, at.factors.repeat(len(s), axis=0), -loadings)]
 
     # The redundant readings. A voltmeter also sees the twin's own error, and a flow meter what the twin leaves out.
     voltages, voltage_slopes = polar(problem, at, v)
@@ -228,13 +228,14 @@ def per_power(v: np.ndarray) -> np.ndarray:
     return _mirrors(1 / v.conj())
 
 
-def _times(factor: np.ndarray) -> np.ndarray:
+def times(factor: np.ndarray) -> np.ndarray:
+    """The real matrices that multiply by a factor."""
     return np.stack([pairs(factor), pairs(1j * factor)], axis=-1)
 
 
 def _mirrors(factor: np.ndarray) -> np.ndarray:
     """The real matrices that multiply a conjugate by a factor."""
-    return _times(factor) * [1, -1]
+    return times(factor) * [1, -1]
 
 
 def _diagonal(variance: np.ndarray) -> np.ndarray:

@@ -72,7 +72,8 @@ def minimise(
 def power_flow(problem: Problem, snapshot: Snapshot, at: Unknowns) -> np.ndarray:
     """The state that the loads' forecast and the sources give, without the redundant readings."""
     sources, weights = problem.voltage_columns[problem.grid.sources, 0], np.zeros_like(snapshot.weights)
-    weights[sources] = snapshot.weights[sources] * (snapshot.weights[sources] * WEAK_SOURCE_PU**2 >= 1)
+    # A firm reading is taken as it is, even where the other phases of its source disagree.
+    weights[sources] = (snapshot.weights[sources] * WEAK_SOURCE_PU**2 >= 1) / TOLERANCE_PU**2
     return minimise(problem, replace(snapshot, weights=weights), at, at.flat_start, POWER_FLOW_STEPS)[0]
 
 

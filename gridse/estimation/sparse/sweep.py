@@ -1,7 +1,5 @@
 """The twin's power flow, linearised about one solution. It is the fixed map of the DipDNN."""
 
-from dataclasses import replace
-
 import numpy as np
 from scipy import sparse
 
@@ -19,8 +17,7 @@ def linear_equations(grid: Grid, v_pu: np.ndarray, loads: np.ndarray) -> sparse.
     """
     count, z_pu = len(v_pu), grid.branches.z_pu
     least_pu = max(LEAST_IMPEDANCE_SHARE * float(np.median(np.abs(z_pu))), LEAST_IMPEDANCE_PU)
-    branches = replace(grid.branches, z_pu=np.where(np.abs(z_pu) < least_pu, least_pu * np.sign(1 + 1j), z_pu))
-    y_pu = branches.admittance(count) + sparse.diags_array(grid.shunt_pu)
+    y_pu = grid.admittance(least_pu)
     v, unit, i = (sparse.diags_array(part) for part in (v_pu, np.sign(v_pu), y_pu @ v_pu))
     by_magnitude, by_angle = v @ (y_pu @ unit).conj() + i.conj() @ unit, 1j * v @ (i - y_pu @ v).conj()
     eye = sparse.eye_array(count, format="csc")

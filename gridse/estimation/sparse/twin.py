@@ -1,5 +1,13 @@
-"""The sparse twin, as the rest of gridse uses it."""
+"""The twin, the physical model of a feeder, as the rest of gridse uses it.
 
+Tensors are float64 and on the CPU, with one row a snapshot, unless a method says otherwise.
+
+- `z`, `std`: readings and their deviations, in the order of `Layout.channels` and the tables' units. NaN is absent.
+- `x`: the inputs, in the order of `Layout.inputs`: the sources' magnitudes [pu], then P [MW], then Q [Mvar].
+- `voltages`: every node's magnitude [pu], then every node's angle [rad] less its `frame_rad`.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
@@ -54,7 +62,7 @@ class Inputs:
 
 @dataclass(frozen=True, eq=False)
 class SparseTwin:
-    """A balanced feeder as buses and branches. Its loads begin with those of the layout, in that order."""
+    """A feeder as buses and branches. Its loads begin with those of the layout, in that order."""
 
     layout: Layout
     problem: Problem
@@ -83,10 +91,12 @@ class SparseTwin:
         scale = np.append(np.full(sources, SOURCE_SCALE_PU), np.tile(problem.loads.size_mva[:count], 2))
         return Inputs(*map(torch.tensor, (mean, scale, np.arange(len(mean)) < sources, self.is_read)))
 
-    def estimate(
-        self, z: Tensor, std: Tensor | None, method: Method, *, device: torch.device, reference: bool = False
-    ) -> Estimate[Tensor]:
-        """Readings are estimated where they lie, whatever the device: moving them would cost more than that."""
+    def estimate(self, z: Tensor, std: Tensor | None, method: Method, *, reference: bool = False) -> Estimate[Tensor]:
+        """Readings are estimated where they lie, and the result has their precision.
+
+        `std` has the shape of `z`, with any strides. Where it is None or NaN the default deviations apply.
+        `reference` asks for the plain float64 solver.
+        """
         if z.is_cuda and len(z) and cuda.is_available() and not reference:
             return self.estimate_on_gpu(z, std, method)
         values, stds = _arrays(z, std)
@@ -120,11 +130,11 @@ class SparseTwin:
 
         def on_cpu(rows: Tensor) -> Estimate[Tensor]:
             stds = None if std is None else std[rows.to(std.device)].cpu()
-            return self.estimate(z[rows].cpu(), stds, method, device=torch.device("cpu"))
+            return self.estimate(z[rows].cpu(), stds, method)
 
         return decided(states, figures, is_usual, self.usual_distance, on_cpu)
 
-    def flows(self, z: Tensor, std: Tensor) -> tuple[tuple[str, ...], dict[str, np.ndarray]]:
+    def flows(self, z: Tensor, std: Tensor) -> tuple[dict[str, Sequence[str]], dict[str, np.ndarray]]:
         """The branches' labels, and the columns of the flows table by snapshot and branch."""
         values, stds = _arrays(z, std)
         judged = self._refined(values, stds)
@@ -137,7 +147,8 @@ class SparseTwin:
         for name, column in flows.items():
             column *= judged.widening[:, None] if name.endswith("_std") else 1
             column[~is_settled(solution.figures)] = np.nan
-        return self.problem.grid.labels, flows
+        grid = self.problem.grid
+        return {"line": grid.labels} | ({} if self.layout.is_balanced else {"phase": grid.branch_phases}), flows
 
     def branches(self) -> pd.DataFrame:
         """The branches table."""
@@ -145,7 +156,8 @@ class SparseTwin:
         ends = names[grid.branches.from_points], names[grid.branches.to_points]
         figures = grid.branches.z_pu.real, grid.branches.z_pu.imag, np.abs(grid.branches.turns)
         stds = *self.branch_stds.T[:2], np.hypot(self.branch_stds[:, 2], grid.tap_std * figures[2])
-        return pd.DataFrame(dict(zip(BRANCH_COLUMNS, (grid.labels, *ends, "abc", *figures, *stds), strict=True)))
+        phases = "abc" if self.layout.is_balanced else grid.branch_phases
+        return pd.DataFrame(dict(zip(BRANCH_COLUMNS, (grid.labels, *ends, phases, *figures, *stds), strict=True)))
 
     def fill(self, z: Tensor, std: Tensor) -> Tensor:
         """The inputs as read, with their gaps filled from the other inputs."""
@@ -198,19 +210,18 @@ class SparseTwin:
     def summary(self) -> list[str]:
         """What a user should know of this twin in particular."""
         grid, names = self.problem.grid, self.problem.grid.bus_labels(self.layout.nodes)
+        tree, junctions = self.problem.tree, len(set(names) - {node.bus for node in self.layout.nodes})
         lines = [
-            f"The twin has {len(grid.labels):,} branches, {len(names) - len(self.layout.nodes):,} junctions "
-            f"and {len(self.problem.tree.ties):,} loops."
+            f"The twin has {len(set(grid.coupling.bundles)):,} branches, {junctions:,} junctions and "
+            f"{len(set(tree.first[tree.ties[:, 0]])):,} loops."
         ]
         loads, count = self.problem.loads, len(self.layout.loads)
         rms_mw = np.hypot(loads.mean_mva[:, 0], np.linalg.norm(loads.loadings_mva[:, 0], axis=1))
         if len(hidden := loads.buses[count:][rms_mw[count:] > NOTABLE_LOAD_SHARE * np.median(rms_mw[:count])]):
-            lines.append(f"The voltages show load without a meter near bus {listing(names[hidden], 5)}.")
+            lines.append(f"The voltages show load without a meter near bus {listing(dict.fromkeys(names[hidden]), 5)}.")
         if len(moving := np.flatnonzero(grid.tap_std)):
-            lines.append(
-                f"The ratio of branch {listing((grid.labels[branch] for branch in moving), 5)} moves, as a regulator's "
-                "does."
-            )
+            labels = dict.fromkeys(grid.labels[branch] for branch in moving)
+            lines.append(f"The ratio of branch {listing(labels, 5)} moves, as a regulator's does.")
         if len(self.trust.shares):
             lines.append(
                 "Validation shows that the DipDNN foresees such taps or unmetered loads better than the twin, so the "

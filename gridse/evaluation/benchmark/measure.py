@@ -30,9 +30,8 @@ from gridse.tables.schema import POWERS, Node
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import Span
 from gridse.tables.writers import write_table
-from gridse.training.history import checked_history
+from gridse.training.history import checked_history, fit_feeder
 from gridse.training.settings import Settings
-from gridse.training.sparse.learning import fit_twin
 
 MISSING_SHARE = 0.05
 MOST_READINGS = 2_500_000
@@ -107,11 +106,11 @@ def _training(workload: Workload, settings: Settings, device: torch.device) -> t
     """A model holds no times, so a learned twin is first fitted by itself. The rest is the DipDNN's."""
     history = workload.read("phasor")
     record: Record = {"job": "training", "tool": "gridse", "has_network": workload.network is not None}
-    if workload.network is None and history.channels[0].phase is None:
+    if workload.network is None:
         log.info("Timing the twin's fit")
-        layout, known, _ = checked_history(history, workload.source_buses, conventions=STANDARD)
+        known, _ = checked_history(history, workload.source_buses, conventions=STANDARD)
         start = time.perf_counter()
-        fit_twin(layout, None, known.values, known.stds, STANDARD, np.random.default_rng(settings.seed), device)
+        fit_feeder(known, workload.source_buses, None, STANDARD, np.random.default_rng(settings.seed), device)
         record |= {"twin_seconds": time.perf_counter() - start, "twin_peak_memory_mb": peak_memory_mb()}
         del known  # it would count towards the peak
     start = time.perf_counter()

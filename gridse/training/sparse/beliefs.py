@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gridse.training.sparse.likeness import GIVEN_STD, Likeness
 from gridse.training.sparse.parameters import Parameters
 
 # Of a Student-t: one line may be far more wrong than the rest.
@@ -40,10 +41,12 @@ class ImpedancePrior:
     is_given: bool
 
     @classmethod
-    def given(cls, z_pu: np.ndarray) -> "ImpedancePrior":
+    def given(cls, z_pu: np.ndarray, spreads: np.ndarray, *, lengths_only: bool) -> "ImpedancePrior":
         """Around a network's own figures."""
-        share = np.abs(np.sin(2 * np.angle(z_pu))) + 0.02
-        return cls(z_pu, z_pu, share, np.array(GIVEN_STDS), np.array(LEAST_GIVEN_STDS), np.ones((2, len(z_pu))), True)
+        share, stds = np.abs(np.sin(2 * np.angle(z_pu))) + 0.02, np.array([GIVEN_STDS, LEAST_GIVEN_STDS])
+        if lengths_only:
+            stds[:, 1] = GIVEN_STD
+        return cls(z_pu, spreads * z_pu, share, stds[0], stds[1], np.ones((2, len(z_pu))), True)
 
     @classmethod
     def learned(cls, z_pu: np.ndarray, x_over_r: float, least_pu: float) -> "ImpedancePrior":
@@ -91,10 +94,15 @@ class Beliefs:
     """Which parameters the history may change, and their prior."""
 
     lines: np.ndarray
-    """The branches whose impedance is fitted."""
+    """The first conductor of each bundle whose impedance is fitted."""
     impedances: ImpedancePrior
+    likeness: Likeness
+    transformers: np.ndarray
+    """The branches that may have another ratio."""
     regulators: np.ndarray
-    """The branches that may have another ratio, or a moving one."""
+    """Those whose ratio may move."""
+    capacitors: np.ndarray
+    """The buses with a capacitor that may be in another state, or may switch."""
     buses: np.ndarray
     """Those that may have a shunt or a load that nothing names."""
     expected_mva: np.ndarray
@@ -122,14 +130,21 @@ class Beliefs:
     def may_vary(self) -> np.ndarray:
         """For each bus, whether it could have a P, and a Q, that varies unread."""
         is_open = np.isin(np.arange(len(self.is_unread)), self.buses) & ~self.is_unread.any(axis=1)
-        return self.is_unread | is_open[:, None]
+        may_vary = self.is_unread | is_open[:, None]
+        may_vary[self.capacitors, 1] = True
+        return may_vary
+
+    @property
+    def fitted(self) -> np.ndarray:
+        """The impedances that are fitted: the lines', and then those that follow them."""
+        return np.append(self.lines, self.likeness.followers)
 
     def always_free(self, parameters: Parameters) -> np.ndarray:
-        """The lines' r, then their x, and the loads that are known to be unread."""
+        """The fitted r, then the fitted x, and the loads that are known to be unread."""
         sizes, shapes = parameters.size[self.expected_mva > 0], parameters.shape[self.is_unread].ravel()
         return np.concatenate(
             [
-                *parameters.impedance[:, self.lines],
+                *parameters.impedance[:, self.fitted],
                 sizes,
                 *parameters.shunt[:, self.balancing],
                 shapes,
@@ -139,14 +154,17 @@ class Beliefs:
 
     def candidates(self, parameters: Parameters) -> np.ndarray:
         """Those that are zero unless the history shows otherwise."""
-        at_buses = *parameters.shunt[:, self.buses], parameters.size[self.buses]
-        candidates = np.concatenate([parameters.ratio[self.regulators], *at_buses])
+        at_buses = *parameters.shunt[:, self.buses], parameters.size[self.buses], parameters.shunt[1, self.capacitors]
+        candidates = np.concatenate([parameters.ratio[self.transformers], *at_buses])
         return candidates[~np.isin(candidates, self.always_free(parameters))]
 
     def is_positive(self, parameters: Parameters, some: np.ndarray) -> np.ndarray:
         """Which of some cannot be negative: shunts are losses and capacitors. A network's load may be a generator."""
         return np.isin(
-            some, np.concatenate([*parameters.impedance, *parameters.shunt[:, self.buses], parameters.size[self.buses]])
+            some,
+            np.concatenate(
+                [*parameters.impedance[:, self.lines], *parameters.shunt[:, self.buses], parameters.size[self.buses]]
+            ),
         )
 
     def stds(self, parameters: Parameters, values: np.ndarray) -> np.ndarray:
@@ -169,9 +187,18 @@ class Beliefs:
             self.expected_mva,
             (centre_pu.real, centre_pu.imag),
         )
+        likeness, count = self.likeness, len(self.fitted)
         precision, places = (
             np.diag(self.stds(parameters, values)[free] ** -2),
-            np.arange(2 * len(self.lines)).reshape(2, -1).T,
+            np.arange(len(self.lines))[:, None] + [0, count],
         )
+        precision[: 2 * count, : 2 * count] = 0
         precision[places[:, :, None], places[:, None]] = self.impedances.precision()
+        if len(likeness.followers):
+            for kind in range(3):  # leaders come before their followers
+                is_kind = likeness.kinds == kind
+                leading = centre[parameters.impedance[:, likeness.leaders[is_kind]]]
+                centre[parameters.impedance[:, likeness.followers[is_kind]]] = likeness.shares[:, is_kind] * leading
+            offsets = likeness.offsets(self.fitted)
+            precision[: 2 * count, : 2 * count] += (offsets.T / likeness.variances @ offsets).toarray()
         return centre[free], precision

@@ -8,6 +8,7 @@ from scipy.linalg import cho_solve, solve_triangular
 from gridse.errors import InputError
 from gridse.estimation.sparse.loads import LoadPrior
 from gridse.estimation.sparse.problem import Problem
+from gridse.estimation.wiring import SOURCE_UNBALANCE_PU
 from gridse.progress import track
 from gridse.training.sparse import flow_meters
 from gridse.training.sparse.beliefs import RATIO_STD, Beliefs
@@ -65,7 +66,7 @@ class Calibration:
 
     def __init__(self, parameters: Parameters, beliefs: Beliefs) -> None:
         self.parameters, self.beliefs, self.std_factor, self.level_weight = parameters, beliefs, 1.0, 1.0
-        z_pu = parameters.start.grid.branches.z_pu
+        z_pu = parameters.start.grid.impedances_pu
         self.values, self.chosen = np.zeros(parameters.count), np.zeros(0, dtype=int)
         self.values[parameters.impedance], self.values[parameters.size] = (z_pu.real, z_pu.imag), beliefs.expected_mva
         self.free, self.change = self.chosen, np.zeros(0)
@@ -92,7 +93,7 @@ class Calibration:
         for left in track(range(MOST_ROUNDS)[::-1], "Fitting the twin"):
             if MOST_ROUNDS - left in LOCATING_ROUNDS and is_first and not self.beliefs.is_given:
                 meters = flow_meters.located(
-                    self.problem, history.z, history.std, len(self.beliefs.lines), self.beliefs.is_cut
+                    self.problem, history.z, history.std, self.beliefs.fitted, self.beliefs.is_cut
                 )
                 self.parameters, response = self.parameters.starting(meters=meters), None
             problem, evidence = self._examine(history.scaled(self.std_factor), response)
@@ -140,10 +141,7 @@ class Calibration:
         if history.in_float64 and has_angles and not self.beliefs.shows_charging:
             self.beliefs = replace(self.beliefs, shows_charging=True)
             self.chosen = np.intersect1d(self.chosen, self.beliefs.candidates(self.parameters))
-        self.history, problem, free_sources = history, self.problem, self.beliefs.free_sources
-        # The sources' prior is lifted. A year of it would pass for a precise mean, and it denies that loads and
-        # generators answer the source's voltage.
-        problem = replace(problem, source_variance=np.ones(len(problem.source_pu)))
+        self.history, problem, free_sources = history, lifted(self.problem), self.beliefs.free_sources
         try:
             return problem, Evidence(
                 problem, history, self.parameters.effects, free_sources, response, is_cut=self.beliefs.is_cut
@@ -212,14 +210,14 @@ class Calibration:
         return np.union1d(best, np.setdiff1d(self.chosen[is_large], parameters.ratio))
 
     def _take(self, step: Step, chosen: np.ndarray, share: float, *, learn_stds: bool) -> None:
-        parameters, lines = self.parameters, len(self.beliefs.lines)
+        parameters, fitted = self.parameters, self.beliefs.fitted
         # The linear view holds only for a few percent of a ratio, and for a part of the feeder's load.
         longest_mva = self.beliefs.total_mva * np.where(
             np.isin(step.free, chosen) & (len(self.chosen) > 0), LONGEST_SHARE, 1
         )
         reach = np.where(np.isin(step.free, parameters.ratio), RATIO_STD, longest_mva)
         self.values[self._dropped(step.free)] = 0
-        change = share * step.change / np.abs(step.change / reach)[2 * lines :].max(initial=1)
+        change = share * step.change / np.abs(step.change / reach)[2 * len(fitted) :].max(initial=1)
         if np.array_equal(step.free, self.free) and (last := step.curvature @ self.change) @ self.change > 0:
             # The curvature is only that of a usual snapshot. A step that turns back shows by how much it is too low.
             change /= 1 + np.clip(-(last @ change) / (last @ self.change), 0, 2)
@@ -231,16 +229,28 @@ class Calibration:
         self.stds = np.zeros(parameters.count)
         """Of all parameters; zero for those that are held."""
         self.stds[step.free] = np.sqrt(covariance.diagonal())
-        (r, x), both = covariance.diagonal()[: 2 * lines].reshape(2, -1), covariance.diagonal(-lines)[:lines]
-        z_pu = [1, 1j] @ self.values[parameters.impedance[:, self.beliefs.lines]]
-        impedances = self.beliefs.impedances.updated(z_pu, np.array([[r, both], [both, x]]).T, learn_stds=learn_stds)
-        self.beliefs = replace(self.beliefs, impedances=impedances)
+        lines, z_pu = self.beliefs.lines, [1, 1j] @ self.values[parameters.impedance]
+        places, covariance = (
+            np.arange(len(lines))[:, None] + [0, len(fitted)],
+            covariance[: 2 * len(fitted), : 2 * len(fitted)],
+        )
+        self.beliefs = replace(
+            self.beliefs,
+            impedances=self.beliefs.impedances.updated(
+                z_pu[lines], covariance[places[:, :, None], places[:, None]], learn_stds=learn_stds
+            ),
+            likeness=self.beliefs.likeness.updated(fitted, z_pu, covariance, learn_stds=learn_stds),
+        )
 
     def _follow_sources(self, evidence: Evidence) -> None:
         """The sources' usual magnitudes are those that the estimator finds."""
         std_pu = np.minimum(np.median(evidence.source_std, axis=0), UNREAD_SOURCE_STD_PU)
         variance = evidence.source_pu.var(axis=0) + std_pu**2 + LEAST_SOURCE_STD_PU**2
-        self.parameters = self.parameters.starting(source_pu=evidence.source_pu.mean(axis=0), source_variance=variance)
+        self.parameters = self.parameters.starting(
+            source_pu=evidence.source_pu.mean(axis=0),
+            source_variance=variance,
+            unbalance_variance=_unbalance_variance(evidence),
+        )
 
     def _follow_overstatement(self, evidence: Evidence) -> bool:
         """Narrow all deviations if the misfit is far below them, and say so."""
@@ -253,3 +263,19 @@ class Calibration:
         """For each bus, that of a load too small to have been found there. It is no larger than a usual one."""
         usual_mva = np.median(self.parameters.start.loads.size_mva)
         return 1 / (np.maximum(self.unseen_information, 0) / PRICE + usual_mva**-2)
+
+
+def lifted(problem: Problem) -> Problem:
+    """Without the sources' prior. A year of it would pass for a precise mean, and it denies that loads answer them."""
+    return replace(problem, source_variance=np.ones(len(problem.source_pu)), unbalance_variance=UNREAD_SOURCE_STD_PU**2)
+
+
+def _unbalance_variance(evidence: Evidence) -> float:
+    """How far the estimates of a source's phases move apart, beyond their own error and what chance adds to that."""
+    is_same = evidence.problem.source_phases
+    if not (apart := np.eye(len(is_same)) - is_same / is_same.sum(axis=1)).any():
+        return 1.0
+    degrees, own = np.trace(apart), np.square(evidence.source_std).mean(axis=0) @ apart.diagonal()
+    chance = own / degrees * np.sqrt(2 / (degrees * evidence.count))
+    excess = ((evidence.source_pu @ apart).var(axis=0).sum() - own) / degrees
+    return float(max(excess - 2 * chance, min(chance / 4, SOURCE_UNBALANCE_PU**2), EXACT_PU**2))

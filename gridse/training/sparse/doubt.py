@@ -6,12 +6,13 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from gridse.estimation.sparse.loads import FACTORS
-from gridse.estimation.sparse.objective import flows_at, polar
+from gridse.estimation.sparse.objective import metered_flows, polar
 from gridse.estimation.sparse.problem import Problem
 from gridse.tables.schema import Deviations
 from gridse.training.sparse.beliefs import GIVEN_STDS
 from gridse.training.sparse.calibration import Calibration
 from gridse.training.sparse.load_prior import LEAST_OWN_SHARE
+from gridse.training.sparse.parameters import true_currents
 from gridse.training.sparse.response import Linearised
 
 # Each bar is then within about 4% of what endless draws would give.
@@ -50,7 +51,8 @@ def with_doubt(calibration: Calibration, rng: np.random.Generator) -> Problem:
     mean_variance = np.square(std_pu) / len(calibration.history.z)
     doubt[is_fed & ~is_read[:, 0], :, 0] += BLIND_STD_PU**2
     doubt[is_fed, :, -1] += _by_unexplored_loads(calibration, np.median(mean_variance[is_read]))
-    doubt[nodes != sources[0], 1, 0] += mean_variance[sources[1:], 1][is_read[sources[1:], 1]].sum()
+    others = sources[~problem.source_phases[0]]
+    doubt[is_fed | np.isin(nodes, others), 1, 0] += mean_variance[others, 1][is_read[others, 1]].sum()
     no_q_share = np.average(beliefs.is_unread[problem.loads.buses, 1], weights=problem.loads.size_mva)
     angles_rad = np.angle(flow.v[problem.node_points]) * ~is_read[:, 1]
     doubt[:, 1, 0] += np.square(NO_Q_ANGLE_SHARE * no_q_share * angles_rad)
@@ -113,7 +115,12 @@ def _by_parameters(
     to_voltages = flow.system.picking(polar(problem, flow.at, flow.v)[1], len(problem.nodes))
 
     def currents(load_mva: np.ndarray) -> np.ndarray:
-        return _moved(problem, flow, load_mva)[flow.at.i.T.ravel()]
+        return np.vstack(true_currents(tree, *_moved(problem, flow, load_mva)[flow.at.i.T]))
+
+    roots = np.arange(count)
+    for point in np.flatnonzero(tree.parent >= 0):
+        roots[point] = roots[tree.parent[point]]
+    roots = roots[problem.node_points]
 
     def changes(series: np.ndarray) -> np.ndarray:
         """Each draw's change of the linear power flow, where the series have these values."""
@@ -124,7 +131,6 @@ def _by_parameters(
     def errors(series: np.ndarray) -> np.ndarray:
         errors_pu = (to_voltages @ changes(series)).reshape(-1, 2, DRAWS)
         # A source without a voltmeter is found from the others, so it takes the error that they share.
-        roots = np.maximum.accumulate(np.where(tree.parent < 0, np.arange(count), 0))[problem.node_points]
         for root in tree.bus_points[problem.grid.sources[calibration.beliefs.free_sources]]:
             for part in range(2 if problem.angle_variance else 1):
                 if (read := (roots == root) & is_read[:, part]).any():
@@ -133,17 +139,14 @@ def _by_parameters(
 
     shapes = parameters.series(np.eye(1 + FACTORS, FACTORS, -1))
     shapes[:, 1:] -= shapes[:, :1]
-    levels = np.vstack([np.column_stack([flow.state[flow.at.i.T.ravel()], currents(loads.loadings_mva)]), shapes])
+    usual = np.vstack(true_currents(tree, *flow.state[flow.at.i.T, None]))
+    levels = np.vstack([np.column_stack([usual, currents(loads.loadings_mva)]), shapes])
     by_level = np.stack([errors(level[:, None]) for level in levels.T], axis=2)
     own_mva = np.linalg.cholesky(loads.own_covariance) @ rng.standard_normal((len(loads.buses), 2, DRAWS))
     own = errors(np.pad(currents(own_mva), ((0, len(shapes)), (0, 0))))
 
     first, second = np.triu_indices(1 + FACTORS)
     products = (by_level @ by_level.mT)[..., first, second] * np.where(first == second, 1, 2)
-    flow_variance = np.zeros(len(points := tree.meter_points))
-    if len(points):
-        to_flows = flow.system.picking(
-            flows_at(problem, flow.at, flow.state, points, tree.role[points])[1], len(points)
-        )
-        flow_variance = np.square(to_flows @ changes(levels[:, :1])).mean(axis=1) * np.square(problem.meter_units)
+    to_flows = flow.system.picking(metered_flows(problem, flow.at, flow.state)[1], len(tree.meter_points))
+    flow_variance = np.square(to_flows @ changes(levels[:, :1])).mean(axis=1) * np.square(problem.meter_units)
     return np.concatenate([products, np.square(own).sum(axis=2, keepdims=True)], axis=2) / DRAWS, flow_variance

@@ -20,7 +20,7 @@ from gridse.estimation.sparse.solver import Solver, is_settled
 from gridse.estimation.tensors import row_chunks
 from gridse.network.tree import Role
 from gridse.threads import in_threads, summed
-from gridse.training.sparse.parameters import Effects
+from gridse.training.sparse.parameters import Effects, true_currents
 from gridse.training.sparse.response import Response
 
 SPREADS = {"ratio": Detail.ratio_score, "p": Detail.p_score, "q": Detail.q_score}
@@ -132,7 +132,8 @@ class Evidence:
                 figures[rows, Figure.residual] = np.sqrt(np.square(np.nan_to_num(misses_pu).clip(-1, 1)).mean(axis=1))
             sources[:, rows] = solution.states[..., problem.grid.sources][[State.vm_pu, State.vm_pu_std]]
             details[..., ~kept] = 0
-            series[:, rows] = np.vstack([*details[Detail.start_i : Detail.start_i + 2], history.series[:, rows] * kept])
+            currents = true_currents(tree, *details[Detail.start_i : Detail.start_i + 2])
+            series[:, rows] = np.vstack([*currents, history.series[:, rows] * kept])
             sums = [
                 [
                     score.sum(axis=1),
@@ -181,15 +182,23 @@ class Evidence:
 
     def information(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """The objective's curvature between some parameters and some others."""
-        right, total = self.effects.of(columns), np.zeros((len(rows), len(columns)))
+        total, right = np.zeros((len(rows), len(columns))), self.effects.of(columns)
+        # The terms that are there, as a sum: most parameters have fewer than the most.
+        cells = np.nonzero(right.coefficients.T)[::-1]
+        adder = sparse.csr_array(
+            (right.coefficients[cells], (cells[1], np.arange(len(cells[1])))), (len(columns), len(cells[1]))
+        )
+        at_places, at_series = right.places[cells], right.series[cells]
 
         def add(start: int) -> None:
             some = slice(start, start + CHUNK_PARAMETERS)
+            terms = np.zeros((len(rows[some]), len(at_places)))
             for places, series, coefficients in zip(*vars(self.effects.of(rows[some])).values(), strict=True):
                 for covariance, gram in self._parts if coefficients.any() else ():
-                    block = covariance[places].take(right.places, axis=1) * right.coefficients
-                    block *= gram[series].take(right.series, axis=1)
-                    total[some] += coefficients[:, None] * (block[:, 0] + block[:, 1])
+                    block = covariance[places].take(at_places, axis=1)
+                    block *= gram[series].take(at_series, axis=1)
+                    terms += coefficients[:, None] * block
+            total[some] = (adder @ terms.T).T
 
         starts = range(0, len(rows), CHUNK_PARAMETERS)
         list(in_threads(add, starts) if len(starts) > 8 else map(add, starts))

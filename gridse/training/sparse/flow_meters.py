@@ -1,14 +1,17 @@
 """Where the flow meters are: by name on a given network, and by what they read on a learned one."""
 
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 
 from gridse.estimation.sparse.problem import Detail, Meters, Problem
 from gridse.estimation.sparse.solver import Solver, is_settled
 from gridse.network.grid import Grid
+from gridse.network.phase_network import PhaseNetwork
 from gridse.network.tree import INFEED
-from gridse.tables.schema import POWERS, Channel, Node
+from gridse.tables.schema import PHASES, POWERS, Channel, Node
 
 # Enough to tell two branches apart by one small load between them.
 SNAPSHOTS = 1000
@@ -20,29 +23,46 @@ def meters_at(places: dict[Channel, tuple[int, int, float]]) -> Meters:
     return Meters(tuple(places), buses.astype(int), branches.astype(int), units, np.zeros(len(places)))
 
 
-def named(channels: list[Channel], grid: Grid, nodes: tuple[Node, ...], base_ka: np.ndarray) -> Meters:
-    """`base_ka` is the base current at each branch's from and to end."""
-    places, branch_of = {}, {label: branch for branch, label in reversed(list(enumerate(grid.labels)))}
+def named(channels: list[Channel], network: PhaseNetwork) -> Meters:
+    """A line with one conductor has one phase, whatever its meter's label says."""
+    grid, conductors = network.grid, defaultdict(list)
+    for branch, label in enumerate(grid.labels):
+        conductors[label].append(branch)
+    places, ends = {}, (grid.branches.from_points, grid.branches.to_points)
     for channel in channels:
-        if channel.node is not None:
-            places[channel] = nodes.index(channel.node), INFEED, -1.0
+        if channel.line is None:
+            places[channel] = _infeed(channel, network.nodes), INFEED, -1.0
             continue
-        branch, end = branch_of[str(channel.line)], int(channel.side == "to")
-        bus = (grid.branches.from_points, grid.branches.to_points)[end][branch]
-        places[channel] = bus, branch, 1.0 if channel.quantity in POWERS else base_ka[end, branch]
+        some, end = conductors[channel.line], ends[channel.side == "to"]
+        branch = next((one for one in some if PHASES[grid.coupling.phases[end[one]]] == channel.phase), some[0])
+        ka_per_pu = grid.ka_per_pu[branch] * network.base_kv[ends[0][branch]] / network.base_kv[end[branch]]
+        places[channel] = end[branch], branch, 1.0 if channel.quantity in POWERS else ka_per_pu
     return meters_at(places)
+
+
+def _infeed(channel: Channel, nodes: tuple[Node, ...]) -> int:
+    """A meter of all phases sits on the first."""
+    return next(
+        index for index, node in enumerate(nodes) if node.bus == channel.bus and channel.phase in (None, node.phase)
+    )
 
 
 def metering_junctions(grid: Grid, nodes: int) -> np.ndarray:
     """A learned junction in the middle of a line is only there to carry its meter. The fit moves it along the line."""
-    ends = np.bincount(np.append(grid.branches.from_points, grid.branches.to_points))
-    return nodes + np.flatnonzero(ends[nodes:] == 2)
+    sites, firsts = grid.coupling.sites, np.unique(grid.coupling.bundles, return_index=True)[1]
+    ends = np.bincount(
+        sites[np.append(grid.branches.from_points[firsts], grid.branches.to_points[firsts])], minlength=sites.max() + 1
+    )
+    ends[sites[:nodes]] = 0
+    return np.flatnonzero(ends[sites] == 2)
 
 
-def located(problem: Problem, z: np.ndarray, std: np.ndarray, lines: int | None = None, is_cut: bool = False) -> Meters:
+def located(
+    problem: Problem, z: np.ndarray, std: np.ndarray, lines: np.ndarray | None = None, is_cut: bool = False
+) -> Meters:
     """A line's meter goes to the branch end whose flow varies most like its readings.
 
-    In a region, only the first `lines` branches are real, and the source is none if the region `is_cut`.
+    In a region, only some branches are real `lines`, and the source is none if the region `is_cut`.
     """
     if not (channels := problem.meters.channels):
         return problem.meters
@@ -53,9 +73,7 @@ def located(problem: Problem, z: np.ndarray, std: np.ndarray, lines: int | None 
     if not kept.any():
         return problem.meters
     v, i = (solution.phasor(which)[:, kept] for which in (Detail.v, Detail.i))
-    near, far = np.where(
-        tree.is_reversed, *[[grid.branches.to_points, grid.branches.from_points][::n] for n in (1, -1)]
-    )
+    near, far = tree.ends(grid)
     # The candidates: each source's infeed, and each branch's end nearer to the source, then its other end.
     buses, branches = (
         np.concatenate([grid.sources, near, far]),
@@ -66,19 +84,24 @@ def located(problem: Problem, z: np.ndarray, std: np.ndarray, lines: int | None 
     is_barred = np.concatenate([np.isin(grid.sources, near[is_halved]), is_halved, is_halved]) & ~np.isin(
         buses, middles
     )
-    is_barred |= (branches >= (len(near) if lines is None else lines)) | ((branches == INFEED) & is_cut)
+    is_barred |= np.where(branches == INFEED, is_cut, lines is not None and ~np.isin(branches, lines))
     at = np.concatenate([sources, tree.parent[tree.branch_points], tree.branch_points])
     leaving = np.vstack([i[sources], i[tree.branch_points], -i[tree.branch_points]])
     s_mva = v[at] * leaving.conj()
-    modelled = {"p_mw": s_mva.real, "q_mvar": s_mva.imag, "i_ka": np.abs(leaving / tree.base_pu[at, None])}
+    by_phase = {"p_mw": s_mva.real, "q_mvar": s_mva.imag, "i_ka": np.abs(leaving / tree.base_pu[at, None])}
+    # A meter without a phase reads a whole bundle.
+    bundles = np.append(grid.coupling.bundles, INFEED)[branches]
+    together = np.unique(np.column_stack([grid.coupling.sites[buses], bundles]), axis=0, return_inverse=True)[1]
+    adder = sparse.csr_array((np.ones(len(buses)), (together, np.arange(len(buses)))))
 
     places: dict[Channel, tuple[int, int, float]] = {}
     read = dict(zip(channels, z[kept][:, problem.columns(channels)].T, strict=True))
     for place in dict.fromkeys(channel[1:] for channel in channels):
         here = [channel for channel in channels if channel[1:] == place]
-        if (node := here[0].node) is not None:
-            places |= dict.fromkeys(here, (problem.nodes.index(node), INFEED, -1.0))
+        if here[0].line is None:
+            places |= dict.fromkeys(here, (_infeed(here[0], problem.nodes), INFEED, -1.0))
             continue
+        modelled = by_phase if here[0].phase else {name: (adder @ some)[together] for name, some in by_phase.items()}
         misses = np.tile(np.where(is_barred, np.inf, 0), (2, 1))
         for channel in [channel for channel in here if channel.quantity in POWERS] or here:
             is_read = ~np.isnan(read[channel])

@@ -8,6 +8,7 @@ import numpy as np
 
 from gridse.estimation.sparse.loads import LoadPrior
 from gridse.estimation.sparse.problem import Problem
+from gridse.network.tree import Tree
 
 # An unmetered load's P and Q each have a mean of their own, and their own share in this many of the factors.
 SHAPED_FACTORS = 2
@@ -16,10 +17,11 @@ SHAPES = 1 + SHAPED_FACTORS
 
 @dataclass(frozen=True)
 class Effects:
-    """Each parameter moves the laws in two places, by a coefficient times a series in time; all (2, parameters).
+    """Each parameter moves the laws in a few places, by a coefficient times a series in time; all (terms, parameters).
 
     The places count through five scores at each point: the two parts of nu, the ratio's, P's and Q's. The series are
     the two parts of each point's current, then a constant and the shaped factors, then a typical load's P and Q.
+    Nu and the currents are turned out of the tree's frame, so that a mutual impedance is no more work than two others.
     """
 
     places: np.ndarray
@@ -43,13 +45,14 @@ class Parameters:
 
     @cached_property
     def _kinds(self) -> list[np.ndarray]:
-        branches, buses = len(self.start.grid.labels), len(self.start.grid.shunt_pu)
-        sizes = np.array([branches] * 3 + [buses] * 3 + [buses * 2 * SHAPES])
+        grid = self.start.grid
+        branches, buses = len(grid.labels), len(grid.shunt_pu)
+        sizes = np.array([len(grid.impedances_pu)] * 2 + [branches] + [buses] * 3 + [buses * 2 * SHAPES])
         return np.split(np.arange(sizes.sum()), sizes.cumsum()[:-1])
 
     @property
     def impedance(self) -> np.ndarray:
-        """Each branch's r and x, shape (2, branches)."""
+        """The r and the x of each of `Grid.impedances_pu`, shape (2, impedances)."""
         return np.stack(self._kinds[:2])
 
     @property
@@ -86,7 +89,7 @@ class Parameters:
         grid, metered, typical = self.start.grid, self.start.loads, self.typical
         z_pu, turns = [1, 1j] @ values[self.impedance], grid.branches.turns * np.exp(values[self.ratio])
         shunt_pu = grid.shunt_pu + [1, 1j] @ values[self.shunt]
-        grid = replace(grid, shunt_pu=shunt_pu, branches=replace(grid.branches, z_pu=z_pu, turns=turns))
+        grid = replace(grid, shunt_pu=shunt_pu, branches=replace(grid.branches, turns=turns)).with_impedances(z_pu)
 
         hidden = np.union1d(
             np.flatnonzero(values[self.size]), np.append(np.setdiff1d(self.load_nodes, metered.buses), varying)
@@ -115,25 +118,34 @@ class Parameters:
     def effects(self, problem: Problem, usual_v: np.ndarray) -> Effects:
         """At the twin as it now is, whose points usually have these voltages."""
         tree, count = problem.tree, len(problem.tree.parent)
-        places, series = np.zeros((2, 2, self.count), dtype=int)
-        coefficients = np.zeros((2, self.count))
+        mutuals = problem.grid.coupling.mutuals
+        places, series = np.zeros((2, 4 if len(mutuals) else 2, self.count), dtype=int)
+        coefficients = np.zeros(places.shape)
         branches, buses = tree.branch_points, tree.bus_points
-        real, imag, scale, constant = branches, count + branches, tree.z_scales(problem.grid), 2 * count
+        frames, constant = np.abs(tree.frames(problem.grid)), 2 * count
         powers = np.stack([3 * count + buses, 4 * count + buses])
 
         # More impedance is a voltage of -dz I in series.
-        r, x = self.impedance
-        places[:, r], series[:, r], coefficients[:, r] = (real, imag), (real, imag), -scale
-        places[:, x], series[:, x], coefficients[:, x] = (real, imag), (imag, real), (scale, -scale)
+        each = np.arange(len(branches))
+        one, other = np.vstack([np.column_stack([each, each]), mutuals]).T
+        directions = [(slice(2), slice(None), one, other), (slice(2, 4), slice(len(each), None), other, one)]
+        for terms, some, dropping, carrying in directions[: len(places) // 2]:
+            (r, x), scale = self.impedance[:, some], (frames[one] * frames[other])[some]
+            nu, current = (branches[which[some]] + np.array([[0], [count]]) for which in (dropping, carrying))
+            places[terms, r], series[terms, r], coefficients[terms, r] = nu, current, -scale
+            places[terms, x], series[terms, x], coefficients[terms, x] = nu, current[::-1], (scale, -scale)
         places[0, self.ratio], series[0, self.ratio] = 2 * count + branches, constant
         coefficients[0, self.ratio] = np.where(tree.is_reversed, 1, -1)
         places[0, self.shunt], series[0, self.shunt] = powers, constant
         coefficients[0, self.shunt] = np.outer([1, -1], np.square(np.abs(usual_v * tree.base_pu))[buses])
-        places[:, self.size], series[:, self.size], coefficients[:, self.size] = (
-            powers,
-            constant + SHAPES + np.c_[:2],
-            1,
-        )
+        places[:2, self.size], series[:2, self.size] = powers, constant + SHAPES + np.c_[:2]
+        coefficients[:2, self.size] = 1
         places[0, self.shape], series[0, self.shape] = powers.T[..., None], constant + np.arange(SHAPES)
         coefficients[0, self.shape] = 1
         return Effects(places, series, coefficients)
+
+
+def true_currents(tree: Tree, real: np.ndarray, imag: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Both parts of the points' currents, shape (points, columns), turned to their true angles."""
+    cos, sin = (part(np.sign(tree.base_pu))[:, None].astype(real.dtype) for part in (np.real, np.imag))
+    return (cos * real - sin * imag, sin * real + cos * imag) if sin.any() or (cos < 0).any() else (real, imag)

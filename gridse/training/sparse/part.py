@@ -9,17 +9,17 @@ from gridse.estimation.sparse.loads import LoadPrior
 from gridse.estimation.sparse.problem import GROWTHS, Meters, Problem, State
 from gridse.estimation.sparse.solver import Solver, is_settled
 from gridse.network.arrays import Branches
-from gridse.network.coupling import Coupling
-from gridse.network.grid import Grid
+from gridse.network.grid import Grid, places
 from gridse.network.tree import INFEED
-from gridse.tables.schema import POWERS, VOLTAGES, Channel, Node
+from gridse.tables.schema import POWERS, VOLTAGES, Node
 from gridse.training.sparse.beliefs import Beliefs
-from gridse.training.sparse.calibration import UNREAD_SOURCE_STD_PU, Calibration
+from gridse.training.sparse.calibration import UNREAD_SOURCE_STD_PU, Calibration, lifted
 from gridse.training.sparse.evidence import History
-from gridse.training.sparse.first_twin import Readings
+from gridse.training.sparse.likeness import Likeness
 from gridse.training.sparse.load_prior import regressed_loads
 from gridse.training.sparse.noise import MATERIAL_SHARE
 from gridse.training.sparse.parameters import Parameters
+from gridse.training.sparse.readings import Readings
 from gridse.training.sparse.regions import Region
 
 # No prior at all, beside the hundredths of a radian by which a root's angle moves.
@@ -42,25 +42,29 @@ class Boundary:
 class Part:
     """Its buses are the nodes, then a further node at each cut for the load below it, then the junctions."""
 
-    def __init__(self, whole: Calibration, region: Region) -> None:
+    def __init__(self, whole: Calibration, region: Region, usual_pu: np.ndarray) -> None:
+        """`usual_pu` is about each bus's mean voltage."""
         self.whole, self.region, start = whole, region, whole.parameters.start
-        ends = region.cuts if region.root is None else np.append(region.root, region.cuts)
+        ends, self.root_pu, self.is_cut = (
+            np.append(region.root, region.cuts),
+            usual_pu[region.root],
+            len(region.root) > 0,
+        )
         nodes = np.union1d(region.buses[region.buses < len(start.nodes)], ends)
         self.buses = np.concatenate([nodes, region.cuts, np.setdiff1d(region.buses, nodes)])
         """The whole feeder's bus at each of its own."""
         self.stubs = len(nodes) + np.arange(len(region.cuts))
-        self.place = np.full(len(start.grid.shunt_pu), -1)
-        self.place[self.buses[::-1]] = np.arange(len(self.buses))[::-1]
+        self.place = places(self.buses, len(start.grid.shunt_pu))
         self.is_own = np.isin(np.arange(len(self.buses)), self.place[region.buses])
         """False for the root and for those further nodes."""
-        labels = start.grid.bus_labels(start.nodes)
-        self.nodes = tuple(Node(label, None) for label in (*labels[nodes], *("~below " + labels[region.cuts])))
+        named = (start.nodes[bus] if bus < len(start.nodes) else Node(f"~bus {bus}") for bus in nodes)
+        self.nodes = (*named, *(Node(f"~below {bus}") for bus in region.cuts))
         at_root = np.isin(start.meters.buses, region.buses) & (start.meters.branches == INFEED)
         self.meters = np.flatnonzero(np.isin(start.meters.branches, region.branches) | at_root)
         self.load_nodes = np.append(self._own(whole.parameters.load_nodes), self.stubs)
         self.channels = (
-            *(Channel(name, node.bus) for node in self.nodes[: len(nodes)] for name in VOLTAGES),
-            *(Channel(name, self.nodes[node].bus) for node in self.load_nodes for name in POWERS),
+            *(node.channel(name) for node in self.nodes[: len(nodes)] for name in VOLTAGES),
+            *(self.nodes[node].channel(name) for node in self.load_nodes for name in POWERS),
             *(start.meters.channels[meter] for meter in self.meters),
         )
         self.calibration: Calibration | None = None
@@ -73,8 +77,8 @@ class Part:
         z, std = (np.where(columns >= 0, part[:, columns], np.nan) for part in (readings.z, readings.std))
         powers = 2 * (len(self.nodes) - len(below) + len(self.load_nodes) - len(below))
         for number, (cut, boundary) in enumerate(zip(self.place[self.region.cuts], below, strict=True)):
-            places = [2 * cut, 2 * cut + 1, powers + 2 * number, powers + 2 * number + 1]
-            z[:, places], std[:, places] = boundary.z, boundary.std
+            taken = [2 * cut, 2 * cut + 1, powers + 2 * number, powers + 2 * number + 1]
+            z[:, taken], std[:, taken] = boundary.z, boundary.std
         drawn_mva, drawn_std = (part[:, powers : powers + 2 * len(below)].reshape(len(z), -1, 2) for part in (z, std))
         own = whole.start.loads.some(np.isin(whole.start.loads.buses, self.region.buses))
         drawn = regressed_loads(self.stubs, drawn_mva, drawn_std, readings.factors)
@@ -82,10 +86,10 @@ class Part:
         if self.calibration is None:
             start = self._problem(loads, z)
             self.calibration = Calibration(Parameters(start, self.load_nodes, whole.typical), self._beliefs(start, z))
-        if self.region.root is not None:
+        if self.is_cut:
             # The root's angle is free, so all may be turned. That saves steps, and keeps the turn out of the misfit.
-            source_degree = np.degrees(self.calibration.parameters.start.grid.source_rad)
-            self.turn_degree = np.nan_to_num(z[:, 2 * self.place[self.region.root] + 1] - source_degree)
+            source_degree = np.degrees(self.calibration.parameters.start.grid.source_rad[0])
+            self.turn_degree = np.nan_to_num(z[:, 2 * self.place[self.region.root[0]] + 1] - source_degree)
             z[:, 1 : 2 * (len(self.nodes) - len(below)) : 2] -= self.turn_degree[:, None]
         if self.calibration.beliefs.is_rough:
             share, floor = self.calibration.parameters.start.std_rules.T
@@ -104,18 +108,24 @@ class Part:
         meters = replace(problem.meters, variance=problem.meters.variance + unseen[problem.meter_columns])
         return replace(problem, doubt=doubt, meters=meters)
 
-    def boundary(self) -> Boundary:
-        """After a fit. The root's prior is lifted, or it would pass for a reading."""
+    def boundaries(self) -> dict[int, Boundary]:
+        """After a fit, for each phase of the root. The root's prior is lifted, or it would pass for a reading."""
         assert self.calibration is not None
-        history, problem = self.calibration.history, replace(self.calibration.problem, source_variance=np.ones(1))
+        history, problem = self.calibration.history, lifted(self.calibration.problem)
         solution = Solver(problem)(history.z, history.std * history.std_factor, in_float64=True)
-        at_root = np.where(is_settled(solution.figures), solution.states[..., problem.grid.sources[0]], np.nan)
+        at_root = np.where(is_settled(solution.figures)[:, None], solution.states[..., problem.grid.sources], np.nan)
         z = at_root[[State.vm_pu, State.va_degree, State.p_mw, State.q_mvar]].T * [1, 1, -1, -1]
         std = at_root[[State.vm_pu_std, State.va_degree_std, State.p_mw_std, State.q_mvar_std]].T
-        z[:, 1] += self.turn_degree
-        is_shown = std[:, :2] < UNREAD_SOURCE_STD_PU * np.array([1, np.degrees(problem.angle_variance > 0)])
-        z[:, :2] = np.where(is_shown, z[:, :2], np.nan)
-        return Boundary(z, np.maximum(std, LEAST_STD) / history.std_factor)
+        z[..., 1] += self.turn_degree
+        is_shown = std[..., :2] < UNREAD_SOURCE_STD_PU * np.array([1, np.degrees(problem.angle_variance > 0)])
+        z[..., :2] = np.where(is_shown, z[..., :2], np.nan)
+        return dict(
+            zip(
+                self.region.root.tolist(),
+                map(Boundary, z, np.maximum(std, LEAST_STD) / history.std_factor),
+                strict=True,
+            )
+        )
 
     def _own(self, buses: np.ndarray) -> np.ndarray:
         return self.place[buses[np.isin(buses, self.region.buses)]]
@@ -123,38 +133,38 @@ class Part:
     def _branches(self, branches: np.ndarray) -> np.ndarray:
         return self.region.branches.searchsorted(branches[np.isin(branches, self.region.branches)])
 
-    def _problem(self, loads: LoadPrior, z: np.ndarray) -> Problem:
-        start, region, count = self.whole.parameters.start, self.region, len(self.nodes)
-        grid, meters, is_cut = start.grid, start.meters, region.root is not None
-        sources = np.array([region.root]) if is_cut else grid.sources
-        base_pu, none = start.tree.base_pu[start.tree.bus_points[sources]], np.zeros(len(self.stubs))
-
-        def longer(values: np.ndarray, more: np.ndarray = none) -> np.ndarray:
-            return np.append(values[region.branches], more)
-
-        lines = grid.branches
-        branches = Branches(
-            self.place[longer(lines.from_points, region.cuts)],
-            longer(self.place[lines.to_points], self.stubs),
-            longer(lines.z_pu),
-            longer(lines.y_shunt_pu),
-            longer(lines.turns, none + 1),
+    def _grid(self) -> Grid:
+        grid, stubs = self.whole.parameters.start.grid.among(self.buses, self.region.branches), self.stubs
+        coupling, none, fresh = grid.coupling, np.zeros(len(stubs)), 1 + np.arange(len(stubs))
+        to_stubs = Branches(self.place[self.region.cuts], stubs, none, none, none + 1)
+        sites, is_own = coupling.sites.copy(), self.is_own[coupling.shunts[:, 0]]
+        sites[stubs] = sites.max() + fresh
+        return Grid(
+            shunt_pu=grid.shunt_pu * self.is_own,
+            sources=self.place[self.region.root] if self.is_cut else grid.sources,
+            source_rad=np.angle(self.root_pu) if self.is_cut else grid.source_rad,
+            branches=Branches(*map(np.append, vars(grid.branches).values(), vars(to_stubs).values())),
+            labels=(*grid.labels, *(self.nodes[stub].bus for stub in stubs)),
+            ka_per_pu=np.append(grid.ka_per_pu, none),
+            rated_ka=np.append(grid.rated_ka, none),
+            tap_std=np.append(grid.tap_std, none),
+            coupling=replace(
+                coupling,
+                sites=sites,
+                bundles=np.append(coupling.bundles, coupling.bundles.max(initial=0) + fresh),
+                shunts=coupling.shunts[is_own],
+                shunt_pu=coupling.shunt_pu[is_own],
+            ),
         )
-        labels = (*(grid.labels[branch] for branch in region.branches), *(self.nodes[stub].bus for stub in self.stubs))
-        figures = map(longer, (grid.ka_per_pu, grid.rated_ka, grid.tap_std))
-        at = meters.branches[self.meters]
+
+    def _problem(self, loads: LoadPrior, z: np.ndarray) -> Problem:
+        start, region, count, grid = self.whole.parameters.start, self.region, len(self.nodes), self._grid()
+        meters, at = start.meters, start.meters.branches[self.meters]
+        has_angles = not np.isnan(z[:, 1 : 2 * (count - len(self.stubs)) : 2]).all()
         return Problem(
             nodes=self.nodes,
             channels=self.channels,
-            grid=Grid(
-                grid.shunt_pu[self.buses] * self.is_own,
-                self.place[sources],
-                np.angle(base_pu),
-                branches,
-                labels,
-                *figures,
-                Coupling.none(len(self.buses), len(labels)),
-            ),
+            grid=grid,
             loads=loads,
             meters=Meters(
                 self.channels[len(self.channels) - len(at) :],
@@ -163,32 +173,36 @@ class Part:
                 meters.units[self.meters],
                 meters.variance[self.meters],
             ),
-            source_pu=np.abs(base_pu) * (start.source_pu.mean() if is_cut else start.source_pu),
-            source_variance=np.full(len(sources), UNREAD_SOURCE_STD_PU**2),
+            source_pu=np.abs(self.root_pu) if self.is_cut else start.source_pu,
+            source_variance=np.full(len(grid.sources), UNREAD_SOURCE_STD_PU**2),
             doubt=np.zeros((count, 2, GROWTHS)),
             load_variance=np.zeros(count),
             usual_range=np.zeros((2, count, 2)),
-            angle_variance=ROOT_ANGLE_VARIANCE * (is_cut and not np.isnan(z[:, 1 : 2 * (count - len(none)) : 2]).all()),
+            angle_variance=ROOT_ANGLE_VARIANCE * (self.is_cut and has_angles),
         )
 
     def _beliefs(self, start: Problem, z: np.ndarray) -> Beliefs:
-        beliefs, is_cut = self.whole.beliefs, self.region.root is not None
+        beliefs, is_cut, grid = self.whole.beliefs, self.is_cut, start.grid
         expected_mva = beliefs.expected_mva[self.buses] * self.is_own
-        regulators, tree = self._branches(beliefs.regulators), start.tree
-        if is_cut and np.isnan(z[:, 2 * start.grid.sources[0]]).all():
+        transformers, lines, tree = self._branches(beliefs.transformers), self._branches(beliefs.lines), start.tree
+        if is_cut and np.isnan(z[:, 2 * grid.sources]).all():
             # A ratio on every branch from an unread root would only move the root, so the main one has none.
-            leaving = np.flatnonzero(start.grid.branches.from_points == start.grid.sources[0])
+            leaving = np.flatnonzero(np.isin(tree.ends(grid)[0], grid.sources))
             leaving = leaving[tree.branch_points[leaving].argsort()]
             sizes = np.diff(tree.branch_points[leaving], append=len(tree.parent))
-            regulators = np.setdiff1d(regulators, leaving[sizes.argsort()[-1:]])
+            bundles = grid.coupling.bundles
+            transformers = transformers[~np.isin(bundles[transformers], bundles[leaving[sizes.argsort()[-1:]]])]
         return Beliefs(
-            lines=self._branches(beliefs.lines),
+            lines=lines,
             impedances=beliefs.impedances.some(np.isin(beliefs.lines, self.region.branches)),
-            regulators=regulators,
+            likeness=Likeness.of(grid, lines, beliefs.likeness.mutual_share),
+            transformers=transformers,
+            regulators=np.intersect1d(transformers, self._branches(beliefs.regulators)),
+            capacitors=self._own(beliefs.capacitors),
             buses=self._own(beliefs.buses),
             expected_mva=expected_mva,
             is_unread=beliefs.is_unread[self.buses] & self.is_own[:, None],
-            free_sources=np.zeros(1, dtype=int) if is_cut else beliefs.free_sources,
+            free_sources=np.arange(len(grid.sources)) if is_cut else beliefs.free_sources,
             total_mva=start.loads.size_mva.sum() + expected_mva.sum(),
             balancing=self._own(beliefs.balancing),
             is_cut=is_cut,

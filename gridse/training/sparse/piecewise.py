@@ -7,16 +7,16 @@ import numpy as np
 import torch
 
 from gridse.estimation.sparse.loads import LoadPrior
-from gridse.estimation.sparse.problem import Meters, Problem
-from gridse.estimation.sparse.solver import FLOAT32_SHARE
+from gridse.estimation.sparse.problem import Detail, Meters, Problem
+from gridse.estimation.sparse.solver import FLOAT32_SHARE, Solver, is_settled
 from gridse.network.tree import INFEED
 from gridse.progress import track
 from gridse.threads import one_blas_thread
 from gridse.training.sparse.calibration import Calibration
 from gridse.training.sparse.doubt import with_doubt
-from gridse.training.sparse.first_twin import Readings
 from gridse.training.sparse.load_prior import typical_load
 from gridse.training.sparse.part import Boundary, Part
+from gridse.training.sparse.readings import Readings
 from gridse.training.sparse.regions import regions_of
 
 
@@ -27,6 +27,8 @@ class Calibrated:
     problem: Problem
     branch_stds: np.ndarray
     """Of each branch's r and x, and of the logarithm of its ratio."""
+    length_spreads: np.ndarray
+    """For each branch, by what share the lengths of the lines around it turned out to be off."""
     std_factor: float
     residual_pu: float
 
@@ -36,13 +38,14 @@ class Piecewise:
 
     def __init__(self, whole: Calibration, z: np.ndarray, device: torch.device) -> None:
         beliefs, self.whole, self.device = whole.beliefs, whole, device
-        start, transformers = whole.parameters.start, beliefs.regulators if beliefs.is_given else beliefs.lines[:0]
+        start, transformers = whole.parameters.start, beliefs.transformers if beliefs.is_given else beliefs.lines[:0]
         is_read = np.append(~np.isnan(z).all(axis=0), False)[start.voltage_columns[:, 0]]
         loads = whole.parameters.load_nodes
         regions = regions_of(
             start.grid, transformers, np.flatnonzero(is_read), loads, is_thin=2 * len(start.loads.buses) < len(loads)
         )
-        self.parts = [Part(whole, region) for region in regions]
+        usual_pu = _usual_pu(whole.problem)
+        self.parts = [Part(whole, region, usual_pu) for region in regions]
 
     def run(self, readings: Readings, rng: np.random.Generator) -> Calibrated:
         """Fit the history, or go on from the last fit with a cleaner one."""
@@ -59,27 +62,33 @@ class Piecewise:
             fit = part.fit(
                 readings, [boundaries.pop(cut) for cut in part.region.cuts], self.device, in_float64=in_float64
             )
-            if part.region.root is not None:
-                boundaries[part.region.root] = part.boundary()
-            stds = fit.stds[[*fit.parameters.impedance, fit.parameters.ratio]].T
-            yield Calibrated(part.with_unseen(with_doubt(fit, rng)), stds, fit.std_factor, fit.residual_pu)
+            boundaries |= part.boundaries() if part.is_cut else {}
+            ratios = fit.parameters.ratio
+            stds, spreads = (
+                fit.stds[[*fit.parameters.impedance[:, : len(ratios)], ratios]].T,
+                np.full(len(ratios), fit.beliefs.impedances.stds[0]),
+            )
+            yield Calibrated(part.with_unseen(with_doubt(fit, rng)), stds, spreads, fit.std_factor, fit.residual_pu)
             del fit.history, fit.root  # all regions' together would double the memory
 
     def _joined(self, fits: list[Calibrated]) -> Calibrated:
         start = self.whole.parameters.start
         grid, count, meters = start.grid, len(start.nodes), start.meters
-        z_pu, turns, tap_std = grid.branches.z_pu + 0j, grid.branches.turns + 0j, grid.tap_std.copy()
-        shunt_pu, stds, loads = grid.shunt_pu + 0j, np.zeros((len(z_pu), 3)), []
+        z_pu, turns, tap_std = grid.impedances_pu, grid.branches.turns + 0j, grid.tap_std.copy()
+        shunt_pu, stds, loads = grid.shunt_pu + 0j, np.zeros((len(turns), 3)), []
+        spreads = np.zeros(len(turns))
         doubt, load_variance = np.zeros((len(shunt_pu), *start.doubt.shape[1:])), np.zeros(len(shunt_pu))
         at_buses, on_branches, units, variance = (part.copy() for part in list(vars(meters).values())[1:])
         for part, fit in zip(self.parts[::-1], fits[::-1], strict=True):
             found, branches, own = fit.problem, part.region.branches, slice(len(part.region.branches))
             z_pu[branches], turns[branches] = found.grid.branches.z_pu[own], found.grid.branches.turns[own]
+            z_pu[len(turns) :][np.isin(grid.coupling.mutuals[:, 0], branches)] = found.grid.coupling.mutual_z_pu
             tap_std[branches], stds[branches] = found.grid.tap_std[own], fit.branch_stds[own]
+            spreads[branches] = fit.length_spreads[own]
             shunt_pu[part.buses[part.is_own]] = found.grid.shunt_pu[part.is_own]
             # A region's error is measured from its root, whose own error comes on top.
             nodes = np.arange(len(part.nodes) - len(part.stubs))
-            doubt[part.buses[nodes]] = found.doubt[nodes] + (0 if part.region.root is None else doubt[part.region.root])
+            doubt[part.buses[nodes]] = found.doubt[nodes] + (doubt[part.region.root].mean(axis=0) if part.is_cut else 0)
             load_variance[part.buses[nodes]] += found.load_variance[nodes] * part.is_own[nodes]
             some = found.loads.some(part.is_own[found.loads.buses])
             loads.append(replace(some, buses=part.buses[some.buses]))
@@ -89,14 +98,22 @@ class Piecewise:
         problem = replace(
             start,
             grid=replace(
-                grid, shunt_pu=shunt_pu, tap_std=tap_std, branches=replace(grid.branches, z_pu=z_pu, turns=turns)
-            ),
+                grid, shunt_pu=shunt_pu, tap_std=tap_std, branches=replace(grid.branches, turns=turns)
+            ).with_impedances(z_pu),
             loads=LoadPrior.joined(loads).starting_at(self.whole.parameters.load_nodes),
             meters=Meters(meters.channels, at_buses, on_branches, units, variance),
             source_pu=fits[-1].problem.source_pu,
             source_variance=fits[-1].problem.source_variance,
+            unbalance_variance=fits[-1].problem.unbalance_variance,
             doubt=doubt[:count],
             load_variance=load_variance[:count],
         )
         residual_pu = np.average([fit.residual_pu for fit in fits], weights=[len(part.buses) for part in self.parts])
-        return Calibrated(problem, stds, max(fit.std_factor for fit in fits), float(residual_pu))
+        return Calibrated(problem, stds, spreads, max(fit.std_factor for fit in fits), float(residual_pu))
+
+
+def _usual_pu(problem: Problem) -> np.ndarray:
+    """Each bus's voltage at the mean load, or without load if the first twin cannot carry that."""
+    solution = Solver(problem)(np.full((1, len(problem.channels)), np.nan), None, in_float64=True, details=True)
+    v = solution.phasor(Detail.v)[:, 0] if is_settled(solution.figures)[0] else problem.source_pu.mean()
+    return (v * problem.tree.base_pu)[problem.tree.bus_points]

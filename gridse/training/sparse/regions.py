@@ -21,8 +21,8 @@ SUPPLY = -1
 class Region:
     """All that lies below a bus, as far as the next cuts. That bus itself belongs to the region above."""
 
-    root: int | None
-    """None for the region of the sources."""
+    root: np.ndarray
+    """That bus's phases. There are none for the region of the sources."""
     buses: np.ndarray
     branches: np.ndarray
     cuts: np.ndarray
@@ -34,29 +34,36 @@ def regions_of(
 ) -> list[Region]:
     """Each comes after those that it feeds. No cut crosses a loop.
 
-    Nor is one made just above one of the `transformers`, whose ratio the region below could not tell from its supply.
+    Nor is one made just above one of the `transformers` that feeds most of the region below, which could not tell
+    its ratio from the supply.
     A region is held best by a root among the buses with `voltmeters`, so another serves only if those hold too little.
     """
-    ends = np.column_stack([grid.branches.from_points, grid.branches.to_points])
-    graph = nx.MultiGraph([*((SUPPLY, source) for source in grid.sources.tolist()), *ends.tolist()])
+    sites = np.unique(grid.coupling.sites, return_inverse=True)[1]
+    ends = sites[np.column_stack([grid.branches.from_points, grid.branches.to_points])]
+    bundles = ends[np.unique(grid.coupling.bundles, return_index=True)[1]]
+    graph = nx.MultiGraph(
+        [*((SUPPLY, source) for source in dict.fromkeys(sites[grid.sources].tolist())), *bundles.tolist()]
+    )
     tree, bridges = nx.bfs_tree(graph, SUPPLY), set(map(frozenset, nx.bridges(graph)))
-    ratios, read, roots = set(map(frozenset, ends[transformers].tolist())), set(voltmeters.tolist()), []
-    loaded = set(loads.tolist())
+    ratios, read, roots = set(map(frozenset, ends[transformers].tolist())), set(sites[voltmeters].tolist()), []
+    # A bus of three phases counts as two: it is more work than one, but needs more voltmeters around it too.
+    loaded, weights = set(sites[loads].tolist()), ((1 + np.bincount(sites)) // 2).tolist()
     sizes, offers = dict[int, int](), dict[int, list[int]]()  # what hangs on each bus, and where that could be cut
     for above, bus in reversed(list(nx.bfs_edges(tree, SUPPLY))):
-        sizes[bus] = 1 + sum(sizes[below] for below in tree[bus])
+        sizes[bus] = weights[bus] + sum(sizes[below] for below in tree[bus])
         offers[bus] = [offer for below in tree[bus] for offer in offers.pop(below)]
         if bus in loaded:
             loaded.add(above)
         if sizes[bus] > (THIN_BUSES if is_thin else USUAL_BUSES):
             roots += offers[bus]
             sizes[bus], offers[bus] = sizes[bus] - sum(sizes[root] - 1 for root in offers[bus]), []
-        is_clear = {above, bus} in bridges and not any({bus, below} in ratios for below in tree[bus])
+        main = max(tree[bus], key=sizes.__getitem__, default=None)
+        is_clear = {above, bus} in bridges and {bus, main} not in ratios
         is_better = bus in read or 2 * sum(sizes[offer] for offer in offers[bus]) < sizes[bus] - LEAST_BUSES
         if is_clear and is_better and bus in loaded and sizes[bus] >= LEAST_BUSES:
             offers[bus] = [bus]
 
-    owner, is_root = np.full(len(grid.shunt_pu), SUPPLY), np.isin(np.arange(len(grid.shunt_pu)), roots)
+    owner, is_root = np.full(len(weights), SUPPLY), np.isin(np.arange(len(weights)), roots)
     feeding = np.full(len(owner), SUPPLY)
     for above, below in nx.bfs_edges(tree, SUPPLY):
         feeding[below] = above
@@ -66,12 +73,14 @@ def regions_of(
     branch_owner = owner[np.where(is_first_lower, ends[:, 0], ends[:, 1])]
     regions = []
     for root in [bus for bus in reversed(list(tree)) if bus == SUPPLY or is_root[bus]]:
-        buses = np.flatnonzero(owner == root)
+        buses = np.flatnonzero(owner[sites] == root)
         if len(buses) > MOST_BUSES:
             raise InputError(
                 f"{len(buses):,} buses are joined by loops or hang on one bus; the limit is {MOST_BUSES:,}"
             )
         regions.append(
-            Region(None if root == SUPPLY else root, buses, np.flatnonzero(branch_owner == root), buses[is_root[buses]])
+            Region(
+                np.flatnonzero(sites == root), buses, np.flatnonzero(branch_owner == root), buses[is_root[sites[buses]]]
+            )
         )
     return regions

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from gridse.estimation.sparse import reference
-from gridse.estimation.sparse.objective import Snapshot, System, Unknowns, flows_at, objective, polar
+from gridse.estimation.sparse.objective import Snapshot, System, Unknowns, metered_flows, objective, polar, times
 from gridse.estimation.sparse.problem import Problem
 from gridse.network.tree import Role
 from gridse.threads import in_threads
@@ -34,7 +34,7 @@ class Linearised:
             snapshot = replace(snapshot, forecast=usual)
         self.system = system = System(objective(problem, snapshot, at, self.state), len(self.state))
         self.v, points = self.state[at.v] @ [1, 1j], np.arange(len(at.v))
-        nu = [(points, system.rows["voltage law"], np.tile(np.eye(2), (len(points), 1, 1)))]
+        nu = [(points, system.rows["voltage law"], times(np.sign(problem.tree.base_pu)))]
         ratio, powers = reference.ratio_scores(system, at, self.state), reference.load_scores(system, self.v, points)
         nus, ratios, loads = (system.picking(slopes, len(points)) for slopes in (nu, ratio, powers))
         self.places = sparse.vstack([nus[::2], nus[1::2], ratios, loads[::2], loads[1::2]], format="csr")
@@ -64,9 +64,8 @@ class Response:
         is_ammeter, units = tree.role[tree.meter_points] == Role.current_meter, problem.meter_units
         voltages = flow.system.picking(polar(problem, flow.at, flow.v)[1], len(problem.nodes))
         figures = [voltages[part::2][is_read[:, part]] for part in range(2)]
-        if len(points := tree.meter_points[~is_ammeter]):
-            powers = flows_at(problem, flow.at, flow.state, points, tree.role[points])[1]
-            figures.append(flow.system.picking(powers, len(points)) * units[~is_ammeter, None])
+        powers = flow.system.picking(metered_flows(problem, flow.at, flow.state)[1], len(units))
+        figures.append(powers[~is_ammeter] * units[~is_ammeter, None])
         unknowns = sparse.eye_array(flow.system.size, format="csr")
         figures += [unknowns[part] * units[is_ammeter, None] for part in flow.at.i[tree.meter_points[is_ammeter]].T]
         self.moves = flow.between(sparse.vstack(figures, format="csr"))

@@ -4,7 +4,7 @@ import numpy as np
 
 from gridse.errors import InputError
 from gridse.tables.conventions import SIGN_ADVICE, Conventions
-from gridse.training.sparse.first_twin import Readings
+from gridse.training.sparse.readings import Readings
 
 
 def check_signs(readings: Readings, conventions: Conventions) -> None:

@@ -1,4 +1,4 @@
-"""The two solvers, on true networks: against pandapower, and against each other."""
+"""The two solvers, on true networks: against pandapower and OpenDSS, and against each other."""
 
 from dataclasses import replace
 from functools import cache
@@ -7,16 +7,19 @@ import numpy as np
 import pandapower as pp
 import pandapower.networks as pn
 import pytest
+from circuits import BASES, LATERALS, MIXED, MIXED_BASES, TRUNK
 
+from gridse import Scenario, simulate
 from gridse.estimation.sparse import reference, tuned
 from gridse.estimation.sparse.loads import FACTORS, LoadPrior
-from gridse.estimation.sparse.problem import GROWTHS, Detail, Figure, Meters, Problem, State
+from gridse.estimation.sparse.problem import GROWTHS, Detail, Figure, Problem, State
+from gridse.network.dss.circuit import Circuit
 from gridse.network.feeder import Feeder
 from gridse.network.grid import Grid
 from gridse.network.tree import INFEED
 from gridse.simulation.builtin import build_net
-from gridse.tables.schema import Channel
-from gridse.training.sparse.flow_meters import meters_at
+from gridse.tables.schema import POWERS, Channel
+from gridse.training.sparse.flow_meters import meters_at, named
 
 
 def two_infeeds():
@@ -43,10 +46,33 @@ NETS = {
 }
 
 
+CIRCUITS = {
+    "three phases": TRUNK + LATERALS + BASES,
+    "every part": MIXED + MIXED_BASES,
+    "a loop of three phases": TRUNK + LATERALS + "New Line.tie bus1=5 bus2=1 linecode=wire length=0.9\n" + BASES,
+}
+
+
 @cache
 def known(name):
-    """A problem with the true network and a meter of every kind, and pandapower's value for each channel."""
-    feeder, rng = Feeder.from_net(NETS[name](), name), np.random.default_rng(0)
+    """A problem with the true network and a meter of every kind, and another solver's value for each channel."""
+    return of_circuit(name) if name in CIRCUITS else of_net(name)
+
+
+def of_circuit(name):
+    circuit = Circuit.from_script(CIRCUITS[name], "circuit")
+    network, exact = circuit.network, simulate(circuit, Scenario(hours=20)).exact
+    true = dict(zip(exact.channels, exact.values[-1], strict=True))
+    for quantity, line in (("p_mw", None), ("q_mvar", circuit.head[0][0])):
+        phases = [c for c in true if (c.quantity, c.line) == (quantity, line) and c.bus in (None, "s")]
+        true[phases[0]._replace(phase=None)] = sum(true[channel] for channel in phases)
+    meters = named([c for c in true if c.line or (c.bus == "s" and c.quantity in POWERS)], network)
+    loads = np.array([network.nodes.index(node) for node in circuit.customers])
+    return problem_of(network.nodes, network.grid, true, loads, meters, network.source_pu)
+
+
+def of_net(name):
+    feeder = Feeder.from_net(NETS[name](), name)
     network, net = feeder.network, feeder.net
     grid, results = Grid.of(network, network.nodes, network.sources), net.res_bus.loc[feeder.bus_labels.index].copy()
     results["q_mvar"] -= net.res_shunt.q_mvar.groupby(net.shunt.bus).sum().reindex(results.index, fill_value=0)
@@ -63,21 +89,25 @@ def known(name):
             channel = Channel(quantity, line=network.lines[branch], side=side)
             places[channel] = buses[branch], branch, unit
             true[channel] = net.res_line[quantity.replace("_", f"_{side}_")][feeder.line_labels.index[branch]]
-    buses, branches, units = map(np.array, zip(*places.values(), strict=True))
+    loads = np.flatnonzero(network.injecting)
+    return problem_of(network.nodes, grid, true, loads, meters_at(places), np.abs(network.source_v_pu))
 
-    loads, count = np.flatnonzero(network.injecting), len(network.nodes)
-    mean_mva = results[["p_mw", "q_mvar"]].to_numpy()[loads]
+
+def problem_of(nodes, grid, true, loads, meters, source_pu):
+    rng, count = np.random.default_rng(0), len(nodes)
+    mean_mva = np.array([[true[nodes[load].channel(name)] for name in POWERS] for load in loads])
     size_mva = np.hypot(*mean_mva.T) + 1e-3
     loadings_mva = 0.1 * size_mva[:, None, None] * rng.normal(0.5, 1, (len(loads), 2, FACTORS))
     own_covariance = np.square(0.2 * size_mva)[:, None, None] * np.array([[1, 0.3], [0.3, 0.5]])
     problem = Problem(
-        nodes=network.nodes,
+        nodes=nodes,
         channels=tuple(true),
         grid=grid,
         loads=LoadPrior(loads, 0.9 * mean_mva, loadings_mva, own_covariance, size_mva),
-        meters=Meters(tuple(places), buses, branches, units, np.zeros(len(places))),
-        source_pu=np.abs(network.source_v_pu) + 0.003,
-        source_variance=np.full(len(network.sources), 0.005**2),
+        meters=meters,
+        source_pu=source_pu + 0.003,
+        source_variance=np.full(len(source_pu), 0.005**2),
+        unbalance_variance=0.001**2,
         doubt=np.zeros((count, 2, GROWTHS)),
         load_variance=np.zeros(count),
         usual_range=np.stack([np.tile([0.99, -0.01], (count, 1)), np.tile([1.01, 0.01], (count, 1))]),
@@ -94,8 +124,8 @@ def solvers(problem):
 
 
 @pytest.mark.parametrize("solver", ["reference", "float64"])
-@pytest.mark.parametrize("name", NETS)
-def test_exact_inputs_give_pandapowers_power_flow(name, solver):
+@pytest.mark.parametrize("name", [*NETS, *CIRCUITS])
+def test_exact_inputs_give_the_true_power_flow(name, solver):
     problem, true = known(name)
     inputs = [*problem.load_columns.flat, *problem.voltage_columns[problem.grid.sources, 0]]
     z = np.full((1, len(true)), np.nan)
@@ -107,7 +137,7 @@ def test_exact_inputs_give_pandapowers_power_flow(name, solver):
     )
     metered = found.detail(Detail.metered)[problem.tree.meter_points, 0]
     np.testing.assert_allclose(metered, true[problem.meter_columns], atol=1e-6)
-    assert found.figures[0, Figure.redundancy] == 0
+    assert found.figures[0, Figure.redundancy] == (2 if name in CIRCUITS else 0)
 
 
 def test_the_reference_describes_a_feeder_without_flow_meters():
@@ -138,7 +168,7 @@ def noisy(name, count, missing):
 
 
 @pytest.mark.parametrize("missing", [0, 0.3])
-@pytest.mark.parametrize("name", NETS)
+@pytest.mark.parametrize("name", [*NETS, *CIRCUITS])
 def test_the_kernel_holds_to_the_reference(name, missing):
     problem, *arrays = noisy(name, 2 if name == "ieee123" else 6, missing)
     found = {key: solve(*arrays, most_steps=20, details=True) for key, solve in solvers(problem).items()}

@@ -1,0 +1,1 @@
+"""Correct a utility's three-phase circuit against a history."""

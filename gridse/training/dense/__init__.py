@@ -1,1 +1,0 @@
-"""Fit the dense twin, a full impedance matrix, to a history."""
