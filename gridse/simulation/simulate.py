@@ -29,6 +29,8 @@ from gridse.tables.snapshots import Snapshots
 
 # A year of the IEEE 8500-node feeder is 54 million.
 MAX_BUS_HOURS = 60_000_000
+# The upper limit of EN 50160, which is wider than that of ANSI C84.1.
+HIGH_PU = 1.1
 AnyFeeder: TypeAlias = Feeder | Circuit
 FeederSource: TypeAlias = str | Path | pp.pandapowerNet | AnyFeeder
 HourChoice = Callable[[pd.DatetimeIndex], np.ndarray]
@@ -80,6 +82,13 @@ class Simulation:
             lines.append(f"{self.unknown_hours:,} hours that a profile has no value for are left out.")
         if len(self.unsolved):
             lines.append(f"{len(self.unsolved):,} hours have no power-flow solution and are left out.")
+        if isinstance(self.feeder, Circuit) and self.feeder.has_regulators and self.scenario.regulators == "fixed":
+            is_magnitude = [channel.quantity == "vm_pu" for channel in self.exact.channels]
+            if (highest_pu := self.exact.values.max(axis=0, initial=0)[is_magnitude].max()) > HIGH_PU:
+                lines.append(
+                    f"With the taps held where the rated loads put them, voltages reach {highest_pu:.2f} pu; "
+                    "--regulators active lets them move."
+                )
         if self.feeder.dead_buses:
             lines.append(f"These buses are de-energised and are left out: {listing(self.feeder.dead_buses)}.")
         return lines

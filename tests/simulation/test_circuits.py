@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from network.zoo import ZOO, assert_same_volts, plain_volts
 
 from gridse import InputError, Scenario, simulate
 from gridse.evaluation.scores import Voltages
@@ -13,6 +14,7 @@ from gridse.network.dss.engine import magnitudes_pu
 from gridse.simulation.dss.builtin import build_circuit
 from gridse.simulation.dss.ratings import circuit_ratings
 from gridse.simulation.operation import operate
+from gridse.simulation.profile_files import read_load_profile
 from gridse.simulation.simulate import open_feeder
 from gridse.simulation.store import read_stored, write_simulation
 from gridse.tables.schema import Channel, Node
@@ -135,3 +137,43 @@ def test_pv_is_uneven_and_regulators_and_switches_act(three_phase):
     assert np.abs(switched - fixed)[:3].max() < 1e-7 and np.abs(switched - fixed)[3:].max() > 0.01
     with pytest.raises(InputError, match="same nodes energised"):
         magnitudes(open_switches=("Sw5",))
+
+
+def test_a_service_has_the_power_of_both_legs_and_the_voltage_between_them():
+    simulation = simulate(Circuit.from_script(ZOO["centre tap"], "x"), Scenario(hours=1, pv_scale=0))
+    operation, house = (
+        operate(circuit_ratings(simulation.feeder), simulation.scenario),
+        simulation.truth.query("bus == 'h'"),
+    )
+    loads = zip(("a", "b1", "h1", "h2"), 1000 * operation.load_mva[0], strict=True)
+    edits = [f"Edit Load.{name} kw={kva.real} kvar={kva.imag}" for name, kva in loads]
+    v = plain_volts("\n".join([ZOO["centre tap"], *edits, f"Edit Vsource.source pu={operation.source_vm_pu[0, 0]}"]))
+    assert list(house.phase) == ["c"] and house.p_mw.item() == pytest.approx(operation.load_mva[0, 2:].real.sum())
+    assert house.vm_pu.item() == pytest.approx(abs(v["h.1"] - v["h.2"]) / 240)
+    assert house.va_degree.item() == pytest.approx(np.angle((v["h.1"] - v["h.2"]) / v["s.1"], deg=True))
+
+
+@pytest.mark.parametrize("kind", ["multipliers", "growth", "load models", "loads as admittances"])
+def test_a_profiles_power_is_what_the_bus_draws(tmp_path, kind):
+    (tmp_path / "p.csv").write_text("timestamp,b (kW)\n" + "".join(f"2017-01-01 0{h}:00,{300 + h}\n" for h in range(3)))
+    scenario = Scenario(hours=3, pv_scale=0, load_profile=read_load_profile(tmp_path / "p.csv"))
+    truth = simulate(Circuit.from_script(ZOO[kind].replace("New Generator", "!"), kind), scenario).truth
+    np.testing.assert_allclose(
+        truth.query("bus == 'b'").groupby("timestamp").p_mw.sum(), [0.3, 0.301, 0.302], rtol=1e-6
+    )
+
+
+def test_the_ratings_have_the_circuits_multipliers():
+    ratings = circuit_ratings(Circuit.from_script(ZOO["multipliers"], "x"))
+    np.testing.assert_allclose([*ratings.load_mva.real, *ratings.generator_mva.real], [0.25, 0.1, 0.7, 0.3, 0.8])
+
+
+def test_a_disabled_tie_closes():
+    switched = Circuit.from_script(ZOO["disabled"], "x").switched(["L2"], ["tie"])
+    assert_same_volts(switched.script(), f"{ZOO['disabled']}\nEnable Line.tie\nOpen Line.l2 1")
+
+
+def test_taps_that_are_held_too_high_are_pointed_out():
+    script = ZOO["regulators"].replace("vreg=12", "vreg=13").replace("bus1=s\n", "bus1=s pu=1.04\n")
+    simulation = simulate(Circuit.from_script(script, "x"), Scenario(hours=6))
+    assert "--regulators active" in simulation.summary()[-1]

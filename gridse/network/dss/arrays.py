@@ -63,7 +63,8 @@ def phase_network(wiring: Wiring, description: Description, source_buses: list[s
         np.array([PHASES.index(str(node.phase)) for node in nodes]),
         numbers,
         _pairs(mutuals),
-        *np.array(list(mutuals.values()), dtype=complex).reshape(-1, 2).T,
+        np.array([z for z, _ in mutuals.values()], dtype=complex),
+        np.array([y for _, y in mutuals.values()], dtype=complex),
         _pairs(windings),
         np.array(list(windings.values()), dtype=float),
         _pairs(shunts),
@@ -117,7 +118,8 @@ def _conductors(
 ) -> tuple[list[_Conductor], dict[tuple[int, int], float], dict[tuple[int, int], tuple[complex, complex]]]:
     """With the further terms of their windings, and their mutual impedances and admittances."""
     conductors: list[_Conductor] = []
-    windings, mutuals, at = {}, {}, wiring.position
+    windings: dict[tuple[int, int], float] = {}
+    mutuals, at = {}, wiring.position
     for number, bundle in enumerate(joined):
         first = len(conductors)
         for row, (node, ratios) in enumerate(zip(bundle.far, bundle.ratios, strict=True)):
@@ -133,9 +135,9 @@ def _conductors(
             rated_ka = _rated_ka(bundle, part, bundle.near[own], wiring)
             conductors.append(_Conductor(part, number, at[bundle.near[own]], at[node], *figures, rated_ka))
         for row, column in combinations(range(len(bundle.far)), 2):
-            figures = bundle.z_pu[row, column], bundle.charging_pu[row, column]
-            if abs(figures[0]) > 1e-12 * abs(bundle.z_pu[row, row]) or figures[1]:
-                mutuals[first + row, first + column] = figures
+            mutual = bundle.z_pu[row, column], bundle.charging_pu[row, column]
+            if abs(mutual[0]) > 1e-12 * abs(bundle.z_pu[row, row]) or mutual[1]:
+                mutuals[first + row, first + column] = mutual
     return conductors, windings, mutuals
 
 

@@ -45,7 +45,7 @@ def banks(wiring: Wiring, description: Description) -> Iterator[Bank]:
     for part in (part for part in wiring.elements if part.kind in PASSIVE and not part.joins):
         owner = next((min(users[c]) for c in _all(part) if c in users and c not in earthed), None)
         (shunts[part.conductors[0][0].bus] if owner is None else groups[owner]).append(part)
-    bare = _without_shunts(description)
+    bare = _without_shunts(description) if any(part.kind in WOUND for part in passive) else {}
     for group in (*groups, *shunts.values()):
         conductors = list(dict.fromkeys(c for part in group for c in _all(part) if c.number and c not in earthed))
         nodes = list(dict.fromkeys(wiring.node_of[c] for c in conductors if c in wiring.node_of))

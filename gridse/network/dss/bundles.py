@@ -11,7 +11,8 @@ from gridse.tables.schema import Node
 
 # OpenDSS leaves 1e-12 S at an open conductor.
 LEAST_PU = 1e-7
-RATIO_DIGITS = 10
+# Rounding makes the ratio of a line exactly 1, and takes out the phases that a winding does not span.
+RATIO_DIGITS, LINE_RATIO_DIGITS = 10, 6
 # Charging moves an unearthed system's neutral by a few percent. More than this is the work of loads to earth.
 MAX_NEUTRAL_SHIFT_PU = 0.1
 
@@ -60,8 +61,9 @@ def bundles(bank: Bank, wiring: Wiring) -> tuple[list[Bundle], np.ndarray]:
         z_pu = z_pu / share
         if is_wound:
             ratios, z_pu = _earthed(ratios, z_pu, own_pu, v_pu[far])
-        ends = ([bank.nodes[index] for index in site] for site in (near, far))
-        found.append(Bundle(bank.elements, *ends, ratios.round(RATIO_DIGITS if is_wound else 6), z_pu, charging_pu))
+        ratios = ratios.round(RATIO_DIGITS if is_wound else LINE_RATIO_DIGITS)
+        starts, ends = ([bank.nodes[index] for index in site] for site in (near, far))
+        found.append(Bundle(bank.elements, starts, ends, ratios, z_pu, charging_pu))
     # What is left of a transformer is its path to earth, as in a wye winding whose partner is a delta.
     rest_pu[np.abs(rest_pu) < 100 * ROUNDING_SHARE * np.abs(y_pu).max()] = 0
     shunt_pu[np.abs(shunt_pu) < 1e-4 * ROUNDING_SHARE * np.abs(y_pu).max()] = 0

@@ -54,6 +54,9 @@ def with_capacitors(wiring: Wiring, description: Description, more_mvar: dict[No
     taken = {part.name for part in description.parts if part.kind == "capacitor"}
     added = [_unit(wiring, node, mvar, taken) for node, mvar in left_mvar.items() if mvar > LEAST_MVAR]
     opened = tuple(place for place in description.opened if place[0] not in {part.label for part in parts})
+    # One that is off is also disconnected, as by a control: OpenDSS cannot solve an unearthed wye without steps.
+    for part in (part for part in parts.values() if "1" not in dict(part.properties)["states"]):
+        opened += tuple((part.label, 1, i + 1) for i in range(activate(wiring.engine, part.label).NumPhases()))
     return replace(description.with_parts([*parts.values(), *added]), opened=opened)
 
 

@@ -66,7 +66,8 @@ def _saved(engine: Any) -> Description:
     for index, bus in enumerate(engine.Circuit.AllBusNames()):
         engine.Circuit.SetActiveBusi(index)
         base_kv[bus] = engine.Bus.kVBase()
-        places |= {bus: [engine.Bus.X(), engine.Bus.Y()]} if engine.Bus.Coorddefined() else {}
+        if engine.Bus.Coorddefined():
+            places[bus] = [engine.Bus.X(), engine.Bus.Y()]
     for key in OPTIONS:
         engine.Text.Command(f"Get {key}")
         options[key] = _tidy(engine.Text.Result().strip("()[] "))
@@ -98,6 +99,7 @@ def _gap_pu(wanted_v: dict[str, complex], found_v: dict[str, complex], base_kv: 
     gaps = (
         abs(found_v.get(node, 0) - v) / max(1000 * base_kv.get(node.rpartition(".")[0], 0), abs(v), 1)
         for node, v in wanted_v.items()
+        if node.endswith((".1", ".2", ".3"))  # a neutral with nothing on it has no voltage to speak of
     )
     return float(np.nan_to_num(np.max(list(gaps)), nan=np.inf))
 
@@ -113,10 +115,11 @@ def _culprit(
         return f"gridse keeps no element like {lost[0]}"
 
     def change(label: str) -> float:
-        return float(np.abs(found_a[label] - wanted_a[label]).max() / max(np.abs(wanted_a[label]).max(), 1e-6))
+        return float(np.abs(found_a[label] - wanted_a[label]).max() / max(np.abs(wanted_a[label]).max(), 1e-3))
 
     customers = [label for label in found_a if label.startswith(("load.", "generator.", "pvsystem.", "storage."))]
-    label = max(unlike or customers or found_a, key=change)
+    shunts = [label for label in found_a if label.startswith(("capacitor.", "reactor.", "fault."))]
+    label = max([label for label in unlike if label in found_a] or customers + shunts or found_a, key=change)
     acting = [
         other for other in wanted_a if re.match(r"(invcontrol|expcontrol|gendispatcher|storagecontroller)\.", other)
     ]

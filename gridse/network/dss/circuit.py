@@ -104,6 +104,11 @@ class Circuit:
         """Buses that no source reaches; tables leave them out."""
         return sorted(set(self.description.base_kv) - {node.bus for node in self.nodes})
 
+    @property
+    def has_regulators(self) -> bool:
+        """Whether any transformer has a control."""
+        return any(part.kind == "regcontrol" for part in self.description.parts)
+
     @cached_property
     def elements(self) -> list[Element]:
         """Those in service that touch an energised node."""

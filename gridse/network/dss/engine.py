@@ -1,5 +1,6 @@
 """OpenDSS itself."""
 
+import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -23,11 +24,22 @@ def as_input_faults(name: str) -> Iterator[None]:
         raise InputError(f"OpenDSS cannot use {name}: {' '.join(str(error.args[-1]).split())}") from error
 
 
+class _Engine:
+    """OpenDSSDirect keeps each of its contexts for ever, so this one empties its own when it is dropped."""
+
+    def __init__(self) -> None:
+        import opendssdirect
+
+        self._context = opendssdirect.dss.NewContext()
+        weakref.finalize(self, self._context.Basic.ClearAll)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+
 def new_engine(commands: Iterable[str] = ()) -> Any:
     """An OpenDSS of its own, which neither changes the working directory nor starts other programs."""
-    import opendssdirect
-
-    engine = opendssdirect.dss.NewContext()
+    engine = _Engine()
     for allow in (engine.Basic.AllowChangeDir, engine.Basic.AllowEditor, engine.Basic.AllowDOScmd):
         allow(False)
     for command in commands:
@@ -70,7 +82,7 @@ def open_conductors(element: Any) -> list[tuple[int, int]]:
 
 
 def terminals(engine: Any, label: str) -> list[tuple[str, list[int]]]:
-    """Each terminal's bus and the numbers of its conductors, read from the names so that a disabled element has them."""
+    """Each terminal's bus and conductor numbers, read from the names, which a disabled element has too."""
     element, found = activate(engine, label), []
     usual = [number if number <= element.NumPhases() else 0 for number in range(1, element.NumConductors() + 1)]
     for bus, *numbers in (name.lower().split(".") for name in element.BusNames()):

@@ -16,10 +16,9 @@ def rated_mva(engine: Any, part: Element) -> complex:
         return complex(float(value_of(engine, part.label, "kwrated"))) / 1000
     if part.kind == "isource":
         return -complex(phasors(activate(engine, part.label).Powers()).sum()) / 1000
-    kind, multiplier = {
-        "load": (engine.Loads, engine.Solution.LoadMult),
-        "generator": (engine.Generators, engine.Solution.GenMult),
-    }[part.kind]
-    factor = multiplier() if value_of(engine, part.label, "status").lower() == "variable" else 1.0
-    kind.Name(part.name)
-    return factor * complex(kind.kW(), kind.kvar()) / 1000
+    if part.kind == "generator":  # OpenDSS gives its present output, which has the multiplier in it
+        engine.Generators.Name(part.name)
+        return complex(engine.Generators.kW(), engine.Generators.kvar()) / 1000
+    factor = engine.Solution.LoadMult() if value_of(engine, part.label, "status").lower() == "variable" else 1.0
+    engine.Loads.Name(part.name)
+    return factor * complex(engine.Loads.kW(), engine.Loads.kvar()) / 1000

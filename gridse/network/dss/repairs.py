@@ -18,8 +18,8 @@ WHOLE_MATRIX = 2
 # What settles each kind, in an order in which none undoes another.
 FIGURES = {
     "load": "basefreq kw kvar",
-    "capacitor": "basefreq numsteps kvar states",
-    "reactor": "basefreq",
+    "capacitor": "basefreq numsteps cuf r xl states",
+    "generator": "basefreq kw kvar maxkvar minkvar kva",
     "fault": "r",
     "vsource": "basefreq frequency basekv z1 z0 z2",
     "storage": "kwhstored state kw kvar",
@@ -52,8 +52,9 @@ def repaired(description: Description, engine: Any, wanted: dict[str, np.ndarray
     """With the figures that the engine has, wherever the saved properties give others."""
     if not (unlike := differing(description, wanted)):
         return description
+    by_matrix = {"line": _line, "reactor": _reactor}
     parts = [
-        _line(part, engine, wanted[part.label]) if part.kind == "line" else _by_figures(part, engine)
+        by_matrix[part.kind](part, engine, wanted[part.label]) if part.kind in by_matrix else _by_figures(part, engine)
         for part in description.parts
         if part.label in unlike
     ]
@@ -91,7 +92,8 @@ def _by_figures(part: Part, engine: Any) -> Part:
             engine.Properties.Value("wdg", str(winding))
             part = part.plus(("wdg", winding), *figures(WINDING[part.kind]))
         return part.plus(*figures(FIGURES[part.kind])).on_buses(buses)
-    return part.plus(*figures(FIGURES.get(part.kind, "")))
+    # A tuning would set the reactance again.
+    return part.without("harm").plus(*figures(FIGURES.get(part.kind, "")))
 
 
 def _line(part: Part, engine: Any, y_siemens: np.ndarray) -> Part:
@@ -100,10 +102,7 @@ def _line(part: Part, engine: Any, y_siemens: np.ndarray) -> Part:
     z_ohm = np.linalg.inv(-y_siemens[:count, count:]) / length
     b_siemens = 2 * (y_siemens[:count, :count] + y_siemens[:count, count:]).imag / length
     c_nf = 1e9 * b_siemens / (2 * math.pi * engine.Solution.Frequency())
-    matrices = (
-        (key, " | ".join(" ".join(map(repr, row[: index + 1])) for index, row in enumerate(values.tolist())))
-        for key, values in (("rmatrix", z_ohm.real), ("xmatrix", z_ohm.imag), ("cmatrix", c_nf))
-    )
+    matrices = _triangles(rmatrix=z_ohm.real, xmatrix=z_ohm.imag, cmatrix=c_nf)
     switch = [("switch", "yes")] * (value_of(engine, part.label, "switch").lower() == "yes")
     units, kept = (
         value_of(engine, part.label, "units"),
@@ -112,3 +111,20 @@ def _line(part: Part, engine: Any, y_siemens: np.ndarray) -> Part:
     line = Part(part.kind, part.name, ()).plus(("phases", count)).on_buses(activate(engine, part.label).BusNames())
     kept += [pair for pair in part.properties if pair[0] == "enabled"]
     return line.plus(*switch, *matrices, ("length", length), ("units", units), *kept)
+
+
+def _reactor(part: Part, engine: Any, y_siemens: np.ndarray) -> Part:
+    """By its matrices, unless it is in delta."""
+    buses, count = activate(engine, part.label).BusNames(), len(y_siemens) // 2
+    if len(buses) == 1:
+        return part.plus(("basefreq", value_of(engine, part.label, "basefreq")))
+    z_ohm = np.linalg.inv(y_siemens[:count, :count])
+    reactor = Part(part.kind, part.name, ()).plus(("phases", count)).on_buses(buses)
+    return reactor.plus(*_triangles(rmatrix=z_ohm.real, xmatrix=z_ohm.imag))
+
+
+def _triangles(**matrices: np.ndarray) -> list[tuple[str, str]]:
+    return [
+        (key, " | ".join(" ".join(map(repr, row[: index + 1])) for index, row in enumerate(values.tolist())))
+        for key, values in matrices.items()
+    ]

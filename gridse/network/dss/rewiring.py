@@ -53,7 +53,7 @@ def rewired(wiring: Wiring, description: Description, hung: dict[str, Node], loa
 
 def _swaps(wiring: Wiring, hung: dict[str, Node]) -> dict[str, dict[int, int]]:
     """For each bus of one conductor that changes its phase, the two numbers that change places."""
-    heads = {}
+    heads: dict[str, str] = {}
     for bus in sorted(hung, key=wiring.rank.__getitem__):  # a lateral within another keeps its own buses
         if (buses := lateral(wiring, bus)) is None:
             raise InputError(f"bus {bus} cannot be moved: it does not begin a single-phase lateral or service")

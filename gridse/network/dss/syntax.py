@@ -21,9 +21,9 @@ def matches(command: str) -> list[re.Match[str]]:
 
 def bare(word: str) -> str:
     """Without its quotes."""
-    for left, right in QUOTES:
-        if word.startswith(left):
-            return word[1:].removesuffix(right).strip()
+    for pair in QUOTES:
+        if word.startswith(pair[0]):
+            return word[1:].removesuffix(pair[1]).strip()
     return word
 
 

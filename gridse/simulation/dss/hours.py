@@ -36,7 +36,7 @@ def solve_hours(
 
     The loads at the `given` buses draw their power whatever the voltage.
     """
-    if regulate and not any(part.kind == "regcontrol" for part in circuit.description.parts):
+    if regulate and not circuit.has_regulators:
         raise InputError(f"--regulators active needs a RegControl, and {circuit.name} has none")
     wiring, lines = circuit.wiring, {line.name: line for line in circuit.parts("line")}
     ends = [(name, side, node) for name, side in head for node in wiring.nodes_at(lines[name], SIDES.index(side))]

@@ -94,7 +94,8 @@ def _is_secondary(wiring: Wiring, bus: str) -> bool:
 
 def _neighbours(wiring: Wiring, start: Node) -> list[Node]:
     """The secondaries of the other transformers of its kind that are the fewest elements away."""
-    waiting, seen, found = deque([start.bus]), {start.bus}, []
+    waiting, seen = deque([start.bus]), {start.bus}
+    found: list[Node] = []
     while waiting and len(found) <= NEIGHBOURS:
         bus = waiting.popleft()
         if _is_secondary(wiring, bus) and wiring.feeders(bus)[0][0].kind in WOUND:
