@@ -31,7 +31,7 @@ def bench(
     feeder: Feeders = None,
     simulation: Saved = None,
     out: o.ReportFolder = Path("out", "bench"),
-    hours: o.Hours = 8760,
+    hours: Annotated[int, Option(help="The length of the history.")] = 8760,
     steps: o.Steps = None,
     device: o.Device = "auto",
     overwrite: o.Overwrite = False,

@@ -17,8 +17,11 @@ VmMax = Annotated[float, Option(help="The upper voltage limit, in pu.")]
 Feeder = Annotated[
     str, Option(metavar="NAME|FILE", help="bus8, ieee123, ieee123-3ph, or a pandapower, MATPOWER or OpenDSS file.")
 ]
-Hours = Annotated[int, Option(help="The length of the history.")]
-Meters = Annotated[Literal["injections", "smart", "phasor"], Option(help="Which meters the history has.")]
+Hours = Annotated[int | None, Option(help="The length of the history.  [default: 8760; 2184 in a large run]")]
+Meters = Annotated[
+    Literal["injections", "smart", "phasor"] | None,
+    Option(help="Which meters the history has.  [default: phasor; smart in a large run]"),
+]
 Noise = Annotated[float, Option(help="Scales the default deviations; 0 gives exact readings.")]
 PvScale = Annotated[float, Option(help="Scales the PV.")]
 LoadScale = Annotated[float, Option(help="Scales the loads.")]

@@ -64,7 +64,7 @@ def run(
     ]
     check_outputs(outputs, overwrite=overwrite, inputs=simulating.inputs(feeder))
     options = Settings(steps=steps), band.limits, choose_device(device)
-    simulation = simulating.simulate(feeder)
+    simulation = simulating.simulate(feeder, is_run=True)
     findings = run_job(simulation, *options)
     page = findings_page(findings)
     with staged(out) as scratch:

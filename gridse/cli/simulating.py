@@ -1,8 +1,8 @@
 """`gridse simulate`."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -15,13 +15,16 @@ from gridse.simulation.scenario import Scenario
 if TYPE_CHECKING:
     from gridse.simulation.simulate import Simulation
 
+# What a utility has of a large feeder: 13 weeks of smart meters. A year of phasors would take tens of gigabytes.
+LARGE_RUN: dict[str, Any] = {"hours": 13 * 7 * 24, "meters": "smart"}
+
 
 @dataclass(frozen=True)
 class Simulating:
     """Each field is an option of `simulate` and `run`."""
 
-    hours: o.Hours = Scenario.hours
-    meters: o.Meters = Scenario.meters
+    hours: o.Hours = None
+    meters: o.Meters = None
     noise: o.Noise = Scenario.noise
     pv_scale: o.PvScale = Scenario.pv_scale
     load_scale: o.LoadScale = Scenario.load_scale
@@ -44,18 +47,22 @@ class Simulating:
         """The files that no output may replace."""
         return [path for path in (Path(feeder), self.load_profile, self.pv_profile) if path is not None]
 
-    def simulate(self, feeder: str) -> "Simulation":
+    def simulate(self, feeder: str, *, is_run: bool = False) -> "Simulation":
         """Simulate, and say how it went."""
+        from gridse.evaluation.panel import is_large
         from gridse.simulation.profile_files import read_load_profile, read_pv_profile
-        from gridse.simulation.simulate import simulate
+        from gridse.simulation.simulate import open_feeder, simulate
 
         given = asdict(self)
         spelling = {name: given.pop(name) for name in ("date_order", "decimal", "timezone")}
         given |= {name: tuple(given[name] or ()) for name in ("open_switches", "close_switches")}
         for name, read in (("load_profile", read_load_profile), ("pv_profile", read_pv_profile)):
             given[name] = given[name] and read(given[name], **spelling)
-        scenario = Scenario(**given)
-        simulation = simulate(feeder, scenario)
+        scenario = Scenario(**{name: value for name, value in given.items() if value is not None})
+        opened = open_feeder(feeder)
+        if is_run and is_large(opened):
+            scenario = replace(scenario, **{name: usual for name, usual in LARGE_RUN.items() if given[name] is None})
+        simulation = simulate(opened, scenario)
         say(simulation.summary())
         return simulation
 

@@ -51,13 +51,13 @@ def train(
     if network is not None:
         from gridse.report.calibration_files import calibration_paths, write_calibration
 
-        outputs += calibration_paths(out)
+        outputs += calibration_paths(out, network)
     check_outputs(outputs, overwrite=overwrite, inputs=[readings, *filter(None, [network])])
     settings, feeder = Settings(steps=steps, slope=slope, seed=seed), None
     if network is not None:
-        from gridse.simulation.simulate import balanced, open_feeder
+        from gridse.simulation.simulate import open_feeder
 
-        feeder = balanced(open_feeder(network), "--network")
+        feeder = open_feeder(network)
     table, faults = reading.parse(readings)
     estimator = api.train(
         Snapshots.from_table(table),
@@ -74,5 +74,7 @@ def train(
     with staged(out.parent) as scratch:
         write_model_files(estimator, scratch / out.name)
         if feeder is not None:
-            sentences += write_calibration(feeder, estimator.calibration, scratch / out.name)
+            sentences += write_calibration(
+                feeder, estimator.calibration, [scratch / path.name for path in outputs[-2:]]
+            )
     say([*sentences, f"Wrote {', '.join(map(str, outputs))}"])

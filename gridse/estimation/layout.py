@@ -10,6 +10,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -82,6 +83,12 @@ class Layout:
     def wiring(self) -> Wiring:
         """Which nodes a table's rows belong to."""
         return Wiring(self.nodes, self.source_buses, self.found)
+
+    @property
+    def split_loads(self) -> np.ndarray:
+        """The load nodes that get a share of a polyphase meter's total."""
+        split = {node for shares in self.found.values() if len(shares) > 1 for node in shares}
+        return np.array([load for load in self.loads if self.nodes[load] in split], dtype=int)
 
     def known(self, readings: Snapshots, deviations: Deviations | None = None) -> Snapshots:
         """Some readings in its channels, each with a deviation."""

@@ -6,7 +6,7 @@ import torch
 
 from gridse.estimator import train
 from gridse.evaluation.findings import Findings
-from gridse.evaluation.panel import rivals
+from gridse.evaluation.panel import rivals, rough_network
 from gridse.evaluation.stress import score_simulation, stress, sweep_pv
 from gridse.evaluation.validation import CASE
 from gridse.simulation.simulate import Simulation
@@ -18,13 +18,21 @@ STRESS_SCALE = 3.0
 
 
 def run_job(simulation: Simulation, settings: Settings, limits: Limits, device: str | torch.device) -> Findings:
-    """Only the readings reach training; the truth and the network are for scoring."""
+    """Only the readings reach training, with a wrong network if the feeder is large. The truth is for scoring."""
     feeder, scenario = simulation.feeder, simulation.scenario
     readings = simulation.read(scenario.meters)
-    estimator = train(readings, feeder.source_buses, settings=settings, conventions=STANDARD, device=device)
+    network = rough_network(feeder)
+    estimator = train(
+        readings, feeder.source_buses, network=network, settings=settings, conventions=STANDARD, device=device
+    )
     findings = Findings(
         f"{feeder.name}: validation and stress test", estimator, limits, synthetic=True, feeder_map=feeder.layout()
     )
+    if network is not None:
+        phases = " and 5% of its customers on a wrong phase" * (not estimator.layout.is_balanced)
+        findings.notes.append(
+            f"The feeder is large, so training started from its network, with lines off by up to 30%{phases}."
+        )
     span = estimator.span
     held_out = span.unseen(readings.timestamps)
     panel = rivals(findings, readings.rows(~held_out), feeder)

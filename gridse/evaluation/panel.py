@@ -15,6 +15,8 @@ from gridse.evaluation.scores import Voltages, score
 from gridse.network.arrays import Network
 from gridse.network.dss.circuit import Circuit
 from gridse.network.feeder import Feeder
+from gridse.network.phase_network import PhaseNetwork
+from gridse.simulation.dss.wrong import wrong_circuit
 from gridse.simulation.powerflow import node_rated_mva
 from gridse.simulation.simulate import AnyFeeder
 from gridse.tables.schema import POWERS, Channel, Status
@@ -22,6 +24,8 @@ from gridse.tables.snapshots import Snapshots
 
 Panel = dict[str, Callable[[Snapshots], Voltages]]
 WRONG_NETWORK_SPREAD = 0.3
+# A circuit of more nodes is a utility's, with most of them between its meters.
+LARGE_CIRCUIT_NODES = 1000
 # A planner's guess at a load without a meter, in shares of its rating.
 PSEUDO_MEAN, PSEUDO_STD = 0.5, 0.25
 
@@ -86,11 +90,16 @@ def wrong_network(feeder: Feeder, seed: int = 0) -> Feeder:
     return feeder.changed(factors, factors)
 
 
-def rough_network(feeder: AnyFeeder) -> Network | None:
-    """What a simulated feeder is trained with: nothing, or a wrong network if it is too large to learn without."""
-    if isinstance(feeder, Circuit) or len(feeder.nodes) <= MAX_LEARNED_NODES:
+def is_large(feeder: AnyFeeder) -> bool:
+    """Whether its every node is too many to learn without a network."""
+    return len(feeder.nodes) > (LARGE_CIRCUIT_NODES if isinstance(feeder, Circuit) else MAX_LEARNED_NODES)
+
+
+def rough_network(feeder: AnyFeeder) -> Network | PhaseNetwork | None:
+    """What a simulated feeder is trained with: nothing, or a wrong network if it is large."""
+    if not is_large(feeder):
         return None
-    return wrong_network(feeder).network
+    return (wrong_circuit(feeder, 0)[0] if isinstance(feeder, Circuit) else wrong_network(feeder)).network
 
 
 def score_case(findings: Findings, panel: Panel, case: str, meters: str, readings: Snapshots, truth: Snapshots) -> None:

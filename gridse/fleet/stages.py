@@ -104,16 +104,16 @@ def _outputs(job: Job) -> list[Path]:
         return outputs
     from gridse.report.calibration_files import calibration_paths
 
-    return [*outputs, *calibration_paths(model)]
+    return [*outputs, *calibration_paths(model, job.entry.network)]
 
 
 def _train(job: Job, history: Source, buses: tuple[str, ...], model: Path) -> list[str]:
     options, feeder = job.options, None
     if job.entry.network is not None:
         from gridse.report.calibration_files import write_calibration
-        from gridse.simulation.simulate import balanced, open_feeder
+        from gridse.simulation.simulate import open_feeder
 
-        feeder = balanced(open_feeder(job.entry.network), "Calibration")
+        feeder = open_feeder(job.entry.network)
     table, faults = parse_readings(history.path, **options.spelling)
     estimator = api.train(
         Snapshots.from_table(table),
@@ -127,7 +127,8 @@ def _train(job: Job, history: Source, buses: tuple[str, ...], model: Path) -> li
         unmetered_source=options.unmetered_source,
     )
     write_model_files(estimator, model)
-    calibration = [] if feeder is None else write_calibration(feeder, estimator.calibration, model)
+    paths = [model.with_name(path.name) for path in _outputs(job)[-2:]]
+    calibration = [] if feeder is None else write_calibration(feeder, estimator.calibration, paths)
     return [*estimator.summary(), *calibration]
 
 

@@ -4,10 +4,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from gridse.network.feeder import Feeder
 
-WRONG_SIGMAS = 3.0
+# A line is called wrong at this many deviations, or at more if a correct network would too often have one by chance.
+LEAST_SIGMAS, FALSE_ALARM_RATE = 3.0, 0.05
 LEAST_CHANGE = 0.02
 # A fit may find no impedance at all in a short line, but pandapower divides by a line's reactance.
 LEAST_FACTOR = 0.01
@@ -18,6 +20,11 @@ LEAST_FACTOR_STD = 1e-6
 def calibrated_feeder(feeder: Feeder, corrections: dict[str, Any]) -> Feeder:
     """A copy with every fitted factor applied. `corrections` are `estimator.calibration`."""
     return feeder.changed(_factors(corrections, "r"), _factors(corrections, "x"), np.array(corrections["ratio_factor"]))
+
+
+def wrong_sigmas(lines: int) -> float:
+    """The deviations at which one of so many lines is singled out."""
+    return max(LEAST_SIGMAS, -float(ndtri(FALSE_ALARM_RATE / 2 / max(lines, 1))))
 
 
 def wrong_lines(feeder: Feeder, corrections: dict[str, Any]) -> pd.DataFrame:
@@ -39,7 +46,7 @@ def wrong_lines(feeder: Feeder, corrections: dict[str, Any]) -> pd.DataFrame:
         is_changed = (np.abs(factor - 1) > LEAST_CHANGE) & (given_ohm != 0)
         sigmas.append(is_changed * np.abs(factor - 1) / np.maximum(std, LEAST_FACTOR_STD))
     table["sigmas"] = np.maximum(*sigmas)
-    return table[table.sigmas > WRONG_SIGMAS].sort_values("sigmas", ascending=False, ignore_index=True)
+    return table[table.sigmas > wrong_sigmas(len(table))].sort_values("sigmas", ascending=False, ignore_index=True)
 
 
 def changed_ratios(feeder: Feeder, corrections: dict[str, Any]) -> list[str]:

@@ -26,8 +26,10 @@ class PhaseNetwork:
     """The branches that are windings. Their from end is the one nearer to the source."""
     regulators: np.ndarray
     """Those of them that have a control, or the same voltage level on both sides."""
-    capacitors: np.ndarray
-    """The nodes with a capacitor, whether it is on or off."""
+    capacitor_mvar: np.ndarray
+    """The size of the capacitors at each of the grid's buses, whether they are on or off."""
+    switchable: np.ndarray
+    """The buses whose capacitors may switch: those with a control, or all if the network has no such control."""
     spreads: np.ndarray | float = 1.0
     """Each branch's doubt in length, over one line's. It is less where a branch stands for several lines in a row."""
 

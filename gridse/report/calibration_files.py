@@ -4,23 +4,38 @@ from pathlib import Path
 from typing import Any
 
 from gridse.errors import listing
+from gridse.files import atomic
 from gridse.network.calibrated import calibrated_feeder, changed_ratios, wrong_lines
-from gridse.network.feeder import Feeder
+from gridse.network.corrected import changes_of, changes_table
+from gridse.network.dss.circuit import Circuit
+from gridse.simulation.dss.builtin import THREE_PHASE
 from gridse.simulation.network_file import write_net
+from gridse.simulation.simulate import AnyFeeder
 from gridse.tables.writers import side_output, write_table
 
 
-def calibration_paths(model: Path) -> list[Path]:
-    """Of the calibrated network, and of its changed lines."""
-    return [side_output(model, "network.json"), side_output(model, "lines.csv")]
+def calibration_paths(model: Path, network: Path) -> list[Path]:
+    """Of the calibrated network, and of what changed in it."""
+    ending = "dss" if network.suffix.lower() == ".dss" or str(network) in THREE_PHASE else "json"
+    return [side_output(model, f"network.{ending}"), side_output(model, "lines.csv")]
 
 
-def write_calibration(feeder: Feeder, corrections: dict[str, Any], model: Path) -> list[str]:
+def write_calibration(feeder: AnyFeeder, corrections: dict[str, Any], paths: list[Path]) -> list[str]:
     """Write both files, and say what changed."""
-    network_path, lines_path = calibration_paths(model)
+    if isinstance(feeder, Circuit):
+        changes = changes_table(feeder, corrections)
+        with atomic(paths[0]) as scratch:
+            scratch.write_text(feeder.changed(changes_of(corrections)).script(), encoding="utf-8")
+        write_table(changes, paths[1])
+        found = [f"{count:,} of {kind}" for kind, count in changes.change.value_counts().items()]
+        return [
+            f"The history singles out these corrections: {listing(found)}."
+            if found
+            else "The history singles out no correction."
+        ]
     lines = wrong_lines(feeder, corrections)
-    write_net(calibrated_feeder(feeder, corrections).net, network_path)
-    write_table(lines, lines_path)
+    write_net(calibrated_feeder(feeder, corrections).net, paths[0])
+    write_table(lines, paths[1])
     named = f": {listing(lines.line)}" if len(lines) else ""
     return [
         f"The history shows {len(lines)} of {len(feeder.line_labels)} lines to be wrong{named}.",

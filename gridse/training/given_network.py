@@ -26,16 +26,15 @@ def network_channels(nodes: Sequence[Node], is_injecting: np.ndarray) -> list[Ch
     ]
 
 
-def spelled_as(network: PhaseNetwork, channels: Sequence[Channel], source_buses: list[str]) -> PhaseNetwork:
+def spelled_as(
+    network: PhaseNetwork, source_buses: list[str], channels: Sequence[Channel]
+) -> tuple[PhaseNetwork, list[str]]:
     """OpenDSS ignores the case of letters, so its names take the history's spelling."""
-    buses = {bus.lower(): bus for bus in (*source_buses, *(channel.bus for channel in channels)) if bus}
+    buses = {bus.lower(): bus for channel in channels if (bus := channel.bus)}
     lines = {channel.line.lower(): channel.line for channel in channels if channel.line}
     nodes = tuple(node._replace(bus=buses.get(node.bus, node.bus)) for node in network.nodes)
-    return replace(
-        network,
-        nodes=nodes,
-        grid=replace(network.grid, labels=tuple(lines.get(one, one) for one in network.grid.labels)),
-    )
+    grid = replace(network.grid, labels=tuple(lines.get(label, label) for label in network.grid.labels))
+    return replace(network, nodes=nodes, grid=grid), [buses.get(bus.lower(), bus.lower()) for bus in source_buses]
 
 
 def network_faults(network: Network | PhaseNetwork, channels: Sequence[Channel], source_buses: list[str]) -> list[str]:
@@ -88,7 +87,8 @@ def _as_one_phase(network: Network, layout: Layout) -> PhaseNetwork:
         lines=np.arange(len(network.lines)),
         transformers=network.transformers,
         regulators=network.transformers,
-        capacitors=order[:0],
+        capacitor_mvar=np.zeros(len(base_kv)),
+        switchable=order[:0],
     )
 
 

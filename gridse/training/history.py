@@ -1,6 +1,7 @@
 """Check a history of readings, hold out its test weeks, and learn from the rest."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from os import PathLike
 from typing import TypeAlias
 
@@ -32,6 +33,17 @@ from gridse.training.sparse.learning import with_dipdnn
 History: TypeAlias = pd.DataFrame | Snapshots | str | PathLike[str]
 
 
+@dataclass(frozen=True)
+class Checked:
+    """The snapshots to learn from, each reading with its deviation, and what goes with them."""
+
+    history: Snapshots
+    span: Span
+    """Of the whole history, held-out weeks included."""
+    source_buses: list[str]
+    network: Network | PhaseNetwork | None
+
+
 def learn(
     readings: History,
     source_bus: str | int | Iterable[str | int],
@@ -50,10 +62,9 @@ def learn(
     `faults` are those that the caller found in the readings, to be raised together with any found here.
     """
     settings, conventions, device = settings or Settings(), conventions or Conventions(), choose_device(device)
-    source_buses = bus_names(source_bus)
-    history, span = checked_history(
+    checked = checked_history(
         readings,
-        source_buses,
+        bus_names(source_bus),
         network=network,
         deviations=deviations,
         conventions=conventions,
@@ -61,20 +72,14 @@ def learn(
         faults=faults,
     )
     with seeded(settings.seed), torch.enable_grad():
-        fitted = fit_feeder(history, source_buses, network, conventions, np.random.default_rng(settings.seed), device)
-        del history
+        span, fitted = checked.span, fit_feeder(checked, conventions, np.random.default_rng(settings.seed), device)
+        del checked
         return with_dipdnn(fitted, span, settings, device)
 
 
-def fit_feeder(
-    history: Snapshots,
-    source_buses: list[str],
-    network: Network | PhaseNetwork | None,
-    conventions: Conventions,
-    rng: np.random.Generator,
-    device: torch.device,
-) -> Fitted:
+def fit_feeder(checked: Checked, conventions: Conventions, rng: np.random.Generator, device: torch.device) -> Fitted:
     """The twin of a checked history."""
+    history, source_buses, network = checked.history, checked.source_buses, checked.network
     log.info("Fitting the twin to %d snapshots", len(history))
 
     def fit(
@@ -83,7 +88,7 @@ def fit_feeder(
         return fit_twin(layout, given, z, std, conventions, rng, device, phases)
 
     if isinstance(network, PhaseNetwork):
-        return fit_circuit(history, spelled_as(network, history.channels, source_buses), fit)
+        return fit_circuit(history, network, fit)
     if network is not None:
         return fit_network(history, source_buses, network, fit)
     count = len({channel.node for channel in history.channels if channel.node})
@@ -107,24 +112,24 @@ def checked_history(
     deviations: Deviations | None = None,
     unmetered_source: bool = False,
     faults: Sequence[str] = (),
-) -> tuple[Snapshots, Span]:
-    """The snapshots to learn from, each reading with its deviation, and the whole history's span."""
+) -> Checked:
+    """Or all its faults, in one error."""
     if not isinstance(readings, Snapshots):
         table, own_faults = parse_readings(readings)
         readings, faults = Snapshots.from_table(table), [*faults, *own_faults]
     span = Span.of(readings.timestamps)
     history = conventions.standardise(readings.rows(~span.held_out(readings.timestamps))).without_empty_channels()
+    if isinstance(network, PhaseNetwork):
+        network, source_buses = spelled_as(network, source_buses, history.channels)
     faults = [
         *faults,
         *history_faults(
             history, source_buses, conventions, unmetered_source=unmetered_source, has_network=network is not None
         ),
     ]
-    if isinstance(network, PhaseNetwork):
-        network = spelled_as(network, history.channels, source_buses)
     if faults := faults + ([] if network is None else network_faults(network, history.channels, source_buses)):
         raise InputError(*faults)
-    return history.with_default_stds(deviations or Deviations(), source_buses), span
+    return Checked(history.with_default_stds(deviations or Deviations(), source_buses), span, source_buses, network)
 
 
 def bus_names(buses: str | int | Iterable[str | int]) -> list[str]:

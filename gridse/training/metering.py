@@ -20,8 +20,8 @@ from gridse.training.topology import service_transformers
 
 # The 95% bars then just reach a delta-wye transformer's shift of 30 degrees, or another phase's 120, with a margin.
 SHIFT_STD_RAD, UNNAMED_STD_RAD = math.radians(30) / 1.8, math.radians(120) / 1.8
-# Of a polyphase customer's load on one phase, about its share of the total: as if it were a handful of appliances.
-SPLIT_SHARE = 0.3
+# Of a polyphase customer's load on one phase, about its share of the total: as if each phase were a household.
+SPLIT_SHARE = 0.5
 
 
 def fit_phases(history: Snapshots, source_buses: list[str], fit: Fit) -> Fitted:
@@ -51,6 +51,12 @@ def fit_phases(history: Snapshots, source_buses: list[str], fit: Fit) -> Fitted:
     }
     moved = {meter: {node: 1.0} for meter, (node, _) in nodes.items() if meter != node}
     wiring = Wiring(tuple(node for node, _ in nodes.values()), source_buses, moved)
+    totals = (
+        c.node
+        for c in history.channels
+        if c.node and c.quantity in POWERS and c.bus in labelled - {*source_buses} and not c.phase
+    )
+    wiring = replace(wiring, found=moved | {place: wiring.shares(place) for place in totals})
     layout = Layout.of(list(wiring.parts(history.channels)), source_buses, wiring)
     known = layout.known(history)
     fitted = fit(layout, None, known.values, known.stds, np.array([phase for _, phase in nodes.values()]))
@@ -70,13 +76,12 @@ def with_meters(fitted: Fitted, channels: Sequence[Channel], transformers: Seque
     layout, problem = fitted.twin.layout, fitted.twin.problem
     index, variance = {node: place for place, node in enumerate(layout.nodes)}, problem.load_variance.copy()
     sizes_mva = dict(zip(layout.loads, problem.loads.size_mva, strict=False))
+    variance[layout.split_loads] += np.square([SPLIT_SHARE * sizes_mva[node] for node in layout.split_loads])
     meters: list[list[Any]] = []
     for place in dict.fromkeys(c.node for c in channels if c.node and c.bus not in layout.source_buses):
         nodes = [index[node] for node in layout.wiring.shares(place) if node in index]
         phases = "".join(sorted(PHASES[phase] for phase in problem.grid.coupling.phases[nodes]))
         meters.append([*place, phases, transformers[nodes[0]] if nodes else None])
-        if len(nodes) > 1 and place.channel("p_mw") in channels:
-            variance[nodes] += np.square([SPLIT_SHARE * sizes_mva.get(node, 0) for node in nodes])
     mislabelled = [
         {"bus": bus, "label": label, "phase": phase}
         for bus, label, phase, _ in meters
@@ -102,9 +107,9 @@ def _with_unseen_shifts(problem: Problem, is_behind_transformer: np.ndarray, std
     """Magnitudes do not show a shift. Only a meter by phase at the source shows that there is none above the lines."""
     meters, sources, doubt = problem.meters, problem.grid.sources, problem.doubt.copy()
     at_source = np.isin(meters.buses, sources) | (meters.branches == INFEED)
-    is_open = is_behind_transformer | (
+    shifts = is_behind_transformer + int(
         not any(c.phase and at for c, at in zip(meters.channels, at_source, strict=True))
     )
-    is_open[sources] = False
-    doubt[is_open, 1, 0] += std_rad**2
+    shifts[sources] = 0
+    doubt[:, 1, 0] += np.square(std_rad * shifts)
     return replace(problem, doubt=doubt)

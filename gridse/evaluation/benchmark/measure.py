@@ -20,6 +20,7 @@ from gridse.evaluation.benchmark.timing import peak_memory_mb, timed
 from gridse.evaluation.corruption import drop_readings
 from gridse.evaluation.scores import Record, Voltages, rms
 from gridse.network.arrays import Network
+from gridse.network.phase_network import PhaseNetwork
 from gridse.progress import log
 from gridse.simulation.meters import read_meters
 from gridse.simulation.scenario import MeterSet, Scenario
@@ -48,7 +49,7 @@ class Workload:
     scenario: Scenario
     metered: set[Node]
     source_buses: list[str]
-    network: Network | None = None
+    network: Network | PhaseNetwork | None = None
     """What training is given, if the feeder is too large to learn without."""
 
     @classmethod
@@ -108,9 +109,9 @@ def _training(workload: Workload, settings: Settings, device: torch.device) -> t
     record: Record = {"job": "training", "tool": "gridse", "has_network": workload.network is not None}
     if workload.network is None:
         log.info("Timing the twin's fit")
-        known, _ = checked_history(history, workload.source_buses, conventions=STANDARD)
+        known = checked_history(history, workload.source_buses, conventions=STANDARD)
         start = time.perf_counter()
-        fit_feeder(known, workload.source_buses, None, STANDARD, np.random.default_rng(settings.seed), device)
+        fit_feeder(known, STANDARD, np.random.default_rng(settings.seed), device)
         record |= {"twin_seconds": time.perf_counter() - start, "twin_peak_memory_mb": peak_memory_mb()}
         del known  # it would count towards the peak
     start = time.perf_counter()

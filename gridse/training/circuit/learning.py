@@ -85,6 +85,8 @@ def _corrections(placement: Placement, problem: Problem, lengths: Lengths) -> di
         ratios.setdefault(labels[winding], []).append(
             abs(found.branches.turns[winding] / given.grid.branches.turns[winding])
         )
+    switching = problem.loads.buses[len(placement.layout.loads) :]
+    switching = switching[given.capacitor_mvar[switching] > 0]
     more_mvar = (found.shunt_pu - given.grid.shunt_pu).imag.round(9)
     return {
         "line": list(lines),
@@ -93,5 +95,15 @@ def _corrections(placement: Placement, problem: Problem, lengths: Lengths) -> di
         "ratios": {label: factor for label, some in ratios.items() if (factor := round(float(np.mean(some)), 12)) != 1},
         "rehung": {labels[branch]: list(nodes[top]) for branch, top in sorted(placement.hangs.items())},
         "loads": [[*nodes[node], nodes[other].phase] for node, other in placement.moved_loads.items()],
-        "capacitors": [[*nodes[node], float(more_mvar[node])] for node in given.capacitors if more_mvar[node]],
+        "capacitors": [
+            [*nodes[node], float(more_mvar[node])] for node in np.flatnonzero(given.capacitor_mvar * more_mvar)
+        ],
+        "moving": list(
+            dict.fromkeys(
+                [
+                    *(labels[winding] for winding in np.flatnonzero(found.tap_std)),
+                    *(nodes[node].bus for node in switching),
+                ]
+            )
+        ),
     }

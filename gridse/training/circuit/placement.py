@@ -122,8 +122,15 @@ class Placement:
         for place in self._powered:
             if place and not place.phase and place not in self.seats and place.bus not in self.source_buses:
                 loaded = [node for node in self._nodes_at[place.bus] if rated_mva[node] > 0]
-                if len(loaded) > 1:
-                    found[place] = {nodes[node]: float(rated_mva[node] / rated_mva[loaded].sum()) for node in loaded}
+                sizes_mva = (
+                    {node: float(rated_mva[node]) for node in loaded}
+                    if len(loaded) > 1
+                    else dict.fromkeys(self._nodes_at[place.bus], 1.0)
+                )
+                if len(sizes_mva) > 1:
+                    found[place] = {
+                        nodes[node]: size_mva / sum(sizes_mva.values()) for node, size_mva in sizes_mva.items()
+                    }
         wiring = Wiring(nodes, self.source_buses, dict(sorted(found.items(), key=str)))
         is_injecting = (rated_mva > 0) & ~np.isin(np.arange(len(nodes)), self.network.grid.sources)
         known = {None, *nodes, *map(Node, self.source_buses)}

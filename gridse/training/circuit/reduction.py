@@ -71,7 +71,14 @@ class Reduction:
         is_fixed[whole.transformers] = True
         metered = np.flatnonzero([("bus", node.bus) in read for node in whole.nodes])
         named = np.concatenate(
-            [metered, layout.loads, grid.sources, whole.capacitors, self.near[is_fixed], self.far[is_fixed]]
+            [
+                metered,
+                layout.loads,
+                grid.sources,
+                np.flatnonzero(whole.capacitor_mvar),
+                self.near[is_fixed],
+                self.far[is_fixed],
+            ]
         )
         is_named = np.isin(np.arange(sites.max() + 1), sites[named.astype(int)])
         is_live = is_named.copy()
@@ -129,7 +136,8 @@ class Reduction:
             lines=np.flatnonzero(doubt_pu),
             transformers=self.rows[whole.transformers],
             regulators=self.rows[whole.regulators],
-            capacitors=self.buses.searchsorted(whole.capacitors),
+            capacitor_mvar=whole.capacitor_mvar[self.buses],
+            switchable=self.buses.searchsorted(whole.switchable),
             spreads=np.divide(doubt_pu, lengths_pu, out=np.ones(len(bundles)), where=doubt_pu > 0),
         )
 

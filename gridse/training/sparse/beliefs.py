@@ -101,8 +101,12 @@ class Beliefs:
     """The branches that may have another ratio."""
     regulators: np.ndarray
     """Those whose ratio may move."""
-    capacitors: np.ndarray
-    """The buses with a capacitor that may be in another state, or may switch."""
+    capacitor_mvar: np.ndarray
+    """For each bus, the size of capacitors that may be in another state."""
+    switchable: np.ndarray
+    """The buses whose capacitors may switch."""
+    splits: np.ndarray
+    """Those that may draw more or less than their share of a polyphase meter's total."""
     buses: np.ndarray
     """Those that may have a shunt or a load that nothing names."""
     expected_mva: np.ndarray
@@ -120,6 +124,19 @@ class Beliefs:
     """Whether the graph is a learned one of several regions. Its faults would outweigh fine meters' noise."""
     shows_charging: bool = False
     """Whether the readings are so precise that every line's charging matters, and every bus has a shunt."""
+    moving: tuple[int, ...] = ()
+    """The branches of a given network whose taps were seen to move."""
+    switching: tuple[int, ...] = ()
+    """Likewise the buses whose capacitors were seen to switch."""
+
+    @property
+    def capacitors(self) -> np.ndarray:
+        """The buses that have one."""
+        return np.flatnonzero(self.capacitor_mvar)
+
+    def answers(self, parameters: Parameters) -> np.ndarray:
+        """How those answer the load. That is fitted so that no line is blamed for it, and then thrown away."""
+        return np.append(parameters.answer[..., list(self.moving)], parameters.shape[list(self.switching), 1, 1:])
 
     @property
     def is_given(self) -> bool:
@@ -131,7 +148,7 @@ class Beliefs:
         """For each bus, whether it could have a P, and a Q, that varies unread."""
         is_open = np.isin(np.arange(len(self.is_unread)), self.buses) & ~self.is_unread.any(axis=1)
         may_vary = self.is_unread | is_open[:, None]
-        may_vary[self.capacitors, 1] = True
+        may_vary[self.switchable, 1] = may_vary[self.splits] = True
         return may_vary
 
     @property
@@ -148,6 +165,9 @@ class Beliefs:
                 sizes,
                 *parameters.shunt[:, self.balancing],
                 shapes,
+                self.answers(parameters),
+                parameters.ratio[list(self.moving)],
+                parameters.shunt[1, list(self.switching)],
                 parameters.shunt[1, self.buses if self.shows_charging else slice(0)],
             ]
         )
@@ -155,16 +175,16 @@ class Beliefs:
     def candidates(self, parameters: Parameters) -> np.ndarray:
         """Those that are zero unless the history shows otherwise."""
         at_buses = *parameters.shunt[:, self.buses], parameters.size[self.buses], parameters.shunt[1, self.capacitors]
-        candidates = np.concatenate([parameters.ratio[self.transformers], *at_buses])
+        candidates = np.unique(
+            np.concatenate([parameters.ratio[self.transformers], *at_buses, *parameters.shunt[:, self.splits]])
+        )
         return candidates[~np.isin(candidates, self.always_free(parameters))]
 
     def is_positive(self, parameters: Parameters, some: np.ndarray) -> np.ndarray:
         """Which of some cannot be negative: shunts are losses and capacitors. A network's load may be a generator."""
+        shunts = parameters.shunt[:, np.setdiff1d(self.buses, self.splits)]
         return np.isin(
-            some,
-            np.concatenate(
-                [*parameters.impedance[:, self.lines], *parameters.shunt[:, self.buses], parameters.size[self.buses]]
-            ),
+            some, np.concatenate([*parameters.impedance[:, self.lines], *shunts, parameters.size[self.buses]])
         )
 
     def stds(self, parameters: Parameters, values: np.ndarray) -> np.ndarray:
@@ -178,6 +198,9 @@ class Beliefs:
         # A load that only the voltages show may be all shape, and is then about as large as the metered ones.
         size_mva[self.buses] = np.maximum(size_mva[self.buses], metered.size_mva.sum() / max(len(metered.buses), 1))
         stds[parameters.shape] = np.maximum(size_mva, 1e-3 * self.total_mva)[:, None, None] * SHAPE_STDS
+        stds[parameters.shunt[1, self.capacitors]] = self.capacitor_mvar[self.capacitors]
+        stds[parameters.shape[list(self.switching), 1, 1:]] = self.capacitor_mvar[list(self.switching), None]
+        stds[parameters.answer] = 10 * RATIO_STD / self.total_mva
         return stds
 
     def prior(self, parameters: Parameters, values: np.ndarray, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

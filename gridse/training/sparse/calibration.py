@@ -38,6 +38,8 @@ MOST_NEW = 40
 LONGEST_SHARE = 0.12
 # Another choice of them costs some steps, and is worth those if it gains this share of what chance costs the fit.
 WORTH_A_CHANGE = 0.25
+# Of a capacitor's size: the deviation of one that switches, however seldom, so that neither state passes for a fault.
+LEAST_SWITCHING_SHARE = 0.35
 # A source without a voltmeter is somewhere in its band, and none is steadier than its regulator's smallest step allows.
 UNREAD_SOURCE_STD_PU, LEAST_SOURCE_STD_PU = 0.03, 0.002
 # Deviations count as overstated only where that is plain, as for exact data that states none.
@@ -120,6 +122,7 @@ class Calibration:
             self._follow_sources(evidence)
             noise = self.noise
             self.noise = noise.updated(problem, evidence, self.beliefs.regulators, self.beliefs.may_vary)
+            self._follow_controls()
             is_held = noise.voltmeters.any() or is_last or self.beliefs.is_rough
             is_overstated = not is_held and self._follow_overstatement(evidence)
             is_steady = noise.is_near(self.noise, problem, evidence.usual_std) and not (is_changed or is_overstated)
@@ -174,7 +177,9 @@ class Calibration:
         change = bounded_step(covariance, unbounded, np.where(is_bound, -self.values[free], -np.inf))
         # Rounding can stop the active set short of its answer, and the step must then not go uphill.
         change *= np.clip(slope @ change / (change @ curvature @ change + 1e-300), 0, 1)
-        return Step(free, change, curvature, float(change @ (2 * slope - curvature @ change)), root, covariance)
+        gain, answers = change @ (2 * slope - curvature @ change), np.isin(free, self.beliefs.answers(parameters))
+        gain -= slope[answers] @ np.linalg.solve(curvature[np.ix_(answers, answers)], slope[answers])
+        return Step(free, change * ~answers, curvature, float(gain), root, covariance)
 
     def _dropped(self, free: np.ndarray) -> np.ndarray:
         return np.setdiff1d(np.setdiff1d(np.flatnonzero(self.values), free), self.parameters.impedance)
@@ -241,6 +246,21 @@ class Calibration:
             ),
             likeness=self.beliefs.likeness.updated(fitted, z_pu, covariance, learn_stds=learn_stds),
         )
+
+    def _follow_controls(self) -> None:
+        """Note which of a given network's taps and capacitors move. A bank's phases switch together."""
+        if not self.beliefs.is_given:
+            return
+        sites, sizes_mvar, variance = (
+            self.parameters.start.grid.coupling.sites,
+            self.beliefs.capacitor_mvar,
+            self.noise.loads[:, 1],
+        )
+        switchable = self.beliefs.switchable
+        switching = switchable[np.isin(sites[switchable], sites[switchable[variance[switchable] > 0]])]
+        variance[switching] = np.maximum(variance[switching], np.square(LEAST_SWITCHING_SHARE * sizes_mvar[switching]))
+        self.beliefs = replace(self.beliefs, moving=tuple(np.flatnonzero(self.noise.taps)), switching=tuple(switching))
+        self.chosen = np.intersect1d(self.chosen, self.beliefs.candidates(self.parameters))
 
     def _follow_sources(self, evidence: Evidence) -> None:
         """The sources' usual magnitudes are those that the estimator finds."""

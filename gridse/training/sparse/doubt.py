@@ -9,11 +9,9 @@ from gridse.estimation.sparse.loads import FACTORS
 from gridse.estimation.sparse.objective import metered_flows, polar
 from gridse.estimation.sparse.problem import Problem
 from gridse.tables.schema import Deviations
-from gridse.training.sparse.beliefs import GIVEN_STDS
 from gridse.training.sparse.calibration import Calibration
 from gridse.training.sparse.load_prior import LEAST_OWN_SHARE
-from gridse.training.sparse.parameters import true_currents
-from gridse.training.sparse.response import Linearised
+from gridse.training.sparse.response import Linearised, true_currents
 
 # Each bar is then within about 4% of what endless draws would give.
 DRAWS = 300
@@ -39,10 +37,7 @@ def with_doubt(calibration: Calibration, rng: np.random.Generator) -> Problem:
     is_read = ~np.isnan(np.append(usual_z, np.nan)[problem.voltage_columns])
     doubt, flow_variance = _by_parameters(calibration, problem, flow, is_read, rng)
     problem = replace(problem, meters=replace(problem.meters, variance=problem.meters.variance + flow_variance))
-    # A regulator answers the load, so magnitudes cannot tell its tap from the impedance beside it.
-    by_taps = _tap_variance_above(problem) * ~is_read[:, 1]
     if beliefs.is_given:
-        doubt[:, 1, 0] += GIVEN_STDS[0] ** 2 * by_taps
         return replace(problem, doubt=problem.doubt + doubt)
 
     doubt, is_fed = problem.doubt + GRAPH_DOUBT * doubt, ~np.isin(nodes, sources)
@@ -59,7 +54,8 @@ def with_doubt(calibration: Calibration, rng: np.random.Generator) -> Problem:
     doubt[is_fed & ~is_read[:, 1], 1, 0] += np.square(
         GUESSED_ANGLE_RAD * _guessed_share(calibration, flow, mean_variance)
     )
-    doubt[:, 1, 0] += by_taps
+    # A regulator answers the load, so magnitudes cannot tell its tap from the impedance beside it.
+    doubt[:, 1, 0] += _tap_variance_above(problem) * ~is_read[:, 1]
     unseen = calibration.unseen_load_variance()[nodes]
     return replace(
         problem, doubt=doubt, load_variance=np.where(is_fed & ~np.isin(nodes, problem.loads.buses), unseen, 0)
@@ -107,11 +103,12 @@ def _by_parameters(
 ) -> tuple[np.ndarray, np.ndarray]:
     """`Problem.doubt` and the variance of each flow meter's usual reading, from draws of the parameters."""
     parameters, tree, loads, count = calibration.parameters, problem.tree, problem.loads, len(problem.tree.parent)
-    effects = parameters.effects(problem, flow.v).of(calibration.free)
+    effects = parameters.effects(problem, flow).of(calibration.free)
     draws = solve_triangular(
         calibration.root, rng.standard_normal((len(calibration.free), DRAWS)), trans="T", lower=True
     )
-    draws[np.isin(calibration.free, parameters.shunt[:, calibration.beliefs.balancing])] = 0
+    beliefs = calibration.beliefs
+    draws[np.isin(calibration.free, np.append(parameters.shunt[:, beliefs.balancing], beliefs.answers(parameters)))] = 0
     to_voltages = flow.system.picking(polar(problem, flow.at, flow.v)[1], len(problem.nodes))
 
     def currents(load_mva: np.ndarray) -> np.ndarray:
@@ -131,7 +128,7 @@ def _by_parameters(
     def errors(series: np.ndarray) -> np.ndarray:
         errors_pu = (to_voltages @ changes(series)).reshape(-1, 2, DRAWS)
         # A source without a voltmeter is found from the others, so it takes the error that they share.
-        for root in tree.bus_points[problem.grid.sources[calibration.beliefs.free_sources]]:
+        for root in tree.bus_points[problem.grid.sources[beliefs.free_sources]]:
             for part in range(2 if problem.angle_variance else 1):
                 if (read := (roots == root) & is_read[:, part]).any():
                     errors_pu[roots == root, part] -= errors_pu[read, part].mean(axis=0)
@@ -139,8 +136,7 @@ def _by_parameters(
 
     shapes = parameters.series(np.eye(1 + FACTORS, FACTORS, -1))
     shapes[:, 1:] -= shapes[:, :1]
-    usual = np.vstack(true_currents(tree, *flow.state[flow.at.i.T, None]))
-    levels = np.vstack([np.column_stack([usual, currents(loads.loadings_mva)]), shapes])
+    levels = np.vstack([np.column_stack([flow.currents, currents(loads.loadings_mva)]), shapes])
     by_level = np.stack([errors(level[:, None]) for level in levels.T], axis=2)
     own_mva = np.linalg.cholesky(loads.own_covariance) @ rng.standard_normal((len(loads.buses), 2, DRAWS))
     own = errors(np.pad(currents(own_mva), ((0, len(shapes)), (0, 0))))

@@ -20,8 +20,8 @@ from gridse.estimation.sparse.solver import Solver, is_settled
 from gridse.estimation.tensors import row_chunks
 from gridse.network.tree import Role
 from gridse.threads import in_threads, summed
-from gridse.training.sparse.parameters import Effects, true_currents
-from gridse.training.sparse.response import Response
+from gridse.training.sparse.parameters import Effects
+from gridse.training.sparse.response import Linearised, Response, true_currents
 
 SPREADS = {"ratio": Detail.ratio_score, "p": Detail.p_score, "q": Detail.q_score}
 SPREADS |= {"vm": Detail.vm_score, "va": Detail.va_score, "meter": Detail.meter_score}
@@ -81,7 +81,7 @@ class Evidence:
         self,
         problem: Problem,
         history: History,
-        effects_of: Callable[[Problem, np.ndarray], Effects],
+        effects_of: Callable[[Problem, Linearised], Effects],
         free_sources: np.ndarray,
         response: Response | None = None,
         *,
@@ -94,7 +94,7 @@ class Evidence:
         if self.count < LEAST_SOLVED_SHARE * len(history.z):
             raise NoPowerFlow
         self.response = response = response or Response(problem, self.usual_std, self.is_read)
-        self.effects = effects = effects_of(problem, response.usual.v)
+        self.effects = effects = effects_of(problem, response.usual)
         self.level_weight = self._level_weight()
         """How much the readings' mean misfit counts, beside how it varies."""
         means, constant = series.mean(axis=1, keepdims=True, dtype=float), 2 * len(problem.tree.parent)

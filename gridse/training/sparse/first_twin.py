@@ -48,7 +48,8 @@ def from_network(readings: Readings, network: PhaseNetwork) -> Calibration:
         likeness=Likeness.of(grid, lines),
         transformers=network.transformers,
         regulators=network.regulators,
-        capacitors=network.capacitors,
+        capacitor_mvar=network.capacitor_mvar,
+        switchable=network.switchable,
         buses=lines[:0],
         expected_mva=per_rating * rated_mva,
         balancing=np.unique(np.where(meters.branches == INFEED, meters.buses, beyond)),
@@ -75,7 +76,8 @@ def from_history(readings: Readings, phases: np.ndarray | None) -> Calibration:
         likeness=Likeness.of(grid, lines, learned.mutual_share),
         transformers=branches,
         regulators=branches,
-        capacitors=buses[:0],
+        capacitor_mvar=np.zeros(len(buses)),
+        switchable=buses[:0],
         buses=np.setdiff1d(buses, [*grid.sources, *flow_meters.metering_junctions(grid, count)]),
         expected_mva=np.zeros(len(buses)),
         balancing=buses[:0],
@@ -111,6 +113,7 @@ def _beliefs(readings: Readings, grid: Grid, **parts: Any) -> Beliefs:
     is_shown = ~np.isin(ends, grid.sources[is_never[:sources]]).any(axis=0)
     return Beliefs(
         **parts | {name: parts[name][is_shown[parts[name]]] for name in ("transformers", "regulators")},
+        splits=layout.split_loads,
         is_unread=is_unread,
         free_sources=np.flatnonzero(is_never[:sources]),
         total_mva=readings.loads.size_mva.sum() + parts["expected_mva"].sum(),

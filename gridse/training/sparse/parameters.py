@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from gridse.estimation.sparse.loads import LoadPrior
+from gridse.estimation.sparse.packing import PHASES
 from gridse.estimation.sparse.problem import Problem
-from gridse.network.tree import Tree
+from gridse.training.sparse.response import Linearised
 
 # An unmetered load's P and Q each have a mean of their own, and their own share in this many of the factors.
 SHAPED_FACTORS = 2
@@ -47,7 +48,9 @@ class Parameters:
     def _kinds(self) -> list[np.ndarray]:
         grid = self.start.grid
         branches, buses = len(grid.labels), len(grid.shunt_pu)
-        sizes = np.array([len(grid.impedances_pu)] * 2 + [branches] + [buses] * 3 + [buses * 2 * SHAPES])
+        sizes = np.array(
+            [len(grid.impedances_pu)] * 2 + [branches] + [buses] * 3 + [2 * PHASES * branches, buses * 2 * SHAPES]
+        )
         return np.split(np.arange(sizes.sum()), sizes.cumsum()[:-1])
 
     @property
@@ -71,9 +74,14 @@ class Parameters:
         return self._kinds[5]
 
     @property
+    def answer(self) -> np.ndarray:
+        """How a ratio follows both parts of its bundle's currents, shape (2, phases, branches). No twin has this."""
+        return self._kinds[6].reshape(2, PHASES, -1)
+
+    @property
     def shape(self) -> np.ndarray:
         """What is not typical of an unread P or Q, shape (buses, 2, `SHAPES`)."""
-        return self._kinds[6].reshape(-1, 2, SHAPES)
+        return self._kinds[7].reshape(-1, 2, SHAPES)
 
     @property
     def count(self) -> int:
@@ -115,8 +123,8 @@ class Parameters:
         typical_mva = self.typical.mean_mva[0, :, None] + self.typical.loadings_mva[0] @ factors.T
         return np.vstack([np.ones(len(factors)), factors.T[:SHAPED_FACTORS], typical_mva])
 
-    def effects(self, problem: Problem, usual_v: np.ndarray) -> Effects:
-        """At the twin as it now is, whose points usually have these voltages."""
+    def effects(self, problem: Problem, usual: Linearised) -> Effects:
+        """At the twin as it now is, and its usual state."""
         tree, count = problem.tree, len(problem.tree.parent)
         mutuals = problem.grid.coupling.mutuals
         places, series = np.zeros((2, 4 if len(mutuals) else 2, self.count), dtype=int)
@@ -136,16 +144,16 @@ class Parameters:
             places[terms, x], series[terms, x], coefficients[terms, x] = nu, current[::-1], (scale, -scale)
         places[0, self.ratio], series[0, self.ratio] = 2 * count + branches, constant
         coefficients[0, self.ratio] = np.where(tree.is_reversed, 1, -1)
+        taps = branches[tree.tap_branches]
+        beside = np.minimum(tree.first[taps] + np.c_[:PHASES], count - 1)
+        is_there = (tree.first[beside] == tree.first[taps]) & (np.diff(beside, axis=0, prepend=-1) > 0)
+        answers, currents = self.answer[..., tree.tap_branches], beside + np.array([0, count])[:, None, None]
+        places[:2, answers], series[0, answers], series[1, answers] = 2 * count + taps, currents, constant
+        coefficients[0, answers], coefficients[1, answers] = is_there, -usual.currents[currents, 0] * is_there
         places[0, self.shunt], series[0, self.shunt] = powers, constant
-        coefficients[0, self.shunt] = np.outer([1, -1], np.square(np.abs(usual_v * tree.base_pu))[buses])
+        coefficients[0, self.shunt] = np.outer([1, -1], np.square(np.abs(usual.v * tree.base_pu))[buses])
         places[:2, self.size], series[:2, self.size] = powers, constant + SHAPES + np.c_[:2]
         coefficients[:2, self.size] = 1
         places[0, self.shape], series[0, self.shape] = powers.T[..., None], constant + np.arange(SHAPES)
         coefficients[0, self.shape] = 1
         return Effects(places, series, coefficients)
-
-
-def true_currents(tree: Tree, real: np.ndarray, imag: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Both parts of the points' currents, shape (points, columns), turned to their true angles."""
-    cos, sin = (part(np.sign(tree.base_pu))[:, None].astype(real.dtype) for part in (np.real, np.imag))
-    return (cos * real - sin * imag, sin * real + cos * imag) if sin.any() or (cos < 0).any() else (real, imag)

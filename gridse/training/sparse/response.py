@@ -8,7 +8,7 @@ from scipy import sparse
 from gridse.estimation.sparse import reference
 from gridse.estimation.sparse.objective import Snapshot, System, Unknowns, metered_flows, objective, polar, times
 from gridse.estimation.sparse.problem import Problem
-from gridse.network.tree import Role
+from gridse.network.tree import Role, Tree
 from gridse.threads import in_threads
 
 # Right-hand sides at a time, so that they stay in the cache.
@@ -34,6 +34,8 @@ class Linearised:
             snapshot = replace(snapshot, forecast=usual)
         self.system = system = System(objective(problem, snapshot, at, self.state), len(self.state))
         self.v, points = self.state[at.v] @ [1, 1j], np.arange(len(at.v))
+        self.currents = np.vstack(true_currents(problem.tree, *self.state[at.i.T, None]))
+        """As a column of the series of `Effects`."""
         nu = [(points, system.rows["voltage law"], times(np.sign(problem.tree.base_pu)))]
         ratio, powers = reference.ratio_scores(system, at, self.state), reference.load_scores(system, self.v, points)
         nus, ratios, loads = (system.picking(slopes, len(points)) for slopes in (nu, ratio, powers))
@@ -70,3 +72,9 @@ class Response:
         figures += [unknowns[part] * units[is_ammeter, None] for part in flow.at.i[tree.meter_points[is_ammeter]].T]
         self.moves = flow.between(sparse.vstack(figures, format="csr"))
         """For each place, how the voltmeters, the power meters and both parts of each ammeter's current follow it."""
+
+
+def true_currents(tree: Tree, real: np.ndarray, imag: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Both parts of the points' currents, shape (points, columns), turned to their true angles."""
+    cos, sin = (part(np.sign(tree.base_pu))[:, None].astype(real.dtype) for part in (np.real, np.imag))
+    return (cos * real - sin * imag, sin * real + cos * imag) if sin.any() or (cos < 0).any() else (real, imag)
