@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
 from gridse.training.frames import SHIFT_STEP_RAD
-from gridse.training.phases.series import LEAST_SNAPSHOTS, Series, basis, unit, without
+from gridse.training.phases.series import LEAST_SNAPSHOTS, Series, basis, dots, unit, without
 from gridse.training.topology.wiring import TURNS
 
 # The shares of a load that each phase of the head supplies.
@@ -61,7 +61,7 @@ def from_likeness(series: Series, phases: np.ndarray, sites: np.ndarray) -> np.n
         at_site = np.zeros((sites.max() + 1, len(swings)))
         np.add.at(at_site, sites[is_member], swings.T[is_member])
         whole = at_site.sum(axis=0)[:, None]
-        likeness[:, phase] = np.vecdot(swings, unit(whole - at_site[sites].T, whole), axis=0)
+        likeness[:, phase] = dots(swings, unit(whole - at_site[sites].T, whole))
     return _explained(series, np.maximum(likeness, 0) ** 2)
 
 
@@ -84,7 +84,7 @@ def from_drops(series: Series, phases: np.ndarray) -> np.ndarray:
 
 def _forward_share(drops: np.ndarray, p: np.ndarray, q: np.ndarray) -> np.ndarray:
     """What P and Q explain of each drop, with no negative slope. All have length one."""
-    with_p, with_q, pq = (np.vecdot(*pair, axis=0) for pair in ((drops, p), (drops, q), (p, q)))
+    with_p, with_q, pq = (dots(*pair) for pair in ((drops, p), (drops, q), (p, q)))
     both = (with_p**2 + with_q**2 - 2 * pq * with_p * with_q) / np.maximum(1 - pq**2, 1e-9)
     alone = np.maximum(np.maximum(with_p, with_q), 0) ** 2
     return np.where((with_p > pq * with_q) & (with_q > pq * with_p), both, alone)

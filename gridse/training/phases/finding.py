@@ -6,7 +6,7 @@ from itertools import permutations, product
 import numpy as np
 
 from gridse.training.phases.evidence import from_angles, from_drops, from_head, from_likeness
-from gridse.training.phases.series import Series
+from gridse.training.phases.series import Series, dots
 
 # The log-odds that overrule a label: five deviations, which chance gives to none of some thousand meters.
 PLAIN = 12.5
@@ -96,14 +96,14 @@ def _grouped(series: Series, sites: np.ndarray, naming: np.ndarray, is_told: np.
         for _ in range(MOST_ROUNDS):
             members = _favouring(phases, 1.0)
             sums = products @ members
-            lengths = np.sqrt(np.maximum(np.vecdot(members, sums, axis=0), 1e-9))
+            lengths = np.sqrt(np.maximum(dots(members, sums), 1e-9))
             phases = ((sums - members * products.diagonal()[:, None]) / lengths).argmax(axis=1)
         groups.append((-lengths.sum(), start, phases))
     return _by_site(from_likeness(series, min(groups)[2], sites), sites)
 
 
 def _named(series: Series, groups: np.ndarray, naming: np.ndarray) -> np.ndarray:
-    """The names that agree best with what is told. The rotation also shows in how the phases' loads act on each other."""
+    """The names that agree best with what is told. The rotation also shows in how loads act on the other phases."""
     names = [np.array(name)[groups] for name in permutations(range(3))]
     each = np.arange(len(groups))
     rotations = [np.log1p(from_drops(series, phases)[each, 0, phases] / TRUSTED).sum() for phases in names[:2]]

@@ -40,8 +40,8 @@ class Series:
         levels[:, sources] = 0
         swings, own_p = without(common, levels), unit(without(common, s_mva.real), s_mva.real)
         own_q = without(common, s_mva.imag)
-        for own in (own_p, unit(own_q - own_p * np.vecdot(own_p, own_q, axis=0), s_mva.imag)):
-            swings -= own * np.vecdot(own, swings, axis=0)
+        for own in (own_p, unit(own_q - own_p * dots(own_p, own_q), s_mva.imag)):
+            swings -= own * dots(own, swings)
         return cls(s_mva, factors, unit(swings, levels), common)
 
 
@@ -72,3 +72,8 @@ def unit(series: np.ndarray, before: np.ndarray) -> np.ndarray:
     """Of length one, or zero where only rounding errors are left of what was there before."""
     length = np.linalg.norm(series, axis=0)
     return series / np.where(length > 1e-9 * np.linalg.norm(before, axis=0), length, np.inf)
+
+
+def dots(series: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The product of each column with its counterpart."""
+    return np.einsum("ij,ij->j", series, others)

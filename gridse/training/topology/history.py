@@ -136,8 +136,8 @@ class Sums:
             for _, _, meters, errors in kinds
         ]
         # The means say much of the impedances, unless ratios, capacitors or the meters' gains have shifted them.
-        shift = snapshots * sum(e.mean @ weight @ e.mean for (*_, e), weight in zip(kinds, weights, strict=True))
-        shift /= MEAN_ALLOWANCE * sum(map(len, weights))
+        shifts = [e.mean @ weight @ e.mean for (*_, e), weight in zip(kinds, weights, strict=True)]
+        shift = snapshots * np.sum(shifts) / (MEAN_ALLOWANCE * sum(map(len, weights)))
         mean_weight = is_fitted * snapshots / max(shift, 1) ** 2
         load_products = self.load_products + mean_weight * np.outer(self.load_mean, self.load_mean)
 

@@ -9,7 +9,6 @@ from gridse.training.topology.conductors import PhaseGraph
 from gridse.training.topology.flow_meters import with_metered_branches
 from gridse.training.topology.graph import Graph
 from gridse.training.topology.history import History
-from gridse.training.topology.impedances import Prior
 from gridse.training.topology.levels import (
     regulated_heads,
     shared_out,
@@ -19,6 +18,8 @@ from gridse.training.topology.levels import (
 )
 from gridse.training.topology.loops import with_loops
 from gridse.training.topology.mutuals import FIRST_MUTUAL_SHARE, with_mutual_share
+from gridse.training.topology.primary import with_one_primary
+from gridse.training.topology.prior import Prior
 from gridse.training.topology.search import REGION_NODES, improved
 from gridse.training.topology.start import first_tree
 from gridse.training.topology.through_nodes import with_through_nodes
@@ -102,7 +103,7 @@ def _learned(history: History, sources: np.ndarray, flows_mw: np.ndarray) -> tup
     """The graph over the nodes, and the wiring with the coupling that was found."""
     (nodes, phases), is_read = history.wiring.meters.shape, history.is_read
     tree, peak_mva = Tree.bare(nodes), np.abs(history.s_mva[:, history.loads]).sum(axis=1).max(initial=0) / phases
-    prior = Prior(np.exp(1j * np.pi / 4) * FIRST_DROP_PU / (peak_mva or 1))
+    prior = Prior.of(np.exp(1j * np.pi / 4) * FIRST_DROP_PU / (peak_mva or 1), nodes)
     if not (len(history.loads) and is_read.any()):
         return Graph.of(tree, sources[history.supply], 1.0, history.wiring), history.wiring
     telling = np.concatenate([history.loads, *(angles.columns for _, angles in history.voltmeters)])
@@ -115,7 +116,9 @@ def _learned(history: History, sources: np.ndarray, flows_mw: np.ndarray) -> tup
         is_rough = nodes > REGION_NODES and number < ROUGH_PASSES
         tree = improved(sums.misfit(ROUGH_NOISE if is_rough else LEAST_NOISE), tree, prior, movable)
         prior = prior.learned(tree)
-        if phases > 1:
+        if phases > 1 and is_rough and not number:
+            tree = with_one_primary(history, tree, prior, movable, ROUGH_NOISE)
+        elif phases > 1:
             history, tree = with_mutual_share(history.sums(tree))
         sums = history.sums(tree)
         tree, supply = shared_out(sums, sources)
@@ -125,6 +128,6 @@ def _learned(history: History, sources: np.ndarray, flows_mw: np.ndarray) -> tup
     for source in unread:
         tree = with_trunk(history, tree, movable & (history.supply == source), prior)
     prior = prior.learned(tree)
-    forest = Graph.of(tree, sources[history.supply], prior.usual_z_pu.imag / prior.usual_z_pu.real, history.wiring)
+    forest = Graph.of(tree, sources[history.supply], prior.common_z_pu.imag / prior.common_z_pu.real, history.wiring)
     graph = with_loops(history, forest, sources) if phases == 1 else forest
     return regulated_heads(sums, tree, graph, sources) if graph is forest else graph, history.wiring

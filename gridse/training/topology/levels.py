@@ -8,8 +8,9 @@ from scipy.spatial.distance import cdist
 
 from gridse.training.topology.graph import Graph
 from gridse.training.topology.history import History, Sums
-from gridse.training.topology.impedances import Prior, fit_impedances
+from gridse.training.topology.impedances import fit_impedances
 from gridse.training.topology.misfit import Misfit
+from gridse.training.topology.prior import Prior
 from gridse.training.topology.tree import Tree
 from gridse.training.topology.voltmeters import LEAST_NOISE
 from gridse.training.topology.wiring import TURNS
@@ -75,13 +76,13 @@ def with_trunk(history: History, tree: Tree, fed: np.ndarray, prior: Prior) -> T
     turned = wiring.mutual_share * TURNS[wiring.phases] / TURNS[phases, None]
     shares = np.where(wiring.phases == phases[:, None], 1, turned).conj() * fed[wiring.nodes]
     drop, flow = -np.diff(np.log(vm_pu[phases])).ravel(), np.diff(shares @ history.s_mva.T / vm_pu[phases] ** 2).ravel()
-    pq, direction = np.array([flow.real, flow.imag]), prior.usual_z_pu / abs(prior.usual_z_pu)
+    pq, direction = np.array([flow.real, flow.imag]), prior.common_z_pu / abs(prior.common_z_pu)
     if not flow.any() or not drop.any():
         return tree
     weight = 1 / max(np.var(drop - np.linalg.lstsq(pq.T, drop)[0] @ pq), LEAST_NOISE**2)
     # The trunk is a tree of one branch, whose only meter reads the differences.
     misfit = Misfit(np.r_[weight, 0, (pq @ pq.T).ravel()].reshape(6, 1, 1, 1), weight * (pq @ drop).reshape(2, 1, 1))
-    largest = Prior(direction * float(np.linalg.norm(drop) / np.linalg.norm(flow)))
+    largest = Prior.of(direction * float(np.linalg.norm(drop) / np.linalg.norm(flow)), 1)
     trunk = fit_impedances(misfit, Tree(np.ones((1, 1), dtype=bool), np.zeros(1, dtype=complex)), largest).tree
     return Tree.of(np.vstack([tree.feeds, fed & trunk.feeds]), np.r_[tree.z_pu, trunk.z_pu])
 

@@ -6,6 +6,7 @@ With three phases, each has its own voltmeters and sees its own mixture of the l
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -31,11 +32,29 @@ class Misfit:
 
     def curvature(self, feeds: np.ndarray, others: np.ndarray) -> np.ndarray:
         """Between the r and x of two sets of branches, shape (2, branches, 2, other branches)."""
-        return _blocks(*_between(feeds, self.products, others)).swapaxes(1, 2)
+        curvature = np.zeros((len(feeds), 2, 2, len(others)))
+        for products, is_read in self._phases:
+            rows = _rows(feeds, is_read)
+            sums = _summed(feeds[rows], _summed(others, products.mT).mT)
+            curvature[rows] += _blocks(*sums).transpose(2, 0, 1, 3)
+        return curvature.swapaxes(0, 1).copy()
 
     def own_curvature(self, feeds: np.ndarray) -> np.ndarray:
         """Between each branch's own r and x, shape (branches, 2, 2)."""
-        return _blocks(*(_summed(feeds, self.products) * feeds).sum(axis=-1)).transpose(2, 0, 1)
+        curvature = np.zeros((len(feeds), 2, 2))
+        for products, is_read in self._phases:
+            rows = _rows(feeds, is_read)
+            curvature[rows] += _blocks(*np.vecdot(_summed(feeds[rows], products), feeds[rows])).transpose(2, 0, 1)
+        return curvature
+
+    @cached_property
+    def _phases(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each phase's products, without the angles' weights if it reads none, and the nodes that it reads."""
+        return [
+            (each[[2, 3, 4, 5, 0, 1] if each[1].any() else [2, 3, 4, 5, 0]], each[:2].any(axis=(0, 1)))
+            for each in self.products.swapaxes(0, 1)
+            if each[:2].any()
+        ]
 
     def along(self, direction: complex) -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
         """For impedances of one angle: the pulls, and the weights and load products of magnitudes and of angles."""
@@ -53,7 +72,7 @@ class Misfit:
         r, x = fixed.z_pu.real[:, None], fixed.z_pu.imag[:, None]
         explained = [vm @ (r * pp + x * qp) - va @ (x * pq - r * qq), vm @ (r * pq + x * qq) + va @ (x * pp - r * qp)]
         products = _summed(groups, rows.mT).mT
-        return Misfit(products, _between(groups, self.pulls, groups) - np.sum(explained, axis=1))
+        return Misfit(products, _summed(groups, _summed(groups, self.pulls).mT).mT - np.sum(explained, axis=1))
 
 
 def _summed(feeds: np.ndarray, matrices: np.ndarray) -> np.ndarray:
@@ -67,11 +86,15 @@ def _summed(feeds: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     return sums
 
 
-def _between(feeds: np.ndarray, matrices: np.ndarray, others: np.ndarray) -> np.ndarray:
-    return _summed(feeds, _summed(others, matrices.mT).mT)
+def _rows(feeds: np.ndarray, is_read: np.ndarray) -> np.ndarray | slice:
+    """The branches that feed a voltmeter."""
+    is_seen = feeds[:, is_read].any(axis=1)
+    return slice(None) if is_seen.all() else np.flatnonzero(is_seen)
 
 
 def _blocks(
-    vm: np.ndarray, va: np.ndarray, pp: np.ndarray, pq: np.ndarray, qp: np.ndarray, qq: np.ndarray
+    pp: np.ndarray, pq: np.ndarray, qp: np.ndarray, qq: np.ndarray, vm: np.ndarray, va: np.ndarray | None = None
 ) -> np.ndarray:
-    return np.sum([[vm * pp + va * qq, vm * pq - va * qp], [vm * qp - va * pq, vm * qq + va * pp]], axis=2)
+    if va is None:
+        return np.array([[vm * pp, vm * pq], [vm * qp, vm * qq]])
+    return np.array([[vm * pp + va * qq, vm * pq - va * qp], [vm * qp - va * pq, vm * qq + va * pp]])

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from gridse.training.topology.impedances import BRANCH_COST, RIDGE, Fit, Prior
+from gridse.training.topology.impedances import RIDGE, Fit
 from gridse.training.topology.misfit import Misfit
+from gridse.training.topology.prior import BRANCH_COST, Prior, is_forward, precision
 from gridse.training.topology.tree import Tree
 
 # Where along a branch a subtree may hang. With the ends alone, nodes stay stranded at the right depth elsewhere.
@@ -21,7 +22,7 @@ class Regrafts:
 
     def __init__(self, misfit: Misfit, fit: Fit, prior: Prior) -> None:
         self.tree = tree = fit.tree
-        (parts, hangs), direction = tree.parts, prior.usual_z_pu / abs(prior.usual_z_pu)
+        (parts, hangs), direction = tree.parts, prior.common_z_pu / abs(prior.common_z_pu)
         each, lengths, branches = np.arange(len(parts)), (tree.z_pu / direction).real, len(tree.feeds)
         # The places are the branches' ends, then points along them, and last the source.
         routes = np.vstack([*(tree.paths - np.eye(branches) * short for short in SHORT_OF_END), np.zeros(branches)])
@@ -159,7 +160,8 @@ def _gains(
     response = coupling @ fit.covariance.reshape(size, size)
     pull = (misfit.pull(feeds) - coupling @ rx.ravel()).T
     curvature = misfit.own_curvature(feeds) * (1 + RIDGE) - np.einsum("icb,jcb->cij", response, coupling)
-    curvature += prior.precision(np.r_[tree.z_pu, prior.usual_z_pu][replaced])
+    usual_z_pu = prior.usual(feeds)
+    curvature += precision(np.where(replaced >= 0, np.r_[tree.z_pu, 0][replaced], usual_z_pu), usual_z_pu)
     # Holding the replaced branch at zero costs its worth, and leaves more for the candidate to explain.
     loss, old_rx = np.full(count, BRANCH_COST), rx.T[old, :, None]
     held = np.linalg.inv(fit.covariance[:, old, :, old])
@@ -169,4 +171,4 @@ def _gains(
     curvature[swaps] += link @ held @ link.mT
     new_rx = np.linalg.solve(curvature, pull[:, :, None])[:, :, 0]
     z_pu = new_rx @ [1, 1j]
-    return np.where(prior.is_forward(z_pu), (new_rx * pull).sum(axis=1) - loss, 0.0), z_pu
+    return np.where(is_forward(z_pu, usual_z_pu), (new_rx * pull).sum(axis=1) - loss, 0.0), z_pu

@@ -1,12 +1,15 @@
 """Improve a tree by moving subtrees and exchanging branches, for as long as that lowers its cost."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy import sparse
 
 from gridse.threads import one_blas_thread
-from gridse.training.topology.impedances import Fit, Prior, fit_impedances
+from gridse.training.topology.impedances import Fit, fit_impedances
 from gridse.training.topology.misfit import Misfit
 from gridse.training.topology.moves import Exchanges, Regrafts
+from gridse.training.topology.prior import Prior
 from gridse.training.topology.tree import Tree
 
 # A round costs the cube of the nodes; at this size it takes some tens of milliseconds.
@@ -27,13 +30,13 @@ def improved(misfit: Misfit, tree: Tree, prior: Prior, movable: np.ndarray) -> T
     if not misfit.pulls.any():
         return Tree.bare(len(movable))
     if len(groups) > REGION_NODES and not tree.z_pu.any():  # a region needs the rest to be roughly right
-        tree = _search(misfit, tree, prior, _zones(tree, groups, REGION_NODES))
+        tree = Region.of(misfit, tree, prior, zones(tree, groups, REGION_NODES)).searched()
     while len(groups) > REGION_NODES:
         inside = _region(tree, groups)
-        tree = _search(misfit, tree, prior, groups[inside])
+        tree = Region.of(misfit, tree, prior, groups[inside]).searched()
         # The top of a region stays open, so that what does not belong there can leave it.
-        groups = np.vstack([groups[~inside], _zones(tree, groups[inside], OPEN_GROUPS)])
-    return _search(misfit, tree, prior, groups)
+        groups = np.vstack([groups[~inside], zones(tree, groups[inside], OPEN_GROUPS)])
+    return Region.of(misfit, tree, prior, groups).searched()
 
 
 def _held(tree: Tree, groups: np.ndarray) -> np.ndarray:
@@ -52,7 +55,7 @@ def _region(tree: Tree, groups: np.ndarray) -> np.ndarray:
     return crowded & (crowded.cumsum() <= REGION_NODES)
 
 
-def _zones(tree: Tree, groups: np.ndarray, most: int) -> np.ndarray:
+def zones(tree: Tree, groups: np.ndarray, most: int) -> np.ndarray:
     """The groups, joined along the tree from its smallest subtrees up, until there are fewer and at most `most`."""
     held, zone, most = _held(tree, groups), np.arange(len(groups)), min(most, len(groups) // 2)
     sizes = held.sum(axis=1)
@@ -64,15 +67,32 @@ def _zones(tree: Tree, groups: np.ndarray, most: int) -> np.ndarray:
     return np.array([groups[zone == each].any(axis=0) for each in np.unique(zone)])
 
 
-def _search(misfit: Misfit, tree: Tree, prior: Prior, groups: np.ndarray) -> Tree:
-    """Rearrange some groups of nodes. Branches that feed less than a group, or anything else, stay as they are."""
-    held = _held(tree, groups)
-    is_free = held @ groups.sum(axis=1) == tree.feeds.sum(axis=1)
-    fixed = Tree(tree.feeds[~is_free], tree.z_pu[~is_free])
-    with one_blas_thread():
-        region = _descend(misfit.among(groups, fixed), Tree(held[is_free], tree.z_pu[is_free]), prior)
-    feeds = region.feeds.astype(np.float32) @ groups > 0
-    return Tree.of(np.vstack([fixed.feeds, feeds]), np.r_[fixed.z_pu, region.z_pu])
+@dataclass(frozen=True)
+class Region:
+    """Some groups of nodes. Branches that feed less than a group, or anything else, stay as they are."""
+
+    groups: np.ndarray
+    fixed: Tree
+    tree: Tree
+    """The other branches. Like the misfit and the prior, it has each group as one node."""
+    misfit: Misfit
+    prior: Prior
+
+    @classmethod
+    def of(cls, misfit: Misfit, tree: Tree, prior: Prior, groups: np.ndarray) -> "Region":
+        """Cut from a whole tree."""
+        held = _held(tree, groups)
+        is_free = held @ groups.sum(axis=1) == tree.feeds.sum(axis=1)
+        fixed, free = Tree(tree.feeds[~is_free], tree.z_pu[~is_free]), Tree(held[is_free], tree.z_pu[is_free])
+        with one_blas_thread():
+            return cls(groups, fixed, free, misfit.among(groups, fixed), prior.among(groups))
+
+    def searched(self, start: Tree | None = None) -> Tree:
+        """The whole tree, with the groups rearranged."""
+        with one_blas_thread():
+            found = _descend(self.misfit, start or self.tree, self.prior)
+        feeds = found.feeds.astype(np.float32) @ self.groups > 0
+        return Tree.of(np.vstack([self.fixed.feeds, feeds]), np.r_[self.fixed.z_pu, found.z_pu])
 
 
 def _descend(misfit: Misfit, tree: Tree, prior: Prior) -> Tree:

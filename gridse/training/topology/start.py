@@ -11,23 +11,27 @@ FLATTENING = 0.25
 
 
 def first_tree(sums: Sums, movable: np.ndarray) -> Tree:
-    """Ward's clustering of the strong patterns in the magnitudes. `sums` are those of a bare tree."""
-    history, nodes = sums.history, sums.history.wiring.nodes
-    is_left, subtrees = movable.copy(), [sums.tree.feeds]
-    unread = np.flatnonzero(~history.is_read[nodes[history.loads]])
+    """Ward's clustering of the strong patterns in each phase's errors, above the subtrees that `sums` are of."""
+    history, nodes, (parts, hangs) = sums.history, sums.history.wiring.nodes, sums.tree.parts
+    tops = parts[hangs < 0]
+    top, is_left, subtrees = tops.argmax(axis=0)[nodes], movable.copy(), [sums.tree.feeds]
+    unread = np.flatnonzero(~(tops @ history.is_read)[top[history.loads]])
     for phase, is_angle, meters, errors in sums.kinds():
         if is_angle or len(meters.columns) < 2:
             continue
         patterns, variances, noise = meters.patterns(errors.products)
         places = np.column_stack([0 * meters.std, meters.std[:, None] * patterns * (variances - noise) ** FLATTENING])
-        feeds = np.eye(len(movable), dtype=bool)[nodes[meters.columns]]
+        # The meters of one subtree are put in one place, so that they stay together.
+        feeds, is_mate = tops[top[meters.columns]], top[meters.columns, None] == top[meters.columns]
+        places = is_mate @ places / is_mate.sum(axis=1, keepdims=True)
         # A load without a voltmeter starts beside the meter whose drop follows it most.
         if len(here := unread[history.wiring.phases[history.loads[unread]] == phase]):
-            loads, first = np.unique(nodes[history.loads[here]], return_index=True)
-            feeds[sums.slopes(errors)[:, here[first]].argmax(axis=0), loads] = True
+            strays, first = np.unique(top[history.loads[here]], return_index=True)
+            np.logical_or.at(feeds, sums.slopes(errors)[:, here[first]].argmax(axis=0), tops[strays])
         clusters = list(feeds & is_left)
         for one, other in linkage(places, "ward")[:, :2].astype(int):
             clusters.append(clusters[one] | clusters[other])
         is_left &= ~clusters[-1]
         subtrees.append(np.array(clusters))
-    return Tree.of(np.vstack(subtrees), np.zeros(sum(map(len, subtrees))))
+    feeds = np.vstack(subtrees)
+    return Tree.of(feeds, np.pad(sums.tree.z_pu, (0, len(feeds) - len(sums.tree.z_pu))))

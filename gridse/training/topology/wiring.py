@@ -10,8 +10,9 @@ from gridse.training.topology.tree import Tree
 
 # The phasors of a, b and c.
 TURNS = np.exp(-2j * np.pi / 3 * np.arange(3))
-# Each sweep shrinks the error by about twice the feeder's drop, so these leave under 1e-6 pu of a 5% drop.
-SWEEPS = 5
+# Each sweep shrinks the error by about twice the feeder's drop, so a last change of this share in a load's current
+# leaves about 1e-6 pu of a 5% drop. Only a feeder near collapse needs all the sweeps.
+SETTLED, MOST_SWEEPS = 3e-4, 14
 # A half-learned tree may have no power flow; no feeder in service drops further than this.
 LARGEST_DROP = 0.5
 
@@ -85,8 +86,9 @@ def power_flow(
     divider, mutuals = np.ones_like(lumped), mutuals[coupled][:, coupled]
     # The other phases' currents are those of the sweep before.
     unloaded: dict[int, np.ndarray] = {}
-    for _ in range(SWEEPS + bool(len(coupled))):
-        gain = np.minimum(divider.real**2 + divider.imag**2, np.exp(2 * LARGEST_DROP))
+    following = np.ones(lumped.shape)
+    for sweep in range(MOST_SWEEPS):
+        gain = following
         admittance = lumped * gain
         for branch in tree.downwards[::-1]:
             divider[branch] = unloaded.get(branch, 1) + tree.z_pu[branch] * admittance[branch]
@@ -95,4 +97,7 @@ def power_flow(
             divider[branch] *= divider[parents[branch]]
         induced = mutuals @ (admittance[coupled] / divider[coupled]) * divider[coupled]
         unloaded = dict(zip(coupled, 1 + induced, strict=True))
+        following = np.minimum(divider.real**2 + divider.imag**2, np.exp(2 * LARGEST_DROP))
+        if (sweep or not len(coupled)) and np.abs(following - gain).max() < SETTLED:
+            break
     return at_source_voltage * gain[homes], (np.log(np.abs(divider)) + 1j * np.angle(divider))[homes]
