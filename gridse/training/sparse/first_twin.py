@@ -19,6 +19,7 @@ from gridse.training.sparse.load_prior import share_of, typical_load
 from gridse.training.sparse.noise import Noise
 from gridse.training.sparse.parameters import Parameters
 from gridse.training.sparse.readings import Readings, taken
+from gridse.training.sparse.windings import with_windings
 
 # If the history shows no impedance at all, a branch is taken to drop what it could not show, and at least this.
 LEAST_DROP_PU = 1e-4
@@ -65,6 +66,9 @@ def from_history(readings: Readings, phases: np.ndarray | None) -> Calibration:
     meters = flow_meters.meters_at(dict.fromkeys(readings.flow_channels, (grid.sources[0], INFEED, 1.0)))
     start = _problem(readings, grid, meters, np.full(len(grid.sources), learned.usual_pu))
     rough = Noise.wide(start, metered.size_mva.sum()).apply(start)
+    if phases is not None:
+        grid = with_windings(rough, readings)
+        start, rough = replace(start, grid=grid), replace(rough, grid=grid)
     start = replace(start, meters=flow_meters.located(rough, readings.z, readings.std))
     branches, buses = np.arange(len(grid.labels)), np.arange(len(grid.shunt_pu))
     lines, least_pu = first_conductors(grid, branches), max(learned.unseen_pu, LEAST_DROP_PU) / metered.size_mva.sum()
