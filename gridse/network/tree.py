@@ -76,6 +76,14 @@ class Tree:
         """The first point's voltage over the second's."""
         return self.base_pu[self.ties[:, 1]] / self.base_pu[self.ties[:, 0]]
 
+    @property
+    def roots(self) -> np.ndarray:
+        """The source that each point's parents lead to."""
+        roots = np.where(self.parent < 0, np.arange(len(self.parent)), self.parent)
+        while (self.parent[roots] >= 0).any():
+            roots = roots[roots]
+        return roots
+
     def ends(self, grid: Grid) -> np.ndarray:
         """Each branch's bus nearer to the source, and its other one."""
         ends = np.array([grid.branches.from_points, grid.branches.to_points])

@@ -34,7 +34,6 @@ def packed(problem: Problem, analytic: Analytic | None, real: type[np.floating],
     size[sources], variance[sources] = problem.source_pu, problem.source_variance * problem.source_phases.sum(axis=1)
     size[tree.meter_points], variance[tree.meter_points] = problem.meter_units, problem.meters.variance
     variance[tree.role == Role.tap] = np.square(problem.grid.tap_std[tree.tap_branches])
-    source = np.maximum.accumulate(np.where(tree.role == Role.source, scalars, 0))
     shift = np.full(len(loads.buses), -1)
     shift[problem.shifted_loads] = np.arange(len(tree.tap_branches), problem.shift_count, 2)
     tolerances_pu = TOLERANCE_PU[real], SWEEP_TOLERANCE_PU[real]
@@ -47,7 +46,7 @@ def packed(problem: Problem, analytic: Analytic | None, real: type[np.floating],
     tables = [
         _table(
             real,
-            [tree.role, tree.parent, source, node, load, scalars, column, bundle],
+            [tree.role, tree.parent, scalars[tree.roots], node, load, scalars, column, bundle],
             [pairs(tree.z_pu), pairs(shunt_pu), np.abs(tree.base_pu), np.angle(tree.base_pu), size, variance],
         ),
         _table(real, [problem.voltage_columns], [*problem.usual_range, problem.doubt, problem.load_variance]),
@@ -81,7 +80,15 @@ def _bundles(tree: Tree, real: type[np.floating]) -> tuple[np.ndarray, np.ndarra
     acting[bundle[tree.role >= Role.tap]] = place[tree.role >= Role.tap]
     is_total[bundle[tree.meter_points]] = np.bincount(tree.meter_reach[0]) > 1
     above = tree.first[tree.parent[firsts]]
-    indices = [firsts, sizes[firsts], above, sizes[above], acting[:-1], is_total[:-1], z_pu.any(axis=(1, 2))[:-1]]
+    indices = [
+        firsts,
+        sizes[firsts],
+        above,
+        sizes[above],
+        acting[:-1],
+        is_total[:-1],
+        *matrices[:2, :-1].any(axis=(2, 3)),
+    ]
     return bundle, _table(real, indices, [pairs(matrix[:-1]) for matrix in (z_pu, shunt_pu, feeds)])
 
 

@@ -38,8 +38,9 @@ MOST_NEW = 40
 LONGEST_SHARE = 0.12
 # Another choice of them costs some steps, and is worth those if it gains this share of what chance costs the fit.
 WORTH_A_CHANGE = 0.25
-# Of a capacitor's size: the deviation of one that switches, however seldom, so that neither state passes for a fault.
-LEAST_SWITCHING_SHARE = 0.35
+# Of a capacitor's size: the deviation of one that is switched for 1% of the time. Any less is some other misfit. And
+# the deviation that a switching one gets at least, so that neither state passes for a fault.
+SEEN_SWITCHING_SHARE, LEAST_SWITCHING_SHARE = 0.1, 0.35
 # A source without a voltmeter is somewhere in its band, and none is steadier than its regulator's smallest step allows.
 UNREAD_SOURCE_STD_PU, LEAST_SOURCE_STD_PU = 0.03, 0.002
 # Deviations count as overstated only where that is plain, as for exact data that states none.
@@ -257,7 +258,11 @@ class Calibration:
             self.noise.loads[:, 1],
         )
         switchable = self.beliefs.switchable
-        switching = switchable[np.isin(sites[switchable], sites[switchable[variance[switchable] > 0]])]
+        is_seen = variance[switchable] > np.square(SEEN_SWITCHING_SHARE * sizes_mvar[switchable])
+        switching = switchable[np.isin(sites[switchable], sites[switchable[is_seen]])]
+        variance[
+            np.setdiff1d(switchable, [*switching, *self.beliefs.splits, *np.flatnonzero(self.beliefs.is_unread[:, 1])])
+        ] = 0
         variance[switching] = np.maximum(variance[switching], np.square(LEAST_SWITCHING_SHARE * sizes_mvar[switching]))
         self.beliefs = replace(self.beliefs, moving=tuple(np.flatnonzero(self.noise.taps)), switching=tuple(switching))
         self.chosen = np.intersect1d(self.chosen, self.beliefs.candidates(self.parameters))

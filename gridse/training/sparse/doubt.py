@@ -114,10 +114,7 @@ def _by_parameters(
     def currents(load_mva: np.ndarray) -> np.ndarray:
         return np.vstack(true_currents(tree, *_moved(problem, flow, load_mva)[flow.at.i.T]))
 
-    roots = np.arange(count)
-    for point in np.flatnonzero(tree.parent >= 0):
-        roots[point] = roots[tree.parent[point]]
-    roots = roots[problem.node_points]
+    roots = tree.roots[problem.node_points]
 
     def changes(series: np.ndarray) -> np.ndarray:
         """Each draw's change of the linear power flow, where the series have these values."""

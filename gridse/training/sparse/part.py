@@ -24,6 +24,8 @@ from gridse.training.sparse.regions import Region
 
 # No prior at all, beside the hundredths of a radian by which a root's angle moves.
 ROOT_ANGLE_VARIANCE = 1.0
+# Of the angles that a region's root is given: as good as exact, unless the region's own meters can show them.
+ROOT_STD_DEGREE = {False: 0.05, True: 1.0}
 # A variance that is all rounding can come out as zero.
 LEAST_STD = 1e-10
 # Of the default deviations. A large graph may hang an unloaded bus on the wrong feeder, and the fit would invent loads
@@ -68,17 +70,33 @@ class Part:
             *(start.meters.channels[meter] for meter in self.meters),
         )
         self.calibration: Calibration | None = None
+        self.fits, self.has_angles = 0, False
         self._blur = np.zeros(len(self.channels))  # the variance that the fit added to each channel
 
-    def fit(self, readings: Readings, below: list[Boundary], device: torch.device, *, in_float64: bool) -> Calibration:
-        """Or go on from the last fit. `below` has one for each cut."""
-        whole, is_first = self.whole.parameters, self.calibration is None
+    def fit(
+        self,
+        readings: Readings,
+        below: list[Boundary],
+        root_degree: list[np.ndarray],
+        device: torch.device,
+        *,
+        in_float64: bool,
+    ) -> Calibration:
+        """Or go on from the last fit. `below` has one for each cut. A root of several phases has its angles given."""
+        whole, self.fits = self.whole.parameters, self.fits + 1
         columns = whole.start.columns(self.channels)
         z, std = (np.where(columns >= 0, part[:, columns], np.nan) for part in (readings.z, readings.std))
         powers = 2 * (len(self.nodes) - len(below) + len(self.load_nodes) - len(below))
         for number, (cut, boundary) in enumerate(zip(self.place[self.region.cuts], below, strict=True)):
             taken = [2 * cut, 2 * cut + 1, powers + 2 * number, powers + 2 * number + 1]
             z[:, taken], std[:, taken] = boundary.z, boundary.std
+        self.has_angles = not np.isnan(z[:, 1 : 2 * (len(self.nodes) - len(below)) : 2]).all()
+        for root, angle_degree in zip(self.place[self.region.root], root_degree, strict=False):
+            is_unread = np.isnan(z[:, 2 * root + 1])
+            z[is_unread, 2 * root + 1], std[is_unread, 2 * root + 1] = (
+                angle_degree[is_unread],
+                ROOT_STD_DEGREE[self.has_angles],
+            )
         drawn_mva, drawn_std = (part[:, powers : powers + 2 * len(below)].reshape(len(z), -1, 2) for part in (z, std))
         own = whole.start.loads.some(np.isin(whole.start.loads.buses, self.region.buses))
         drawn = regressed_loads(self.stubs, drawn_mva, drawn_std, readings.factors)
@@ -96,7 +114,8 @@ class Part:
             least, in_float64 = ROUGH_STD_SHARE * np.fmax(share * np.abs(z), floor), False
             self._blur, std = np.fmax(np.square(least) - np.square(std), 0).mean(axis=0), np.maximum(std, least)
         self.calibration.use_loads(loads, whole.typical)
-        self.calibration.run(History(z, std, whole.series(readings.factors), in_float64, device), is_first=is_first)
+        history = History(z, std, whole.series(readings.factors), in_float64, device)
+        self.calibration.run(history, is_first=self.fits <= 1 + bool(root_degree or len(self.stubs) > 1))
         return self.calibration
 
     def with_unseen(self, problem: Problem) -> Problem:
@@ -117,7 +136,7 @@ class Part:
         z = at_root[[State.vm_pu, State.va_degree, State.p_mw, State.q_mvar]].T * [1, 1, -1, -1]
         std = at_root[[State.vm_pu_std, State.va_degree_std, State.p_mw_std, State.q_mvar_std]].T
         z[..., 1] += self.turn_degree
-        is_shown = std[..., :2] < UNREAD_SOURCE_STD_PU * np.array([1, np.degrees(problem.angle_variance > 0)])
+        is_shown = std[..., :2] < UNREAD_SOURCE_STD_PU * np.array([1, np.degrees(self.has_angles)])
         z[..., :2] = np.where(is_shown, z[..., :2], np.nan)
         return dict(
             zip(

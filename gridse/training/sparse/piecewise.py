@@ -9,11 +9,13 @@ import torch
 from gridse.estimation.sparse.loads import LoadPrior
 from gridse.estimation.sparse.problem import Detail, Meters, Problem
 from gridse.estimation.sparse.solver import FLOAT32_SHARE, Solver, is_settled
+from gridse.estimation.tensors import row_chunks
 from gridse.network.tree import INFEED
 from gridse.progress import track
 from gridse.threads import one_blas_thread
 from gridse.training.sparse.calibration import Calibration
 from gridse.training.sparse.doubt import with_doubt
+from gridse.training.sparse.evidence import CHUNK_CELLS
 from gridse.training.sparse.load_prior import typical_load
 from gridse.training.sparse.part import Boundary, Part
 from gridse.training.sparse.readings import Readings
@@ -44,7 +46,9 @@ class Piecewise:
         regions = regions_of(
             start.grid, transformers, np.flatnonzero(is_read), loads, is_thin=2 * len(start.loads.buses) < len(loads)
         )
-        usual_pu = _usual_pu(whole.problem)
+        self.problem = whole.problem
+        """The whole twin as it was last fitted."""
+        usual_pu = _usual_pu(self.problem)
         self.parts = [Part(whole, region, usual_pu) for region in regions]
 
     def run(self, readings: Readings, rng: np.random.Generator) -> Calibrated:
@@ -54,14 +58,33 @@ class Piecewise:
         if len(readings.loads.buses):
             self.whole.use_loads(readings.loads, typical_load(readings.loads))
         with one_blas_thread():  # a region's matrices are too small for more
-            return self._joined(list(self._fits(readings, rng, in_float64=is_fine)))
+            # Regions of three phases need the angles at their roots, which only a fitted twin has right.
+            for _ in range(1 + (not self.parts[0].fits and any(len(part.region.root) > 1 for part in self.parts))):
+                found = self._joined(list(self._fits(readings, rng, in_float64=is_fine)))
+                self.problem = found.problem
+        return found
+
+    def _root_angles(self, readings: Readings) -> dict[int, np.ndarray]:
+        """At each root of several phases, by snapshot [degrees]. Magnitudes below a root hardly show them."""
+        roots = [bus for part in self.parts if len(part.region.root) > 1 for bus in part.region.root.tolist()]
+        tree, solver, parts = self.problem.tree, Solver(self.problem), []
+        for rows in row_chunks(len(readings.z), len(tree.parent), CHUNK_CELLS) if roots else ():
+            found, points = solver(readings.z[rows], readings.std[rows], details=True), tree.bus_points[roots]
+            v = found.detail(Detail.v)[points] + 1j * found.detail(Detail.v + 1)[points]
+            parts.append(
+                np.where(is_settled(found.figures), np.angle(v * tree.base_pu[points, None], deg=True), np.nan)
+            )
+        return dict(zip(roots, np.hstack(parts), strict=True)) if roots else {}
 
     def _fits(self, readings: Readings, rng: np.random.Generator, *, in_float64: bool) -> Iterator[Calibrated]:
         boundaries: dict[int, Boundary] = {}
+        angles = self._root_angles(readings)
         for part in track(self.parts, "Fitting the regions") if len(self.parts) > 1 else self.parts:
-            fit = part.fit(
-                readings, [boundaries.pop(cut) for cut in part.region.cuts], self.device, in_float64=in_float64
+            below, above = (
+                [boundaries.pop(cut) for cut in part.region.cuts],
+                [angles[bus] for bus in part.region.root if bus in angles],
             )
+            fit = part.fit(readings, below, above, self.device, in_float64=in_float64)
             boundaries |= part.boundaries() if part.is_cut else {}
             ratios = fit.parameters.ratio
             stds, spreads = (

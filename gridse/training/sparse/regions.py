@@ -10,6 +10,8 @@ from gridse.network.grid import Grid
 
 # A fit's work grows with the cube of a region's buses. Below the second figure a region has too few voltmeters.
 USUAL_BUSES, LEAST_BUSES = 250, 40
+# On each phase of a root that has several. One without them would be free to take any voltage.
+LEAST_VOLTMETERS = 3
 # Where most loads have no meter, the flow meters must weigh them all together, so regions are as large as is bearable.
 THIN_BUSES = 1200
 # Only loops, or very many small laterals at one bus, make a region larger. This many take about 16 GB.
@@ -46,8 +48,15 @@ def regions_of(
     )
     tree, bridges = nx.bfs_tree(graph, SUPPLY), set(map(frozenset, nx.bridges(graph)))
     ratios, read, roots = set(map(frozenset, ends[transformers].tolist())), set(sites[voltmeters].tolist()), []
-    # A bus of three phases counts as two: it is more work than one, but needs more voltmeters around it too.
-    loaded, weights = set(sites[loads].tolist()), ((1 + np.bincount(sites)) // 2).tolist()
+    # A bus of several phases counts as two: it is more work than one, but needs more voltmeters around it too.
+    loaded, weights = set(sites[loads].tolist()), (1 + (np.bincount(sites) > 1)).tolist()
+    # By site and phase, the voltmeters at or below it. The last row is the supply's.
+    counts, has_phase, phases = (
+        np.zeros((len(weights) + 1, 3), dtype=int),
+        np.zeros((len(weights), 3), dtype=bool),
+        grid.coupling.phases,
+    )
+    counts[sites[voltmeters], phases[voltmeters]], has_phase[sites, phases] = 1, True
     sizes, offers = dict[int, int](), dict[int, list[int]]()  # what hangs on each bus, and where that could be cut
     for above, bus in reversed(list(nx.bfs_edges(tree, SUPPLY))):
         sizes[bus] = weights[bus] + sum(sizes[below] for below in tree[bus])
@@ -57,8 +66,10 @@ def regions_of(
         if sizes[bus] > (THIN_BUSES if is_thin else USUAL_BUSES):
             roots += offers[bus]
             sizes[bus], offers[bus] = sizes[bus] - sum(sizes[root] - 1 for root in offers[bus]), []
+        counts[above] += counts[bus]
         main = max(tree[bus], key=sizes.__getitem__, default=None)
         is_clear = {above, bus} in bridges and {bus, main} not in ratios
+        is_clear &= weights[bus] == 1 or counts[bus, has_phase[bus]].min() >= LEAST_VOLTMETERS
         is_better = bus in read or 2 * sum(sizes[offer] for offer in offers[bus]) < sizes[bus] - LEAST_BUSES
         if is_clear and is_better and bus in loaded and sizes[bus] >= LEAST_BUSES:
             offers[bus] = [bus]

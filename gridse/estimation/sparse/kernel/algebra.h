@@ -37,6 +37,8 @@ template <class M, class T> INLINE Pair<T> choose(M mask, Pair<T> a, Pair<T> b) 
 // A real 2 x 2 matrix, by rows.
 template <class T> struct Matrix {
     T a, b, c, d;
+    // Figure by figure, since a compiler would copy a whole block in pieces narrower than a vector.
+    INLINE void operator=(const Matrix &o) { a = o.a, b = o.b, c = o.c, d = o.d; }
     INLINE Matrix operator+(Matrix o) const { return {a + o.a, b + o.b, c + o.c, d + o.d}; }
     INLINE Matrix operator-(Matrix o) const { return {a - o.a, b - o.b, c - o.c, d - o.d}; }
     INLINE Matrix operator*(T k) const { return {a * k, b * k, c * k, d * k}; }
@@ -46,6 +48,9 @@ template <class T> struct Matrix {
     }
     template <class S> INLINE auto operator*(Matrix<S> o) const {
         return Matrix<decltype(a * o.a)>{a * o.a + b * o.c, a * o.b + b * o.d, c * o.a + d * o.c, c * o.b + d * o.d};
+    }
+    template <class S> INLINE void add_product(const Matrix &l, const Matrix<S> &r) {
+        a = a + l.a * r.a + l.b * r.c, b = b + l.a * r.b + l.b * r.d, c = c + l.c * r.a + l.d * r.c, d = d + l.c * r.b + l.d * r.d;
     }
     INLINE Matrix transposed() const { return {a, c, b, d}; }
     INLINE Matrix plus_one() const { return {a + 1, b, c, d + 1}; }
@@ -93,12 +98,11 @@ template <class T> struct Block {
         Matrix<T> corner = -(right * last);
         return {first - corner * below, corner, -(last * below), last};
     }
-    // The product with an impedance's Z = [z 0; 0 z']. Between two phases, z' is that of the other direction.
-    template <class S> INLINE Block times_impedance(Pair<S> z_pu, Pair<S> back_pu) const {
-        Matrix<S> z = multiplying_by(z_pu), transposed = multiplying_by(back_pu.conj());
+    // The product with a branch's Z = [z 0; 0 z'].
+    template <class S> INLINE Block times_impedance(Pair<S> z_pu) const {
+        Matrix<S> z = multiplying_by(z_pu), transposed = z.transposed();
         return {a * z, b * transposed, c * z, d * transposed};
     }
-    template <class S> INLINE Block times_impedance(Pair<S> z_pu) const { return times_impedance(z_pu, z_pu); }
     // The map from v to `left * right.with(v)`.
     static INLINE Block outer_of(Dual<T> left, Dual<T> right) {
         return {outer(left.phasor, right.multiplier), outer(left.phasor, right.phasor),

@@ -34,7 +34,7 @@ template <class Real> struct Feeder {
     };
     // The phases of one place. `acting` is the place in it of a tap or a meter, and `feeds` are from the bundle above.
     struct Bundle {
-        Index first, count, above, above_count, acting, is_total, has_impedance;
+        Index first, count, above, above_count, acting, is_total, has_impedance, has_shunts;
         Pair<Real> z_pu[PHASES][PHASES], shunt_pu[PHASES][PHASES], feeds[PHASES][PHASES];
     };
     struct Node {

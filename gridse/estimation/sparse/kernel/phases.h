@@ -27,8 +27,10 @@ template <class T, class Real> struct Phases {
         const int number = f.points[k].bundle;
         return t.bundles[number].between[k + l - 2 * f.bundles[number].first - 1];
     }
-    OUTLINE void get(int k, int l, Block<T> &block) const {
-        block = k == l ? t.points[k].port.full() : k < l ? between(k, l) : between(l, k).adjoint();
+    OUTLINE void get(int k, int l, Block<T> &__restrict block) const {
+        if (k == l) block = t.points[k].port.full();
+        else if (k < l) block = between(k, l);
+        else block = between(l, k).adjoint();
     }
     INLINE void gather(Blocks &blocks) const {
         for (int i = 0; i < bundle.count; i++)
@@ -47,16 +49,31 @@ template <class T, class Real> struct Phases {
     }
     // `out = start + sign * left * right`. It is one function, since copies of it would not fit the processor's cache.
     template <int SIGN> static OUTLINE void multiply(Block<T> &__restrict out, const Block<T> &left, const Block<T> &right) {
-        out = SIGN > 0 ? out + left * right : SIGN < 0 ? out - left * right : left * right;
+        auto quarter = [](Matrix<T> &sum, const Matrix<T> &a, const Matrix<T> &b, const Matrix<T> &c, const Matrix<T> &d) {
+            Matrix<T> part = SIGN ? sum : a * b;
+            if (SIGN) part.add_product(SIGN < 0 ? -a : a, b);
+            part.add_product(SIGN < 0 ? -c : c, d), sum = part;
+        };
+        quarter(out.a, left.a, right.a, left.b, right.c), quarter(out.b, left.a, right.b, left.b, right.d);
+        quarter(out.c, left.c, right.a, left.d, right.c), quarter(out.d, left.c, right.b, left.d, right.d);
     }
-    // `1 + sign * Y Z`.
+    // `1 + sign * Y Z`, where the block of Z between two phases is [z 0; 0 z'], with z' from the other direction.
     OUTLINE void through_impedance(const Blocks &admittance, Real sign, Blocks &out) const {
         for (int i = 0; i < bundle.count; i++)
             for (int j = 0; j < bundle.count; j++) {
-                Block<T> sum = {};
-                for (int l = 0; l < bundle.count; l++)
-                    sum = sum + admittance[i][l].times_impedance(bundle.z_pu[l][j] * sign, bundle.z_pu[j][l] * sign);
-                out[i][j] = i == j ? sum.plus_one() : sum;
+                // Half a block at a time, so that the sums stay in the registers.
+                const T one = t.all(i == j);
+                Matrix<T> a = {one, T{}, T{}, one}, c = {}, b = {}, d = a;
+                for (int l = 0; l < bundle.count; l++) {
+                    const Matrix<Real> z = multiplying_by(bundle.z_pu[l][j] * sign);
+                    a.add_product(admittance[i][l].a, z), c.add_product(admittance[i][l].c, z);
+                }
+                out[i][j].a = a, out[i][j].c = c;
+                for (int l = 0; l < bundle.count; l++) {
+                    const Matrix<Real> z = multiplying_by(bundle.z_pu[j][l].conj() * sign);
+                    b.add_product(admittance[i][l].b, z), d.add_product(admittance[i][l].d, z);
+                }
+                out[i][j].b = b, out[i][j].d = d;
             }
     }
 
@@ -64,7 +81,8 @@ template <class T, class Real> struct Phases {
     OUTLINE void linearise() const {
         for (int i = 0; i < bundle.count; i++)
             for (int j = 0; j < bundle.count; j++) {
-                if (i == j) continue;
+                if (i < j && !bundle.has_shunts) at.between[i + j - 1] = Block<T>{};
+                if (i == j || !bundle.has_shunts) continue;
                 auto &own = t.points[bundle.first + i];
                 const Matrix<T> slope = t.all(multiplying_by(bundle.shunt_pu[i][j]));
                 own.port.a = own.port.a - slope;
@@ -143,10 +161,11 @@ template <class T, class Real> struct Phases {
                     for (int n = 0; n < span(); n++) {
                         const int l = above(j, n);
                         if (l < k) continue;
-                        get(bundle.first + i, bundle.first + j, part);
+                        const Block<T> *own = &admittance[i][j];
+                        if (is_wound || j < i) get(bundle.first + i, bundle.first + j, part), own = &part;
                         if (is_wound) turn(part, bundle.feeds[i][m].conj(), bundle.feeds[j][n]);
-                        if (l == k) t.points[k].port = t.points[k].port + Port<T>::of(part);
-                        else between(k, l) = between(k, l) + part;
+                        if (l == k) t.points[k].port = t.points[k].port + Port<T>::of(*own);
+                        else between(k, l) = between(k, l) + *own;
                     }
             }
     }

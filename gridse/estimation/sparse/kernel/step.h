@@ -211,14 +211,14 @@ template <class T, class Real, int WIDTH> struct Step {
     INLINE auto solve() const {
         up(), down();
         if (WIDTH) close_border();
-        T largest = {}, sum = {}, source_step = {};
+        T largest = {}, sum = {};
         auto has_turned = largest > 0;
         for (int k = 0; k < f.point_count; k++) {
             const Point &point = f.points[k];
             Pair<T> step = columns(k)[0].x.phasor;
             // The whole feeder moving with its source is far more nearly linear than a change of its drops.
-            if (point.role == SOURCE) source_step = step.x, step.x *= Real(0.3);
-            else step.x -= source_step;
+            if (point.role == SOURCE) t.scalars[point.scalar].step = step.x, step.x *= Real(0.3);
+            else step.x -= t.scalars[point.source].step;
             largest = larger(largest, step.norm()), sum += step.norm();
             if (point.role == CURRENT_METER) {
                 const auto &at = t.scalars[point.scalar];

@@ -24,7 +24,7 @@ template <class T, class Real> struct Tile {
         Matrix<T> openness;        // the share of the mean that comes from the prior
     };
     struct AtScalar {  // a source, a tap or a flow meter: one unknown, mu
-        T read, variance, ratio, gain;
+        T read, variance, ratio, gain, step;
         Dual<T> along, pull;
     };
 
