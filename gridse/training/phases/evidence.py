@@ -17,8 +17,23 @@ SHARES = np.array([np.eye(3), (1 - np.eye(3)) / 2])
 SHARE_VARIANCE, SHARE_SLACK = 2 / 9, 0.08
 # Mutual over self impedance: from a bank of transformers to an overhead line.
 MUTUAL_SHARES = (0.0, 0.25, 0.5)
+# Swings within 14 degrees of each other are those of one connection; a delta-wye transformer turns them by 30 or more.
+SAME_COSINE = 0.97
 # The head's noise is estimated with the shares, and settles in a few rounds.
 NOISE_ROUNDS = 3
+# No model here is exact, so log-odds beyond this grow only as their logarithm, and one source cannot drown another.
+TRUSTED = 20.0
+
+
+def tempered(evidence: np.ndarray) -> np.ndarray:
+    """Relative to each meter's likeliest case."""
+    best = evidence.max(axis=tuple(range(1, evidence.ndim)), keepdims=True)
+    return -TRUSTED * np.log1p((best - evidence) / TRUSTED)
+
+
+def favouring(phases: np.ndarray, log_odds: float) -> np.ndarray:
+    """Evidence for one phase of each meter, or for none where that is -1; shape (meters, 3)."""
+    return log_odds * (phases[:, None] == np.arange(3))
 
 
 def from_head(series: Series, head_mva: np.ndarray) -> np.ndarray:
@@ -54,15 +69,23 @@ def from_head(series: Series, head_mva: np.ndarray) -> np.ndarray:
 
 
 def from_likeness(series: Series, phases: np.ndarray, sites: np.ndarray) -> np.ndarray:
-    """How well each magnitude follows those of each phase at the other sites; shape (meters, 3)."""
-    swings, members = series.swings, phases[:, None] == np.arange(3)
-    likeness = np.zeros(members.shape)
-    for phase, is_member in enumerate(members.T):
-        at_site = np.zeros((sites.max() + 1, len(swings)))
-        np.add.at(at_site, sites[is_member], swings.T[is_member])
-        whole = at_site.sum(axis=0)[:, None]
-        likeness[:, phase] = dots(swings, unit(whole - at_site[sites].T, whole))
+    """How well each magnitude follows its likes on each phase at the other sites; shape (meters, 3).
+
+    A whole phase need not move together, as where a regulator acts on a part of it.
+    """
+    weights, likeness = np.maximum(series.kinship, 0) * (sites[:, None] != sites), np.zeros((len(phases), 3))
+    for phase in range(3):
+        members = np.flatnonzero(phases == phase)
+        products, each = series.correlations[:, members], weights[:, members]
+        lengths = np.sqrt(np.abs(np.vecdot(each @ products[members], each)))
+        likeness[:, phase] = np.vecdot(each, products) / (lengths + np.finfo(float).tiny)
     return _explained(series, np.maximum(likeness, 0) ** 2)
+
+
+def has_double(series: Series, phases: np.ndarray, sites: np.ndarray) -> np.ndarray:
+    """Whether each phase has a meter at another site whose magnitude swings just as this one's; shape (meters, 3)."""
+    is_double = (series.directions @ series.directions.T > SAME_COSINE) & (sites[:, None] != sites)
+    return is_double @ (phases[:, None] == np.arange(3))
 
 
 def from_drops(series: Series, phases: np.ndarray) -> np.ndarray:

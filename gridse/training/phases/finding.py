@@ -5,17 +5,26 @@ from itertools import permutations, product
 
 import numpy as np
 
-from gridse.training.phases.evidence import from_angles, from_drops, from_head, from_likeness
-from gridse.training.phases.series import Series, dots
+from gridse.training.phases.evidence import (
+    favouring,
+    from_angles,
+    from_drops,
+    from_head,
+    from_likeness,
+    has_double,
+    tempered,
+)
+from gridse.training.phases.groups import MOST_ROUNDS, first_phases
+from gridse.training.phases.series import Series
 
 # The log-odds that overrule a label: five deviations, which chance gives to none of some thousand meters.
 PLAIN = 12.5
-# No model here is exact, so log-odds beyond this grow only as their logarithm, and one source cannot drown another.
-TRUSTED = 20.0
-# The groups settle in a few rounds; this bounds those that go round in circles.
-MOST_ROUNDS = 12
-# Directions from which to split the meters into three groups, over the third of a turn that the groups repeat in.
-STARTS = 12
+# Few meters are between two phases, so three deviations rule that out.
+PLAIN_BETWEEN = 4.5
+# The drops repeat much of what the likeness says, and regulators mislead them. They decide for a meter without likes.
+DROPS_SHARE = 0.25
+# The log-odds of a source's label, and of what an angle shows: beyond all tempered evidence.
+CERTAIN = 1e4
 
 
 @dataclass(frozen=True)
@@ -53,74 +62,43 @@ def find_phases(
     labels, sites = np.asarray(labels), np.unique(sites, return_inverse=True)[1]
     is_source = np.isin(np.arange(len(labels)), sources)
     series = Series.of(vm_pu, s_mva * ~is_source, np.flatnonzero(is_source))
-    head = _tempered(from_head(series, head_mva))
-    certain = np.where(is_source, labels, from_angles(va_rad, labels))
-    known = head[:, 0] + _favouring(certain, 100 * TRUSTED)
+    head = tempered(from_head(series, head_mva))
+    certain = favouring(np.where(is_source, labels, from_angles(va_rad, labels)), CERTAIN)
     # The labels of two meters at one site may be those of legs, which say nothing of the primary's phase.
-    naming = known + _favouring(np.where(np.bincount(sites)[sites] == 2, -1, labels), PLAIN)
-    is_told = (np.ptp(naming, axis=1) > PLAIN / 2) & ~is_source
-    phases = _named(series, _grouped(series, sites, naming, is_told), naming * ~is_source[:, None])
+    told = head[:, 0] + certain + favouring(np.where(np.bincount(sites)[sites] == 2, -1, labels), PLAIN)
+    told[is_source] = 0
+    phases = first_phases(series, told)
     for _ in range(MOST_ROUNDS):
-        likeness, drops = _tempered(from_likeness(series, phases, sites)), _tempered(from_drops(series, phases))
-        scores = np.where(
-            labels[:, None] < 0, head[:, 0] + (likeness + drops[:, 0]) / 2, _against(labels, head, likeness, drops)
-        )
-        before, phases = phases, _by_site(scores + _favouring(certain, 100 * TRUSTED), sites)
+        likeness, drops = tempered(from_likeness(series, phases, sites)), tempered(from_drops(series, phases))
+        against = _against(labels, head, likeness, drops, has_double(series, phases, sites))
+        scores = np.where(labels[:, None] < 0, head[:, 0] + likeness + DROPS_SHARE * drops[:, 0], against)
+        before, phases = phases, _by_site(scores + certain, sites)
         if (before == phases).all():
             break
     is_second_leg = np.ones(len(sites), dtype=bool)
     is_second_leg[np.unique(3 * sites + phases, return_index=True)[1]] = False
-    is_named = (is_told | ((labels == phases) & ~is_source)).any()
+    agreements = [told[np.arange(len(sites)), (phases + turn) % 3].sum() for turn in range(3)]
+    is_named = agreements[0] - max(agreements[1:]) > PLAIN / 2 or ((labels == phases) & ~is_source).any()
     return Phases(phases, is_second_leg, bool(is_named))
 
 
-def _tempered(evidence: np.ndarray) -> np.ndarray:
-    best = evidence.max(axis=tuple(range(1, evidence.ndim)), keepdims=True)
-    return -TRUSTED * np.log1p((best - evidence) / TRUSTED)
-
-
-def _favouring(phases: np.ndarray, log_odds: float) -> np.ndarray:
-    return log_odds * (phases[:, None] == np.arange(3))
-
-
-def _grouped(series: Series, sites: np.ndarray, naming: np.ndarray, is_told: np.ndarray) -> np.ndarray:
-    """Three groups of meters whose magnitudes move alike, from what is told if that covers most of them."""
-    if is_told.mean() > 0.5 or series.swings.any(axis=0).sum() < 3:
-        return naming.argmax(axis=1)
-    # Without what they share, the phases' swings lie in a plane, a third of a turn apart.
-    products = series.swings.T @ series.swings
-    plane = np.linalg.eigh(products)[1][:, -2:] @ [1, 1j]
-    groups = []
-    for start in np.arange(STARTS) / STARTS:
-        phases = np.floor(np.angle(plane) * 3 / (2 * np.pi) + start).astype(int) % 3
-        for _ in range(MOST_ROUNDS):
-            members = _favouring(phases, 1.0)
-            sums = products @ members
-            lengths = np.sqrt(np.maximum(dots(members, sums), 1e-9))
-            phases = ((sums - members * products.diagonal()[:, None]) / lengths).argmax(axis=1)
-        groups.append((-lengths.sum(), start, phases))
-    return _by_site(from_likeness(series, min(groups)[2], sites), sites)
-
-
-def _named(series: Series, groups: np.ndarray, naming: np.ndarray) -> np.ndarray:
-    """The names that agree best with what is told. The rotation also shows in how loads act on the other phases."""
-    names = [np.array(name)[groups] for name in permutations(range(3))]
-    each = np.arange(len(groups))
-    rotations = [np.log1p(from_drops(series, phases)[each, 0, phases] / TRUSTED).sum() for phases in names[:2]]
-    told = [naming[each, phases].sum() for phases in names]
-    return names[int(np.argmax(np.array(rotations)[[0, 1, 1, 0, 0, 1]] + told))]
-
-
-def _against(labels: np.ndarray, head: np.ndarray, likeness: np.ndarray, drops: np.ndarray) -> np.ndarray:
+def _against(
+    labels: np.ndarray, head: np.ndarray, likeness: np.ndarray, drops: np.ndarray, is_double: np.ndarray
+) -> np.ndarray:
     """The log-odds of each phase against the label, which is also right for a meter between it and another phase."""
     is_label = labels[:, None] == np.arange(3)
-    allowed = np.stack([is_label, ~is_label], axis=1)
-    by_head, by_drops = (
-        each[:, 0] - np.where(allowed, each, -np.inf).max(axis=(1, 2))[:, None] for each in (head, drops)
+    by_head, by_likeness, by_drops = (
+        each - (each * is_label).sum(axis=1, keepdims=True) for each in (head[:, 0], likeness, drops[:, 0])
     )
-    by_likeness = likeness - (likeness * is_label).sum(axis=1, keepdims=True)
-    # A regulator can mislead either reading of the magnitudes, so both must agree.
-    return np.where(is_label, 0, by_head + np.minimum(by_likeness, by_drops) - PLAIN)
+    head_between, drops_between = (
+        each[:, 0] - np.where(is_label, -np.inf, each[:, 1]).max(axis=1, keepdims=True) for each in (head, drops)
+    )
+    # A meter between two phases may be most like the wrong one, which the drops reveal. But a regulator can undo
+    # the drops, so they only limit what the likeness counts for, and not at all for a double of another meter.
+    least = np.where(is_double, np.inf, 0)
+    against_label = by_head + np.minimum(by_likeness, np.maximum(by_drops, least))
+    against_between = head_between + np.minimum(by_likeness, np.maximum(drops_between, least))
+    return np.where(is_label, 0, np.minimum(against_label - PLAIN, against_between - PLAIN_BETWEEN))
 
 
 def _by_site(scores: np.ndarray, sites: np.ndarray) -> np.ndarray:

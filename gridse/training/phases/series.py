@@ -1,6 +1,7 @@
 """The readings, less what all phases share."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -8,6 +9,8 @@ from gridse.training.topology.voltmeters import Voltmeters, strong_patterns
 
 # The loads' common factors are told from single loads only where there are this many loads for each.
 LOADS_PER_FACTOR = 10
+# The daily curve, the sun, and their variants. More would take away what single loads show.
+MOST_FACTORS = 8
 # Fewer readings than a day of hours show nothing.
 LEAST_SNAPSHOTS = 24
 
@@ -44,12 +47,34 @@ class Series:
             swings -= own * dots(own, swings)
         return cls(s_mva, factors, unit(swings, levels), common)
 
+    @cached_property
+    def correlations(self) -> np.ndarray:
+        """Between the swings."""
+        return self.swings.T @ self.swings
+
+    @cached_property
+    def patterns(self) -> np.ndarray:
+        """The swings' strong patterns, the strongest last. Three phases make at least two."""
+        variances, patterns = np.linalg.eigh(self.correlations)
+        count = max(len(strong_patterns(self.correlations, len(self.swings))[1]), 2)
+        return patterns[:, -count:] * np.sqrt(np.maximum(variances[-count:], 0))
+
+    @cached_property
+    def directions(self) -> np.ndarray:
+        """Each meter's patterns, with length one."""
+        return unit(self.patterns.T, self.patterns.T).T
+
+    @cached_property
+    def kinship(self) -> np.ndarray:
+        """The correlations without their noise."""
+        return self.patterns @ self.patterns.T
+
 
 def _factors(s_mva: np.ndarray) -> np.ndarray:
     parts = s_mva.real
     parts = unit(parts - parts.mean(axis=0), parts)
     parts, ones = parts[:, parts.any(axis=0)], np.ones((len(s_mva), 1))
-    most = min(parts.shape[1], len(parts)) // LOADS_PER_FACTOR
+    most = min(min(parts.shape) // LOADS_PER_FACTOR, MOST_FACTORS)
     if not most:
         return basis(ones)
     patterns = parts @ strong_patterns(parts.T @ parts, len(parts))[0][:, ::-1][:, :most]
