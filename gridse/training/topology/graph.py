@@ -41,7 +41,12 @@ class Graph:
         starts = np.where(parents < 0, supplied_by[tree.feeds.argmax(axis=1)], ends_or_none[parents])
         places = np.where(homes < 0, supplied_by, ends_or_none[homes])
         beside = np.flatnonzero(places != np.arange(len(homes)))
-        order, z_pu = tree.downwards, _passive(tree.z_pu)
+        # What a branch's r or x is below zero comes off those beyond it, so that their drops stay as fitted.
+        order, z_pu, owed_pu = tree.downwards, tree.z_pu.copy(), np.zeros(len(parents) + 1, dtype=complex)
+        for branch in order:
+            wanted_pu = z_pu[branch] + owed_pu[parents[branch]]
+            z_pu[branch] = _passive(wanted_pu)
+            owed_pu[branch] = wanted_pu - z_pu[branch]
         from_points, to_points = np.r_[starts[order], places[beside]], np.r_[ends[order], beside]
         return cls(points, from_points, to_points, np.pad(z_pu[order], (0, len(beside))), x_over_r)
 

@@ -22,6 +22,8 @@ from gridse.training.topology.primary import with_one_primary
 from gridse.training.topology.prior import Prior
 from gridse.training.topology.search import REGION_NODES, improved
 from gridse.training.topology.start import first_tree
+from gridse.training.topology.sums import Sums
+from gridse.training.topology.taps import with_whole_zones, with_zones
 from gridse.training.topology.through_nodes import with_through_nodes
 from gridse.training.topology.tree import Tree
 from gridse.training.topology.voltmeters import LEAST_NOISE, Voltmeters
@@ -103,26 +105,26 @@ def _learned(history: History, sources: np.ndarray, flows_mw: np.ndarray) -> tup
     """The graph over the nodes, and the wiring with the coupling that was found."""
     (nodes, phases), is_read = history.wiring.meters.shape, history.is_read
     tree, peak_mva = Tree.bare(nodes), np.abs(history.s_mva[:, history.loads]).sum(axis=1).max(initial=0) / phases
-    prior = Prior.of(np.exp(1j * np.pi / 4) * FIRST_DROP_PU / (peak_mva or 1), nodes)
+    prior = Prior.of(np.exp(1j * np.pi / 4) * FIRST_DROP_PU / (peak_mva or 1), history.wiring.meters >= 0)
     if not (len(history.loads) and is_read.any()):
         return Graph.of(tree, sources[history.supply], 1.0, history.wiring), history.wiring
     telling = np.concatenate([history.loads, *(angles.columns for _, angles in history.voltmeters)])
     movable = is_read | np.isin(np.arange(nodes), history.wiring.nodes[telling])
     movable[sources] = False
     unread = np.flatnonzero(~is_read[sources])
-    sums = history.sums(tree)
+    sums = Sums.of(history, tree)
     tree = first_tree(sums, movable)
     for number in track(range(PASSES), "Learning the feeder's graph"):
-        is_rough = nodes > REGION_NODES and number < ROUGH_PASSES
-        tree = improved(sums.misfit(ROUGH_NOISE if is_rough else LEAST_NOISE), tree, prior, movable)
+        least_noise = ROUGH_NOISE if nodes > REGION_NODES and number < ROUGH_PASSES else LEAST_NOISE
+        is_joining = phases > 1 and nodes > REGION_NODES and 0 < number < PASSES - 1
+        tree = improved((sums.without_factors() if is_joining else sums).misfit(least_noise), tree, prior, movable)
         prior = prior.learned(tree)
-        if phases > 1 and is_rough and not number:
-            tree = with_one_primary(history, tree, prior, movable, ROUGH_NOISE)
-        elif phases > 1:
-            history, tree = with_mutual_share(history.sums(tree))
-        sums = history.sums(tree)
+        if phases > 1:
+            history, tree = _coupled(history, tree, prior, movable, sources, is_first=not number)
+        sums = Sums.of(history, tree)
         tree, supply = shared_out(sums, sources)
         history = with_implied_sources(replace(history, supply=supply), tree, unread)
+        tree = with_whole_zones(history, tree, sources)
     tree = with_metered_branches(history, tree, flows_mw)
     tree = with_through_nodes(history, with_regulators(sums, tree, sources))
     for source in unread:
@@ -131,3 +133,17 @@ def _learned(history: History, sources: np.ndarray, flows_mw: np.ndarray) -> tup
     forest = Graph.of(tree, sources[history.supply], prior.common_z_pu.imag / prior.common_z_pu.real, history.wiring)
     graph = with_loops(history, forest, sources) if phases == 1 else forest
     return regulated_heads(sums, tree, graph, sources) if graph is forest else graph, history.wiring
+
+
+def _coupled(
+    history: History, tree: Tree, prior: Prior, movable: np.ndarray, sources: np.ndarray, *, is_first: bool
+) -> tuple[History, Tree]:
+    """What three phases need between two searches."""
+    sums = Sums.of(history, tree)
+    if is_first:
+        sums = replace(sums, history=with_zones(sums, sources))
+    if is_first and len(movable) > REGION_NODES:
+        history, tree = sums.history, with_one_primary(sums.history, tree, prior, movable, ROUGH_NOISE)
+    else:
+        history, tree = with_mutual_share(sums)
+    return history, tree

@@ -7,10 +7,11 @@ from scipy.cluster.hierarchy import fclusterdata
 from scipy.spatial.distance import cdist
 
 from gridse.training.topology.graph import Graph
-from gridse.training.topology.history import History, Sums
+from gridse.training.topology.history import History
 from gridse.training.topology.impedances import fit_impedances
 from gridse.training.topology.misfit import Misfit
 from gridse.training.topology.prior import Prior
+from gridse.training.topology.sums import Sums
 from gridse.training.topology.tree import Tree
 from gridse.training.topology.voltmeters import LEAST_NOISE
 from gridse.training.topology.wiring import TURNS
@@ -82,27 +83,31 @@ def with_trunk(history: History, tree: Tree, fed: np.ndarray, prior: Prior) -> T
     weight = 1 / max(np.var(drop - np.linalg.lstsq(pq.T, drop)[0] @ pq), LEAST_NOISE**2)
     # The trunk is a tree of one branch, whose only meter reads the differences.
     misfit = Misfit(np.r_[weight, 0, (pq @ pq.T).ravel()].reshape(6, 1, 1, 1), weight * (pq @ drop).reshape(2, 1, 1))
-    largest = Prior.of(direction * float(np.linalg.norm(drop) / np.linalg.norm(flow)), 1)
+    largest = Prior.of(direction * float(np.linalg.norm(drop) / np.linalg.norm(flow)), np.ones((1, 1)))
     trunk = fit_impedances(misfit, Tree(np.ones((1, 1), dtype=bool), np.zeros(1, dtype=complex)), largest).tree
     return Tree.of(np.vstack([tree.feeds, fed & trunk.feeds]), np.r_[tree.z_pu, trunk.z_pu])
 
 
 def with_regulators(sums: Sums, tree: Tree, sources: np.ndarray) -> Tree:
     """Add a branch without impedance above the parts that hang from one point and share a step in their level."""
-    for phase in range(len(sums.errors)):
-        tree = _with_steps(_levels(sums, phase), tree, sources, sums.history.supply)
+    by_phase = [_levels(sums, phase) for phase in range(len(sums.errors))]
+    # Coupling that differs from line to line leaves patterns like those of taps, so three phases go by `with_zones`.
+    if len(by_phase) == 1:
+        tree = _within_zones(tree, by_phase[0][:, 1:])
+    for levels in by_phase:
+        tree = _with_steps(levels, tree, sources, sums.history.supply)
     return tree
 
 
 def _with_steps(levels: np.ndarray, tree: Tree, sources: np.ndarray, supply: np.ndarray) -> Tree:
-    tree, is_read = _within_zones(tree, levels[:, 1:]), np.isfinite(levels[:, 0])
-    (parts, hangs), added = tree.parts, []
+    (parts, hangs), added, is_read = tree.parts, [], np.isfinite(levels[:, 0])
     depths = np.where(is_read, np.abs(tree.z_pu) @ tree.feeds, np.inf)
     depths[sources] -= 1
     # A part's level is read nearest its top, since another regulator may lie further down.
     own, at_point = levels[np.where(parts, depths, np.inf).argmin(axis=1)], {-1: levels[depths.argmin()]}
+    is_heard = parts @ is_read
     for point, above in zip(np.r_[-1, tree.downwards], np.r_[-1, tree.links[0][tree.downwards]], strict=True):
-        here, at_point[point] = np.flatnonzero((hangs == point) & (parts @ is_read)), at_point[above]
+        here, at_point[point] = np.flatnonzero((hangs == point) & is_heard), at_point[above]
         if len(here) < 2:
             continue
         # A node cannot lie on the way to others that have kept the level above, if it has left that level itself.
@@ -137,7 +142,7 @@ def regulated_heads(sums: Sums, tree: Tree, graph: Graph, sources: np.ndarray) -
 def _within_zones(tree: Tree, swings: np.ndarray) -> Tree:
     """Without the short branches that feed only a part of each of two regulated zones, as no real one can."""
     is_read = np.isfinite(swings).all(axis=1)
-    if not swings.size or is_read.sum() < 2 or not len(tree.z_pu):
+    if not swings.size or not len(tree.z_pu):
         return tree
     zones = fclusterdata(swings[is_read], LEAST_SWING_PU, "distance")
     members = zones[:, None] == np.unique(zones)

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from gridse.training.topology.history import History, Sums, drop_slopes
+from gridse.training.topology.history import History
+from gridse.training.topology.sums import Sums, drop_slopes
 from gridse.training.topology.tree import Tree
 from gridse.training.topology.voltmeters import LEAST_NOISE
 

@@ -9,14 +9,15 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from gridse.training.topology.history import History
 from gridse.training.topology.misfit import Misfit
-from gridse.training.topology.prior import Prior
+from gridse.training.topology.prior import MOST_CUSTOMERS, Prior
 from gridse.training.topology.search import Region, zones
 from gridse.training.topology.start import first_tree
+from gridse.training.topology.sums import Sums
 from gridse.training.topology.tree import Tree
 
-# A service or its transformer feeds at most so many nodes, and has at least this share of the impedance that is usual
-# for a branch to a single node. The primary's branches have about a hundredth.
-MOST_CUSTOMERS, SERVICE_SHARE = 32, 0.15
+# A service or its transformer has at least this share of the impedance that is usual for a branch to a single node.
+# The primary's branches have about a hundredth.
+SERVICE_SHARE = 0.15
 # With 30 to 100 zones, the trees of EPRI's ckt5 and of IEEE 8500 grow truer; with more, the regression is too noisy.
 ZONES = 100
 # Shrinks the shared impedances that the history leaves open, as a share of each one's own curvature.
@@ -31,10 +32,10 @@ def with_one_primary(history: History, tree: Tree, prior: Prior, movable: np.nda
         tree.feeds.sum(axis=1) <= MOST_CUSTOMERS
     )
     is_service = (tree.paths & is_top).any(axis=1)
-    sums = history.sums(Tree(tree.feeds[is_service], tree.z_pu[is_service]))
+    sums = Sums.of(history, Tree(tree.feeds[is_service], tree.z_pu[is_service]))
     tree = first_tree(sums, movable)
     groups = zones(tree, np.eye(len(movable), dtype=bool)[movable], ZONES)
-    region = Region.of(sums.misfit(least_noise), tree, prior, groups)
+    region = Region.of(sums.without_factors().misfit(least_noise), tree, prior, groups)
     trunk_z_pu = prior.usual(np.ones((1, len(movable)), dtype=bool))[0]
     return region.searched(_nested(*_shared(region.misfit, trunk_z_pu / abs(trunk_z_pu))))
 
@@ -43,7 +44,7 @@ def _shared(misfit: Misfit, direction: complex) -> tuple[np.ndarray, np.ndarray]
     """The impedance that each two zones share, fitted without any tree; and the weight that each deserves."""
     pull, factors = misfit.along(direction)
     weights = np.sum([np.outer(meters.diagonal(), loads.diagonal()) for meters, loads in factors], axis=0)
-    weights = weights + weights.T + np.finfo(float).eps
+    weights = np.maximum(weights + weights.T, SHRINKAGE * np.median(weights) + np.finfo(float).eps)
 
     def curved(flat: np.ndarray) -> np.ndarray:
         shared = flat.reshape(pull.shape)

@@ -16,6 +16,8 @@ X_OVER_R = (0.05, 20.0)
 TAIL = 2.0
 # The usual impedance is the median of at least this many branches, so a small tree has a single kind.
 ALIKE_BRANCHES = 20
+# A service, or a single-phase transformer, feeds at most so many nodes.
+MOST_CUSTOMERS = 32
 
 
 @dataclass(frozen=True)
@@ -29,12 +31,13 @@ class Prior:
     """The usual impedance of a branch that feeds 1, 2, 4, ... nodes."""
     common_z_pu: complex
     counts: np.ndarray
-    """How many nodes each node stands for."""
+    """How many nodes each node stands for, by their set of phases; shape (nodes, sets)."""
 
     @classmethod
-    def of(cls, z_pu: complex, nodes: int) -> "Prior":
-        """Of one kind of branch."""
-        return cls(np.array([z_pu]), z_pu, np.ones(nodes))
+    def of(cls, z_pu: complex, has_phase: np.ndarray) -> "Prior":
+        """Of one kind of branch, given whether each node has each phase."""
+        sets = np.unique(has_phase, axis=0, return_inverse=True)[1]
+        return cls(np.array([z_pu]), z_pu, np.eye(sets.max() + 1)[sets])
 
     def learned(self, tree: Tree) -> "Prior":
         """From a fitted tree's medians. Branches that feed many nodes have the best known angles, and count more."""
@@ -50,8 +53,10 @@ class Prior:
         return replace(self, counts=groups @ self.counts)
 
     def usual(self, feeds: np.ndarray) -> np.ndarray:
-        """The impedance that is expected of each branch."""
-        octaves = np.log2(np.maximum(feeds @ self.counts, 1))
+        """The impedance that is expected of each branch. One that joins nodes on different phases is no service."""
+        counts = feeds @ self.counts
+        is_main = np.count_nonzero(counts, axis=1) > 1
+        octaves = np.log2(np.maximum(counts.sum(axis=1), np.where(is_main, MOST_CUSTOMERS, 1)))
         return np.exp(np.interp(octaves, np.arange(len(self.octave_z_pu)), np.log(self.octave_z_pu)))
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.cluster.hierarchy import linkage
 
-from gridse.training.topology.history import Sums
+from gridse.training.topology.sums import Sums
 from gridse.training.topology.tree import Tree
 
 # Patterns count by this power of their variance. At a half, the daily curve would sort meters by depth alone.

@@ -21,6 +21,8 @@ class Voltmeters:
     """Without gaps, shape (meters, snapshots)."""
     std: np.ndarray
     """As stated. Only the ratios between meters are trusted."""
+    zones: np.ndarray
+    """A number that the meters share between which no tap moves."""
 
     @classmethod
     def read(cls, values: np.ndarray, variance: np.ndarray, on_phase: np.ndarray) -> "Voltmeters":
@@ -36,32 +38,35 @@ class Voltmeters:
             scaled = (values - mean) / std[:, None]
             patterns = strong_patterns(scaled @ scaled.T, len(times))[0]
             np.copyto(values, (std[:, None] * patterns) @ (patterns.T @ scaled) + mean, where=gaps)
-        return cls(columns, values, std)
+        return cls(columns, values, std, np.zeros(len(columns), dtype=int))
 
-    @property
-    def common(self) -> np.ndarray:
-        """The unit pattern of a change that all meters share, in units of their noise."""
-        return 1 / self.std / np.linalg.norm(1 / self.std)
+    def patterns(self, products: np.ndarray, *, by_zone: bool = False) -> tuple[np.ndarray, np.ndarray, float]:
+        """`strong_patterns` of sums of products over time, in units of the noise.
 
-    def patterns(self, products: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-        """`strong_patterns` of sums of products over time, in units of the noise and without what all meters share."""
-        scaled, common = products / np.outer(self.std, self.std), self.common
-        scaled -= np.outer(common, common @ scaled)
-        return strong_patterns(scaled - np.outer(scaled @ common, common), self.values.shape[1])
+        They are without what all meters share, or those of each zone.
+        """
+        scaled, common = products / np.outer(self.std, self.std), self._common(self.zones * by_zone)
+        scaled -= common @ (common.T @ scaled)
+        return strong_patterns(scaled - scaled @ common @ common.T, self.values.shape[1])
 
     def weights(self, error_products: np.ndarray, least_noise: float) -> np.ndarray:
         """The inverse covariance of errors with these sums of products.
 
-        What all meters share is the source's wandering, and gets no weight. Other patterns that stand out of the
-        noise, as taps and unmetered loads leave them, get little.
+        What a zone's meters share is the wandering of a source or a tap, and gets no weight. Other patterns that stand
+        out of the noise, as unmetered loads leave them, get little.
         """
         if len(self.columns) < 2:
             return np.zeros_like(error_products)
-        patterns, variances, noise = self.patterns(error_products)
-        noise = max(noise, (least_noise / np.median(self.std)) ** 2)
-        weights = np.eye(len(self.columns)) - np.outer(self.common, self.common)
+        patterns, variances, noise = self.patterns(error_products, by_zone=True)
+        noise, common = max(noise, (least_noise / np.median(self.std)) ** 2), self._common(self.zones)
+        weights = np.eye(len(self.columns)) - common @ common.T
         weights -= patterns * np.maximum(1 - noise / variances, 0) @ patterns.T
         return weights / np.outer(self.std, self.std) / noise
+
+    def _common(self, zones: np.ndarray) -> np.ndarray:
+        """The unit pattern of a change that each zone's meters share, in units of their noise."""
+        patterns = (zones[:, None] == np.unique(zones)) / self.std[:, None]
+        return patterns / np.linalg.norm(patterns, axis=0)
 
 
 def strong_patterns(products: np.ndarray, snapshots: int) -> tuple[np.ndarray, np.ndarray, float]:
