@@ -76,13 +76,13 @@ class Tree:
         """The first point's voltage over the second's."""
         return self.base_pu[self.ties[:, 1]] / self.base_pu[self.ties[:, 0]]
 
-    @property
-    def roots(self) -> np.ndarray:
-        """The source that each point's parents lead to."""
-        roots = np.where(self.parent < 0, np.arange(len(self.parent)), self.parent)
-        while (self.parent[roots] >= 0).any():
-            roots = roots[roots]
-        return roots
+    def tops(self, *roles: Role) -> np.ndarray:
+        """The first source, or point with one of these roles, on each point's way up."""
+        is_top = np.isin(self.role, [Role.source, *roles])
+        tops = np.where(is_top, np.arange(len(self.parent)), self.parent)
+        while not is_top[tops].all():
+            tops = tops[tops]
+        return tops
 
     def ends(self, grid: Grid) -> np.ndarray:
         """Each branch's bus nearer to the source, and its other one."""

@@ -42,6 +42,11 @@ class LoadPrior:
         first = first[known.searchsorted(buses)]
         return self.some(np.append(first, np.setdiff1d(np.arange(len(self.buses)), first)))
 
+    def last_at(self, buses: np.ndarray) -> np.ndarray:
+        """The last load at each of these buses, which is the one without a meter if there is any."""
+        last = {bus: load for load, bus in enumerate(self.buses.tolist())}
+        return np.array([last[bus] for bus in buses.tolist()], dtype=int)
+
     def forecast(self, read_mva: np.ndarray, weight: np.ndarray, *, widening: float | None = None) -> "Forecast":
         """Condition on readings with these inverse variances, which are zero where there is none."""
         return Forecast(self, read_mva, weight, widening)

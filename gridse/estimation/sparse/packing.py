@@ -46,7 +46,7 @@ def packed(problem: Problem, analytic: Analytic | None, real: type[np.floating],
     tables = [
         _table(
             real,
-            [tree.role, tree.parent, scalars[tree.roots], node, load, scalars, column, bundle],
+            [tree.role, tree.parent, scalars[tree.tops()], node, load, scalars, column, bundle],
             [pairs(tree.z_pu), pairs(shunt_pu), np.abs(tree.base_pu), np.angle(tree.base_pu), size, variance],
         ),
         _table(real, [problem.voltage_columns], [*problem.usual_range, problem.doubt, problem.load_variance]),

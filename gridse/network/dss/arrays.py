@@ -11,7 +11,7 @@ from gridse.network.arrays import Branches
 from gridse.network.coupling import Coupling
 from gridse.network.dss.banks import banks
 from gridse.network.dss.bundles import Bundle, bundles
-from gridse.network.dss.capacitors import capacitor_nodes
+from gridse.network.dss.capacitors import capacitor_mvar, switchable
 from gridse.network.dss.description import Description
 from gridse.network.dss.engine import activate
 from gridse.network.dss.ratings import rated_mva
@@ -98,9 +98,8 @@ def phase_network(wiring: Wiring, description: Description, source_buses: list[s
         lines=np.flatnonzero([has_length(wiring.engine, part) for part in parts]),
         transformers=np.flatnonzero(is_wound),
         regulators=np.flatnonzero(is_wound & (is_level | [part.name in controlled for part in parts])),
-        capacitors=np.unique([at[n] for some in capacitor_nodes(wiring, description).values() for n in some]).astype(
-            int
-        ),
+        capacitor_mvar=capacitor_mvar(wiring, description),
+        switchable=switchable(wiring, description),
     )
 
 

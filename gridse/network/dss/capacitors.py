@@ -28,6 +28,28 @@ def capacitor_nodes(wiring: Wiring, description: Description) -> dict[Part, list
     return found
 
 
+def capacitor_mvar(wiring: Wiring, description: Description) -> np.ndarray:
+    """What all steps would give each of the circuit's nodes at 1 pu."""
+    sizes_mvar = dict.fromkeys(wiring.nodes, 0.0)
+    for part, nodes in capacitor_nodes(wiring, description).items():
+        for node in nodes:
+            sizes_mvar[node] += _steps(wiring, description, part, nodes)[0].sum()
+    return np.array(list(sizes_mvar.values()))
+
+
+def switchable(wiring: Wiring, description: Description) -> np.ndarray:
+    """The places of the nodes whose capacitors have a control. A model without any may just have left them out."""
+    controls = (part for part in description.parts if part.kind == "capcontrol")
+    names = {value_of(wiring.engine, part.label, "capacitor").lower().removeprefix("capacitor.") for part in controls}
+    nodes = {
+        node
+        for part, some in capacitor_nodes(wiring, description).items()
+        if part.name in names or not names
+        for node in some
+    }
+    return np.flatnonzero([node in nodes for node in wiring.nodes])
+
+
 def with_capacitors(wiring: Wiring, description: Description, more_mvar: dict[Node, float]) -> Description:
     """Steps are switched where that explains a change. Otherwise a bank is resized, and a phase's excess is added."""
     at_nodes, left_mvar = capacitor_nodes(wiring, description), dict(more_mvar)

@@ -21,8 +21,6 @@ from gridse.training.sparse.readings import Readings
 
 # Rounds of moves on the circuit as it came, which are quick, and fits, which are not. Each round finds far fewer.
 MOST_ROUGH_ROUNDS, MOST_FITS = 6, 3
-# About how wrong an unfitted circuit is: at a voltmeter, at a regulator, and between the phases of its source.
-ROUGH_PU, ROUGH_TAP_STD, ROUGH_UNBALANCE_PU = 0.004, 0.02, 0.001
 
 
 def fit_circuit(history: Snapshots, given: PhaseNetwork, fit: Fit) -> Fitted:
@@ -56,7 +54,7 @@ def _moved(placement: Placement, problem: Problem | None, history: Snapshots, *,
     """Itself, if nothing moves. Phases come first, since a customer on the wrong one fits no transformer."""
     known = placement.layout.known(history)
     readings = Readings.screened(placement.layout, known.values, known.stds)
-    followed = Followed(problem or _rough(readings, placement.network), readings, is_rough=is_rough)
+    followed = Followed(problem or from_network(readings, placement.network).rough(), readings, is_rough=is_rough)
     for move in (rephased, rehung):
         moved = move(placement, followed)
         if changes := len(moved.seats.items() - placement.seats.items()) + len(
@@ -65,13 +63,6 @@ def _moved(placement: Placement, problem: Problem | None, history: Snapshots, *,
             log.info("Moved %d meters, laterals or services", changes)
             return moved
     return placement
-
-
-def _rough(readings: Readings, network: PhaseNetwork) -> Problem:
-    calibration = from_network(readings, network)
-    calibration.noise.voltmeters[:], calibration.noise.taps[network.regulators] = ROUGH_PU**2, ROUGH_TAP_STD**2
-    calibration.noise.voltmeters[network.grid.sources] = 0
-    return replace(calibration.problem, unbalance_variance=ROUGH_UNBALANCE_PU**2)
 
 
 def _corrections(placement: Placement, problem: Problem, lengths: Lengths) -> dict[str, Any]:

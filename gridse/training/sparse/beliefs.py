@@ -6,6 +6,7 @@ import numpy as np
 
 from gridse.training.sparse.likeness import GIVEN_STD, Likeness
 from gridse.training.sparse.parameters import Parameters
+from gridse.training.sparse.taps import RATIO_STD, Taps
 
 # Of a Student-t: one line may be far more wrong than the rest.
 TAIL_DEGREES = 5.0
@@ -13,8 +14,6 @@ TAIL_DEGREES = 5.0
 GIVEN_STDS, LEAST_GIVEN_STDS = (0.2, 0.1), (0.03, 0.015)
 # A learned branch is about as long as the others, and its X/R is within a factor of two of theirs.
 LEARNED_STDS, LEAST_LEARNED_STDS = (1.5, 0.3), (0.5, 0.1)
-# Regulators reach 10% either way.
-RATIO_STD = 0.05
 # Of the feeder's load: iron losses are a few percent at most, and capacitors make up some of its Q.
 SHUNT_SHARES = np.array([0.03, 0.4])
 # Meters of class 0.5 do not add up more closely than this share of the load.
@@ -100,11 +99,13 @@ class Beliefs:
     transformers: np.ndarray
     """The branches that may have another ratio."""
     regulators: np.ndarray
-    """Those whose ratio may move."""
+    """Those of a learned graph whose ratio may move."""
+    taps: Taps
+    """Those of a given network."""
+    switchable: np.ndarray
+    """The buses whose capacitors' states the history comes with."""
     capacitor_mvar: np.ndarray
     """For each bus, the size of capacitors that may be in another state."""
-    switchable: np.ndarray
-    """The buses whose capacitors may switch."""
     splits: np.ndarray
     """Those that may draw more or less than their share of a polyphase meter's total."""
     buses: np.ndarray
@@ -124,19 +125,11 @@ class Beliefs:
     """Whether the graph is a learned one of several regions. Its faults would outweigh fine meters' noise."""
     shows_charging: bool = False
     """Whether the readings are so precise that every line's charging matters, and every bus has a shunt."""
-    moving: tuple[int, ...] = ()
-    """The branches of a given network whose taps were seen to move."""
-    switching: tuple[int, ...] = ()
-    """Likewise the buses whose capacitors were seen to switch."""
 
     @property
     def capacitors(self) -> np.ndarray:
-        """The buses that have one."""
-        return np.flatnonzero(self.capacitor_mvar)
-
-    def answers(self, parameters: Parameters) -> np.ndarray:
-        """How those answer the load. That is fitted so that no line is blamed for it, and then thrown away."""
-        return np.append(parameters.answer[..., list(self.moving)], parameters.shape[list(self.switching), 1, 1:])
+        """The buses that have a fixed one."""
+        return np.setdiff1d(np.flatnonzero(self.capacitor_mvar), self.switchable)
 
     @property
     def is_given(self) -> bool:
@@ -148,13 +141,17 @@ class Beliefs:
         """For each bus, whether it could have a P, and a Q, that varies unread."""
         is_open = np.isin(np.arange(len(self.is_unread)), self.buses) & ~self.is_unread.any(axis=1)
         may_vary = self.is_unread | is_open[:, None]
-        may_vary[self.switchable, 1] = may_vary[self.splits] = True
+        may_vary[self.splits] = True
         return may_vary
 
     @property
     def fitted(self) -> np.ndarray:
         """The impedances that are fitted: the lines', and then those that follow them."""
         return np.append(self.lines, self.likeness.followers)
+
+    def answers(self, parameters: Parameters) -> np.ndarray:
+        """How the moving taps answer the load. That is fitted so that no line is blamed for it, and thrown away."""
+        return parameters.answer[..., self.taps.branches].ravel()
 
     def always_free(self, parameters: Parameters) -> np.ndarray:
         """The fitted r, then the fitted x, and the loads that are known to be unread."""
@@ -165,9 +162,8 @@ class Beliefs:
                 sizes,
                 *parameters.shunt[:, self.balancing],
                 shapes,
+                parameters.ratio[self.taps.branches],
                 self.answers(parameters),
-                parameters.ratio[list(self.moving)],
-                parameters.shunt[1, list(self.switching)],
                 parameters.shunt[1, self.buses if self.shows_charging else slice(0)],
             ]
         )
@@ -199,7 +195,6 @@ class Beliefs:
         size_mva[self.buses] = np.maximum(size_mva[self.buses], metered.size_mva.sum() / max(len(metered.buses), 1))
         stds[parameters.shape] = np.maximum(size_mva, 1e-3 * self.total_mva)[:, None, None] * SHAPE_STDS
         stds[parameters.shunt[1, self.capacitors]] = self.capacitor_mvar[self.capacitors]
-        stds[parameters.shape[list(self.switching), 1, 1:]] = self.capacitor_mvar[list(self.switching), None]
         stds[parameters.answer] = 10 * RATIO_STD / self.total_mva
         return stds
 

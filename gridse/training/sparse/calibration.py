@@ -11,14 +11,16 @@ from gridse.estimation.sparse.problem import Problem
 from gridse.estimation.wiring import SOURCE_UNBALANCE_PU
 from gridse.progress import track
 from gridse.training.sparse import flow_meters
-from gridse.training.sparse.beliefs import RATIO_STD, Beliefs
+from gridse.training.sparse.beliefs import Beliefs
 from gridse.training.sparse.evidence import Evidence, History, NoPowerFlow
 from gridse.training.sparse.noise import Noise
 from gridse.training.sparse.parameters import Parameters
 from gridse.training.sparse.response import Response
 from gridse.training.sparse.selection import Selection, bounded_step, factored, inverted
+from gridse.training.sparse.taps import RATIO_STD
 
-MOST_ROUNDS = 30
+# In all, and before a given network's taps are measured.
+MOST_ROUNDS, MOST_FREE_ROUNDS = 30, 8
 # The flow meters of a learned graph are placed again once it has its taps and capacitors, and once it nearly fits.
 LOCATING_ROUNDS = (2, 5)
 # Candidates are weighed once a step would lower the objective by less than this for each parameter, and the fit ends
@@ -38,15 +40,14 @@ MOST_NEW = 40
 LONGEST_SHARE = 0.12
 # Another choice of them costs some steps, and is worth those if it gains this share of what chance costs the fit.
 WORTH_A_CHANGE = 0.25
-# Of a capacitor's size: the deviation of one that is switched for 1% of the time. Any less is some other misfit. And
-# the deviation that a switching one gets at least, so that neither state passes for a fault.
-SEEN_SWITCHING_SHARE, LEAST_SWITCHING_SHARE = 0.1, 0.35
 # A source without a voltmeter is somewhere in its band, and none is steadier than its regulator's smallest step allows.
 UNREAD_SOURCE_STD_PU, LEAST_SOURCE_STD_PU = 0.03, 0.002
 # Deviations count as overstated only where that is plain, as for exact data that states none.
 PLAINLY_OVERSTATED, LEAST_STD_FACTOR = 0.01, 1e-6
 # A step is taken back if it multiplies the misfit by this much, and the fit ends after the third such step.
 WORSE, LEAST_REACH = 2.0, 0.2
+# About how wrong a network is before its fit: at a voltmeter, and between the phases of its source.
+ROUGH_PU, ROUGH_UNBALANCE_PU = 0.004, 0.001
 # A misfit this small is rounding.
 EXACT_PU = 2e-11
 
@@ -80,9 +81,29 @@ class Calibration:
         """The twin as it now stands."""
         return self._with(self.noise)
 
+    @property
+    def lifted(self) -> Problem:
+        """Without the sources' prior. A year of it would pass for a precise mean, and deny that loads answer it."""
+        return replace(
+            self.problem, source_variance=np.ones(len(self.parameters.start.source_pu)), unbalance_variance=1.0
+        )
+
+    def rough(self) -> Problem:
+        """The twin before its fit, free to follow the voltmeters wherever a given network has a tap."""
+        voltmeters = self.noise.voltmeters.copy()
+        if self.beliefs.is_given:
+            voltmeters[:], voltmeters[self.parameters.start.grid.sources] = ROUGH_PU**2, 0
+        return replace(self._with(replace(self.noise, voltmeters=voltmeters)), unbalance_variance=ROUGH_UNBALANCE_PU**2)
+
     def _with(self, noise: Noise) -> Problem:
-        varying = np.flatnonzero(noise.loads.any(axis=1) & ~self.beliefs.is_unread.any(axis=1))
-        return noise.apply(self.parameters.problem(self.values, varying))
+        beliefs, taps = self.beliefs, noise.taps.copy()
+        taps[beliefs.taps.branches] = beliefs.taps.variance
+        has_load = noise.loads.any(axis=1)
+        has_load[beliefs.switchable] = True
+        problem = self.parameters.problem(self.values, np.flatnonzero(has_load & ~beliefs.is_unread.any(axis=1)))
+        return replace(
+            replace(noise, taps=taps).apply(problem), shifted_loads=problem.loads.last_at(beliefs.switchable)
+        )
 
     def use_loads(self, loads: LoadPrior, typical: LoadPrior) -> None:
         """Go on with the metered loads as a cleaner history shows them."""
@@ -123,7 +144,8 @@ class Calibration:
             self._follow_sources(evidence)
             noise = self.noise
             self.noise = noise.updated(problem, evidence, self.beliefs.regulators, self.beliefs.may_vary)
-            self._follow_controls()
+            # Above a free tap, too little checks the source's voltmeter to show that it is any worse than it says.
+            self.noise.voltmeters[problem.grid.sources] *= not len(self.beliefs.taps.branches)
             is_held = noise.voltmeters.any() or is_last or self.beliefs.is_rough
             is_overstated = not is_held and self._follow_overstatement(evidence)
             is_steady = noise.is_near(self.noise, problem, evidence.usual_std) and not (is_changed or is_overstated)
@@ -131,7 +153,10 @@ class Calibration:
             self.unseen_information = evidence.own_information(self.parameters.size)
             self.residual_pu = evidence.residual_pu
             is_small = step.gain < (NEAR if is_first else SETTLED) * len(step.free) + 1
-            if is_last or (is_steady and is_small and max(weights) < 2 * min(weights)):
+            is_done = is_last or (is_steady and is_small and max(weights) < 2 * min(weights))
+            if (is_done or MOST_ROUNDS - left == MOST_FREE_ROUNDS) and self._measure_taps() and not is_last:
+                steps, changes, last_pu, is_steady = MOST_STEPS, max(changes, 1), np.inf, False
+            elif is_done:
                 break
             # A response takes longer than all else in a round, so it serves the next one too if the twin is steady.
             is_kept = is_steady and (response is None or step.gain < NEAR * len(step.free))
@@ -145,7 +170,7 @@ class Calibration:
         if history.in_float64 and has_angles and not self.beliefs.shows_charging:
             self.beliefs = replace(self.beliefs, shows_charging=True)
             self.chosen = np.intersect1d(self.chosen, self.beliefs.candidates(self.parameters))
-        self.history, problem, free_sources = history, lifted(self.problem), self.beliefs.free_sources
+        self.history, problem, free_sources = history, self.lifted, self.beliefs.free_sources
         try:
             return problem, Evidence(
                 problem, history, self.parameters.effects, free_sources, response, is_cut=self.beliefs.is_cut
@@ -178,7 +203,10 @@ class Calibration:
         change = bounded_step(covariance, unbounded, np.where(is_bound, -self.values[free], -np.inf))
         # Rounding can stop the active set short of its answer, and the step must then not go uphill.
         change *= np.clip(slope @ change / (change @ curvature @ change + 1e-300), 0, 1)
-        gain, answers = change @ (2 * slope - curvature @ change), np.isin(free, self.beliefs.answers(parameters))
+        gain, answers = (
+            change @ (2 * slope - curvature @ change),
+            np.isin(free, self.beliefs.answers(parameters)),
+        )
         gain -= slope[answers] @ np.linalg.solve(curvature[np.ix_(answers, answers)], slope[answers])
         return Step(free, change * ~answers, curvature, float(gain), root, covariance)
 
@@ -248,24 +276,14 @@ class Calibration:
             likeness=self.beliefs.likeness.updated(fitted, z_pu, covariance, learn_stds=learn_stds),
         )
 
-    def _follow_controls(self) -> None:
-        """Note which of a given network's taps and capacitors move. A bank's phases switch together."""
-        if not self.beliefs.is_given:
-            return
-        sites, sizes_mvar, variance = (
-            self.parameters.start.grid.coupling.sites,
-            self.beliefs.capacitor_mvar,
-            self.noise.loads[:, 1],
-        )
-        switchable = self.beliefs.switchable
-        is_seen = variance[switchable] > np.square(SEEN_SWITCHING_SHARE * sizes_mvar[switchable])
-        switching = switchable[np.isin(sites[switchable], sites[switchable[is_seen]])]
-        variance[
-            np.setdiff1d(switchable, [*switching, *self.beliefs.splits, *np.flatnonzero(self.beliefs.is_unread[:, 1])])
-        ] = 0
-        variance[switching] = np.maximum(variance[switching], np.square(LEAST_SWITCHING_SHARE * sizes_mvar[switching]))
-        self.beliefs = replace(self.beliefs, moving=tuple(np.flatnonzero(self.noise.taps)), switching=tuple(switching))
-        self.chosen = np.intersect1d(self.chosen, self.beliefs.candidates(self.parameters))
+    def _measure_taps(self) -> bool:
+        """Say whether that changed much. The mean setting of one that comes to rest stays until the next weighing."""
+        if not len((before := self.beliefs.taps).branches):
+            return False
+        after = before.measured(self.lifted, self.history)
+        self.beliefs, resting = replace(self.beliefs, taps=after), np.setdiff1d(before.branches, after.branches)
+        self.chosen = np.union1d(self.chosen, self.parameters.ratio[resting])
+        return len(resting) > 0 or not before.is_measured
 
     def _follow_sources(self, evidence: Evidence) -> None:
         """The sources' usual magnitudes are those that the estimator finds."""
@@ -288,11 +306,6 @@ class Calibration:
         """For each bus, that of a load too small to have been found there. It is no larger than a usual one."""
         usual_mva = np.median(self.parameters.start.loads.size_mva)
         return 1 / (np.maximum(self.unseen_information, 0) / PRICE + usual_mva**-2)
-
-
-def lifted(problem: Problem) -> Problem:
-    """Without the sources' prior. A year of it would pass for a precise mean, and it denies that loads answer them."""
-    return replace(problem, source_variance=np.ones(len(problem.source_pu)), unbalance_variance=UNREAD_SOURCE_STD_PU**2)
 
 
 def _unbalance_variance(evidence: Evidence) -> float:

@@ -8,6 +8,7 @@ from scipy.linalg import solve_triangular
 from gridse.estimation.sparse.loads import FACTORS
 from gridse.estimation.sparse.objective import metered_flows, polar
 from gridse.estimation.sparse.problem import Problem
+from gridse.network.tree import Role
 from gridse.tables.schema import Deviations
 from gridse.training.sparse.calibration import Calibration
 from gridse.training.sparse.load_prior import LEAST_OWN_SHARE
@@ -19,6 +20,8 @@ DRAWS = 300
 BLIND_STD_PU = 0.03
 # A learned graph is one of several that fit the history alike, which its parameters' uncertainty does not show.
 GRAPH_DOUBT = 2.0
+# Of a tap's movement: what a given network's lines still take of it on IEEE 8500, and turn into an error of angle.
+GIVEN_TAP_SHARE = 0.2
 # Without Q, magnitudes show only r + x Q/P. Power factors that differ between loads then blur angles by this share.
 NO_Q_ANGLE_SHARE = 0.1
 # A loaded network's largest angles. That is the bar of an unread one, until the voltages show about this much
@@ -37,7 +40,10 @@ def with_doubt(calibration: Calibration, rng: np.random.Generator) -> Problem:
     is_read = ~np.isnan(np.append(usual_z, np.nan)[problem.voltage_columns])
     doubt, flow_variance = _by_parameters(calibration, problem, flow, is_read, rng)
     problem = replace(problem, meters=replace(problem.meters, variance=problem.meters.variance + flow_variance))
+    # A regulator answers the load, so magnitudes hardly tell its tap from the impedance beside it.
+    by_taps = _tap_variance_above(problem) * ~is_read[:, 1]
     if beliefs.is_given:
+        doubt[:, 1, 0] += GIVEN_TAP_SHARE**2 * by_taps
         return replace(problem, doubt=problem.doubt + doubt)
 
     doubt, is_fed = problem.doubt + GRAPH_DOUBT * doubt, ~np.isin(nodes, sources)
@@ -54,8 +60,7 @@ def with_doubt(calibration: Calibration, rng: np.random.Generator) -> Problem:
     doubt[is_fed & ~is_read[:, 1], 1, 0] += np.square(
         GUESSED_ANGLE_RAD * _guessed_share(calibration, flow, mean_variance)
     )
-    # A regulator answers the load, so magnitudes cannot tell its tap from the impedance beside it.
-    doubt[:, 1, 0] += _tap_variance_above(problem) * ~is_read[:, 1]
+    doubt[:, 1, 0] += by_taps
     unseen = calibration.unseen_load_variance()[nodes]
     return replace(
         problem, doubt=doubt, load_variance=np.where(is_fed & ~np.isin(nodes, problem.loads.buses), unseen, 0)
@@ -114,7 +119,9 @@ def _by_parameters(
     def currents(load_mva: np.ndarray) -> np.ndarray:
         return np.vstack(true_currents(tree, *_moved(problem, flow, load_mva)[flow.at.i.T]))
 
-    roots = tree.roots[problem.node_points]
+    sources = tree.bus_points[problem.grid.sources[beliefs.free_sources]]
+    zones = [(tree.tops(Role.tap)[problem.node_points], np.append(sources, np.flatnonzero(tree.role == Role.tap)))]
+    zones += [(tree.tops()[problem.node_points], sources)] * bool(problem.angle_variance)
 
     def changes(series: np.ndarray) -> np.ndarray:
         """Each draw's change of the linear power flow, where the series have these values."""
@@ -124,11 +131,11 @@ def _by_parameters(
 
     def errors(series: np.ndarray) -> np.ndarray:
         errors_pu = (to_voltages @ changes(series)).reshape(-1, 2, DRAWS)
-        # A source without a voltmeter is found from the others, so it takes the error that they share.
-        for root in tree.bus_points[problem.grid.sources[beliefs.free_sources]]:
-            for part in range(2 if problem.angle_variance else 1):
-                if (read := (roots == root) & is_read[:, part]).any():
-                    errors_pu[roots == root, part] -= errors_pu[read, part].mean(axis=0)
+        # A moving tap, or a source without a voltmeter, is found from the others, so it takes the error they share.
+        for part, (tops, free) in enumerate(zones):
+            for top in free:
+                if (read := (tops == top) & is_read[:, part]).any():
+                    errors_pu[tops == top, part] -= errors_pu[read, part].mean(axis=0)
         return errors_pu
 
     shapes = parameters.series(np.eye(1 + FACTORS, FACTORS, -1))

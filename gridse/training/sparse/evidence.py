@@ -50,6 +50,16 @@ class History:
     """Where the sums over all snapshots are formed."""
     std_factor: float = 1.0
     """Below 1 where the deviations are plainly overstated."""
+    switched_mvar: np.ndarray | None = None
+    """What the switching of capacitors adds to the Q of a problem's `shifted_loads`, shape (snapshots, loads)."""
+
+    def shifts(self, problem: Problem, rows: slice) -> np.ndarray | None:
+        """As the solver takes them."""
+        if self.switched_mvar is None:
+            return None
+        shifts = np.zeros((len(self.z[rows]), problem.shift_count))
+        shifts[:, len(problem.tree.tap_branches) + 1 :: 2] = self.switched_mvar[rows]
+        return shifts
 
     def scaled(self, std_factor: float) -> "History":
         """With another factor. Deviations that small need float64."""
@@ -121,7 +131,9 @@ class Evidence:
 
         def sums_of(rows: slice) -> list[np.ndarray]:
             std = history.std[rows] * history.std_factor
-            solution = solver(history.z[rows], std, in_float64=history.in_float64, details=True)
+            solution = solver(
+                history.z[rows], std, history.shifts(problem, rows), in_float64=history.in_float64, details=True
+            )
             kept, details = is_settled(solution.figures), solution.details
             assert details is not None
             figures[rows] = solution.figures

@@ -19,6 +19,7 @@ from gridse.training.sparse.load_prior import share_of, typical_load
 from gridse.training.sparse.noise import Noise
 from gridse.training.sparse.parameters import Parameters
 from gridse.training.sparse.readings import Readings, taken
+from gridse.training.sparse.taps import Taps
 from gridse.training.sparse.windings import with_windings
 
 # If the history shows no impedance at all, a branch is taken to drop what it could not show, and at least this.
@@ -41,21 +42,22 @@ def from_network(readings: Readings, network: PhaseNetwork) -> Calibration:
     lines = first_conductors(grid, network.lines[grid.branches.z_pu[network.lines] != 0])
     beyond = (grid.branches.from_points + grid.branches.to_points)[meters.branches] - meters.buses
     spreads = np.broadcast_to(network.spreads, len(grid.labels))[lines]
+    start = _problem(readings, grid, meters, network.source_pu)
     beliefs = _beliefs(
         readings,
         grid,
         lines=lines,
         impedances=ImpedancePrior.given(grid.branches.z_pu[lines], spreads, lengths_only=not layout.is_balanced),
         likeness=Likeness.of(grid, lines),
-        transformers=network.transformers,
-        regulators=network.regulators,
+        transformers=_not_hidden(start, readings, network),
+        regulators=lines[:0],
         capacitor_mvar=network.capacitor_mvar,
+        taps=Taps.free(network.regulators),
         switchable=network.switchable,
         buses=lines[:0],
         expected_mva=per_rating * rated_mva,
         balancing=np.unique(np.where(meters.branches == INFEED, meters.buses, beyond)),
     )
-    start = _problem(readings, grid, meters, network.source_pu)
     return Calibration(Parameters(start, np.array(layout.loads), typical), beliefs)
 
 
@@ -81,12 +83,25 @@ def from_history(readings: Readings, phases: np.ndarray | None) -> Calibration:
         transformers=branches,
         regulators=branches,
         capacitor_mvar=np.zeros(len(buses)),
+        taps=Taps.free(lines[:0]),
         switchable=buses[:0],
         buses=np.setdiff1d(buses, [*grid.sources, *flow_meters.metering_junctions(grid, count)]),
         expected_mva=np.zeros(len(buses)),
         balancing=buses[:0],
     )
     return Calibration(Parameters(start, np.array(layout.loads), typical_load(metered)), beliefs)
+
+
+def _not_hidden(start: Problem, readings: Readings, network: PhaseNetwork) -> np.ndarray:
+    """The transformers, less those that only feed regulators. Nothing would tell their ratio from those taps."""
+    tree, is_read = start.tree, ~np.isnan(taken(readings.z, start.voltage_columns[:, 0])).all(axis=0)
+    is_seen, is_regulator = np.zeros((2, len(tree.parent)), dtype=bool)
+    is_seen[tree.first[start.node_points[is_read]]] = is_regulator[tree.branch_points[network.regulators]] = True
+    for point in np.flatnonzero((tree.parent >= 0) & ~is_regulator)[::-1]:
+        is_seen[tree.first[tree.parent[point]]] |= is_seen[tree.first[point]]
+    return np.union1d(
+        network.regulators, network.transformers[is_seen[tree.first[tree.branch_points[network.transformers]]]]
+    )
 
 
 def _problem(readings: Readings, grid: Grid, meters: Meters, guess_pu: np.ndarray) -> Problem:
@@ -115,6 +130,7 @@ def _beliefs(readings: Readings, grid: Grid, **parts: Any) -> Beliefs:
     # Nothing tells a ratio next to a source without a voltmeter from that source's own magnitude.
     ends = np.array([grid.branches.from_points, grid.branches.to_points])
     is_shown = ~np.isin(ends, grid.sources[is_never[:sources]]).any(axis=0)
+    parts["taps"] = Taps.free(parts["taps"].branches[is_shown[parts["taps"].branches]])
     return Beliefs(
         **parts | {name: parts[name][is_shown[parts[name]]] for name in ("transformers", "regulators")},
         splits=layout.split_loads,

@@ -54,8 +54,8 @@ class Noise:
         """The problem with these variances."""
         doubt, own = np.zeros_like(problem.doubt), problem.loads.own_covariance.copy()
         doubt[..., 0] = self.voltmeters + FLOOR_PU**2
-        for bus, load in {bus: load for load, bus in enumerate(problem.loads.buses)}.items():
-            own[load] += np.diag(self.loads[bus])
+        buses = np.unique(problem.loads.buses)
+        own[problem.loads.last_at(buses)] += self.loads[buses, None] * np.eye(2)
         return replace(
             problem,
             grid=replace(problem.grid, tap_std=np.sqrt(self.taps)),

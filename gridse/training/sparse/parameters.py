@@ -111,8 +111,7 @@ class Parameters:
             np.vstack([metered.own_covariance, np.square(least)[:, None, None] * typical.own_covariance]),
             np.append(metered.size_mva, least),
         )
-        # A bus's shape belongs to its last load, which is the one without a meter if there is any.
-        last = np.array(list({bus: index for index, bus in enumerate(loads.buses)}.values()))
+        last = loads.last_at(np.unique(loads.buses))
         shapes = values[self.shape[loads.buses[last]]]
         loads.mean_mva[last] += shapes[..., 0]
         loads.loadings_mva[last, :, :SHAPED_FACTORS] += shapes[..., 1:]

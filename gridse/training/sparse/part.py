@@ -13,14 +13,16 @@ from gridse.network.grid import Grid, places
 from gridse.network.tree import INFEED
 from gridse.tables.schema import POWERS, VOLTAGES, Node
 from gridse.training.sparse.beliefs import Beliefs
-from gridse.training.sparse.calibration import UNREAD_SOURCE_STD_PU, Calibration, lifted
+from gridse.training.sparse.calibration import UNREAD_SOURCE_STD_PU, Calibration
 from gridse.training.sparse.evidence import History
 from gridse.training.sparse.likeness import Likeness
 from gridse.training.sparse.load_prior import regressed_loads
 from gridse.training.sparse.noise import MATERIAL_SHARE
+from gridse.training.sparse.overview import Overview
 from gridse.training.sparse.parameters import Parameters
 from gridse.training.sparse.readings import Readings
 from gridse.training.sparse.regions import Region
+from gridse.training.sparse.taps import Taps
 
 # No prior at all, beside the hundredths of a radian by which a root's angle moves.
 ROOT_ANGLE_VARIANCE = 1.0
@@ -77,12 +79,12 @@ class Part:
         self,
         readings: Readings,
         below: list[Boundary],
-        root_degree: list[np.ndarray],
+        overview: Overview,
         device: torch.device,
         *,
         in_float64: bool,
     ) -> Calibration:
-        """Or go on from the last fit. `below` has one for each cut. A root of several phases has its angles given."""
+        """Or go on from the last fit. `below` has one for each cut."""
         whole, self.fits = self.whole.parameters, self.fits + 1
         columns = whole.start.columns(self.channels)
         z, std = (np.where(columns >= 0, part[:, columns], np.nan) for part in (readings.z, readings.std))
@@ -90,8 +92,10 @@ class Part:
         for number, (cut, boundary) in enumerate(zip(self.place[self.region.cuts], below, strict=True)):
             taken = [2 * cut, 2 * cut + 1, powers + 2 * number, powers + 2 * number + 1]
             z[:, taken], std[:, taken] = boundary.z, boundary.std
+        root_degree = [overview.angles_degree[bus] for bus in self.region.root if bus in overview.angles_degree]
         self.has_angles = not np.isnan(z[:, 1 : 2 * (len(self.nodes) - len(below)) : 2]).all()
-        for root, angle_degree in zip(self.place[self.region.root], root_degree, strict=False):
+        for root, usual_pu, angle_degree in zip(self.place[self.region.root], self.root_pu, root_degree, strict=False):
+            angle_degree = np.nan_to_num(angle_degree, nan=np.angle(usual_pu, deg=True))
             is_unread = np.isnan(z[:, 2 * root + 1])
             z[is_unread, 2 * root + 1], std[is_unread, 2 * root + 1] = (
                 angle_degree[is_unread],
@@ -115,7 +119,11 @@ class Part:
             self._blur, std = np.fmax(np.square(least) - np.square(std), 0).mean(axis=0), np.maximum(std, least)
         self.calibration.use_loads(loads, whole.typical)
         history = History(z, std, whole.series(readings.factors), in_float64, device)
-        self.calibration.run(history, is_first=self.fits <= 1 + bool(root_degree or len(self.stubs) > 1))
+        if len(switchable := self.buses[self.calibration.beliefs.switchable]):
+            history = replace(
+                history, switched_mvar=np.column_stack([overview.switched_mvar[bus] for bus in switchable])
+            )
+        self.calibration.run(history, is_first=self.fits <= 1 + bool(overview.angles_degree or overview.states_mvar))
         return self.calibration
 
     def with_unseen(self, problem: Problem) -> Problem:
@@ -123,6 +131,12 @@ class Part:
         unseen, doubt = MATERIAL_SHARE * self._blur, problem.doubt.copy()
         count = len(self.nodes) - len(self.stubs)
         is_own = ~np.isin(np.arange(count), self.place[self.region.cuts])  # a cut's own voltmeter is read below it
+        # What a region below says of its root is an estimate. Its misfit is no error of the twin's at that bus.
+        assert self.calibration is not None
+        estimated = self.place[
+            np.append(self.region.cuts, self.region.root if len(self.region.root) > 1 else []).astype(int)
+        ]
+        doubt[estimated, :, 0] -= self.calibration.noise.voltmeters[estimated]
         doubt[:count, :, 0] += unseen[: 2 * count].reshape(-1, 2) * np.square([1, np.radians(1)]) * is_own[:, None]
         meters = replace(problem.meters, variance=problem.meters.variance + unseen[problem.meter_columns])
         return replace(problem, doubt=doubt, meters=meters)
@@ -130,8 +144,10 @@ class Part:
     def boundaries(self) -> dict[int, Boundary]:
         """After a fit, for each phase of the root. The root's prior is lifted, or it would pass for a reading."""
         assert self.calibration is not None
-        history, problem = self.calibration.history, lifted(self.calibration.problem)
-        solution = Solver(problem)(history.z, history.std * history.std_factor, in_float64=True)
+        history, problem = self.calibration.history, self.calibration.lifted
+        solution = Solver(problem)(
+            history.z, history.std * history.std_factor, history.shifts(problem, slice(None)), in_float64=True
+        )
         at_root = np.where(is_settled(solution.figures)[:, None], solution.states[..., problem.grid.sources], np.nan)
         z = at_root[[State.vm_pu, State.va_degree, State.p_mw, State.q_mvar]].T * [1, 1, -1, -1]
         std = at_root[[State.vm_pu_std, State.va_degree_std, State.p_mw_std, State.q_mvar_std]].T
@@ -218,6 +234,7 @@ class Part:
             transformers=transformers,
             regulators=np.intersect1d(transformers, self._branches(beliefs.regulators)),
             capacitor_mvar=beliefs.capacitor_mvar[self.buses] * self.is_own,
+            taps=Taps.free(np.intersect1d(transformers, self._branches(beliefs.taps.branches))),
             switchable=self._own(beliefs.switchable),
             splits=self._own(beliefs.splits),
             buses=self._own(beliefs.buses),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 import torch
@@ -9,14 +10,13 @@ import torch
 from gridse.estimation.sparse.loads import LoadPrior
 from gridse.estimation.sparse.problem import Detail, Meters, Problem
 from gridse.estimation.sparse.solver import FLOAT32_SHARE, Solver, is_settled
-from gridse.estimation.tensors import row_chunks
-from gridse.network.tree import INFEED
+from gridse.network.tree import INFEED, Role
 from gridse.progress import track
 from gridse.threads import one_blas_thread
 from gridse.training.sparse.calibration import Calibration
 from gridse.training.sparse.doubt import with_doubt
-from gridse.training.sparse.evidence import CHUNK_CELLS
 from gridse.training.sparse.load_prior import typical_load
+from gridse.training.sparse.overview import Overview
 from gridse.training.sparse.part import Boundary, Part
 from gridse.training.sparse.readings import Readings
 from gridse.training.sparse.regions import regions_of
@@ -44,11 +44,18 @@ class Piecewise:
         is_read = np.append(~np.isnan(z).all(axis=0), False)[start.voltage_columns[:, 0]]
         loads = whole.parameters.load_nodes
         regions = regions_of(
-            start.grid, transformers, np.flatnonzero(is_read), loads, is_thin=2 * len(start.loads.buses) < len(loads)
+            start.grid,
+            transformers,
+            np.flatnonzero(is_read),
+            loads,
+            regulators=beliefs.taps.branches,
+            is_thin=2 * len(start.loads.buses) < len(loads),
         )
-        self.problem = whole.problem
+        self.problem = whole.rough()
         """The whole twin as it was last fitted."""
-        usual_pu = _usual_pu(self.problem)
+        usual_pu = _usual_pu(
+            self.problem, np.ma.median(np.ma.masked_invalid(z[:: 1 + len(z) // 200]), axis=0).filled(np.nan)
+        )
         self.parts = [Part(whole, region, usual_pu) for region in regions]
 
     def run(self, readings: Readings, rng: np.random.Generator) -> Calibrated:
@@ -57,34 +64,24 @@ class Piecewise:
         is_fine = bool((readings.std[sample] < FLOAT32_SHARE * np.abs(readings.z[sample])).any())
         if len(readings.loads.buses):
             self.whole.use_loads(readings.loads, typical_load(readings.loads))
+        beliefs, roots = self.whole.beliefs, [part.region.root for part in self.parts if len(part.region.root) > 1]
+        sizes_mvar = dict(zip(beliefs.switchable.tolist(), beliefs.capacitor_mvar[beliefs.switchable], strict=True))
         with one_blas_thread():  # a region's matrices are too small for more
-            # Regions of three phases need the angles at their roots, which only a fitted twin has right.
-            for _ in range(1 + (not self.parts[0].fits and any(len(part.region.root) > 1 for part in self.parts))):
-                found = self._joined(list(self._fits(readings, rng, in_float64=is_fine)))
+            # Only a fitted twin has the overview right, so the first fit is done twice if any region needs one.
+            for _ in range(1 + (not self.parts[0].fits and bool(roots or sizes_mvar))):
+                overview = Overview.of(self.problem, readings, np.array([*chain(*roots)], dtype=int), sizes_mvar)
+                found = self._joined(list(self._fits(readings, overview, rng, in_float64=is_fine)))
                 self.problem = found.problem
-        return found
+        metered = len(self.whole.parameters.load_nodes)
+        return replace(found, problem=overview.with_capacitors(found.problem, sizes_mvar, metered))
 
-    def _root_angles(self, readings: Readings) -> dict[int, np.ndarray]:
-        """At each root of several phases, by snapshot [degrees]. Magnitudes below a root hardly show them."""
-        roots = [bus for part in self.parts if len(part.region.root) > 1 for bus in part.region.root.tolist()]
-        tree, solver, parts = self.problem.tree, Solver(self.problem), []
-        for rows in row_chunks(len(readings.z), len(tree.parent), CHUNK_CELLS) if roots else ():
-            found, points = solver(readings.z[rows], readings.std[rows], details=True), tree.bus_points[roots]
-            v = found.detail(Detail.v)[points] + 1j * found.detail(Detail.v + 1)[points]
-            parts.append(
-                np.where(is_settled(found.figures), np.angle(v * tree.base_pu[points, None], deg=True), np.nan)
-            )
-        return dict(zip(roots, np.hstack(parts), strict=True)) if roots else {}
-
-    def _fits(self, readings: Readings, rng: np.random.Generator, *, in_float64: bool) -> Iterator[Calibrated]:
+    def _fits(
+        self, readings: Readings, overview: Overview, rng: np.random.Generator, *, in_float64: bool
+    ) -> Iterator[Calibrated]:
         boundaries: dict[int, Boundary] = {}
-        angles = self._root_angles(readings)
         for part in track(self.parts, "Fitting the regions") if len(self.parts) > 1 else self.parts:
-            below, above = (
-                [boundaries.pop(cut) for cut in part.region.cuts],
-                [angles[bus] for bus in part.region.root if bus in angles],
-            )
-            fit = part.fit(readings, below, above, self.device, in_float64=in_float64)
+            below = [boundaries.pop(cut) for cut in part.region.cuts]
+            fit = part.fit(readings, below, overview, self.device, in_float64=in_float64)
             boundaries |= part.boundaries() if part.is_cut else {}
             ratios = fit.parameters.ratio
             stds, spreads = (
@@ -109,9 +106,13 @@ class Piecewise:
             tap_std[branches], stds[branches] = found.grid.tap_std[own], fit.branch_stds[own]
             spreads[branches] = fit.length_spreads[own]
             shunt_pu[part.buses[part.is_own]] = found.grid.shunt_pu[part.is_own]
-            # A region's error is measured from its root, whose own error comes on top.
+            # A region's error is measured from its root, whose own error comes on top, unless a tap takes it up.
             nodes = np.arange(len(part.nodes) - len(part.stubs))
-            doubt[part.buses[nodes]] = found.doubt[nodes] + (doubt[part.region.root].mean(axis=0) if part.is_cut else 0)
+            inherited = np.zeros(found.doubt[nodes].shape) + (
+                doubt[part.region.root].mean(axis=0) if part.is_cut else 0
+            )
+            inherited[found.tree.parent[found.tree.tops(Role.tap)[found.node_points[nodes]]] >= 0, 0] = 0
+            doubt[part.buses[nodes]] = found.doubt[nodes] + inherited
             load_variance[part.buses[nodes]] += found.load_variance[nodes] * part.is_own[nodes]
             some = found.loads.some(part.is_own[found.loads.buses])
             loads.append(replace(some, buses=part.buses[some.buses]))
@@ -135,8 +136,8 @@ class Piecewise:
         return Calibrated(problem, stds, spreads, max(fit.std_factor for fit in fits), float(residual_pu))
 
 
-def _usual_pu(problem: Problem) -> np.ndarray:
-    """Each bus's voltage at the mean load, or without load if the first twin cannot carry that."""
-    solution = Solver(problem)(np.full((1, len(problem.channels)), np.nan), None, in_float64=True, details=True)
+def _usual_pu(problem: Problem, usual_z: np.ndarray) -> np.ndarray:
+    """Each bus's voltage at the usual readings, or without load if the first twin cannot carry those."""
+    solution = Solver(problem)(usual_z[None], None, in_float64=True, details=True)
     v = solution.phasor(Detail.v)[:, 0] if is_settled(solution.figures)[0] else problem.source_pu.mean()
     return (v * problem.tree.base_pu)[problem.tree.bus_points]

@@ -1,5 +1,6 @@
 """Cut a large feeder into regions that can be fitted one at a time."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import networkx as nx
@@ -32,7 +33,13 @@ class Region:
 
 
 def regions_of(
-    grid: Grid, transformers: np.ndarray, voltmeters: np.ndarray, loads: np.ndarray, *, is_thin: bool = False
+    grid: Grid,
+    transformers: np.ndarray,
+    voltmeters: np.ndarray,
+    loads: np.ndarray,
+    *,
+    regulators: Sequence[int] | np.ndarray = (),
+    is_thin: bool = False,
 ) -> list[Region]:
     """Each comes after those that it feeds. No cut crosses a loop.
 
@@ -50,13 +57,14 @@ def regions_of(
     ratios, read, roots = set(map(frozenset, ends[transformers].tolist())), set(sites[voltmeters].tolist()), []
     # A bus of several phases counts as two: it is more work than one, but needs more voltmeters around it too.
     loaded, weights = set(sites[loads].tolist()), (1 + (np.bincount(sites) > 1)).tolist()
-    # By site and phase, the voltmeters at or below it. The last row is the supply's.
+    # By site and phase, the voltmeters at or below it, as far as a regulator. The last row is the supply's.
     counts, has_phase, phases = (
         np.zeros((len(weights) + 1, 3), dtype=int),
         np.zeros((len(weights), 3), dtype=bool),
         grid.coupling.phases,
     )
     counts[sites[voltmeters], phases[voltmeters]], has_phase[sites, phases] = 1, True
+    regulated = set(map(frozenset, ends[list(regulators)].tolist()))
     sizes, offers = dict[int, int](), dict[int, list[int]]()  # what hangs on each bus, and where that could be cut
     for above, bus in reversed(list(nx.bfs_edges(tree, SUPPLY))):
         sizes[bus] = weights[bus] + sum(sizes[below] for below in tree[bus])
@@ -66,7 +74,7 @@ def regions_of(
         if sizes[bus] > (THIN_BUSES if is_thin else USUAL_BUSES):
             roots += offers[bus]
             sizes[bus], offers[bus] = sizes[bus] - sum(sizes[root] - 1 for root in offers[bus]), []
-        counts[above] += counts[bus]
+        counts[above] += counts[bus] * ({above, bus} not in regulated)
         main = max(tree[bus], key=sizes.__getitem__, default=None)
         is_clear = {above, bus} in bridges and {bus, main} not in ratios
         is_clear &= weights[bus] == 1 or counts[bus, has_phase[bus]].min() >= LEAST_VOLTMETERS
