@@ -38,12 +38,13 @@ class Draws:
     outputs: np.ndarray
 
 
-def solved_draws(arrays: Arrays, count: int, rng: np.random.Generator) -> Draws:
+def solved_draws(arrays: Arrays, source_buses: np.ndarray, count: int, rng: np.random.Generator) -> Draws:
     """Draws from the stored load prior, less those without a solution. An input that was never read stays put."""
     root = np.linalg.cholesky(np.linalg.inv(arrays["prior.precision"]))
     x = arrays["prior.mean"] + rng.standard_normal((count, len(root))) @ root.T * arrays["prior.is_read"]
     loads, response = arrays["twin.loads"], arrays["twin.response"] @ [1, 1j]
     source_pu, p_mw, q_mvar = np.split(x, [-2 * len(loads), -len(loads)], axis=1)
+    source_pu -= _unseen_unbalance(source_pu, source_buses, response[loads])
     phasors, v_pu = np.hstack([source_pu, 0j * p_mw]), np.zeros_like(p_mw)
     with np.errstate(all="ignore"):  # draws beyond the point of collapse
         for _ in range(MOST_STEPS):
@@ -59,6 +60,17 @@ def solved_draws(arrays: Arrays, count: int, rng: np.random.Generator) -> Draws:
         drive=np.hstack([phasors.real, phasors.imag[:, -len(loads) :]]),
         outputs=np.hstack([np.abs(v_pu), np.angle(v_pu), s_mva.real, s_mva.imag, i_ka]),
     )
+
+
+def _unseen_unbalance(source_pu: np.ndarray, buses: np.ndarray, response: np.ndarray) -> np.ndarray:
+    """The prior let a source's phases move apart. If they never did, each load follows all three alike."""
+    is_same = buses[:, None] == buses
+    apart = np.eye(len(buses)) - is_same / is_same.sum(axis=1)
+    if not apart.any():
+        return 0 * source_pu
+    # A load that follows one phase alone gives 2/3.
+    seen = min(1.0, 1.5 * float(np.median(np.abs(response[:, : len(buses)] @ apart).max(axis=1))))
+    return (1 - seen**2) * (source_pu - source_pu.mean(axis=0)) @ apart
 
 
 def unexplained_factors(arrays: Arrays) -> np.ndarray:

@@ -43,7 +43,8 @@ class SyntheticHistory:
         rng: np.random.Generator,
     ) -> "SyntheticHistory":
         """The twin, moved by the trusted part of the DipDNN and by what was left unexplained: taps and hidden loads."""
-        draws, nodes = format1.solved_draws(arrays, count, rng), len(layout.nodes)
+        source_buses = np.array([layout.nodes[source].bus for source in layout.sources])
+        draws, nodes = format1.solved_draws(arrays, source_buses, count, rng), len(layout.nodes)
         factors, outputs = format1.unexplained_factors(arrays), draws.outputs.copy()
         gap = dipdnn.outputs(torch.tensor(draws.x)).detach() - torch.tensor(outputs[:, : 2 * nodes])
         outputs[:, : 2 * nodes] += trust.part_of(gap).numpy()

@@ -11,7 +11,6 @@ from safetensors import safe_open
 
 import gridse
 from gridse import inversion, invertible
-from gridse.estimation.sparse.twin import SparseTwin
 from gridse.evaluation.scores import Voltages, rms
 from gridse.simulation.store import READINGS, TRUTH, read_stored
 from gridse.storage import migration
@@ -69,17 +68,15 @@ def test_it_still_knows_what_its_history_covered(old):
     assert np.mean(sunny == Status.extrapolated) > 0.1
 
 
-def test_a_balanced_model_gets_a_sparse_twin_with_its_span_and_notes(old, request):
+def test_a_model_gets_a_sparse_twin_with_its_span_and_notes(old, request):
     estimator, name = old[0], request.node.callspec.params["old"]
     with safe_open(FIXTURES / f"{name}.safetensors", "np") as file:
         header = json.loads(file.metadata()["gridse"])
     span, twin = estimator.learned.span, estimator.learned.model
     assert (estimator.notes, [span.first.isoformat(), span.last.isoformat()]) == (header["notes"], header["span"])
-    assert isinstance(twin, SparseTwin) == (name != "three_phase")
-    if isinstance(twin, SparseTwin):
-        assert twin.problem.grid.tap_std.any() == (name == "regulated")
-        assert twin.trust.main_share == pytest.approx(float(name == "regulated"), abs=0.1)
-        assert len(twin.problem.meters.channels) == 3
+    assert twin.problem.grid.tap_std.any() == (name == "regulated")
+    assert twin.trust.main_share == pytest.approx(float(name == "regulated"), abs=0.1)
+    assert len(twin.problem.meters.channels) == (9 if name == "three_phase" else 3)
 
 
 def test_the_same_file_gives_the_same_model(tmp_path):
@@ -89,7 +86,7 @@ def test_the_same_file_gives_the_same_model(tmp_path):
 
 
 def test_a_model_that_no_feeder_fits_says_what_to_do(monkeypatch):
-    def fail(*_):
+    def fail(*_, **__):
         raise gridse.InputError("no power flow fits the history")
 
     monkeypatch.setattr(migration, "fit_twin", fail)
