@@ -14,6 +14,8 @@ TAIL_DEGREES = 5.0
 GIVEN_STDS, LEAST_GIVEN_STDS = (0.2, 0.1), (0.03, 0.015)
 # A learned branch is about as long as the others, and its X/R is within a factor of two of theirs.
 LEARNED_STDS, LEAST_LEARNED_STDS = (1.5, 0.3), (0.5, 0.1)
+# A branch that a graph makes short may still drop this share of what a usual one does.
+USUAL_DROP_SHARE = 0.2
 # Of the feeder's load: iron losses are a few percent at most, and capacitors make up some of its Q.
 SHUNT_SHARES = np.array([0.03, 0.4])
 # Meters of class 0.5 do not add up more closely than this share of the load.
@@ -55,6 +57,14 @@ class ImpedancePrior:
         stds, least = np.array(LEARNED_STDS), np.array(LEAST_LEARNED_STDS)
         first = cls(centre_pu, centre_pu, np.ones(len(z_pu)), stds, least, np.ones((2, len(z_pu))), False)
         return first.updated(z_pu, np.zeros((len(z_pu), 2, 2)), learn_stds=False)
+
+    @classmethod
+    def graded(cls, z_pu: np.ndarray, x_over_r: float, fed_mva: np.ndarray) -> "ImpedancePrior":
+        """Around a learned graph's own figures, where primary and services differ a hundredfold but drop alike."""
+        usual_pu = np.median((np.abs(z_pu) * fed_mva)[z_pu != 0]) / fed_mva * np.sign(1 + 1j * x_over_r)
+        along_pu, least = z_pu + USUAL_DROP_SHARE * usual_pu, np.array(LEAST_LEARNED_STDS)
+        stds = np.array([least[0], LEARNED_STDS[1]])
+        return cls(z_pu, along_pu, np.ones(len(z_pu)), stds, least, np.ones((2, len(z_pu))), False)
 
     def some(self, which: np.ndarray) -> "ImpedancePrior":
         """That of some of the branches."""

@@ -146,6 +146,8 @@ class Calibration:
             self.noise = noise.updated(problem, evidence, self.beliefs.regulators, self.beliefs.may_vary)
             # Above a free tap, too little checks the source's voltmeter to show that it is any worse than it says.
             self.noise.voltmeters[problem.grid.sources] *= not len(self.beliefs.taps.branches)
+            # A region without phasor meters is only told its root's angles, and cannot test them.
+            self.noise.voltmeters[:, 1] *= not self.beliefs.is_cut or bool(problem.angle_variance)
             is_held = noise.voltmeters.any() or is_last or self.beliefs.is_rough
             is_overstated = not is_held and self._follow_overstatement(evidence)
             is_steady = noise.is_near(self.noise, problem, evidence.usual_std) and not (is_changed or is_overstated)

@@ -93,7 +93,8 @@ def _moved(problem: Problem, flow: Linearised, load_mva: np.ndarray) -> np.ndarr
 
 def _by_unexplored_loads(calibration: Calibration, mean_variance: float) -> float:
     """A load that never varied by itself may hang a branch away from its true place. This grows with the own part."""
-    loads, z_pu = calibration.parameters.start.loads, np.abs(calibration.beliefs.impedances.centre_pu).mean()
+    # Where branches differ in size, only the smallest feed enough nodes to matter.
+    loads, z_pu = calibration.parameters.start.loads, np.abs(calibration.beliefs.impedances.along_pu).min()
     floor = np.square(LEAST_OWN_SHARE * loads.size_mva)
     own = loads.forecast(loads.mean_mva[None], np.ones((1, 1, 2)) * 1e4 / floor[:, None]).lone_variance[0].max(axis=1)
     z_variance = 1 / (z_pu**-2 + np.maximum(own - 2 * floor, 0) / mean_variance)

@@ -19,6 +19,7 @@ from gridse.training.sparse.load_prior import share_of, typical_load
 from gridse.training.sparse.noise import Noise
 from gridse.training.sparse.parameters import Parameters
 from gridse.training.sparse.readings import Readings, taken
+from gridse.training.sparse.regions import USUAL_BUSES
 from gridse.training.sparse.taps import Taps
 from gridse.training.sparse.windings import with_windings
 
@@ -74,11 +75,17 @@ def from_history(readings: Readings, phases: np.ndarray | None) -> Calibration:
     start = replace(start, meters=flow_meters.located(rough, readings.z, readings.std))
     branches, buses = np.arange(len(grid.labels)), np.arange(len(grid.shunt_pu))
     lines, least_pu = first_conductors(grid, branches), max(learned.unseen_pu, LEAST_DROP_PU) / metered.size_mva.sum()
+    impedances = ImpedancePrior.learned(z_pu := grid.branches.z_pu[lines], learned.x_over_r, least_pu)
+    if phases is not None and count > USUAL_BUSES:
+        tree, drawn = start.tree, np.zeros((len(start.tree.parent), 1), dtype=complex)
+        np.add.at(drawn[:, 0], tree.bus_points[metered.buses], metered.size_mva)
+        fed_mva = np.abs(tree.currents(drawn)[tree.branch_points[lines], 0])
+        impedances = ImpedancePrior.graded(z_pu, learned.x_over_r, np.maximum(fed_mva, np.median(metered.size_mva)))
     beliefs = _beliefs(
         readings,
         grid,
         lines=lines,
-        impedances=ImpedancePrior.learned(grid.branches.z_pu[lines], learned.x_over_r, least_pu),
+        impedances=impedances,
         likeness=Likeness.of(grid, lines, learned.mutual_share),
         transformers=branches,
         regulators=branches,

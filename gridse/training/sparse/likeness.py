@@ -11,6 +11,8 @@ from gridse.network.grid import Grid
 # bundle's first mutual one, and for its other mutual ones. They are about those of IEEE's test feeders, and are then
 # learned, down to the second figures.
 LEARNED_STDS, LEAST_LEARNED_STDS = (0.03, 0.15, 0.06), (0.003, 0.01, 0.003)
+# Beyond this, the conductors would only be fitting a fault of the graph.
+MOST_LEARNED_STD = 0.3
 # A given line keeps its geometry. This is as good as none, and keeps the prior's matrix well conditioned.
 GIVEN_STD = 3e-4
 
@@ -82,7 +84,9 @@ class Likeness:
             stds = stds * np.sqrt(
                 (np.bincount(kinds, squares / self.variances, 3) + 1) / (np.bincount(kinds, shown, 3) + 1)
             )
-        return replace(self, stds=np.maximum(stds, LEAST_LEARNED_STDS), sizes_pu=self._sizes_pu(z_pu, variance))
+        return replace(
+            self, stds=np.clip(stds, LEAST_LEARNED_STDS, MOST_LEARNED_STD), sizes_pu=self._sizes_pu(z_pu, variance)
+        )
 
     def _sizes_pu(self, z_pu: np.ndarray, variance: np.ndarray) -> np.ndarray:
         """A line of no known length may still be a short one."""

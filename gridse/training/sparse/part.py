@@ -219,14 +219,11 @@ class Part:
     def _beliefs(self, start: Problem, z: np.ndarray) -> Beliefs:
         beliefs, is_cut, grid = self.whole.beliefs, self.is_cut, start.grid
         expected_mva = beliefs.expected_mva[self.buses] * self.is_own
-        transformers, lines, tree = self._branches(beliefs.transformers), self._branches(beliefs.lines), start.tree
+        transformers, lines = self._branches(beliefs.transformers), self._branches(beliefs.lines)
         if is_cut and np.isnan(z[:, 2 * grid.sources]).all():
-            # A ratio on every branch from an unread root would only move the root, so the main one has none.
-            leaving = np.flatnonzero(np.isin(tree.ends(grid)[0], grid.sources))
-            leaving = leaving[tree.branch_points[leaving].argsort()]
-            sizes = np.diff(tree.branch_points[leaving], append=len(tree.parent))
-            bundles = grid.coupling.bundles
-            transformers = transformers[~np.isin(bundles[transformers], bundles[leaving[sizes.argsort()[-1:]]])]
+            is_read = ~np.isnan(z[:, : 2 * (len(self.nodes) - len(self.stubs)) : 2]).all(axis=0)
+            main = np.setdiff1d(_main_branches(start, np.flatnonzero(is_read)), self._branches(beliefs.taps.branches))
+            transformers = np.setdiff1d(transformers, main)
         return Beliefs(
             lines=lines,
             impedances=beliefs.impedances.some(np.isin(beliefs.lines, self.region.branches)),
@@ -246,3 +243,16 @@ class Part:
             is_cut=is_cut,
             is_rough=not beliefs.is_given and (is_cut or len(self.stubs) > 0),
         )
+
+
+def _main_branches(problem: Problem, voltmeters: np.ndarray) -> list[int]:
+    """From each phase of an unread root, the way past the first fork. With a ratio there, the root would be free."""
+    tree, main = problem.tree, []
+    counts = np.bincount(problem.node_points[voltmeters], minlength=len(tree.parent))
+    for point in np.flatnonzero(tree.parent >= 0)[::-1]:
+        counts[tree.parent[point]] += counts[point]
+    for root in tree.bus_points[problem.grid.sources]:
+        point = root
+        while counts[point] == counts[root] and len(below := np.flatnonzero(tree.parent == point)):
+            main.append(point := below[counts[below].argmax()])
+    return np.flatnonzero(np.isin(tree.branch_points, main)).tolist()

@@ -50,6 +50,7 @@ class Piecewise:
             loads,
             regulators=beliefs.taps.branches,
             is_thin=2 * len(start.loads.buses) < len(loads),
+            is_learned=not beliefs.is_given,
         )
         self.problem = whole.rough()
         """The whole twin as it was last fitted."""

@@ -40,11 +40,13 @@ def regions_of(
     *,
     regulators: Sequence[int] | np.ndarray = (),
     is_thin: bool = False,
+    is_learned: bool = False,
 ) -> list[Region]:
     """Each comes after those that it feeds. No cut crosses a loop.
 
     Nor is one made just above one of the `transformers` that feeds most of the region below, which could not tell
-    its ratio from the supply.
+    its ratio from the supply. If the graph `is_learned`, its lines of several phases stay together: with three free
+    voltages at its root, a region would explain the graph's faults by huge capacitors and loads.
     A region is held best by a root among the buses with `voltmeters`, so another serves only if those hold too little.
     """
     sites = np.unique(grid.coupling.sites, return_inverse=True)[1]
@@ -77,7 +79,7 @@ def regions_of(
         counts[above] += counts[bus] * ({above, bus} not in regulated)
         main = max(tree[bus], key=sizes.__getitem__, default=None)
         is_clear = {above, bus} in bridges and {bus, main} not in ratios
-        is_clear &= weights[bus] == 1 or counts[bus, has_phase[bus]].min() >= LEAST_VOLTMETERS
+        is_clear &= weights[bus] == 1 or (counts[bus, has_phase[bus]].min() >= LEAST_VOLTMETERS and not is_learned)
         is_better = bus in read or 2 * sum(sizes[offer] for offer in offers[bus]) < sizes[bus] - LEAST_BUSES
         if is_clear and is_better and bus in loaded and sizes[bus] >= LEAST_BUSES:
             offers[bus] = [bus]

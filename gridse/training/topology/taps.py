@@ -16,6 +16,8 @@ from gridse.training.topology.tree import Tree
 
 # Steps of 0.625% leave at least 0.18% RMS that no load explains, and a short history's regression takes half of that.
 LEAST_GAP_PU = 1e-3
+# Capacitors move the means smoothly, so a tap that stands still makes a zone only if it leaves a gap of 1%.
+MEAN_SHARE = 0.1
 # Fewer meters may stand apart for an unmetered load, and have few differences to go by.
 LEAST_METERS = 8
 
@@ -38,7 +40,9 @@ def with_zones(sums: Sums, sources: np.ndarray) -> History:
 def _swings(sums: Sums, phase: int) -> np.ndarray:
     meters = sums.history.voltmeters[phase][0]
     patterns, variances, noise = meters.patterns(sums.beyond_loads(sums.errors[phase][0]))
-    return np.column_stack([0 * meters.std, meters.std[:, None] * patterns * np.sqrt(variances - noise)])
+    return np.column_stack(
+        [MEAN_SHARE * sums.errors[phase][0].mean, meters.std[:, None] * patterns * np.sqrt(variances - noise)]
+    )
 
 
 def with_whole_zones(history: History, tree: Tree, sources: np.ndarray) -> Tree:
