@@ -3,12 +3,14 @@ import sys
 from pathlib import Path
 
 import pytest
+from circuits import BASES, LATERALS, TRUNK
 from hypothesis import settings
 from support import QUICK, World
 
 from gridse import Scenario, simulate, train
 from gridse.cli.app import main
 from gridse.evaluation.benchmark import timing
+from gridse.network.dss.circuit import Circuit
 
 settings.register_profile("gridse", derandomize=True, deadline=None, database=None, max_examples=30)
 settings.load_profile("gridse")
@@ -37,6 +39,12 @@ def ieee123():
 def regulated():
     """Fifteen weeks on IEEE 123 with regulators that act, where the DipDNN earns trust."""
     return World.of("ieee123", Scenario(hours=15 * 168, regulators="active"))
+
+
+@pytest.fixture(scope="session")
+def unbalanced():
+    """Twenty weeks on a small three-phase circuit with laterals."""
+    return World.of(Circuit.from_script(TRUNK + LATERALS + BASES, "small"), Scenario(hours=3400))
 
 
 @pytest.fixture(params=["bus8", "ieee123"])

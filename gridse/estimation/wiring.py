@@ -55,7 +55,7 @@ class Wiring:
             for place, shares in self.found.items()
             if place.phase and place in places and any(node in places and node not in self.found for node in shares)
         }
-        own, split = defaultdict(list), {}
+        own, split = defaultdict(list), dict[Channel, list[tuple[int, float]]]()
         for column, channel in enumerate(channels):
             place, is_infeed = channel.node, channel.bus in self.source_buses and channel.quantity in POWERS
             if place is None or (place.bus in literal if place.phase else is_infeed):

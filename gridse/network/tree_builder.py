@@ -35,7 +35,8 @@ class _Builder:
         self.reach: list[tuple[int, int]] = []
         self.tap_branches: list[int] = []
         self.ends, self.turns = np.array([branches.from_points, branches.to_points]).tolist(), branches.turns.tolist()
-        self.loads_at, self.spans, self.meters_at = grouped(load_buses), defaultdict(list), defaultdict(list)
+        self.loads_at, self.spans = grouped(load_buses), defaultdict(list)
+        self.meters_at: dict[tuple[int, int], list[int]] = defaultdict(list)
         for (branch, bus), share in zip(coupling.windings.tolist(), coupling.winding_shares, strict=True):
             self.spans[branch].append((bus, share))
         for index, meter in enumerate(meters):

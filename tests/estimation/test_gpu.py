@@ -52,7 +52,7 @@ def test_the_kernel_compiles_to_ptx():
 
 
 @pytest.mark.parametrize("method", ["refined", "analytic"])
-@pytest.mark.parametrize("name", ["bus8", "regulated"])
+@pytest.mark.parametrize("name", ["bus8", "regulated", "unbalanced"])
 def test_its_threads_give_the_cpus_answer(name, method, host_launch, request, monkeypatch):
     monkeypatch.setattr(cuda, "launch", host_launch)
     monkeypatch.setattr(cuda, "most_threads", lambda _: 2 * cuda.BLOCK_THREADS)
@@ -70,7 +70,7 @@ def test_its_threads_give_the_cpus_answer(name, method, host_launch, request, mo
 
 @needs_cuda
 @pytest.mark.parametrize("method", ["refined", "analytic"])
-@pytest.mark.parametrize("name", ["bus8", "regulated"])
+@pytest.mark.parametrize("name", ["bus8", "regulated", "unbalanced"])
 def test_a_gpu_holds_to_the_reference(name, method, request):
     world = request.getfixturevalue(name)
     z, std = faulty_arrays(world, count=40)

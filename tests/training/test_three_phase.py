@@ -18,11 +18,6 @@ from gridse.tables.schema import POWERS, Channel, Node
 
 
 @pytest.fixture(scope="module")
-def small():
-    return World.of(Circuit.from_script(TRUNK + LATERALS + BASES, "small"), Scenario(hours=3400))
-
-
-@pytest.fixture(scope="module")
 def mixed():
     return simulate(Circuit.from_script(MIXED + MIXED_BASES, "mixed"), Scenario(hours=1700))
 
@@ -40,18 +35,18 @@ def test_it_matches_asymmetric_least_squares():
     assert scored(world.estimator, hours, hours.read("smart"))["error_pu"] < 1.3 * rival_pu
 
 
-def test_each_phase_is_estimated_with_honest_bars_and_bad_readings_found(small, tmp_path):
-    small.estimator.save(tmp_path / "model")
-    estimator, readings = load(tmp_path / "model"), small.pv3.read("smart")
-    clean = scored(estimator, small.pv3, readings)
+def test_each_phase_is_estimated_with_honest_bars_and_bad_readings_found(unbalanced, tmp_path):
+    unbalanced.estimator.save(tmp_path / "model")
+    estimator, readings = load(tmp_path / "model"), unbalanced.pv3.read("smart")
+    clean = scored(estimator, unbalanced.pv3, readings)
     assert clean["error_pu"] < 1e-3 and not estimator.phase_warnings()
     assert_honest(clean, low=0.85)  # at 3x PV the angles' errors are one draw of a few impedances' errors
-    dirty = scored(estimator, small.pv3, spoil(readings, one_in_each(readings, np.random.default_rng(0))))
+    dirty = scored(estimator, unbalanced.pv3, spoil(readings, one_in_each(readings, np.random.default_rng(0))))
     assert dirty["error_pu"] < 2.5 * clean["error_pu"] and (dirty["status"] != Status.ok).mean() > 0.8
 
 
-def test_the_twin_learns_the_coupling_between_phases(small):
-    layout, twin = small.estimator.layout, small.estimator.twin
+def test_the_twin_learns_the_coupling_between_phases(unbalanced):
+    layout, twin = unbalanced.estimator.layout, unbalanced.estimator.twin
     x = twin.prior.mean.repeat(2, 1)
     x[1, layout.inputs.index(Channel("p_mw", "5", phase="a"))] += 0.01
     vm_pu, va_rad = twin.power_flow(x)[0].diff(dim=0).view(2, -1)[:, layout.nodes.index(Node("5", "b"))]
@@ -61,9 +56,9 @@ def test_the_twin_learns_the_coupling_between_phases(small):
 
 
 @pytest.mark.parametrize("meters", ["phasor", "smart"])
-def test_wrong_phase_labels_are_named(small, meters):
+def test_wrong_phase_labels_are_named(unbalanced, meters):
     labels = {Node("x", "b"): "c", Node("4", "a"): "b", Node("4", "b"): "a"}
-    history = small.history.read(meters)
+    history = unbalanced.history.read(meters)
     channels = tuple(channel._replace(phase=labels.get(channel.node, channel.phase)) for channel in history.channels)
     estimator = train(replace(history, channels=channels), "s", settings=QUICK)
     found = {(one["bus"], one["phase"]): one["label"] for one in estimator.notes["mislabelled"]}
@@ -73,16 +68,16 @@ def test_wrong_phase_labels_are_named(small, meters):
     mislabelled, right = (
         estimator.estimate(some.rows(slice(3)).to_table()) for some in (replace(history, channels=channels), history)
     )
-    states = mislabelled.merge(small.history.truth, on=["timestamp", "bus", "phase"], suffixes=("", "_true"))
+    states = mislabelled.merge(unbalanced.history.truth, on=["timestamp", "bus", "phase"], suffixes=("", "_true"))
     assert len(states) == len(mislabelled) and (states.status != "suspect").all()
     np.testing.assert_allclose(states.va_degree, states.va_degree_true, atol=1)
     # A label that is mended afterwards is understood too.
     np.testing.assert_allclose(*(one.query("bus == 'x'").p_mw for one in (right, mislabelled)), rtol=0.05)
 
 
-def test_meters_as_they_come_share_one_table(small, tmp_path):
+def test_meters_as_they_come_share_one_table(unbalanced, tmp_path):
     """Bus 2 has a polyphase meter, x has no phase, and the head reads only totals."""
-    table = small.history.read("smart").to_table().drop(columns=["i_ka", "i_ka_std"])
+    table = unbalanced.history.read("smart").to_table().drop(columns=["i_ka", "i_ka_std"])
     is_total = (table.bus == "2") | table.line.notna()
     totals = (
         table[is_total].groupby(["timestamp", "bus", "line", "side"], dropna=False, as_index=False)[list(POWERS)].sum()
@@ -92,7 +87,7 @@ def test_meters_as_they_come_share_one_table(small, tmp_path):
     train(table, "s", settings=QUICK).save(tmp_path / "model")
     estimator = load(tmp_path / "model")
     states = estimator.estimate(table[estimator.held_out(pd.DatetimeIndex(table.timestamp))])
-    both = states.merge(small.history.truth, on=["timestamp", "bus", "phase"], suffixes=("", "_true"))
+    both = states.merge(unbalanced.history.truth, on=["timestamp", "bus", "phase"], suffixes=("", "_true"))
     assert len(both) == len(states) and set(states.query("bus == 'x'").phase) == {"b"}
     assert rms(both.vm_pu - both.vm_pu_true) < 1e-3 and (both.status == "ok").mean() > 0.95
     assert (abs(both.vm_pu - both.vm_pu_true) < 1.96 * both.vm_pu_std).mean() > 0.9
@@ -110,8 +105,8 @@ def test_without_angles_the_bars_allow_for_a_transformers_shift(mixed):
     assert Node("h", "b") in estimator.nodes
 
 
-def test_a_service_given_leg_by_leg_has_its_legs_half_a_turn_apart(small):
-    history = small.history.read("smart")
+def test_a_service_given_leg_by_leg_has_its_legs_half_a_turn_apart(unbalanced):
+    history = unbalanced.history.read("smart")
     own = [channel for channel in history.channels if channel.bus == "x"]
     legs = tuple(channel._replace(phase="c") for channel in own)
     history = history.select([*history.channels, *own])
@@ -130,16 +125,18 @@ def test_the_unbalance_factor_by_hand():
     assert factors == {"1": pytest.approx([0.01 / 0.99])}
 
 
-def test_a_proposal_for_one_phase(small):
-    snapshot = small.held_out.read("smart").rows(slice(1))
-    before = propose(small.estimator, snapshot, {"5": Plant(0)}, vm_min_pu=0.5).voltages
+def test_a_proposal_for_one_phase(unbalanced):
+    snapshot = unbalanced.held_out.read("smart").rows(slice(1))
+    before = propose(unbalanced.estimator, snapshot, {"5": Plant(0)}, vm_min_pu=0.5).voltages
     lowest = before.loc[before.vm_pu.idxmin()]
-    raised = propose(small.estimator, snapshot, {("5", lowest.phase.upper()): Plant(0, 0.5)}, vm_min_pu=lowest.vm_pu)
+    raised = propose(
+        unbalanced.estimator, snapshot, {("5", lowest.phase.upper()): Plant(0, 0.5)}, vm_min_pu=lowest.vm_pu
+    )
     assert raised.holds and raised.actions.absorb_mvar[0] < 0
 
 
-def test_loads_and_flows_are_by_phase(small):
-    estimator, hours = small.estimator, small.held_out.rows(slice(50))
+def test_loads_and_flows_are_by_phase(unbalanced):
+    estimator, hours = unbalanced.estimator, unbalanced.held_out.rows(slice(50))
     states, flows = estimator.estimate(hours.readings), estimator.flows(hours.readings)
     both = states.merge(hours.truth, on=["timestamp", "bus", "phase"], suffixes=("", "_true"))
     np.testing.assert_allclose(both.p_mw, both.p_mw_true, rtol=0.04, atol=2e-3)

@@ -80,14 +80,14 @@ def _bundles(tree: Tree, real: type[np.floating]) -> tuple[np.ndarray, np.ndarra
     acting[bundle[tree.role >= Role.tap]] = place[tree.role >= Role.tap]
     is_total[bundle[tree.meter_points]] = np.bincount(tree.meter_reach[0]) > 1
     above = tree.first[tree.parent[firsts]]
-    indices = [
+    indices: list[np.ndarray] = [
         firsts,
         sizes[firsts],
         above,
         sizes[above],
         acting[:-1],
         is_total[:-1],
-        *matrices[:2, :-1].any(axis=(2, 3)),
+        *(np.count_nonzero(matrices[:2, :-1], axis=(2, 3)) > 0),
     ]
     return bundle, _table(real, indices, [pairs(matrix[:-1]) for matrix in (z_pu, shunt_pu, feeds)])
 

@@ -60,7 +60,7 @@ def _moved(placement: Placement, problem: Problem | None, history: Snapshots, *,
         if changes := len(moved.seats.items() - placement.seats.items()) + len(
             moved.hangs.items() ^ placement.hangs.items()
         ):
-            log.info("Moved %d meters, laterals or services", changes)
+            log.info("Meters, laterals or services moved: %d", changes)
             return moved
     return placement
 

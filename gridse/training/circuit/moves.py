@@ -10,6 +10,7 @@ from gridse.estimation.sparse.problem import Problem, State
 from gridse.estimation.sparse.solver import Solver, is_settled
 from gridse.estimation.tensors import row_chunks
 from gridse.network.tree_builder import grouped
+from gridse.tables.schema import Node
 from gridse.training.circuit.parts import Movable, Parts
 from gridse.training.circuit.placement import Placement
 from gridse.training.sparse.fitting import CHUNK_CELLS
@@ -88,10 +89,14 @@ def rephased(placement: Placement, followed: Followed) -> Placement:
         part = (meters + laterals)[row]
         return followed.costs(part, options := at_site[sites[part.top]], misfits[row, nodes.searchsorted(options)])
 
-    rows, seats, hangs = dict(zip(placement.seats, range(len(meters)), strict=True)), {}, dict(placement.hangs)
-    for places, options in placement.metered_buses:
-        table = [costs(rows[place]) - [MARGIN * placement.support(place, node) for node in options] for place in places]
-        seats |= {place: options[best] for place, best in zip(places, linear_sum_assignment(table)[1], strict=True)}
+    rows, seats, hangs = (
+        dict(zip(placement.seats, range(len(meters)), strict=True)),
+        dict[Node, int](),
+        dict(placement.hangs),
+    )
+    for places, at_bus in placement.metered_buses:
+        table = [costs(rows[place]) - [MARGIN * placement.support(place, node) for node in at_bus] for place in places]
+        seats |= {place: at_bus[best] for place, best in zip(places, linear_sum_assignment(table)[1], strict=True)}
     for row, lateral in enumerate(laterals, len(meters)):
         options = np.array(at_site[sites[lateral.top]])
         labels = Counter(

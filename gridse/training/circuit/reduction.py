@@ -27,7 +27,7 @@ class Reduction:
         """For each branch, the last of its row, which stands for them all; -1 if it is gone."""
         for branch in self.downwards[~is_kept[self.far[self.downwards]]]:
             self.anchors[self.far[branch]] = self.anchors[self.near[branch]]
-        onward = {}
+        onward: dict[int, int] = {}
         for branch in self.downwards[is_live[self.far[self.downwards]]][::-1]:
             self.lasts[branch] = branch if is_kept[self.far[branch]] else onward[self.far[branch]]
             onward[self.near[branch]] = self.lasts[branch]

@@ -111,7 +111,7 @@ class Beliefs:
     regulators: np.ndarray
     """Those of a learned graph whose ratio may move."""
     taps: Taps
-    """Those of a given network."""
+    """Those that are known to be there."""
     switchable: np.ndarray
     """The buses whose capacitors' states the history comes with."""
     capacitor_mvar: np.ndarray
@@ -147,6 +147,11 @@ class Beliefs:
         return self.impedances.is_given
 
     @property
+    def has_steps(self) -> bool:
+        """Whether it is a learned graph with taps. Its lines are then held so loosely that a bad step is not undone."""
+        return not self.is_given and len(self.taps.branches) > 0
+
+    @property
     def may_vary(self) -> np.ndarray:
         """For each bus, whether it could have a P, and a Q, that varies unread."""
         is_open = np.isin(np.arange(len(self.is_unread)), self.buses) & ~self.is_unread.any(axis=1)
@@ -161,7 +166,9 @@ class Beliefs:
 
     def answers(self, parameters: Parameters) -> np.ndarray:
         """How the moving taps answer the load. That is fitted so that no line is blamed for it, and thrown away."""
-        return parameters.answer[..., self.taps.branches].ravel()
+        # A learned line has no prior to stay at, and would drift away from a tap whose range is measured.
+        branches = self.taps.branches[: None if self.is_given or not self.taps.is_measured else 0]
+        return parameters.answer[..., branches].ravel()
 
     def always_free(self, parameters: Parameters) -> np.ndarray:
         """The fitted r, then the fitted x, and the loads that are known to be unread."""
@@ -218,7 +225,7 @@ class Beliefs:
         likeness, count = self.likeness, len(self.fitted)
         precision, places = (
             np.diag(self.stds(parameters, values)[free] ** -2),
-            np.arange(len(self.lines))[:, None] + [0, count],
+            np.add.outer(np.arange(len(self.lines)), [0, count]),
         )
         precision[: 2 * count, : 2 * count] = 0
         precision[places[:, :, None], places[:, None]] = self.impedances.precision()

@@ -98,7 +98,7 @@ class Calibration:
     def _with(self, noise: Noise) -> Problem:
         beliefs, taps = self.beliefs, noise.taps.copy()
         taps[beliefs.taps.branches] = beliefs.taps.variance
-        has_load = noise.loads.any(axis=1)
+        has_load = noise.loads.sum(axis=1) > 0
         has_load[beliefs.switchable] = True
         problem = self.parameters.problem(self.values, np.flatnonzero(has_load & ~beliefs.is_unread.any(axis=1)))
         return replace(
@@ -121,7 +121,7 @@ class Calibration:
                 )
                 self.parameters, response = self.parameters.starting(meters=meters), None
             problem, evidence = self._examine(history.scaled(self.std_factor), response)
-            if evidence is None or evidence.residual_pu > WORSE * last_pu + EXACT_PU:
+            if evidence is None or self._misfit_pu(evidence) > WORSE * last_pu + EXACT_PU:
                 if not before:
                     raise InputError(
                         "no power flow fits the history; check its units, its source bus, and any network given"
@@ -129,9 +129,9 @@ class Calibration:
                 # The step went too far: go back, and go on with shorter ones.
                 vars(self).update(before)
                 problem, evidence = self._examine(self.history)
-                reach, changes = reach / 2, changes - 1
+                reach, changes = reach / 2, (changes - 1) * (not self.beliefs.has_steps)
                 assert evidence is not None
-            before, last_pu = vars(self) | {"values": self.values.copy()}, min(last_pu, evidence.residual_pu)
+            before, last_pu = vars(self) | {"values": self.values.copy()}, min(last_pu, self._misfit_pu(evidence))
 
             step, chosen, steps = self._step(evidence, self.chosen), self.chosen, steps + 1
             is_last = not left or reach < LEAST_REACH or evidence.residual_pu < EXACT_PU
@@ -150,14 +150,19 @@ class Calibration:
             self.noise.voltmeters[:, 1] *= not self.beliefs.is_cut or bool(problem.angle_variance)
             is_held = noise.voltmeters.any() or is_last or self.beliefs.is_rough
             is_overstated = not is_held and self._follow_overstatement(evidence)
-            is_steady = noise.is_near(self.noise, problem, evidence.usual_std) and not (is_changed or is_overstated)
+            # Behind a learned graph's taps, a few small variances go on trading places once all else fits.
+            is_near = self.beliefs.has_steps and evidence.level_weight == 1
+            is_near = is_near or noise.is_near(self.noise, problem, evidence.usual_std)
+            is_steady = is_near and not (is_changed or is_overstated)
             weights, self.level_weight = (self.level_weight, evidence.level_weight), evidence.level_weight
             self.unseen_information = evidence.own_information(self.parameters.size)
             self.residual_pu = evidence.residual_pu
             is_small = step.gain < (NEAR if is_first else SETTLED) * len(step.free) + 1
             is_done = is_last or (is_steady and is_small and max(weights) < 2 * min(weights))
             if (is_done or MOST_ROUNDS - left == MOST_FREE_ROUNDS) and self._measure_taps() and not is_last:
-                steps, changes, last_pu, is_steady = MOST_STEPS, max(changes, 1), np.inf, False
+                is_steady = False
+                if not self.beliefs.has_steps:
+                    steps, changes, last_pu = MOST_STEPS, max(changes, 1), np.inf
             elif is_done:
                 break
             # A response takes longer than all else in a round, so it serves the next one too if the twin is steady.
@@ -175,10 +180,20 @@ class Calibration:
         self.history, problem, free_sources = history, self.lifted, self.beliefs.free_sources
         try:
             return problem, Evidence(
-                problem, history, self.parameters.effects, free_sources, response, is_cut=self.beliefs.is_cut
+                problem,
+                history,
+                self.parameters.effects,
+                free_sources,
+                response,
+                is_cut=self.beliefs.is_cut,
+                has_free_taps=len(self.beliefs.taps.branches) > 0,
             )
         except NoPowerFlow:
             return problem, None
+
+    def _misfit_pu(self, evidence: Evidence) -> float:
+        """A learned graph's taps hide a bad step from its voltmeters, but not from its flow meters."""
+        return evidence.residual_pu * max(self.beliefs.has_steps * evidence.chi_square / max(evidence.redundancy, 1), 1)
 
     def _is_unread(self, chosen: np.ndarray) -> np.ndarray:
         """For each bus, whether it has a P, and a Q, that no meter reads."""
@@ -267,7 +282,7 @@ class Calibration:
         self.stds[step.free] = np.sqrt(covariance.diagonal())
         lines, z_pu = self.beliefs.lines, [1, 1j] @ self.values[parameters.impedance]
         places, covariance = (
-            np.arange(len(lines))[:, None] + [0, len(fitted)],
+            np.add.outer(np.arange(len(lines)), [0, len(fitted)]),
             covariance[: 2 * len(fitted), : 2 * len(fitted)],
         )
         self.beliefs = replace(
@@ -282,7 +297,7 @@ class Calibration:
         """Say whether that changed much. The mean setting of one that comes to rest stays until the next weighing."""
         if not len((before := self.beliefs.taps).branches):
             return False
-        after = before.measured(self.lifted, self.history)
+        after = before.measured(self.lifted, self.history, keep_unsure=self.beliefs.has_steps)
         self.beliefs, resting = replace(self.beliefs, taps=after), np.setdiff1d(before.branches, after.branches)
         self.chosen = np.union1d(self.chosen, self.parameters.ratio[resting])
         return len(resting) > 0 or not before.is_measured

@@ -96,9 +96,10 @@ class Evidence:
         response: Response | None = None,
         *,
         is_cut: bool,
+        has_free_taps: bool = False,
     ) -> None:
         """`free_sources` have no voltmeter. An earlier `response` serves as long as the twin has changed little."""
-        self.problem, self.usual_std, self.is_cut = problem, history.usual[1], is_cut
+        self.problem, self.usual_std, self._is_adrift = problem, history.usual[1], is_cut or has_free_taps
         self.is_read = ~np.isnan(np.append(history.usual[0], np.nan)[problem.voltage_columns])
         series, crossed = self._estimate(history)
         if self.count < LEAST_SOLVED_SHARE * len(history.z):
@@ -137,7 +138,7 @@ class Evidence:
             kept, details = is_settled(solution.figures), solution.details
             assert details is not None
             figures[rows] = solution.figures
-            if self.is_cut and self.is_read[:, 0].any():  # the usual residual would mostly be how far the root moves
+            if self._is_adrift and self.is_read[:, 0].any():  # the usual residual would be how far root or taps move
                 read = problem.node_points[self.is_read[:, 0]]
                 vm_pu = np.hypot(*details[Detail.v : Detail.i, read]).T * np.abs(tree.base_pu[read])
                 misses_pu = history.z[rows][:, problem.voltage_columns[self.is_read[:, 0], 0]] - vm_pu
@@ -157,8 +158,8 @@ class Evidence:
             ]
             at_meters = details[:, tree.meter_points]
             # An ammeter sees the part of the current that lies along it, and that direction turns with the flow.
-            currents, score = at_meters[Detail.i : Detail.i + 2, is_ammeter], at_meters[Detail.meter_score]
-            along = currents / (np.hypot(*currents) + 1e-30) * score[is_ammeter]
+            through, score = at_meters[Detail.i : Detail.i + 2, is_ammeter], at_meters[Detail.meter_score]
+            along = through / (np.hypot(*through) + 1e-30) * score[is_ammeter]
             voltmeters = [details[Detail.vm_score + 2 * n, problem.node_points[self.is_read[:, n]]] for n in range(2)]
             scores = np.vstack([*voltmeters, score[~is_ammeter], *along])
             return [np.array(sums, dtype=float), crossed_rows(series[:, rows], scores, history.device).astype(float)]

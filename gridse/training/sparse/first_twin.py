@@ -20,6 +20,7 @@ from gridse.training.sparse.noise import Noise
 from gridse.training.sparse.parameters import Parameters
 from gridse.training.sparse.readings import Readings, taken
 from gridse.training.sparse.regions import USUAL_BUSES
+from gridse.training.sparse.steps import with_steps
 from gridse.training.sparse.taps import Taps
 from gridse.training.sparse.windings import with_windings
 
@@ -69,8 +70,11 @@ def from_history(readings: Readings, phases: np.ndarray | None) -> Calibration:
     meters = flow_meters.meters_at(dict.fromkeys(readings.flow_channels, (grid.sources[0], INFEED, 1.0)))
     start = _problem(readings, grid, meters, np.full(len(grid.sources), learned.usual_pu))
     rough = Noise.wide(start, metered.size_mva.sum()).apply(start)
+    steps = np.zeros(0, dtype=int)
     if phases is not None:
-        grid = with_windings(rough, readings)
+        grid = with_steps(replace(rough, meters=flow_meters.meters_at({})), readings)
+        steps = np.flatnonzero(~np.isclose(grid.branches.turns, learned.grid.branches.turns))
+        grid = with_windings(replace(rough, grid=grid), readings)
         start, rough = replace(start, grid=grid), replace(rough, grid=grid)
     start = replace(start, meters=flow_meters.located(rough, readings.z, readings.std))
     branches, buses = np.arange(len(grid.labels)), np.arange(len(grid.shunt_pu))
@@ -90,7 +94,7 @@ def from_history(readings: Readings, phases: np.ndarray | None) -> Calibration:
         transformers=branches,
         regulators=branches,
         capacitor_mvar=np.zeros(len(buses)),
-        taps=Taps.free(lines[:0]),
+        taps=Taps.free(steps),
         switchable=buses[:0],
         buses=np.setdiff1d(buses, [*grid.sources, *flow_meters.metering_junctions(grid, count)]),
         expected_mva=np.zeros(len(buses)),
@@ -136,7 +140,7 @@ def _beliefs(readings: Readings, grid: Grid, **parts: Any) -> Beliefs:
     is_unread[list(layout.loads)] = is_never[sources:].reshape(2, -1).T
     # Nothing tells a ratio next to a source without a voltmeter from that source's own magnitude.
     ends = np.array([grid.branches.from_points, grid.branches.to_points])
-    is_shown = ~np.isin(ends, grid.sources[is_never[:sources]]).any(axis=0)
+    is_shown = np.isin(ends, grid.sources[is_never[:sources]]).sum(axis=0) == 0
     parts["taps"] = Taps.free(parts["taps"].branches[is_shown[parts["taps"].branches]])
     return Beliefs(
         **parts | {name: parts[name][is_shown[parts[name]]] for name in ("transformers", "regulators")},

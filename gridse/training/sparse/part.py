@@ -28,6 +28,8 @@ from gridse.training.sparse.taps import Taps
 ROOT_ANGLE_VARIANCE = 1.0
 # Of the angles that a region's root is given: as good as exact, unless the region's own meters can show them.
 ROOT_STD_DEGREE = {False: 0.05, True: 1.0}
+# How far a region's own impedances put its root's voltage off for good, on EPRI's circuit 5.
+BOUNDARY_PU = 6e-5
 # A variance that is all rounding can come out as zero.
 LEAST_STD = 1e-10
 # Of the default deviations. A large graph may hang an unloaded bus on the wrong feeder, and the fit would invent loads
@@ -140,6 +142,14 @@ class Part:
         doubt[:count, :, 0] += unseen[: 2 * count].reshape(-1, 2) * np.square([1, np.radians(1)]) * is_own[:, None]
         meters = replace(problem.meters, variance=problem.meters.variance + unseen[problem.meter_columns])
         return replace(problem, doubt=doubt, meters=meters)
+
+    def boundary_stds(self, problem: Problem) -> np.ndarray:
+        """For each branch that feeds a region, the impedance that would make up for the lasting error at its root."""
+        tree, loads = problem.tree, problem.loads.last_at(self.stubs)
+        drawn = np.zeros((len(tree.parent), 1), dtype=complex)
+        drawn[tree.bus_points[self.stubs], 0] = problem.loads.size_mva[loads]
+        fed_mva = np.abs(tree.currents(drawn)[tree.branch_points, 0])
+        return np.divide(BOUNDARY_PU, fed_mva, out=np.zeros(len(fed_mva)), where=fed_mva > 0)
 
     def boundaries(self) -> dict[int, Boundary]:
         """After a fit, for each phase of the root. The root's prior is lifted, or it would pass for a reading."""

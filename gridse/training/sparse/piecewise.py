@@ -1,6 +1,7 @@
 """Calibrate a feeder region by region, from the ends to the sources, so that the work grows with its size alone."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -20,6 +21,9 @@ from gridse.training.sparse.overview import Overview
 from gridse.training.sparse.part import Boundary, Part
 from gridse.training.sparse.readings import Readings
 from gridse.training.sparse.regions import regions_of
+
+# A smaller region's matrices gain nothing from a second BLAS thread.
+THREADED_BUSES = 800
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,8 @@ class Piecewise:
             self.whole.use_loads(readings.loads, typical_load(readings.loads))
         beliefs, roots = self.whole.beliefs, [part.region.root for part in self.parts if len(part.region.root) > 1]
         sizes_mvar = dict(zip(beliefs.switchable.tolist(), beliefs.capacitor_mvar[beliefs.switchable], strict=True))
-        with one_blas_thread():  # a region's matrices are too small for more
+        is_small = max(len(part.buses) for part in self.parts) < THREADED_BUSES
+        with one_blas_thread() if is_small else nullcontext():
             # Only a fitted twin has the overview right, so the first fit is done twice if any region needs one.
             for _ in range(1 + (not self.parts[0].fits and bool(roots or sizes_mvar))):
                 overview = Overview.of(self.problem, readings, np.array([*chain(*roots)], dtype=int), sizes_mvar)
@@ -89,6 +94,7 @@ class Piecewise:
                 fit.stds[[*fit.parameters.impedance[:, : len(ratios)], ratios]].T,
                 np.full(len(ratios), fit.beliefs.impedances.stds[0]),
             )
+            stds[:, :2] = np.hypot(stds[:, :2], part.boundary_stds(fit.problem)[:, None])
             yield Calibrated(part.with_unseen(with_doubt(fit, rng)), stds, spreads, fit.std_factor, fit.residual_pu)
             del fit.history, fit.root  # all regions' together would double the memory
 

@@ -1,4 +1,4 @@
-"""A given network's taps. They are free in each snapshot until the history shows them to stand still."""
+"""A given network's taps, or a learned one's plain steps. They are free until they are seen to stand still."""
 
 from dataclasses import dataclass
 
@@ -28,8 +28,8 @@ class Taps:
         """Before the history has its say."""
         return cls(branches, np.full(len(branches), RATIO_STD**2))
 
-    def measured(self, problem: Problem, history: History) -> "Taps":
-        """Only those whose estimates vary by more than their own error."""
+    def measured(self, problem: Problem, history: History, *, keep_unsure: bool) -> "Taps":
+        """Only those whose estimates vary by more than their own error, and perhaps those that the others hide."""
         tree, rows = problem.tree, slice(None, None, 1 + len(history.z) * len(problem.tree.parent) // SAMPLE_CELLS)
         z, std, columns = history.z[rows], history.std[rows] * history.std_factor, problem.load_columns
         solution = Solver(problem)(z, std, history.shifts(problem, rows), in_float64=True, details=True)
@@ -45,4 +45,7 @@ class Taps:
         own = np.maximum(np.median(1 / weights - prior, axis=1), 0)
         excess = (scores / weights).var(axis=1) - own
         moves = excess > np.maximum(max(MATERIAL_SHARE, SIGMAS * np.sqrt(2 / is_kept.sum())) * own, LEAST_TAP_STD**2)
+        if keep_unsure:  # one step of expectation-maximisation
+            excess = np.maximum(np.square(prior * scores) + prior * (1 - prior * weights), 0).mean(axis=1)
+            moves = excess > LEAST_TAP_STD**2
         return Taps(self.branches[moves], excess[moves], is_measured=True)
