@@ -5,15 +5,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from gridse.estimation.tensors import Tensors
-
 DISTANCE_QUANTILE = 0.997
 MARGIN = 1.1
 LEAST_REACH_PU = 0.005
 
 
 @dataclass(frozen=True, eq=False)
-class Envelope(Tensors):
+class Envelope:
     """The range of each voltage, and the largest usual distance of the inputs from their mean."""
 
     centre: Tensor

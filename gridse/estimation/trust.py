@@ -5,15 +5,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from gridse.estimation.tensors import Tensors
-
 # The DipDNN is trusted only where its gain on validation data is this many standard errors.
 TRUST_SIGMAS = 3.0
 ALIKE_SNAPSHOTS = 24
 
 
 @dataclass(frozen=True, eq=False)
-class Trust(Tensors):
+class Trust:
     """Orthonormal directions of the voltages, shape (directions, voltages), and the DipDNN's share in each."""
 
     directions: Tensor

@@ -12,7 +12,14 @@ from gridse.fleet.job import Job, Options
 from gridse.fleet.manifest import Entry
 from gridse.fleet.worker import run_feeder
 
-OUTPUTS = {"model.safetensors", "model.branches.csv", "states.parquet", "states.rejected.csv", "fleet.json"}
+OUTPUTS = {
+    "model.safetensors",
+    "model.branches.csv",
+    "model.meters.csv",
+    "states.parquet",
+    "states.rejected.csv",
+    "fleet.json",
+}
 OPTIONS = Options(Settings(steps=20), device="cpu")
 
 

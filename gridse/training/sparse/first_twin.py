@@ -26,6 +26,8 @@ from gridse.training.sparse.windings import with_windings
 
 # If the history shows no impedance at all, a branch is taken to drop what it could not show, and at least this.
 LEAST_DROP_PU = 1e-4
+# On a smaller feeder calibration finds the ratios by itself, and too few voltmeters would hold each free tap.
+STEPPED_NODES = 500
 
 
 def from_network(readings: Readings, network: PhaseNetwork) -> Calibration:
@@ -71,9 +73,10 @@ def from_history(readings: Readings, phases: np.ndarray | None) -> Calibration:
     start = _problem(readings, grid, meters, np.full(len(grid.sources), learned.usual_pu))
     rough = Noise.wide(start, metered.size_mva.sum()).apply(start)
     steps = np.zeros(0, dtype=int)
-    if phases is not None:
+    if phases is not None and count > STEPPED_NODES:
         grid = with_steps(replace(rough, meters=flow_meters.meters_at({})), readings)
         steps = np.flatnonzero(~np.isclose(grid.branches.turns, learned.grid.branches.turns))
+    if phases is not None:
         grid = with_windings(replace(rough, grid=grid), readings)
         start, rough = replace(start, grid=grid), replace(rough, grid=grid)
     start = replace(start, meters=flow_meters.located(rough, readings.z, readings.std))
