@@ -148,7 +148,7 @@ class Beliefs:
 
     @property
     def has_steps(self) -> bool:
-        """Whether it is a learned graph with taps. Its lines are then held so loosely that a bad step is not undone."""
+        """Whether it is a learned graph with taps. Its lines are then held so loosely that the fit must be wary."""
         return not self.is_given and len(self.taps.branches) > 0
 
     @property

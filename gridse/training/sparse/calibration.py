@@ -19,7 +19,7 @@ from gridse.training.sparse.response import Response
 from gridse.training.sparse.selection import Selection, bounded_step, factored, inverted
 from gridse.training.sparse.taps import RATIO_STD
 
-# In all, and before a given network's taps are measured.
+# In all, and before free taps are measured.
 MOST_ROUNDS, MOST_FREE_ROUNDS = 30, 8
 # The flow meters of a learned graph are placed again once it has its taps and capacitors, and once it nearly fits.
 LOCATING_ROUNDS = (2, 5)
