@@ -33,6 +33,15 @@ SmartInverters = Annotated[
     bool, Option("--smart-inverters", help="Add PV plants without a meter, on volt-var and volt-watt curves.")
 ]
 Unmetered = Annotated[float, Option(metavar="SHARE", help="The share of customers without a meter.")]
+MeterClass = Annotated[float, Option(metavar="PERCENT", help="Each meter has a constant gain error within this.")]
+VoltStep = Annotated[float, Option(metavar="PU", help="Cut voltages down to a multiple of this, as whole volts are.")]
+IntervalMeans = Annotated[bool, Option("--interval-means", help="Powers are hourly means, and voltages instants.")]
+MeteredPhase = Annotated[Literal["a", "b", "c"] | None, Option(help="Only this phase's customers have meters.")]
+UnmeteredSource = Annotated[bool, Option("--unmetered-source", help="The source has no row in the readings.")]
+Faults = Annotated[
+    list[str] | None,
+    Option("--fault", metavar="KIND:BUS[=VALUE][@HOUR]", help="A meter's lasting fault, such as stuck:66@4000."),
+]
 Open = Annotated[list[str] | None, Option("--open", metavar="SWITCH", help="A switch to open; repeat it for several.")]
 Close = Annotated[list[str] | None, Option("--close", metavar="SWITCH", help="A switch to close.")]
 SwitchHour = Annotated[int, Option(help="The hour, from 0, at which those switches change.")]

@@ -34,6 +34,12 @@ class Simulating:
     regulators: o.Regulators = Scenario.regulators
     smart_inverters: o.SmartInverters = Scenario.smart_inverters
     unmetered: o.Unmetered = Scenario.unmetered
+    metered_phase: o.MeteredPhase = None
+    unmetered_source: o.UnmeteredSource = Scenario.unmetered_source
+    meter_class: o.MeterClass = Scenario.meter_class
+    volt_step: o.VoltStep = Scenario.volt_step
+    interval_means: o.IntervalMeans = Scenario.interval_means
+    faults: o.Faults = None
     open_switches: o.Open = None
     close_switches: o.Close = None
     switch_hour: o.SwitchHour = Scenario.switch_hour
@@ -55,7 +61,7 @@ class Simulating:
 
         given = asdict(self)
         spelling = {name: given.pop(name) for name in ("date_order", "decimal", "timezone")}
-        given |= {name: tuple(given[name] or ()) for name in ("open_switches", "close_switches")}
+        given |= {name: tuple(given[name] or ()) for name in ("open_switches", "close_switches", "faults")}
         for name, read in (("load_profile", read_load_profile), ("pv_profile", read_pv_profile)):
             given[name] = given[name] and read(given[name], **spelling)
         scenario = Scenario(**{name: value for name, value in given.items() if value is not None})

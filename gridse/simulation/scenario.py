@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 MeterSet = Literal["injections", "smart", "phasor"]
 Zone = Literal["AEP", "COMED", "DOM", "DUQ", "PJME"]
+Phase = Literal["a", "b", "c"]
 MAX_HOURS = 10 * 8784
 MAX_SCALE = 100
 
@@ -40,6 +41,18 @@ class Scenario:
     pv_profile: "Profile | Weather | None" = field(default=None, compare=False, repr=False)
     smart_inverters: bool = False
     """Adds a few PV plants without a meter, on IEEE 1547's volt-var and volt-watt curves."""
+    meter_class: float = 0.0
+    """Each meter has a constant gain error within this many percent."""
+    volt_step: float = 0.0
+    """Voltages are cut down to a multiple of this [pu], as whole volts are."""
+    interval_means: bool = False
+    """Powers are the mean of the hour that ends, while voltages are instants."""
+    metered_phase: Phase | None = None
+    """Only this phase's customers have meters."""
+    unmetered_source: bool = False
+    """Neither the source nor the feeder head has a meter."""
+    faults: tuple[str, ...] = ()
+    """Lasting faults of meters, each as KIND:BUS[=VALUE][@HOUR]."""
 
     @property
     def given_buses(self) -> set[str]:
@@ -68,6 +81,12 @@ class Scenario:
         for name in ("seed", "noise_seed"):
             if not 0 <= getattr(self, name) < 2**63:
                 faults.append(f"--{name.replace('_', '-')} must be a whole number from 0 to 2^63 - 1")
+        if not 0 <= self.meter_class <= 10:
+            faults.append(f"--meter-class must be from 0 to 10 percent, not {self.meter_class}")
+        if not 0 <= self.volt_step <= 0.1:
+            faults.append(f"--volt-step must be from 0 to 0.1 pu, not {self.volt_step}")
+        if self.metered_phase not in (None, *get_args(Phase)):
+            faults.append(f"--metered-phase must be a, b or c, not {self.metered_phase!r}")
         if not 0 <= self.unmetered < 1:
             faults.append(f"--unmetered must be a share from 0 to below 1, not {self.unmetered}")
         if not 0 <= self.switch_hour < max(self.hours, 1):

@@ -17,6 +17,7 @@ from gridse.simulation.builtin import BUILT_IN, build_net
 from gridse.simulation.dss.builtin import THREE_PHASE, build_circuit
 from gridse.simulation.dss.hours import solve_hours
 from gridse.simulation.dss.ratings import circuit_ratings
+from gridse.simulation.faults import MeterFault
 from gridse.simulation.inverters import CAPACITY_SHARE, Plants
 from gridse.simulation.meters import read_meters
 from gridse.simulation.network_file import read_net
@@ -47,6 +48,8 @@ class Simulation:
     runpp_difference_pu: float
     unknown_hours: int
     """How many hours a profile has a gap in."""
+    first: pd.Timestamp
+    """The scenario's first hour, solved or not."""
 
     @property
     def truth(self) -> pd.DataFrame:
@@ -61,7 +64,7 @@ class Simulation:
     @property
     def metered(self) -> set[Node]:
         """The nodes with a customer's meter."""
-        customers = self.feeder.customers
+        customers = [node for node in self.feeder.customers if self.scenario.metered_phase in (None, node.phase)]
         order = streams(self.scenario.seed)["meters"].permutation(len(customers))
         metered = {customers[index] for index in order[round(self.scenario.unmetered * len(customers)) :]}
         return metered - {self.feeder.nodes[index] for index in plant_sites(self.feeder, self.scenario)}
@@ -69,7 +72,8 @@ class Simulation:
     def read(self, meters: MeterSet, *, noise: float | None = None) -> Snapshots:
         """What a meter set reads; each set has noise of its own."""
         scenario = self.scenario if noise is None else replace(self.scenario, noise=noise)
-        return read_meters(self.exact, meters, scenario, metered=self.metered, source_buses=self.feeder.source_buses)
+        sources = self.feeder.source_buses
+        return read_meters(self.exact, meters, scenario, metered=self.metered, source_buses=sources, first=self.first)
 
     def summary(self) -> list[str]:
         """What a user should know, one sentence a line."""
@@ -134,6 +138,12 @@ def simulate(feeder: FeederSource, scenario: Scenario | None = None, *, only: Ho
         raise InputError(f"{feeder.name} has {len(feeder.nodes):,} nodes; the limit is {MAX_NODES:,}")
     if scenario.hours * len(feeder.nodes) > MAX_BUS_HOURS:
         raise InputError(f"--hours times the {len(feeder.nodes):,} nodes is above the limit of {MAX_BUS_HOURS:,}")
+    if scenario.metered_phase and all(node.phase != scenario.metered_phase for node in feeder.customers):
+        raise InputError(
+            f"--metered-phase needs customers on phase {scenario.metered_phase}, and {feeder.name} has none"
+        )
+    for fault in scenario.faults:
+        MeterFault.parse(fault)  # refuses a bad one before the long work
     switching = scenario.open_switches or scenario.close_switches
     switched = feeder.switched(scenario.open_switches, scenario.close_switches) if switching else feeder
     operation = operate(circuit_ratings(feeder) if isinstance(feeder, Circuit) else ratings(feeder), scenario)
@@ -159,5 +169,11 @@ def simulate(feeder: FeederSource, scenario: Scenario | None = None, *, only: Ho
         raise InputError(f"no hour has a power-flow solution on {feeder.name}; lower --load-scale or --pv-scale")
     unknown_hours = int((~operation.is_known).sum())
     return Simulation(
-        feeder, scenario, exact.rows(solved), exact.timestamps[~solved], max(differences_pu), unknown_hours
+        feeder,
+        scenario,
+        exact.rows(solved),
+        exact.timestamps[~solved],
+        max(differences_pu),
+        unknown_hours,
+        operation.timestamps[0],
     )

@@ -17,6 +17,14 @@ if TYPE_CHECKING:
     from gridse.simulation.simulate import AnyFeeder, Simulation
 
 FORMAT_VERSION = 2
+# The options that format 1 lacks, as they were then.
+ADDED_IN_2: dict[str, Any] = {
+    "smart_inverters": False,
+    "interval_means": False,
+    "unmetered_source": False,
+    "metered_phase": None,
+}
+ADDED_IN_2 |= {"meter_class": 0.0, "volt_step": 0.0, "faults": []}
 READINGS, TRUTH, SCENARIO, NETWORK = "readings.parquet", "truth.parquet", "scenario.json", "network.json"
 CIRCUIT = "circuit.json"
 PROFILES = ("load_profile", "pv_profile")
@@ -85,7 +93,7 @@ def read_stored(folder: Path) -> Stored:
         if stored["format_version"] > FORMAT_VERSION:
             raise InputError(f"{path} has a newer format version than this gridse reads; upgrade gridse")
         if stored["format_version"] == 1:
-            stored["smart_inverters"] = False
+            stored |= ADDED_IN_2
         given: dict[str, Any] = {name: stored[name] for name in Scenario().options()}
         given |= {name: tuple(value) for name, value in given.items() if isinstance(value, list)}
         given |= {name: _read_profile(stored["profiles"][name], folder / f"{name}.parquet") for name in PROFILES}

@@ -125,6 +125,11 @@ SPARSE_TWIN = {
     "meter.variance": _real("meters", rule=NOT_NEGATIVE),
     "node.doubt": _real("nodes", 2, 16),  # each product of two of 1 and the factors, and the loads' own part
     "node.load_variance": _real("nodes", rule=NOT_NEGATIVE),
+    "node.gain": _real("nodes", rule=Rule("between -1 and 1", lambda values, _: np.abs(values) < 1)),
+    "node.assumed_pu": _real("nodes", rule=NOT_NEGATIVE),
+    "node.noise_pu": _real("nodes", rule=NOT_NEGATIVE),
+    "node.blind_variance": _real("nodes", rule=NOT_NEGATIVE),
+    "node.stray_share": _real("nodes", rule=NOT_NEGATIVE),
     "envelope.range": _real(2, "nodes", 2),
     "envelope.distance": _real(rule=LIMIT),
 }

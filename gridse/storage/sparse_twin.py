@@ -9,6 +9,7 @@ from scipy.sparse.csgraph import connected_components
 from gridse.errors import listing
 from gridse.estimation.layout import Layout
 from gridse.estimation.sparse.loads import LoadPrior
+from gridse.estimation.sparse.node_meters import NodeMeters
 from gridse.estimation.sparse.problem import METER_ROLES, Meters, Problem
 from gridse.estimation.sparse.twin import SparseTwin
 from gridse.estimation.trust import Trust
@@ -52,6 +53,11 @@ def sparse_arrays(twin: SparseTwin) -> Arrays:
         "meter.variance": meters.variance,
         "node.doubt": problem.doubt,
         "node.load_variance": problem.load_variance,
+        "node.gain": problem.node_meters.gains,
+        "node.assumed_pu": problem.node_meters.assumed_pu,
+        "node.noise_pu": problem.node_meters.noise_pu,
+        "node.blind_variance": problem.node_meters.blind_variance,
+        "node.stray_share": problem.node_meters.stray_shares,
         "envelope.range": problem.usual_range,
         "envelope.distance": np.array(twin.usual_distance),
     } | ({} if twin.layout.is_balanced else coupling_arrays(grid.coupling, problem.unbalance_variance))
@@ -68,6 +74,13 @@ def sparse_twin(
         grid=grid,
         loads=_loads(layout, arrays),
         meters=_meters(layout, arrays),
+        node_meters=NodeMeters(
+            gains=arrays["node.gain"],
+            assumed_pu=arrays["node.assumed_pu"],
+            noise_pu=arrays["node.noise_pu"],
+            blind_variance=arrays["node.blind_variance"],
+            stray_shares=arrays["node.stray_share"],
+        ),
         source_pu=arrays["source.mean_pu"],
         source_variance=arrays["source.variance"],
         doubt=arrays["node.doubt"],

@@ -156,7 +156,8 @@ def _search(solver: Solver, z: np.ndarray, std: np.ndarray | None, shifts: np.nd
     # Where the twin is in doubt, the voltmeters that were set aside may have been right.
     magnitudes = problem.voltage_columns[:, 0]
     was_aside = is_aside[:, magnitudes] & (magnitudes >= 0) & is_suspect[:, None]
-    misses = np.where(was_aside, np.clip(z[:, magnitudes] - states[State.vm_pu], -UNKNOWN_PU, UNKNOWN_PU), 0)
+    misses = z[:, magnitudes] / (1 + problem.node_meters.gains) - states[State.vm_pu]
+    misses = np.where(was_aside, np.clip(misses, -UNKNOWN_PU, UNKNOWN_PU), 0)
     _widen(judged, np.square(misses).sum(axis=1) / np.maximum(was_aside.sum(axis=1), 1), has_solution)
     return judged
 
@@ -187,4 +188,4 @@ def _implied(problem: Problem, solution: Solution) -> np.ndarray:
         implied[:, problem.load_columns[:, part]] = states[State.p_mw + part][:, at_nodes]
     if solution.details is not None:
         implied[:, problem.meter_columns] = solution.detail(Detail.metered)[problem.tree.meter_points].T
-    return implied[:, :-1]
+    return implied[:, :-1] / problem.corrections[:, 0]

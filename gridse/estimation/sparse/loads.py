@@ -42,6 +42,11 @@ class LoadPrior:
         first = first[known.searchsorted(buses)]
         return self.some(np.append(first, np.setdiff1d(np.arange(len(self.buses)), first)))
 
+    def turned(self, turns: np.ndarray) -> "LoadPrior":
+        """With each load's P and Q multiplied by a matrix."""
+        mean_mva, own = np.matvec(turns, self.mean_mva), turns @ self.own_covariance @ turns.mT
+        return LoadPrior(self.buses, mean_mva, turns @ self.loadings_mva, own, self.size_mva)
+
     def last_at(self, buses: np.ndarray) -> np.ndarray:
         """The last load at each of these buses, which is the one without a meter if there is any."""
         last = {bus: load for load, bus in enumerate(self.buses.tolist())}

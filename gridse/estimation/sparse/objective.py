@@ -42,7 +42,7 @@ class Unknowns:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """One snapshot's readings, their inverse variances, the forecast of its loads, and its shifts."""
+    """One snapshot's readings less their gains, their inverse variances, its loads' forecast, and its shifts."""
 
     values: np.ndarray
     weights: np.ndarray
@@ -54,7 +54,8 @@ class Snapshot:
         cls, problem: Problem, values: np.ndarray, weights: np.ndarray, shifts: np.ndarray | None = None
     ) -> "Snapshot":
         """`weights` are one row of `Problem.weights`."""
-        values, columns = np.where(weights > 0, np.append(values, 0.0), 0.0), problem.load_columns
+        values = np.where(weights > 0, np.append(values * problem.corrections[:, 0], 0.0), 0.0)
+        columns = problem.load_columns
         forecast = problem.loads.forecast(values[None, columns], weights[None, columns])
         return cls(values, weights, forecast, np.zeros(problem.shift_count) if shifts is None else shifts)
 
@@ -118,7 +119,9 @@ def objective(problem: Problem, snapshot: Snapshot, at: Unknowns, state: np.ndar
         forecast.own_growth[0], 1
     )
 
-    # A load is as its meter reads it. One that is not read is as the others imply, and moves with the factors.
+    # A load is as its meter reads it, but for what strays. One that is not read is as the others imply, and moves with
+    # the factors.
+    load_covariance = forecast.covariance[0] + _diagonal(problem.stray_variance)
     loadings, shift_mva = forecast.loadings_mva[0], np.zeros((len(s), 2))
     shift_mva[problem.shifted_loads] = snapshot.shifts[len(tree.tap_branches) :].reshape(-1, 2)
     expected_mva = forecast.shifted_mva(shift_mva)[0]
@@ -138,7 +141,7 @@ def objective(problem: Problem, snapshot: Snapshot, at: Unknowns, state: np.ndar
         "balance": _scalars(apart @ (problem.source_pu - v[sources].real), unbalance_variance, balance),
         "ties": Term(pairs(turns * v[ends] - v[stubs] + TIE_PU * tie), np.zeros((len(tie), 2, 2)), tie_law),
         "taps": _scalars(expected_ratio - ratio, tap_variance, [(points, at.ratio, np.ones((len(v), 1, 1)))]),
-        "loads": Term(expected_mva + loadings @ factors - pairs(s), forecast.covariance[0], load_slopes),
+        "loads": Term(expected_mva + loadings @ factors - pairs(s), load_covariance, load_slopes),
         "factors": Term(-factors[None], forecast.factor_covariance, [(points[:1], at.factors, np.eye(FACTORS)[None])]),
         "voltmeters": Term(
             misread, _diagonal(variance[columns] * to_radians**2 + snapshot.doubt(problem)), voltage_slopes

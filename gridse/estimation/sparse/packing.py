@@ -7,6 +7,7 @@ import numpy as np
 
 from gridse.estimation.sparse.analytic import Analytic
 from gridse.estimation.sparse.loads import TAIL_DEGREES, WEAK_SHARE
+from gridse.estimation.sparse.node_meters import SAME_STD_SHARE
 from gridse.estimation.sparse.objective import pairs
 from gridse.estimation.sparse.problem import LEAST_EVIDENCE, TIE_PU, WEAK_SOURCE_PU, Problem
 from gridse.network.tree import Role, Tree
@@ -37,23 +38,24 @@ def packed(problem: Problem, analytic: Analytic | None, real: type[np.floating],
     shift = np.full(len(loads.buses), -1)
     shift[problem.shifted_loads] = np.arange(len(tree.tap_branches), problem.shift_count, 2)
     tolerances_pu = TOLERANCE_PU[real], SWEEP_TOLERANCE_PU[real]
-    rules = TAIL_DEGREES, WEAK_SHARE, WEAK_SOURCE_PU, LEAST_EVIDENCE, *tolerances_pu, TIE_PU
+    rules = TAIL_DEGREES, WEAK_SHARE, WEAK_SOURCE_PU, LEAST_EVIDENCE, *tolerances_pu, TIE_PU, SAME_STD_SHARE
     variances = problem.angle_variance, problem.unbalance_variance
     bundle, bundles = _bundles(tree, real)
     # A sweep takes the phases of a place to have one voltage, since an earthing transformer would make it diverge.
     shunt_pu = tree.shunt_pu + tree.mutual_shunt_pu.sum(axis=1)
-    channels = np.hstack([problem.std_rules, problem.possible_range])
+    channels = np.hstack([problem.std_rules, problem.possible_range, problem.corrections])
+    own, blind = loads.own_covariance[:, [0, 0, 1], [0, 1, 1]], problem.node_meters.blind_variance
     tables = [
         _table(
             real,
             [tree.role, tree.parent, scalars[tree.tops()], node, load, scalars, column, bundle],
             [pairs(tree.z_pu), pairs(shunt_pu), np.abs(tree.base_pu), np.angle(tree.base_pu), size, variance],
         ),
-        _table(real, [problem.voltage_columns], [*problem.usual_range, problem.doubt, problem.load_variance]),
+        _table(real, [problem.voltage_columns], [*problem.usual_range, problem.doubt, problem.load_variance, blind]),
         _table(
             real,
             [tree.load_points, problem.load_columns, shift],
-            [loads.mean_mva, loads.own_covariance[:, [0, 0, 1], [0, 1, 1]], loads.loadings_mva.mT, loads.size_mva],
+            [loads.mean_mva, own, loads.loadings_mva.mT, loads.size_mva, problem.stray_variance],
         ),
         _table(real, [tree.ties], [pairs(tree.tie_ratios)]),
         bundles,

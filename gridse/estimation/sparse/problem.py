@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from gridse.estimation.sparse.loads import FACTORS, LoadPrior
+from gridse.estimation.sparse.node_meters import SAME_STD_SHARE, NodeMeters
 from gridse.network.grid import Grid
 from gridse.network.tree import FlowMeter, Role, Tree
 from gridse.network.tree_builder import tree_of
@@ -119,6 +120,7 @@ class Problem:
     loads: LoadPrior
     """The first load at a node is the one that its meter reads."""
     meters: Meters
+    node_meters: NodeMeters
     source_pu: np.ndarray
     source_variance: np.ndarray
     doubt: np.ndarray
@@ -194,6 +196,22 @@ class Problem:
         return np.array([usual.share_and_floor(c, at_source=c.bus in sources) for c in self.channels])
 
     @cached_property
+    def corrections(self) -> np.ndarray:
+        """For each channel: a factor on its readings, a deviation that is known to be wrong, and a factor on that."""
+        meters, corrections = self.node_meters, np.tile([1.0, 0, 1], (len(self.channels) + 1, 1))
+        assumed_pu = meters.assumed_pu * (meters.noise_pu != meters.assumed_pu)
+        factors = np.divide(meters.noise_pu, assumed_pu, out=np.ones(len(assumed_pu)), where=assumed_pu > 0)
+        corrections[self.voltage_columns[:, 0]] = np.column_stack([1 / (1 + meters.gains), assumed_pu, factors])
+        return corrections[:-1]
+
+    @cached_property
+    def stray_variance(self) -> np.ndarray:
+        """Of the P and Q that each load draws beside what its meter reads."""
+        shares = np.append(self.node_meters.stray_shares, 0)[np.minimum(self.loads.buses, len(self.nodes))]
+        is_first = self.tree.load_points == self.tree.bus_points[self.loads.buses]
+        return (shares * is_first)[:, None] * np.diagonal(self.loads.own_covariance, axis1=1, axis2=2)
+
+    @cached_property
     def possible_range(self) -> np.ndarray:
         """Each channel's lowest and highest reading. Any other would only derail a solver."""
         high = np.full(len(self.channels) + 1, POSSIBLE_LOADS * self.loads.size_mva.sum())
@@ -212,10 +230,16 @@ class Problem:
         position = {channel: index for index, channel in enumerate(self.channels)}
         return np.array([position.get(channel, -1) for channel in wanted], dtype=int)
 
-    def weights(self, z: np.ndarray, std: np.ndarray | None) -> np.ndarray:
-        """The readings' inverse variances, with zero for none, and a last column of zeros for the column -1."""
+    def stds(self, z: np.ndarray, std: np.ndarray | None) -> np.ndarray:
+        """The readings' deviations: as stated or by default, unless the history showed that to be wrong."""
         default = np.maximum(self.std_rules[:, 0] * np.abs(z), self.std_rules[:, 1])
         std = default if std is None else np.where(np.isnan(std), default, std)
+        _, assumed, factors = self.corrections.T
+        return np.where(np.abs(std - assumed) < SAME_STD_SHARE * assumed, std * factors, std)
+
+    def weights(self, z: np.ndarray, std: np.ndarray | None) -> np.ndarray:
+        """The readings' inverse variances, with zero for none, and a last column of zeros for the column -1."""
+        std = self.stds(z, std)
         # No meter is finer than this, and the weight cannot overflow.
         return np.pad(np.where(np.isnan(z), 0.0, np.square(1 / np.maximum(std, 1e-12, dtype=float))), ((0, 0), (0, 1)))
 

@@ -120,7 +120,8 @@ class _Result:
         # A voltmeter also shows some of the twin's own error at its node.
         kept = np.maximum(1 - weight * doubt, 0)
         voltages = polar(problem, at, self.final_v)[0] + doubt * score
-        stds = np.sqrt(np.maximum(self._variances(polar(problem, at, self.v)[1]), 0) * kept**2 + doubt * kept)
+        variances = np.maximum(self._variances(polar(problem, at, self.v)[1]), 0) * kept**2 + doubt * kept
+        stds = np.sqrt(variances + np.outer(problem.node_meters.blind_variance, [1, 0]))
         states[: State.p_mw] = voltages[:, 0], np.degrees(voltages[:, 1]), stds[:, 0], np.degrees(stds[:, 1])
 
         powers, sources = np.zeros((2, len(tree.parent), 2)), tree.bus_points[problem.grid.sources]

@@ -23,6 +23,7 @@ from gridse.estimation.sparse import cuda, tuned
 from gridse.estimation.sparse.analytic import NO_SOLUTION_PU, Analytic
 from gridse.estimation.sparse.bad_data import Judged, judge
 from gridse.estimation.sparse.flows import branch_flows
+from gridse.estimation.sparse.node_meters import NodeMeters
 from gridse.estimation.sparse.on_gpu import GpuKernel, decided
 from gridse.estimation.sparse.problem import Detail, Figure, Problem, State, growths
 from gridse.estimation.sparse.solver import MOST_STEPS, Solver, is_settled
@@ -320,6 +321,8 @@ class SparseTwin:
             "voltages": tuple(layout.voltages),
         }
         problems = {name: replace(self.problem, channels=some) for name, some in channels.items()}
+        ideal = NodeMeters.ideal(len(layout.nodes))
+        problems |= {name: replace(problems[name], node_meters=ideal) for name in ("exact", "voltages")}
         return {
             (name, plain): Solver(one, use_reference=plain) for name, one in problems.items() for plain in (False, True)
         }

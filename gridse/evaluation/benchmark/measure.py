@@ -63,7 +63,8 @@ class Workload:
 
     def read(self, meters: MeterSet) -> Snapshots:
         """What a meter set reads."""
-        return read_meters(self.exact, meters, self.scenario, metered=self.metered, source_buses=self.source_buses)
+        sources, first = self.source_buses, self.exact.timestamps[0]
+        return read_meters(self.exact, meters, self.scenario, metered=self.metered, source_buses=sources, first=first)
 
     @cached_property
     def held_out(self) -> np.ndarray:

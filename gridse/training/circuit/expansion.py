@@ -60,6 +60,7 @@ def expanded(reduction: Reduction, fitted: Fitted, lengths: Lengths, z: np.ndarr
         meters=replace(
             meters, buses=buses[meters.buses], branches=np.append(reduction.branches, INFEED)[meters.branches]
         ),
+        node_meters=small.node_meters.placed(buses, len(layout.nodes)),
         doubt=doubt,
         load_variance=load_variance,
         usual_range=np.zeros((2, len(layout.nodes), 2)),
@@ -108,6 +109,7 @@ def _fill_doubt(reduction: Reduction, problem: Problem, lengths: Lengths) -> Non
     totals, above, gathered = reduction.summed(squares), np.zeros(len(doubt)), np.zeros_like(doubt)
     for branch in reduction.downwards[~np.isin(far[reduction.downwards], reduction.buses)]:
         top, bus, row = near[branch], far[branch], reduction.rows[branch]
+        problem.node_meters.blind_variance[bus] = problem.node_meters.blind_variance[top]
         if row < 0:
             doubt[bus] = doubt[top]
             continue

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gridse.training.sparse.gains import GainPrior
 from gridse.training.sparse.likeness import GIVEN_STD, Likeness
 from gridse.training.sparse.parameters import Parameters
 from gridse.training.sparse.taps import RATIO_STD, Taps
@@ -18,8 +19,11 @@ LEARNED_STDS, LEAST_LEARNED_STDS = (1.5, 0.3), (0.5, 0.1)
 USUAL_DROP_SHARE = 0.2
 # Of the feeder's load: iron losses are a few percent at most, and capacitors make up some of its Q.
 SHUNT_SHARES = np.array([0.03, 0.4])
-# Meters of class 0.5 do not add up more closely than this share of the load.
-BALANCE_SHARE = 0.005
+# A flow meter of class 0.5 and its instrument transformers, against the customers' meters. Else that gap would pass
+# for losses, and bend the impedances.
+FLOW_GAIN_STD = 0.005
+# Power factors from 0.87 to 0.99 are within one deviation.
+Q_OVER_P_STD = 0.2
 # A load without a meter is like the metered ones of its rating, give or take this share.
 LOAD_SHARE_STD = 0.6
 # How untypical its P and its Q may be, in mean and in each factor, as shares of its size. Much PV accounts for that.
@@ -106,8 +110,13 @@ class Beliefs:
     """The first conductor of each bundle whose impedance is fitted."""
     impedances: ImpedancePrior
     likeness: Likeness
+    gains: GainPrior
     transformers: np.ndarray
     """The branches that may have another ratio."""
+    lone: np.ndarray
+    """Those of them that feed only one voltmeter, whose gain looks the same as their ratio."""
+    lone_nodes: np.ndarray
+    """The nodes of those voltmeters."""
     regulators: np.ndarray
     """Those of a learned graph whose ratio may move."""
     taps: Taps
@@ -127,12 +136,12 @@ class Beliefs:
     free_sources: np.ndarray
     """Which of the sources have no voltmeter."""
     total_mva: float
-    balancing: np.ndarray
-    """The buses whose shunt takes up what a flow meter and the loads' meters disagree on in the mean."""
     is_cut: bool = False
     """Whether the source is only where a region was cut from its feeder, and so follows the load."""
     is_rough: bool = False
     """Whether the graph is a learned one of several regions. Its faults would outweigh fine meters' noise."""
+    is_ideal: bool = False
+    """Whether the voltmeters are finer than any real one."""
     shows_charging: bool = False
     """Whether the readings are so precise that every line's charging matters, and every bus has a shunt."""
 
@@ -150,6 +159,16 @@ class Beliefs:
     def has_steps(self) -> bool:
         """Whether it is a learned graph with taps. Its lines are then held so loosely that the fit must be wary."""
         return not self.is_given and len(self.taps.branches) > 0
+
+    @property
+    def without_q(self) -> np.ndarray:
+        """The nodes whose meter reads P alone."""
+        return np.flatnonzero(self.is_unread[:, 1] & ~self.is_unread[:, 0])
+
+    @property
+    def has_lone_ratios(self) -> bool:
+        """A lone voltmeter's offset is its own, unless a network shows a transformer there or no meter is real."""
+        return self.is_given or self.is_ideal
 
     @property
     def may_vary(self) -> np.ndarray:
@@ -177,7 +196,9 @@ class Beliefs:
             [
                 *parameters.impedance[:, self.fitted],
                 sizes,
-                *parameters.shunt[:, self.balancing],
+                parameters.gain[self.gains.free],
+                parameters.flow_gain,
+                parameters.q_over_p,
                 shapes,
                 parameters.ratio[self.taps.branches],
                 self.answers(parameters),
@@ -188,9 +209,10 @@ class Beliefs:
     def candidates(self, parameters: Parameters) -> np.ndarray:
         """Those that are zero unless the history shows otherwise."""
         at_buses = *parameters.shunt[:, self.buses], parameters.size[self.buses], parameters.shunt[1, self.capacitors]
-        candidates = np.unique(
-            np.concatenate([parameters.ratio[self.transformers], *at_buses, *parameters.shunt[:, self.splits]])
-        )
+        # Once the meters are seen to be calibrated, an offset too small for an outlier is the twin's.
+        barred = self.lone[: 0 if self.has_lone_ratios or not self.gains.std else None]
+        ratios = parameters.ratio[np.setdiff1d(self.transformers, barred)]
+        candidates = np.unique(np.concatenate([ratios, *at_buses, *parameters.shunt[:, self.splits]]))
         return candidates[~np.isin(candidates, self.always_free(parameters))]
 
     def is_positive(self, parameters: Parameters, some: np.ndarray) -> np.ndarray:
@@ -204,7 +226,9 @@ class Beliefs:
         """The prior's deviation of every parameter but the impedances."""
         stds, is_expected = np.full(parameters.count, self.total_mva), self.expected_mva > 0
         stds[parameters.ratio], stds[parameters.shunt] = RATIO_STD, self.total_mva * SHUNT_SHARES[:, None]
-        stds[parameters.shunt[:, self.balancing]] = BALANCE_SHARE * self.total_mva / max(len(self.balancing), 1)
+        stds[parameters.gain[self.gains.free]] = self.gains.stds[self.gains.stds > 0]
+        stds[parameters.q_over_p] = Q_OVER_P_STD
+        stds[parameters.flow_gain] = FLOW_GAIN_STD
         stds[parameters.size[is_expected]] = LOAD_SHARE_STD * self.expected_mva[is_expected]
         size_mva, metered = np.maximum(np.abs(values[parameters.size]), self.expected_mva), parameters.start.loads
         size_mva[metered.buses] += metered.size_mva * self.is_unread[metered.buses].any(axis=1)

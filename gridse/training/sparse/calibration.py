@@ -7,9 +7,11 @@ from scipy.linalg import cho_solve, solve_triangular
 
 from gridse.errors import InputError
 from gridse.estimation.sparse.loads import LoadPrior
+from gridse.estimation.sparse.node_meters import FINEST_PU
 from gridse.estimation.sparse.problem import Problem
 from gridse.estimation.wiring import SOURCE_UNBALANCE_PU
 from gridse.progress import track
+from gridse.tables.schema import Deviations
 from gridse.training.sparse import flow_meters
 from gridse.training.sparse.beliefs import Beliefs
 from gridse.training.sparse.evidence import Evidence, History, NoPowerFlow
@@ -17,6 +19,7 @@ from gridse.training.sparse.noise import Noise
 from gridse.training.sparse.parameters import Parameters
 from gridse.training.sparse.response import Response
 from gridse.training.sparse.selection import Selection, bounded_step, factored, inverted
+from gridse.training.sparse.stray import stray_share
 from gridse.training.sparse.taps import RATIO_STD
 
 # In all, and before free taps are measured.
@@ -38,6 +41,8 @@ LEAST_TAP = 0.003
 MOST_NEW = 40
 # A step changes a shunt or an unmetered load by at most this share of the feeder's load, once it has any.
 LONGEST_SHARE = 0.12
+# And a gain or a power factor by at most this.
+LONGEST_FACTOR = 0.5
 # Another choice of them costs some steps, and is worth those if it gains this share of what chance costs the fit.
 WORTH_A_CHANGE = 0.25
 # A source without a voltmeter is somewhere in its band, and none is steadier than its regulator's smallest step allows.
@@ -48,6 +53,11 @@ PLAINLY_OVERSTATED, LEAST_STD_FACTOR = 0.01, 1e-6
 WORSE, LEAST_REACH = 2.0, 0.2
 # About how wrong a network is before its fit: at a voltmeter, and between the phases of its source.
 ROUGH_PU, ROUGH_UNBALANCE_PU = 0.004, 0.001
+# The gains' prior is steady once its width changes by less than this share.
+SETTLED_WIDTH = 0.25
+# Of the default deviations. A large graph may hang an unloaded bus on the wrong feeder, and the fit would invent loads
+# to mimic a finer voltmeter there.
+ROUGH_STD_SHARE = 0.25
 # A misfit this small is rounding.
 EXACT_PU = 2e-11
 
@@ -142,8 +152,13 @@ class Calibration:
                 step, changes = self._step(evidence, chosen), changes - 1
             self._take(step, chosen, 0.0 if is_last else reach, learn_stds=left < MOST_ROUNDS - 2)
             self._follow_sources(evidence)
-            noise = self.noise
-            self.noise = noise.updated(problem, evidence, self.beliefs.regulators, self.beliefs.may_vary)
+            has_gains_moved = left >= MOST_ROUNDS - 2 * is_first or self._follow_gains(problem)
+            noise, least_pu = self.noise, ROUGH_STD_SHARE * Deviations.vm_pu if self.beliefs.is_rough else FINEST_PU
+            stray = 0.0 if self.beliefs.is_ideal else stray_share(evidence, self.history)
+            # The other variances would take up the same misfit, so they wait for a round when that one appears.
+            if not stray or noise.stray_share:
+                self.noise = noise.updated(problem, evidence, self.beliefs.regulators, self.beliefs.may_vary, least_pu)
+            self.noise = replace(self.noise, stray_share=stray)
             # Above a free tap, too little checks the source's voltmeter to show that it is any worse than it says.
             self.noise.voltmeters[problem.grid.sources] *= not len(self.beliefs.taps.branches)
             # A region without phasor meters is only told its root's angles, and cannot test them.
@@ -153,7 +168,7 @@ class Calibration:
             # Behind a learned graph's taps, a few small variances go on trading places once all else fits.
             is_near = self.beliefs.has_steps and evidence.level_weight == 1
             is_near = is_near or noise.is_near(self.noise, problem, evidence.usual_std)
-            is_steady = is_near and not (is_changed or is_overstated)
+            is_steady = is_near and not (is_changed or is_overstated or has_gains_moved)
             weights, self.level_weight = (self.level_weight, evidence.level_weight), evidence.level_weight
             self.unseen_information = evidence.own_information(self.parameters.size)
             self.residual_pu = evidence.residual_pu
@@ -177,6 +192,12 @@ class Calibration:
         if history.in_float64 and has_angles and not self.beliefs.shows_charging:
             self.beliefs = replace(self.beliefs, shows_charging=True)
             self.chosen = np.intersect1d(self.chosen, self.beliefs.candidates(self.parameters))
+        gains, assumed_pu = self.beliefs.gains, np.zeros(len(self.parameters.start.nodes))
+        nodes = gains.nodes[np.isnan(gains.known_stds)]
+        assumed_pu[nodes] = history.usual[1][self.parameters.start.voltage_columns[nodes, 0]]
+        meters = replace(self.parameters.start.node_meters, assumed_pu=assumed_pu)
+        self.parameters = self.parameters.starting(node_meters=meters)
+        self.beliefs = replace(self.beliefs, is_ideal=bool(len(nodes) and np.median(assumed_pu[nodes]) < FINEST_PU))
         self.history, problem, free_sources = history, self.lifted, self.beliefs.free_sources
         try:
             return problem, Evidence(
@@ -251,6 +272,9 @@ class Calibration:
         # A usual one that is in already stays at half the price, and at less while the means count for less.
         is_usual = ~np.isin(candidates, parameters.ratio) | (np.abs(self.values[candidates]) >= LEAST_TAP)
         price = np.where(np.isin(candidates, self.chosen) & is_usual, evidence.level_weight / 2, 1) * PRICE
+        # A tap that moves has some mean setting, which would otherwise pass for a voltmeter's gain.
+        is_moving = np.isin(candidates, parameters.ratio[self.noise.taps > 0]) & ~np.isin(candidates, self.chosen)
+        price[is_moving] = PRICE / 4
         is_positive = self.beliefs.is_positive(parameters, candidates)
         selection = Selection(
             column, diagonal, left, is_positive, price, LEAST_TAP * np.isin(candidates, parameters.ratio)
@@ -267,6 +291,7 @@ class Calibration:
             np.isin(step.free, chosen) & (len(self.chosen) > 0), LONGEST_SHARE, 1
         )
         reach = np.where(np.isin(step.free, parameters.ratio), RATIO_STD, longest_mva)
+        reach[step.free >= parameters.gain[0]] = LONGEST_FACTOR
         self.values[self._dropped(step.free)] = 0
         change = share * step.change / np.abs(step.change / reach)[2 * len(fitted) :].max(initial=1)
         if np.array_equal(step.free, self.free) and (last := step.curvature @ self.change) @ self.change > 0:
@@ -292,6 +317,16 @@ class Calibration:
             ),
             likeness=self.beliefs.likeness.updated(fitted, z_pu, covariance, learn_stds=learn_stds),
         )
+
+    def _follow_gains(self, problem: Problem) -> bool:
+        """Learn their prior, and say whether it changed by enough to matter."""
+        before = self.beliefs.gains
+        places = self.parameters.gain[before.nodes]
+        is_tapped = np.isin(before.nodes, self.beliefs.lone_nodes) & self.beliefs.has_lone_ratios
+        order = np.lexsort([problem.node_points[before.nodes], problem.grid.coupling.phases[before.nodes]])
+        after = before.updated(self.values[places], np.square(self.stds[places]), is_tapped, order)
+        self.beliefs = replace(self.beliefs, gains=after)
+        return bool((np.abs(after.stds - before.stds) > SETTLED_WIDTH * before.stds).any())
 
     def _measure_taps(self) -> bool:
         """Say whether that changed much. The mean setting of one that comes to rest stays until the next weighing."""

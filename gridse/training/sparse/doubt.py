@@ -12,6 +12,8 @@ from gridse.network.tree import Role
 from gridse.tables.schema import Deviations
 from gridse.training.sparse.calibration import Calibration
 from gridse.training.sparse.load_prior import LEAST_OWN_SHARE
+from gridse.training.sparse.meter_errors import either_variance
+from gridse.training.sparse.parameters import SHAPES
 from gridse.training.sparse.response import Linearised, true_currents
 
 # Each bar is then within about 4% of what endless draws would give.
@@ -32,14 +34,15 @@ GUESSED_ANGLE_RAD, GUESSED_BELOW = 0.15, 200.0
 def with_doubt(calibration: Calibration, rng: np.random.Generator) -> Problem:
     """The fitted problem, knowing how wrong it may be."""
     problem, beliefs, (usual_z, usual_std) = calibration.problem, calibration.beliefs, calibration.history.usual
-    # What balanced the meters in the fit is no part of the feeder.
-    shunt_pu = problem.grid.shunt_pu.copy()
-    shunt_pu[beliefs.balancing] = calibration.parameters.start.grid.shunt_pu[beliefs.balancing]
-    problem = replace(problem, grid=replace(problem.grid, shunt_pu=shunt_pu))
-    flow, nodes, sources = Linearised(problem), np.arange(len(problem.nodes)), problem.grid.sources
+    flow = Linearised(replace(problem, unbalance_variance=1.0))
+    nodes, sources = np.arange(len(problem.nodes)), problem.grid.sources
     is_read = ~np.isnan(np.append(usual_z, np.nan)[problem.voltage_columns])
-    doubt, flow_variance = _by_parameters(calibration, problem, flow, is_read, rng)
-    problem = replace(problem, meters=replace(problem.meters, variance=problem.meters.variance + flow_variance))
+    doubt, flow_variance, blind = _by_parameters(calibration, problem, flow, is_read, rng)
+    problem = replace(
+        problem,
+        meters=replace(problem.meters, variance=problem.meters.variance + flow_variance),
+        node_meters=replace(problem.node_meters, blind_variance=blind + either_variance(calibration, problem)),
+    )
     # A regulator answers the load, so magnitudes hardly tell its tap from the impedance beside it.
     by_taps = _tap_variance_above(problem) * ~is_read[:, 1]
     if beliefs.is_given:
@@ -86,9 +89,9 @@ def _guessed_share(calibration: Calibration, flow: Linearised, mean_variance: np
 
 def _moved(problem: Problem, flow: Linearised, load_mva: np.ndarray) -> np.ndarray:
     """How the power flow's unknowns follow some changes of the loads, shape (loads, 2, changes)."""
-    moved = np.zeros((5, len(problem.tree.parent), load_mva.shape[2]))
-    moved[3:, problem.tree.load_points] = load_mva.swapaxes(0, 1)
-    return flow.system.solve(flow.places.T @ moved.reshape(-1, load_mva.shape[2]))
+    moved = np.zeros((flow.places.shape[0], load_mva.shape[2]))
+    moved[np.add.outer(problem.tree.load_points, len(problem.tree.parent) * np.array([3, 4]))] = load_mva
+    return flow.system.solve(flow.places.T @ moved)
 
 
 def _by_unexplored_loads(calibration: Calibration, mean_variance: float) -> float:
@@ -106,15 +109,16 @@ def _by_unexplored_loads(calibration: Calibration, mean_variance: float) -> floa
 
 def _by_parameters(
     calibration: Calibration, problem: Problem, flow: Linearised, is_read: np.ndarray, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """`Problem.doubt` and the variance of each flow meter's usual reading, from draws of the parameters."""
-    parameters, tree, loads, count = calibration.parameters, problem.tree, problem.loads, len(problem.tree.parent)
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`Problem.doubt`, the variance of each flow meter's usual reading, and `blind_variance`; from draws."""
+    parameters, tree, loads = calibration.parameters, problem.tree, problem.loads
     effects = parameters.effects(problem, flow).of(calibration.free)
     draws = solve_triangular(
         calibration.root, rng.standard_normal((len(calibration.free), DRAWS)), trans="T", lower=True
     )
     beliefs = calibration.beliefs
-    draws[np.isin(calibration.free, np.append(parameters.shunt[:, beliefs.balancing], beliefs.answers(parameters)))] = 0
+    draws[np.isin(calibration.free, beliefs.answers(parameters))] = 0
+    gains = _gain_draws(calibration, problem, draws)
     to_voltages = flow.system.picking(polar(problem, flow.at, flow.v)[1], len(problem.nodes))
 
     def currents(load_mva: np.ndarray) -> np.ndarray:
@@ -124,14 +128,20 @@ def _by_parameters(
     zones = [(tree.tops(Role.tap)[problem.node_points], np.append(sources, np.flatnonzero(tree.role == Role.tap)))]
     zones += [(tree.tops()[problem.node_points], sources)] * bool(problem.angle_variance)
 
-    def changes(series: np.ndarray) -> np.ndarray:
+    roots = problem.node_points[problem.grid.sources]
+    misread_pu = -gains[problem.grid.sources] * tree.base_pu[roots, None]
+
+    def changes(series: np.ndarray, *, is_mean: bool) -> np.ndarray:
         """Each draw's change of the linear power flow, where the series have these values."""
-        moved = np.zeros((5 * count, DRAWS))
+        moved = np.zeros((flow.places.shape[0], DRAWS))
+        moved[roots], moved[len(tree.parent) + roots] = is_mean * misread_pu.real, is_mean * misread_pu.imag
         np.add.at(moved, effects.places, effects.coefficients[..., None] * series[effects.series] * draws)
         return flow.system.solve(flow.places.T @ moved)
 
-    def errors(series: np.ndarray) -> np.ndarray:
-        errors_pu = (to_voltages @ changes(series)).reshape(-1, 2, DRAWS)
+    def errors(series: np.ndarray, *, is_mean: bool = False) -> np.ndarray:
+        errors_pu = (to_voltages @ changes(series, is_mean=is_mean)).reshape(-1, 2, DRAWS)
+        # The voltmeters can show only how the twin's error and their gains' differ.
+        errors_pu[:, 0] += is_mean * gains
         # A moving tap, or a source without a voltmeter, is found from the others, so it takes the error they share.
         for part, (tops, free) in enumerate(zones):
             for top in free:
@@ -139,15 +149,42 @@ def _by_parameters(
                     errors_pu[tops == top, part] -= errors_pu[read, part].mean(axis=0)
         return errors_pu
 
-    shapes = parameters.series(np.eye(1 + FACTORS, FACTORS, -1))
+    shapes = np.pad(parameters.series(np.eye(1 + FACTORS, FACTORS, -1)), ((0, len(tree.meter_points)), (0, 0)))
     shapes[:, 1:] -= shapes[:, :1]
     levels = np.vstack([np.column_stack([flow.currents, currents(loads.loadings_mva)]), shapes])
-    by_level = np.stack([errors(level[:, None]) for level in levels.T], axis=2)
+    by_level = np.stack([errors(level[:, None], is_mean=not n) for n, level in enumerate(levels.T)], axis=2)
     own_mva = np.linalg.cholesky(loads.own_covariance) @ rng.standard_normal((len(loads.buses), 2, DRAWS))
-    own = errors(np.pad(currents(own_mva), ((0, len(shapes)), (0, 0))))
+    own_series = np.zeros((len(shapes), DRAWS))
+    own_series[SHAPES + 2 :][: len(parameters.without_q)] = own_mva[loads.last_at(parameters.without_q), 0]
+    own = errors(np.vstack([currents(own_mva), own_series]))
 
     first, second = np.triu_indices(1 + FACTORS)
     products = (by_level @ by_level.mT)[..., first, second] * np.where(first == second, 1, 2)
     to_flows = flow.system.picking(metered_flows(problem, flow.at, flow.state)[1], len(tree.meter_points))
-    flow_variance = np.square(to_flows @ changes(levels[:, :1])).mean(axis=1) * np.square(problem.meter_units)
-    return np.concatenate([products, np.square(own).sum(axis=2, keepdims=True)], axis=2) / DRAWS, flow_variance
+    flows, _ = metered_flows(problem, flow.at, flow.state)
+    misses = to_flows @ changes(levels[:, :1], is_mean=True)
+    misses += flows[:, None] * draws[np.isin(calibration.free, parameters.flow_gain)]
+    if beliefs.is_cut:  # the region above finds what this one's voltmeters share
+        is_beside = tree.parent[tree.tops(Role.tap)[problem.node_points]] < 0
+        gains = gains - is_beside[:, None] * _zone_means(problem, gains, is_read[:, 0])
+    return (
+        np.concatenate([products, np.square(own).sum(axis=2, keepdims=True)], axis=2) / DRAWS,
+        np.square(misses).mean(axis=1) * np.square(problem.meter_units),
+        np.square(gains).mean(axis=1),
+    )
+
+
+def _gain_draws(calibration: Calibration, problem: Problem, draws: np.ndarray) -> np.ndarray:
+    """For each node. One without a voltmeter has its level from those around it."""
+    nodes, gains = calibration.beliefs.gains.nodes, np.zeros((len(problem.nodes), DRAWS))
+    is_gain = np.isin(calibration.free, calibration.parameters.gain)
+    gains[calibration.free[is_gain] - calibration.parameters.gain[0]] = draws[is_gain]
+    is_read = np.isin(np.arange(len(gains)), nodes)
+    return np.where(is_read[:, None], gains, _zone_means(problem, gains, is_read))
+
+
+def _zone_means(problem: Problem, values: np.ndarray, is_read: np.ndarray) -> np.ndarray:
+    """For each node, the mean of some values over the read nodes below the same source or moving tap."""
+    zones = np.unique(problem.tree.tops(Role.tap)[problem.node_points], return_inverse=True)[1]
+    members = (zones == np.arange(zones.max() + 1)[:, None]) & is_read
+    return (members @ values / np.maximum(members.sum(axis=1, keepdims=True), 1))[zones]

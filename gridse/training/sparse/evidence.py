@@ -127,7 +127,8 @@ class Evidence:
         problem, tree = self.problem, self.problem.tree
         points, count, solver = len(tree.parent), len(history.z), Solver(problem)
         is_ammeter = tree.role[tree.meter_points] == Role.current_meter
-        series = np.empty((2 * points + len(history.series), count), float if history.in_float64 else np.float32)
+        rows = 2 * points + len(history.series) + len(is_ammeter)
+        series = np.empty((rows, count), float if history.in_float64 else np.float32)
         figures, sources = np.empty((count, len(Figure))), np.empty((2, count, len(problem.grid.sources)))
 
         def sums_of(rows: slice) -> list[np.ndarray]:
@@ -141,12 +142,15 @@ class Evidence:
             if self._is_adrift and self.is_read[:, 0].any():  # the usual residual would be how far root or taps move
                 read = problem.node_points[self.is_read[:, 0]]
                 vm_pu = np.hypot(*details[Detail.v : Detail.i, read]).T * np.abs(tree.base_pu[read])
-                misses_pu = history.z[rows][:, problem.voltage_columns[self.is_read[:, 0], 0]] - vm_pu
+                columns = problem.voltage_columns[self.is_read[:, 0], 0]
+                misses_pu = history.z[rows][:, columns] * problem.corrections[columns, 0] - vm_pu
                 figures[rows, Figure.residual] = np.sqrt(np.square(np.nan_to_num(misses_pu).clip(-1, 1)).mean(axis=1))
             sources[:, rows] = solution.states[..., problem.grid.sources][[State.vm_pu, State.vm_pu_std]]
             details[..., ~kept] = 0
             currents = true_currents(tree, *details[Detail.start_i : Detail.start_i + 2])
-            series[:, rows] = np.vstack([*currents, history.series[:, rows] * kept])
+            series[:, rows] = np.vstack(
+                [*currents, history.series[:, rows] * kept, details[Detail.metered, tree.meter_points]]
+            )
             sums = [
                 [
                     score.sum(axis=1),

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gridse.estimation.sparse.node_meters import NodeMeters
 from gridse.estimation.sparse.problem import GROWTHS, Meters, Problem
 from gridse.network.grid import Grid
 from gridse.network.phase_network import PhaseNetwork
@@ -13,6 +14,7 @@ from gridse.tables.schema import POWERS
 from gridse.training.sparse import flow_meters
 from gridse.training.sparse.beliefs import Beliefs, ImpedancePrior
 from gridse.training.sparse.calibration import UNREAD_SOURCE_STD_PU, Calibration
+from gridse.training.sparse.gains import GainPrior
 from gridse.training.sparse.learned_grid import LearnedGrid
 from gridse.training.sparse.likeness import Likeness, first_conductors
 from gridse.training.sparse.load_prior import share_of, typical_load
@@ -44,12 +46,11 @@ def from_network(readings: Readings, network: PhaseNetwork) -> Calibration:
         per_rating = size_mva / rated_mva.sum()
     rated_mva[metered.buses] = 0
     lines = first_conductors(grid, network.lines[grid.branches.z_pu[network.lines] != 0])
-    beyond = (grid.branches.from_points + grid.branches.to_points)[meters.branches] - meters.buses
     spreads = np.broadcast_to(network.spreads, len(grid.labels))[lines]
     start = _problem(readings, grid, meters, network.source_pu)
     beliefs = _beliefs(
         readings,
-        grid,
+        start,
         lines=lines,
         impedances=ImpedancePrior.given(grid.branches.z_pu[lines], spreads, lengths_only=not layout.is_balanced),
         likeness=Likeness.of(grid, lines),
@@ -60,9 +61,8 @@ def from_network(readings: Readings, network: PhaseNetwork) -> Calibration:
         switchable=network.switchable,
         buses=lines[:0],
         expected_mva=per_rating * rated_mva,
-        balancing=np.unique(np.where(meters.branches == INFEED, meters.buses, beyond)),
     )
-    return Calibration(Parameters(start, np.array(layout.loads), typical), beliefs)
+    return Calibration(Parameters(start, np.array(layout.loads), typical, beliefs.without_q), beliefs)
 
 
 def from_history(readings: Readings, phases: np.ndarray | None) -> Calibration:
@@ -90,7 +90,7 @@ def from_history(readings: Readings, phases: np.ndarray | None) -> Calibration:
         impedances = ImpedancePrior.graded(z_pu, learned.x_over_r, np.maximum(fed_mva, np.median(metered.size_mva)))
     beliefs = _beliefs(
         readings,
-        grid,
+        start,
         lines=lines,
         impedances=impedances,
         likeness=Likeness.of(grid, lines, learned.mutual_share),
@@ -101,9 +101,8 @@ def from_history(readings: Readings, phases: np.ndarray | None) -> Calibration:
         switchable=buses[:0],
         buses=np.setdiff1d(buses, [*grid.sources, *flow_meters.metering_junctions(grid, count)]),
         expected_mva=np.zeros(len(buses)),
-        balancing=buses[:0],
     )
-    return Calibration(Parameters(start, np.array(layout.loads), typical_load(metered)), beliefs)
+    return Calibration(Parameters(start, np.array(layout.loads), typical_load(metered), beliefs.without_q), beliefs)
 
 
 def _not_hidden(start: Problem, readings: Readings, network: PhaseNetwork) -> np.ndarray:
@@ -127,6 +126,7 @@ def _problem(readings: Readings, grid: Grid, meters: Meters, guess_pu: np.ndarra
         grid=grid,
         loads=readings.loads,
         meters=meters,
+        node_meters=NodeMeters.ideal(count),
         source_pu=read_pu.mean(axis=0).filled(guess_pu),
         source_variance=np.full(len(guess_pu), UNREAD_SOURCE_STD_PU**2),
         doubt=np.zeros((count, 2, GROWTHS)),
@@ -135,9 +135,9 @@ def _problem(readings: Readings, grid: Grid, meters: Meters, guess_pu: np.ndarra
     )
 
 
-def _beliefs(readings: Readings, grid: Grid, **parts: Any) -> Beliefs:
+def _beliefs(readings: Readings, start: Problem, **parts: Any) -> Beliefs:
     """Those that the caller gives, and those that follow from which readings there are."""
-    layout, sources = readings.layout, len(grid.sources)
+    layout, grid, sources = readings.layout, start.grid, len(start.grid.sources)
     is_never = np.isnan(taken(readings.z, layout.input_columns.numpy())).all(axis=0)
     is_unread = np.zeros((len(grid.shunt_pu), 2), dtype=bool)
     is_unread[list(layout.loads)] = is_never[sources:].reshape(2, -1).T
@@ -145,13 +145,32 @@ def _beliefs(readings: Readings, grid: Grid, **parts: Any) -> Beliefs:
     ends = np.array([grid.branches.from_points, grid.branches.to_points])
     is_shown = np.isin(ends, grid.sources[is_never[:sources]]).sum(axis=0) == 0
     parts["taps"] = Taps.free(parts["taps"].branches[is_shown[parts["taps"].branches]])
+    parts |= {name: parts[name][is_shown[parts[name]]] for name in ("transformers", "regulators")}
+    read = np.flatnonzero(~np.isnan(taken(readings.z, start.voltage_columns[:, 0])).all(axis=0))
+    lone, lone_nodes = _lone(start, read, np.setdiff1d(parts["transformers"], parts["taps"].branches))
     return Beliefs(
-        **parts | {name: parts[name][is_shown[parts[name]]] for name in ("transformers", "regulators")},
+        **parts | {"regulators": np.setdiff1d(parts["regulators"], lone)},
+        gains=GainPrior.of(read),
+        lone=lone,
+        lone_nodes=lone_nodes,
         splits=layout.split_loads,
         is_unread=is_unread,
         free_sources=np.flatnonzero(is_never[:sources]),
         total_mva=readings.loads.size_mva.sum() + parts["expected_mva"].sum(),
     )
+
+
+def _lone(problem: Problem, voltmeters: np.ndarray, branches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Those of the branches that feed just one of these nodes, and those nodes."""
+    tree = problem.tree
+    counts, sums = np.zeros((2, len(tree.parent) + 1), dtype=int)
+    np.add.at(counts, problem.node_points[voltmeters], 1)
+    np.add.at(sums, problem.node_points[voltmeters], voltmeters)
+    for point, parent in reversed(list(enumerate(tree.parent))):
+        counts[parent] += counts[point]
+        sums[parent] += sums[point]
+    lone = branches[counts[tree.branch_points[branches]] == 1]
+    return lone, np.unique(sums[tree.branch_points[lone]])
 
 
 def _infeed_mva(readings: Readings, meters: Meters) -> np.ndarray:

@@ -96,7 +96,8 @@ def _without_gross_errors(z: np.ndarray, screened: Readings, problem: Problem, s
     clean, solver = z.copy(), Solver(problem)
     for rows in row_chunks(len(z), len(problem.nodes), CHUNK_CELLS):
         usual_std = np.fmax(problem.std_rules[:, 0] * np.abs(z[rows]), problem.std_rules[:, 1])
-        judged = judge(solver, z[rows], np.maximum(screened.std[rows] * std_factor, LEAST_STD_SHARE * usual_std))
+        std = problem.stds(z[rows], screened.std[rows]) if std_factor == 1 else screened.std[rows] * std_factor
+        judged = judge(solver, z[rows], np.maximum(std, LEAST_STD_SHARE * usual_std))
         # Where the twin cannot say which reading is wrong, the screen's word stands.
         is_open = judged.is_suspect | (judged.figures[:, Figure.redundancy] == 0)
         clean[rows] = np.where(is_open[:, None] & np.isnan(screened.z[rows]), np.nan, judged.without_bad(z[rows]))

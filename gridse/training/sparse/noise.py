@@ -7,6 +7,7 @@ import numpy as np
 from gridse.estimation.sparse.problem import Problem
 from gridse.training.sparse.evidence import Evidence, Spread
 from gridse.training.sparse.selection import Selection, bounded_step, factored, inverted
+from gridse.training.sparse.stray import flow_variance
 
 # A variance is taken up if it shows by this many deviations, and is this share of what was expected. Neighbouring hours
 # are alike and real noise is not Gaussian, so chance alone goes far beyond a textbook's limits.
@@ -20,6 +21,8 @@ MOST_TAP_STD, MOST_LOAD_SHARE = 0.1, 0.5
 MOST_NEW = 16
 # About what a regulator and a capacitor that the twin lacks make it miss.
 FIRST_VOLTAGE_PU, FIRST_FLOW_SHARE = 0.02, 0.3
+# Meters that check one another would each take the whole change, so no variance falls by more than this in a step.
+MOST_FALL = 30.0
 # The least error that float64 allows a twin.
 FLOOR_PU = 1e-10
 
@@ -34,6 +37,10 @@ class Noise:
     voltmeters: np.ndarray
     """Of the magnitude and the angle, shape (nodes, 2)."""
     flow_meters: np.ndarray
+    stray_share: float = 0.0
+    """As in `NodeMeters`, for all metered loads."""
+    fineness: float = 1.0
+    """The variance of the customers' voltmeters over their stated one, where that is too large."""
 
     @classmethod
     def wide(cls, problem: Problem, total_mva: float) -> "Noise":
@@ -46,8 +53,8 @@ class Noise:
         """Whether each kind's total is within a tenth of the other's, with the meters' stated variances counted."""
         stated = (np.where(part < 1, part, 0) for part in _stated(problem, usual_std))
         return all(
-            abs(a - b).sum() <= 0.1 * (a + b + also).sum()
-            for a, b, also in zip(vars(self).values(), vars(other).values(), (0, 0, *stated), strict=True)
+            np.abs(a - b).sum() <= 0.1 * np.sum(a + b + also)
+            for a, b, also in zip(vars(self).values(), vars(other).values(), (0, 0, *stated, 0, 0), strict=True)
         )
 
     def apply(self, problem: Problem) -> Problem:
@@ -56,21 +63,34 @@ class Noise:
         doubt[..., 0] = self.voltmeters + FLOOR_PU**2
         buses = np.unique(problem.loads.buses)
         own[problem.loads.last_at(buses)] += self.loads[buses, None] * np.eye(2)
+        meters = problem.node_meters
+        noise_pu = meters.assumed_pu * np.sqrt(self.fineness)
+        noise_pu[problem.grid.sources] = meters.assumed_pu[problem.grid.sources]
         return replace(
             problem,
+            node_meters=replace(meters, noise_pu=noise_pu, stray_shares=np.full(len(noise_pu), self.stray_share)),
             grid=replace(problem.grid, tap_std=np.sqrt(self.taps)),
             loads=replace(problem.loads, own_covariance=own),
             meters=replace(problem.meters, variance=self.flow_meters),
             doubt=doubt,
         )
 
-    def updated(self, problem: Problem, evidence: Evidence, may_move: np.ndarray, may_vary: np.ndarray) -> "Noise":
-        """One step of Fisher's scoring. `may_move` are the branches that could be regulators."""
+    def updated(
+        self, problem: Problem, evidence: Evidence, may_move: np.ndarray, may_vary: np.ndarray, least_pu: float
+    ) -> "Noise":
+        """One step of Fisher's scoring. `may_move` are the branches that could be regulators.
+
+        No voltmeter is taken to be finer than `least_pu`, unless it says so.
+        """
         spreads, tree, grid = evidence.spreads, problem.tree, problem.grid
         stated_pu, stated_flows = _stated(problem, evidence.usual_std)
+        fineness = self._fineness(problem, spreads["vm"], evidence, least_pu)
+        freed = np.zeros_like(stated_pu)
+        freed[:, 0] = np.square(problem.node_meters.noise_pu) * (1 - fineness / self.fineness)
+        freed[grid.sources] = 0
         vm, va = (
             _remainder(spreads[name], problem.node_points, now, usual, evidence)
-            for name, now, usual in zip(("vm", "va"), self.voltmeters.T, stated_pu.T, strict=True)
+            for name, now, usual in zip(("vm", "va"), (self.voltmeters + freed).T, (stated_pu - freed).T, strict=True)
         )
         # A twin can be bent to fit a few meters perfectly, so none counts as far better than the usual one.
         voltmeters, is_read = np.column_stack([vm, va]), stated_pu < 1
@@ -85,17 +105,37 @@ class Noise:
         )
 
         least = usual * np.square(problem.loads.size_mva.sum() * problem.meters.units)
+        if self.stray_share:
+            least = least + flow_variance(problem)
 
         # Taps and loads each move many voltmeters, so they are weighed together.
         (buses, parts), count = np.nonzero(may_vary), len(may_move)
         places = np.append(tree.branch_points[may_move], (1 + parts) * len(tree.parent) + tree.bus_points[buses])
         is_tap, sizes_mva = np.arange(len(places)) < count, problem.loads.size_mva
         most = np.square(np.where(is_tap, MOST_TAP_STD, MOST_LOAD_SHARE * sizes_mva.sum()))
-        after = _variances(evidence, places, np.append(self.taps[may_move], self.loads[may_vary]), most)
+        now = np.append(self.taps[may_move], self.loads[may_vary])
+        after = _variances(evidence, places, now, most)
+        if self.stray_share:  # it would take the whole change too
+            after = np.where(now > 0, (now + after) / 2, after / 2)
         after *= after > np.square(np.where(is_tap, LEAST_TAP_STD, LEAST_LOAD_SHARE * np.median(sizes_mva)))
         taps, loads = np.zeros_like(self.taps), np.zeros_like(self.loads)
         taps[may_move], loads[may_vary] = after[:count], after[count:]
-        return Noise(taps, loads, voltmeters, np.maximum(flow_meters, least))
+        return Noise(taps, loads, voltmeters, np.maximum(flow_meters, least), self.stray_share, fineness)
+
+    def _fineness(self, problem: Problem, spread: Spread, evidence: Evidence, least_pu: float) -> float:
+        """By the middle one of the customers' voltmeters, once few of them vary by more than they say."""
+        meters, points = problem.node_meters, problem.node_points
+        is_tested = (meters.assumed_pu > 0) & (spread.squared_variance[points] > 0)
+        is_tested[problem.grid.sources] = False
+        if not is_tested.any():
+            return self.fineness
+        points, assumed = points[is_tested], np.square(meters.assumed_pu[is_tested])
+        now = np.square(meters.noise_pu[is_tested]) + self.voltmeters[is_tested, 0]
+        change = (spread.squared - spread.variance)[points] / spread.squared_variance[points]
+        share = float(np.median(np.maximum(now + change, now / MOST_FALL) / assumed))
+        chance = np.sqrt(2 / np.sum(np.square(assumed) * spread.squared_variance[points]))
+        is_shown = self.fineness < 1 or 1 - share > max(MATERIAL_SHARE, SIGMAS * chance)
+        return min(max(share, least_pu**2 / float(np.median(assumed))), 1.0) if is_shown else 1.0
 
 
 def _variances(evidence: Evidence, places: np.ndarray, now: np.ndarray, most: np.ndarray) -> np.ndarray:
@@ -114,7 +154,8 @@ def _variances(evidence: Evidence, places: np.ndarray, now: np.ndarray, most: np
     # The mean is the parameters' to explain.
     slope, active = (squared - score**2 / evidence.count - variance) / 2, np.flatnonzero(now[shown])
     slope += sum(column(index) * now[shown[index]] for index in active.tolist())
-    selection = Selection(column, scale**2, slope, scale > 0, np.full(len(shown), price), 0 * scale)
+    # One that is in already stays at a lower price, or it would come and go in turns.
+    selection = Selection(column, scale**2, slope, scale > 0, np.where(now[shown] > 0, price / 4, price), 0 * scale)
     if len(shown) and len(chosen := selection.best(active, MOST_NEW)):
         unknown = inverted(factored(np.array([column(index)[chosen] for index in chosen.tolist()])))
         after[shown[chosen]] = bounded_step(unknown, unknown @ slope[chosen], np.zeros(len(chosen)))
@@ -123,7 +164,7 @@ def _variances(evidence: Evidence, places: np.ndarray, now: np.ndarray, most: np
 
 def _stated(problem: Problem, usual_std: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The usual variances of the voltmeters and of the flow meters."""
-    stated = np.square(np.append(usual_std, np.inf))
+    stated = np.square(np.append(problem.stds(usual_std, usual_std), np.inf))
     return stated[problem.voltage_columns] * np.square([1, np.radians(1)]), stated[problem.meter_columns]
 
 

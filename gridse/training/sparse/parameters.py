@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from gridse.estimation.sparse.loads import LoadPrior
+from gridse.estimation.sparse.objective import metered_flows
 from gridse.estimation.sparse.packing import PHASES
 from gridse.estimation.sparse.problem import Problem
+from gridse.network.tree import Role
 from gridse.training.sparse.response import Linearised
 
 # An unmetered load's P and Q each have a mean of their own, and their own share in this many of the factors.
@@ -20,8 +22,9 @@ SHAPES = 1 + SHAPED_FACTORS
 class Effects:
     """Each parameter moves the laws in a few places, by a coefficient times a series in time; all (terms, parameters).
 
-    The places count through five scores at each point: the two parts of nu, the ratio's, P's and Q's. The series are
-    the two parts of each point's current, then a constant and the shaped factors, then a typical load's P and Q.
+    The places count through five scores at each point (the two parts of nu, the ratio's, P's and Q's), and then those
+    of the voltmeters and flow meters. The series are the two parts of each point's current, a constant and the shaped
+    factors, a typical load's P and Q, the P of each load without a Q meter, and each metered flow.
     Nu and the currents are turned out of the tree's frame, so that a mutual impedance is no more work than two others.
     """
 
@@ -43,15 +46,16 @@ class Parameters:
     load_nodes: np.ndarray
     """The nodes that have a load, metered or not."""
     typical: LoadPrior
+    without_q: np.ndarray
+    """The nodes whose meter reads P alone."""
 
     @cached_property
     def _kinds(self) -> list[np.ndarray]:
         grid = self.start.grid
         branches, buses = len(grid.labels), len(grid.shunt_pu)
-        sizes = np.array(
-            [len(grid.impedances_pu)] * 2 + [branches] + [buses] * 3 + [2 * PHASES * branches, buses * 2 * SHAPES]
-        )
-        return np.split(np.arange(sizes.sum()), sizes.cumsum()[:-1])
+        sizes = [len(grid.impedances_pu)] * 2 + [branches] + [buses] * 3 + [2 * PHASES * branches, buses * 2 * SHAPES]
+        sizes += [len(self.start.nodes), len(self.start.meters.channels), len(self.without_q)]
+        return np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
 
     @property
     def impedance(self) -> np.ndarray:
@@ -84,9 +88,24 @@ class Parameters:
         return self._kinds[7].reshape(-1, 2, SHAPES)
 
     @property
+    def gain(self) -> np.ndarray:
+        """Of each node's voltmeter."""
+        return self._kinds[8]
+
+    @property
+    def flow_gain(self) -> np.ndarray:
+        """Of each flow meter."""
+        return self._kinds[9]
+
+    @property
+    def q_over_p(self) -> np.ndarray:
+        """Of each load `without_q`, beyond the usual one."""
+        return self._kinds[10]
+
+    @property
     def count(self) -> int:
         """The vector's length."""
-        return int(self._kinds[-1][-1]) + 1
+        return sum(map(len, self._kinds))
 
     def starting(self, **parts: Any) -> "Parameters":
         """With some other parts of `start`."""
@@ -111,16 +130,31 @@ class Parameters:
             np.vstack([metered.own_covariance, np.square(least)[:, None, None] * typical.own_covariance]),
             np.append(metered.size_mva, least),
         )
+        turns = np.tile(np.eye(2), (len(loads.buses), 1, 1))
+        turns[metered.last_at(self.without_q), 1, 0] = values[self.q_over_p]
+        loads = loads.turned(turns)
         last = loads.last_at(np.unique(loads.buses))
         shapes = values[self.shape[loads.buses[last]]]
         loads.mean_mva[last] += shapes[..., 0]
         loads.loadings_mva[last, :, :SHAPED_FACTORS] += shapes[..., 1:]
-        return replace(self.start, grid=grid, loads=loads.starting_at(self.load_nodes))
+        return replace(
+            self.start,
+            grid=grid,
+            loads=loads.starting_at(self.load_nodes),
+            meters=replace(self.start.meters, units=self.start.meters.units * (1 + values[self.flow_gain])),
+            node_meters=replace(self.start.node_meters, gains=values[self.gain]),
+        )
 
-    def series(self, factors: np.ndarray) -> np.ndarray:
-        """The series that are not currents, shape (series, snapshots)."""
-        typical_mva = self.typical.mean_mva[0, :, None] + self.typical.loadings_mva[0] @ factors.T
-        return np.vstack([np.ones(len(factors)), factors.T[:SHAPED_FACTORS], typical_mva])
+    def series(self, factors: np.ndarray, p_mw: np.ndarray | None = None) -> np.ndarray:
+        """The series that are not currents or flows, shape (series, snapshots).
+
+        `p_mw` are the readings of the loads `without_q`. Where there are none, the factors imply them.
+        """
+        metered = self.start.loads
+        loads = LoadPrior.joined([self.typical, metered.some(metered.last_at(self.without_q))])
+        implied_mva = loads.mean_mva[..., None] + loads.loadings_mva @ factors.T
+        own_mw = implied_mva[1:, 0] if p_mw is None else np.where(np.isnan(p_mw.T), implied_mva[1:, 0], p_mw.T)
+        return np.vstack([np.ones(len(factors)), factors.T[:SHAPED_FACTORS], implied_mva[0], own_mw])
 
     def effects(self, problem: Problem, usual: Linearised) -> Effects:
         """At the twin as it now is, and its usual state."""
@@ -155,4 +189,17 @@ class Parameters:
         coefficients[:2, self.size] = 1
         places[0, self.shape], series[0, self.shape] = powers.T[..., None], constant + np.arange(SHAPES)
         coefficients[0, self.shape] = 1
+        further = constant + SHAPES + 2 + np.arange(len(self.q_over_p) + len(self.flow_gain))
+        scales, gains = np.append(self.q_over_p, self.flow_gain), np.append(self.gain, self.flow_gain)
+        places[0, self.q_over_p], places[0, gains] = powers[1, self.without_q], 5 * count + np.arange(len(gains))
+        series[0, scales], coefficients[0, scales] = further, 1
+        series[0, self.gain] = constant
+        coefficients[0, self.gain] = np.abs(usual.v * tree.base_pu)[problem.node_points]
+        # An ammeter's gain looks like another voltage at the source, so both must have the same series.
+        is_ammeter = tree.role[tree.meter_points] == Role.current_meter
+        currents = metered_flows(problem, usual.at, usual.state)[0] * problem.meter_units
+        series[0, self.flow_gain[is_ammeter]], coefficients[0, self.flow_gain[is_ammeter]] = (
+            constant,
+            currents[is_ammeter],
+        )
         return Effects(places, series, coefficients)

@@ -6,15 +6,17 @@ import numpy as np
 import torch
 
 from gridse.estimation.sparse.loads import LoadPrior
+from gridse.estimation.sparse.node_meters import NodeMeters
 from gridse.estimation.sparse.problem import GROWTHS, Meters, Problem, State
 from gridse.estimation.sparse.solver import Solver, is_settled
 from gridse.network.arrays import Branches
 from gridse.network.grid import Grid, places
-from gridse.network.tree import INFEED
+from gridse.network.tree import INFEED, Role
 from gridse.tables.schema import POWERS, VOLTAGES, Node
 from gridse.training.sparse.beliefs import Beliefs
-from gridse.training.sparse.calibration import UNREAD_SOURCE_STD_PU, Calibration
+from gridse.training.sparse.calibration import ROUGH_STD_SHARE, UNREAD_SOURCE_STD_PU, Calibration
 from gridse.training.sparse.evidence import History
+from gridse.training.sparse.gains import MOST_STD, GainPrior
 from gridse.training.sparse.likeness import Likeness
 from gridse.training.sparse.load_prior import regressed_loads
 from gridse.training.sparse.noise import MATERIAL_SHARE
@@ -32,9 +34,6 @@ ROOT_STD_DEGREE = {False: 0.05, True: 1.0}
 BOUNDARY_PU = 6e-5
 # A variance that is all rounding can come out as zero.
 LEAST_STD = 1e-10
-# Of the default deviations. A large graph may hang an unloaded bus on the wrong feeder, and the fit would invent loads
-# to mimic a finer voltmeter there.
-ROUGH_STD_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -43,6 +42,8 @@ class Boundary:
 
     z: np.ndarray
     std: np.ndarray
+    gain_std: float
+    """Of the magnitude's lasting error, which is mostly the mean gain of the region's voltmeters."""
 
 
 class Part:
@@ -82,11 +83,12 @@ class Part:
         readings: Readings,
         below: list[Boundary],
         overview: Overview,
+        elsewhere: tuple[float, float],
         device: torch.device,
         *,
         in_float64: bool,
     ) -> Calibration:
-        """Or go on from the last fit. `below` has one for each cut."""
+        """Or go on from the last fit. `below` has one for each cut, and `elsewhere` is as in `GainPrior`."""
         whole, self.fits = self.whole.parameters, self.fits + 1
         columns = whole.start.columns(self.channels)
         z, std = (np.where(columns >= 0, part[:, columns], np.nan) for part in (readings.z, readings.std))
@@ -109,7 +111,14 @@ class Part:
         loads = LoadPrior.joined([replace(own, buses=self.place[own.buses]), drawn])
         if self.calibration is None:
             start = self._problem(loads, z)
-            self.calibration = Calibration(Parameters(start, self.load_nodes, whole.typical), self._beliefs(start, z))
+            beliefs = self._beliefs(start, z)
+            self.calibration = Calibration(
+                Parameters(start, self.load_nodes, whole.typical, beliefs.without_q), beliefs
+            )
+        gains, known_stds = self.calibration.beliefs.gains, np.full(len(self.nodes), np.nan)
+        known_stds[self.place[self.region.cuts]] = [boundary.gain_std for boundary in below]
+        gains = replace(gains, known_stds=known_stds[gains.nodes], elsewhere=elsewhere)
+        self.calibration.beliefs = replace(self.calibration.beliefs, gains=gains)
         if self.is_cut:
             # The root's angle is free, so all may be turned. That saves steps, and keeps the turn out of the misfit.
             source_degree = np.degrees(self.calibration.parameters.start.grid.source_rad[0])
@@ -120,7 +129,9 @@ class Part:
             least, in_float64 = ROUGH_STD_SHARE * np.fmax(share * np.abs(z), floor), False
             self._blur, std = np.fmax(np.square(least) - np.square(std), 0).mean(axis=0), np.maximum(std, least)
         self.calibration.use_loads(loads, whole.typical)
-        history = History(z, std, whole.series(readings.factors), in_float64, device)
+        parameters = self.calibration.parameters
+        p_mw = z[:, parameters.start.columns([self.nodes[node].channel("p_mw") for node in parameters.without_q])]
+        history = History(z, std, parameters.series(readings.factors, p_mw), in_float64, device)
         if len(switchable := self.buses[self.calibration.beliefs.switchable]):
             history = replace(
                 history, switched_mvar=np.column_stack([overview.switched_mvar[bus] for bus in switchable])
@@ -143,14 +154,6 @@ class Part:
         meters = replace(problem.meters, variance=problem.meters.variance + unseen[problem.meter_columns])
         return replace(problem, doubt=doubt, meters=meters)
 
-    def boundary_stds(self, problem: Problem) -> np.ndarray:
-        """For each branch that feeds a region, the impedance that would make up for the lasting error at its root."""
-        tree, loads = problem.tree, problem.loads.last_at(self.stubs)
-        drawn = np.zeros((len(tree.parent), 1), dtype=complex)
-        drawn[tree.bus_points[self.stubs], 0] = problem.loads.size_mva[loads]
-        fed_mva = np.abs(tree.currents(drawn)[tree.branch_points, 0])
-        return np.divide(BOUNDARY_PU, fed_mva, out=np.zeros(len(fed_mva)), where=fed_mva > 0)
-
     def boundaries(self) -> dict[int, Boundary]:
         """After a fit, for each phase of the root. The root's prior is lifted, or it would pass for a reading."""
         assert self.calibration is not None
@@ -164,10 +167,13 @@ class Part:
         z[..., 1] += self.turn_degree
         is_shown = std[..., :2] < UNREAD_SOURCE_STD_PU * np.array([1, np.degrees(self.has_angles)])
         z[..., :2] = np.where(is_shown, z[..., :2], np.nan)
+        gains, tops = self.calibration.beliefs.gains, problem.tree.tops(Role.tap)[problem.node_points]
+        is_beside = tops[problem.grid.sources, None] == tops[gains.nodes]
+        gain_stds = np.hypot((is_beside @ (gains.stds + LEAST_STD) ** -2 + MOST_STD**-2) ** -0.5, BOUNDARY_PU)
         return dict(
             zip(
                 self.region.root.tolist(),
-                map(Boundary, z, np.maximum(std, LEAST_STD) / history.std_factor),
+                map(Boundary, z, np.maximum(std, LEAST_STD) / history.std_factor, gain_stds),
                 strict=True,
             )
         )
@@ -218,6 +224,7 @@ class Part:
                 meters.units[self.meters],
                 meters.variance[self.meters],
             ),
+            node_meters=NodeMeters.ideal(count),
             source_pu=np.abs(self.root_pu) if self.is_cut else start.source_pu,
             source_variance=np.full(len(grid.sources), UNREAD_SOURCE_STD_PU**2),
             doubt=np.zeros((count, 2, GROWTHS)),
@@ -230,15 +237,18 @@ class Part:
         beliefs, is_cut, grid = self.whole.beliefs, self.is_cut, start.grid
         expected_mva = beliefs.expected_mva[self.buses] * self.is_own
         transformers, lines = self._branches(beliefs.transformers), self._branches(beliefs.lines)
+        is_read = ~np.isnan(z[:, : 2 * (len(self.nodes) - len(self.stubs)) : 2]).all(axis=0)
         if is_cut and np.isnan(z[:, 2 * grid.sources]).all():
-            is_read = ~np.isnan(z[:, : 2 * (len(self.nodes) - len(self.stubs)) : 2]).all(axis=0)
             main = np.setdiff1d(_main_branches(start, np.flatnonzero(is_read)), self._branches(beliefs.taps.branches))
             transformers = np.setdiff1d(transformers, main)
         return Beliefs(
             lines=lines,
             impedances=beliefs.impedances.some(np.isin(beliefs.lines, self.region.branches)),
             likeness=Likeness.of(grid, lines, beliefs.likeness.mutual_share),
+            gains=GainPrior.of(np.flatnonzero(is_read)),
             transformers=transformers,
+            lone=self._branches(beliefs.lone),
+            lone_nodes=self._own(beliefs.lone_nodes),
             regulators=np.intersect1d(transformers, self._branches(beliefs.regulators)),
             capacitor_mvar=beliefs.capacitor_mvar[self.buses] * self.is_own,
             taps=Taps.free(np.intersect1d(transformers, self._branches(beliefs.taps.branches))),
@@ -249,7 +259,6 @@ class Part:
             is_unread=beliefs.is_unread[self.buses] & self.is_own[:, None],
             free_sources=np.arange(len(grid.sources)) if is_cut else beliefs.free_sources,
             total_mva=start.loads.size_mva.sum() + expected_mva.sum(),
-            balancing=self._own(beliefs.balancing),
             is_cut=is_cut,
             is_rough=not beliefs.is_given and (is_cut or len(self.stubs) > 0),
         )

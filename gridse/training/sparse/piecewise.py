@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from gridse.estimation.sparse.loads import LoadPrior
+from gridse.estimation.sparse.node_meters import NodeMeters
 from gridse.estimation.sparse.problem import Detail, Meters, Problem
 from gridse.estimation.sparse.solver import FLOAT32_SHARE, Solver, is_settled
 from gridse.network.tree import INFEED, Role
@@ -17,6 +18,7 @@ from gridse.threads import one_blas_thread
 from gridse.training.sparse.calibration import Calibration
 from gridse.training.sparse.doubt import with_doubt
 from gridse.training.sparse.load_prior import typical_load
+from gridse.training.sparse.meter_errors import shared_variance, with_noise
 from gridse.training.sparse.overview import Overview
 from gridse.training.sparse.part import Boundary, Part
 from gridse.training.sparse.readings import Readings
@@ -35,6 +37,8 @@ class Calibrated:
     """Of each branch's r and x, and of the logarithm of its ratio."""
     length_spreads: np.ndarray
     """For each branch, by what share the lengths of the lines around it turned out to be off."""
+    gain_std: float
+    """How far the voltmeters' gains spread."""
     std_factor: float
     residual_pu: float
 
@@ -62,6 +66,7 @@ class Piecewise:
             self.problem, np.ma.median(np.ma.masked_invalid(z[:: 1 + len(z) // 200]), axis=0).filled(np.nan)
         )
         self.parts = [Part(whole, region, usual_pu) for region in regions]
+        self._shown: dict[Part, tuple[float, float]] = {}
 
     def run(self, readings: Readings, rng: np.random.Generator) -> Calibrated:
         """Fit the history, or go on from the last fit with a cleaner one."""
@@ -78,8 +83,10 @@ class Piecewise:
                 overview = Overview.of(self.problem, readings, np.array([*chain(*roots)], dtype=int), sizes_mvar)
                 found = self._joined(list(self._fits(readings, overview, rng, in_float64=is_fine)))
                 self.problem = found.problem
-        metered = len(self.whole.parameters.load_nodes)
-        return replace(found, problem=overview.with_capacitors(found.problem, sizes_mvar, metered))
+        problem = overview.with_capacitors(found.problem, sizes_mvar, len(self.whole.parameters.load_nodes))
+        shared = shared_variance(found.gain_std, readings.z[:, problem.voltage_columns[beliefs.gains.nodes, 0]])
+        meters = replace(problem.node_meters, blind_variance=problem.node_meters.blind_variance + shared)
+        return replace(found, problem=replace(problem, node_meters=meters))
 
     def _fits(
         self, readings: Readings, overview: Overview, rng: np.random.Generator, *, in_float64: bool
@@ -87,15 +94,17 @@ class Piecewise:
         boundaries: dict[int, Boundary] = {}
         for part in track(self.parts, "Fitting the regions") if len(self.parts) > 1 else self.parts:
             below = [boundaries.pop(cut) for cut in part.region.cuts]
-            fit = part.fit(readings, below, overview, self.device, in_float64=in_float64)
+            squares, count = np.sum([(0.0, 0.0), *(one for other, one in self._shown.items() if other is not part)], 0)
+            fit = part.fit(readings, below, overview, (squares, count), self.device, in_float64=in_float64)
+            self._shown[part] = fit.beliefs.gains.shown
             boundaries |= part.boundaries() if part.is_cut else {}
             ratios = fit.parameters.ratio
             stds, spreads = (
                 fit.stds[[*fit.parameters.impedance[:, : len(ratios)], ratios]].T,
                 np.full(len(ratios), fit.beliefs.impedances.stds[0]),
             )
-            stds[:, :2] = np.hypot(stds[:, :2], part.boundary_stds(fit.problem)[:, None])
-            yield Calibrated(part.with_unseen(with_doubt(fit, rng)), stds, spreads, fit.std_factor, fit.residual_pu)
+            problem = with_noise(part.with_unseen(with_doubt(fit, rng)), fit)
+            yield Calibrated(problem, stds, spreads, fit.beliefs.gains.std, fit.std_factor, fit.residual_pu)
             del fit.history, fit.root  # all regions' together would double the memory
 
     def _joined(self, fits: list[Calibrated]) -> Calibrated:
@@ -105,6 +114,7 @@ class Piecewise:
         shunt_pu, stds, loads = grid.shunt_pu + 0j, np.zeros((len(turns), 3)), []
         spreads = np.zeros(len(turns))
         doubt, load_variance = np.zeros((len(shunt_pu), *start.doubt.shape[1:])), np.zeros(len(shunt_pu))
+        meter_table = np.zeros((len(vars(start.node_meters)), len(shunt_pu)))
         at_buses, on_branches, units, variance = (part.copy() for part in list(vars(meters).values())[1:])
         for part, fit in zip(self.parts[::-1], fits[::-1], strict=True):
             found, branches, own = fit.problem, part.region.branches, slice(len(part.region.branches))
@@ -120,6 +130,7 @@ class Piecewise:
             )
             inherited[found.tree.parent[found.tree.tops(Role.tap)[found.node_points[nodes]]] >= 0, 0] = 0
             doubt[part.buses[nodes]] = found.doubt[nodes] + inherited
+            meter_table[:, part.buses[nodes]] = _below(NodeMeters(*meter_table), part, found)[:, nodes]
             load_variance[part.buses[nodes]] += found.load_variance[nodes] * part.is_own[nodes]
             some = found.loads.some(part.is_own[found.loads.buses])
             loads.append(replace(some, buses=part.buses[some.buses]))
@@ -133,6 +144,7 @@ class Piecewise:
             ).with_impedances(z_pu),
             loads=LoadPrior.joined(loads).starting_at(self.whole.parameters.load_nodes),
             meters=Meters(meters.channels, at_buses, on_branches, units, variance),
+            node_meters=NodeMeters(*meter_table[:, :count]),
             source_pu=fits[-1].problem.source_pu,
             source_variance=fits[-1].problem.source_variance,
             unbalance_variance=fits[-1].problem.unbalance_variance,
@@ -140,7 +152,25 @@ class Piecewise:
             load_variance=load_variance[:count],
         )
         residual_pu = np.average([fit.residual_pu for fit in fits], weights=[len(part.buses) for part in self.parts])
-        return Calibrated(problem, stds, spreads, max(fit.std_factor for fit in fits), float(residual_pu))
+        std_factor = max(fit.std_factor for fit in fits)
+        return Calibrated(problem, stds, spreads, fits[-1].gain_std, std_factor, float(residual_pu))
+
+
+def _below(above: NodeMeters, part: Part, found: Problem) -> np.ndarray:
+    """A region's `NodeMeters` as a table. The region above has found what its root's estimate erred by."""
+    own = found.node_meters
+    if part.is_cut:
+        at_point = np.zeros(len(found.tree.parent), dtype=int)
+        at_point[found.node_points[found.grid.sources]] = part.region.root
+        roots = at_point[found.tree.tops()[found.node_points]]
+        # Behind a tap, a voltmeter says nothing of the root.
+        is_beside = found.tree.parent[found.tree.tops(Role.tap)[found.node_points]] < 0
+        own = replace(
+            own,
+            gains=own.gains + is_beside * above.gains[roots],
+            blind_variance=own.blind_variance + is_beside * above.blind_variance[roots],
+        )
+    return np.array(list(vars(own).values()))
 
 
 def _usual_pu(problem: Problem, usual_z: np.ndarray) -> np.ndarray:

@@ -39,7 +39,10 @@ class Linearised:
         nu = [(points, system.rows["voltage law"], times(np.sign(problem.tree.base_pu)))]
         ratio, powers = reference.ratio_scores(system, at, self.state), reference.load_scores(system, self.v, points)
         nus, ratios, loads = (system.picking(slopes, len(points)) for slopes in (nu, ratio, powers))
-        self.places = sparse.vstack([nus[::2], nus[1::2], ratios, loads[::2], loads[1::2]], format="csr")
+        rows = np.append(system.rows["voltmeters"][:, 0], system.rows["flow meters"])
+        scales = -system.present[rows] / np.append(np.ones(len(problem.nodes)), problem.meter_units)
+        readings = system.picking([(np.arange(len(rows)), rows[:, None], scales[:, None, None])], len(rows))
+        self.places = sparse.vstack([nus[::2], nus[1::2], ratios, loads[::2], loads[1::2], readings], format="csr")
         """The places of `Effects`, among the system's rows."""
 
     def between(self, figures: sparse.csr_array) -> np.ndarray:
@@ -72,6 +75,20 @@ class Response:
         figures += [unknowns[part] * units[is_ammeter, None] for part in flow.at.i[tree.meter_points[is_ammeter]].T]
         self.moves = flow.between(sparse.vstack(figures, format="csr"))
         """For each place, how the voltmeters, the power meters and both parts of each ammeter's current follow it."""
+        # A gain moves its own reading alone.
+        read, meters = np.flatnonzero(is_read[:, 0]), 5 * len(tree.parent) + len(problem.nodes) + np.arange(len(units))
+        self.moves[5 * len(tree.parent) + read, np.arange(len(read))] = 1
+        along = np.sign(flow.state[flow.at.i[tree.meter_points[is_ammeter]]] @ [1, 1j])
+        rows = np.concatenate([meters[~is_ammeter], meters[is_ammeter], meters[is_ammeter]])
+        shares = np.concatenate([np.ones((~is_ammeter).sum()), along.real, along.imag])
+        self.moves[rows, is_read.sum() + np.arange(len(rows))] = shares
+        # Each snapshot finds its sources' magnitudes anew, so a change that only mimics those must have no slope.
+        sources = tree.bus_points[problem.grid.sources]
+        turns = np.sign(tree.base_pu[sources, None])
+        level = turns.real * self.moves[sources] + turns.imag * self.moves[len(tree.parent) + sources]
+        per_std = 1 / usual_std[problem.voltage_columns[read, 0]]
+        fitting = per_std[:, None] * np.linalg.pinv(level[:, : len(read)] * per_std, rtol=1e-3)
+        self.moves -= self.moves[:, : len(read)] @ fitting @ level
 
 
 def true_currents(tree: Tree, real: np.ndarray, imag: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -12,6 +12,7 @@ from circuits import BASES, LATERALS, MIXED, MIXED_BASES, TRUNK
 from gridse import Scenario, simulate
 from gridse.estimation.sparse import reference, tuned
 from gridse.estimation.sparse.loads import FACTORS, LoadPrior
+from gridse.estimation.sparse.node_meters import NodeMeters
 from gridse.estimation.sparse.problem import GROWTHS, Detail, Figure, Problem, State
 from gridse.network.dss.circuit import Circuit
 from gridse.network.feeder import Feeder
@@ -105,6 +106,7 @@ def problem_of(nodes, grid, true, loads, meters, source_pu):
         grid=grid,
         loads=LoadPrior(loads, 0.9 * mean_mva, loadings_mva, own_covariance, size_mva),
         meters=meters,
+        node_meters=NodeMeters.ideal(count),
         source_pu=source_pu + 0.003,
         source_variance=np.full(len(source_pu), 0.005**2),
         unbalance_variance=0.001**2,

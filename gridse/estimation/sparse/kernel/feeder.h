@@ -39,7 +39,7 @@ template <class Real> struct Feeder {
     };
     struct Node {
         Index columns[2];
-        Real low[2], high[2], doubt[2][GROWTHS], load_variance;
+        Real low[2], high[2], doubt[2][GROWTHS], load_variance, blind_variance;
     };
     struct Load {
         Index point, columns[2], shift;
@@ -47,17 +47,18 @@ template <class Real> struct Feeder {
         Symmetric<Real> own_covariance;
         Pair<Real> loadings_mva[FACTORS];
         Real size_mva;
+        Pair<Real> stray_variance;
     };
     struct Tie {
         Index from, to;
         Pair<Real> ratio;
     };
     struct Channel {
-        Real std_share, std_floor, lowest, highest;
+        Real std_share, std_floor, lowest, highest, per_gain, assumed_std, std_factor;
     };
     struct Rules {
         Real tail_degrees, weak_share, weak_source_pu, least_evidence, tolerance_pu, sweep_tolerance_pu, tie_pu;
-        Real angle_variance, unbalance_variance;
+        Real same_std_share, angle_variance, unbalance_variance;
     };
     // The DipDNN, whose counts are all zero unless its inverse is wanted.
     struct Inverse {

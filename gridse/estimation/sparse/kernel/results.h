@@ -120,6 +120,7 @@ template <class T, class Real, int WIDTH> struct Results : Step<T, Real, WIDTH> 
                 estimate[part] += doubt * score, variance *= square(kept), doubt *= kept;
             }
             beyond = larger(beyond, larger(estimate[part] - node.high[part], node.low[part] - estimate[part]));
+            if (!part) doubt += node.blind_variance;
             state(VM_STD + part, point.node) = square_root(larger(variance, T{}) + doubt) * (part ? 180 / t.PI : 1);
         }
         state(VM, point.node) = estimate.x, state(VA, point.node) = t.wrapped(estimate.y + point.base_rad) * (180 / t.PI);

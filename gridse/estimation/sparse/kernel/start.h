@@ -69,7 +69,8 @@ template <class T, class Real> INLINE bool forecast(Tile<T, Real> &t, T *growth)
             at.spread[part] = variance * (degrees + larger(distance - own, T{})) * per_other;
             is_firm[part] = weight[part] * square(f.rules->weak_share * larger(absolute(read[part]), t.all(load.size_mva))) >= 1;
         }
-        at.mean = read, at.covariance = {1 / weight.x, T{}, 1 / weight.y}, at.openness = Matrix<T>{};
+        const Pair<T> firm = {1 / weight.x, 1 / weight.y}, stray = t.all(load.stray_variance);
+        at.mean = read, at.covariance = {firm.x + stray.x, T{}, firm.y + stray.y}, at.openness = Matrix<T>{};
         if (!any_lane(!(is_firm[0] & is_firm[1]))) continue;
         for (int k = 0; k < FACTORS; k++) is_open |= load.loadings_mva[k].norm() > 0;
         const auto &own = load.own_covariance;
@@ -77,7 +78,7 @@ template <class T, class Real> INLINE bool forecast(Tile<T, Real> &t, T *growth)
         Matrix<T> share = Matrix<T>{prior.a * weight.x, prior.b * weight.y, prior.c * weight.x, prior.d * weight.y}.plus_one().inverse();
         Matrix<T> left = share * prior;
         at.openness = {is_firm[0] ? T{} : share.a, is_firm[0] ? T{} : share.b, is_firm[1] ? T{} : share.c, is_firm[1] ? T{} : share.d};
-        at.covariance = {is_firm[0] ? at.covariance.a : left.a, is_firm[0] | is_firm[1] ? T{} : left.b, is_firm[1] ? at.covariance.d : left.d};
+        at.covariance = {(is_firm[0] ? firm.x : left.a) + stray.x, is_firm[0] | is_firm[1] ? T{} : left.b, (is_firm[1] ? firm.y : left.d) + stray.y};
         if (t.has_shifts && load.shift >= 0) expected = expected + Pair<T>{t.shifts[load.shift], t.shifts[load.shift + 1]};
         at.s = at.mean = read + at.openness * (expected - read);
     }

@@ -80,7 +80,7 @@ template <class T, class Real> struct Tile {
     static INLINE Pair<T> all(Pair<Real> v) { return {all(v.x), all(v.y)}; }
     static INLINE Matrix<T> all(Matrix<Real> m) { return {all(m.a), all(m.b), all(m.c), all(m.d)}; }
 
-    // A reading and the inverse of its variance; both are zero where there is none.
+    // A reading less its meter's gain, and the inverse of its variance; both are zero where there is none.
     INLINE void read(int column, T &value, T &weight) {
         value = weight = T{};
         if (column < 0) return;
@@ -90,11 +90,15 @@ template <class T, class Real> struct Tile {
         const auto &rule = feeder.channels[column];
         T std = larger(size * rule.std_share, all(rule.std_floor));
         if (stds) std = stds[column] == stds[column] ? stds[column] : std;
+        if (rule.assumed_std > 0) {
+            auto is_assumed = absolute(std - rule.assumed_std) < feeder.rules->same_std_share * rule.assumed_std;
+            std = is_assumed ? std * rule.std_factor : std;
+        }
         T fineness = std / larger(size, all(TINY));
         figures[FINEST] = is_read & (fineness < figures[FINEST]) ? fineness : figures[FINEST];
         // No meter is finer than this, and the weight cannot overflow.
         weight = is_read ? 1 / square(larger(std, all(1e-12))) : T{};
-        value = weight > 0 ? values[column] : T{};
+        value = weight > 0 ? values[column] * rule.per_gain : T{};
         // An impossible reading spoils its snapshot, which is then looked at more closely.
         figures[FINEST] = (values[column] < rule.lowest) | (values[column] > rule.highest) ? all(-1) : figures[FINEST];
     }

@@ -1,0 +1,77 @@
+"""The prior of the voltmeters' gains. Impedances then come from how the voltages vary, and gains from their means."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gridse.estimation.sparse.node_meters import CLASS_STD
+
+# The spread of class 1. A wider one is a ratio that the twin still lacks.
+MOST_STD = 2 * CLASS_STD
+# Under that of class 0.1. Meters that agree so closely are calibrated, and what is left is the twin's to explain.
+LEAST_STD = 4e-4
+# An outlier lies this many spreads out, and within these limits. That is also what it costs, whatever its size, so
+# that a ratio pays as soon as it explains two of them.
+OUTLIER_SIGMAS, OUTLIER_LIMITS = 4.0, (0.003, 0.009)
+# The median difference of two normal draws, in deviations; and how many differences make it sure enough.
+MEDIAN_STEP, LEAST_STEPS = 0.954, 8
+# Until the history shows this many gains, the class makes up the rest.
+LEAST_SHOWN = 2.0
+
+
+@dataclass(frozen=True)
+class GainPrior:
+    """Most gains have one spread, which starts at that of the meters' class and is then learned. A few are outliers."""
+
+    nodes: np.ndarray
+    """Those with a voltmeter."""
+    known_stds: np.ndarray
+    """NaN for a real meter. The others are a region's estimates of its root."""
+    outlier_stds: np.ndarray
+    """Zero for a usual meter."""
+    std: float = CLASS_STD
+    shown: tuple[float, float] = (0.0, 0.0)
+    """The sum of the usual gains' squares, and how many meters that amounts to."""
+    elsewhere: tuple[float, float] = (0.0, 0.0)
+    """The same in the feeder's other regions."""
+
+    @classmethod
+    def of(cls, nodes: np.ndarray) -> "GainPrior":
+        """Of real meters."""
+        return cls(nodes, np.full(len(nodes), np.nan), np.zeros(len(nodes)))
+
+    @property
+    def stds(self) -> np.ndarray:
+        """Of each gain."""
+        return np.where(np.isnan(self.known_stds), np.maximum(self.std, self.outlier_stds), self.known_stds)
+
+    @property
+    def free(self) -> np.ndarray:
+        """The nodes whose gain is fitted."""
+        return self.nodes[self.stds > 0]
+
+    def updated(self, gains: np.ndarray, variance: np.ndarray, is_tapped: np.ndarray, order: np.ndarray) -> "GainPrior":
+        """By MacKay's rule. A meter that `is_tapped` is no outlier, since a ratio explains a large offset there.
+
+        In the `order` given, each meter comes after a neighbour.
+        """
+        is_real, prior = np.isnan(self.known_stds), np.square(self.stds) + 1e-300
+        shown = np.clip(1 - variance / prior, 0, 1) * (self.stds > 0)
+        # What the history and the other meters say of each gain, without its own prior.
+        alone = np.abs(gains) / np.maximum(shown, 0.5)
+
+        def outliers(std: float) -> np.ndarray:
+            return is_real & ~is_tapped & (alone > np.clip(OUTLIER_SIGMAS * std, *OUTLIER_LIMITS))
+
+        is_usual = is_real & ~outliers(self.std)
+        squares, count = (float(part[is_usual].sum()) for part in (np.square(gains), shown)) if self.std else self.shown
+        unshown = max(LEAST_SHOWN - count - self.elsewhere[1], 0)
+        std = ((squares + self.elsewhere[0] + unshown * CLASS_STD**2) / (count + self.elsewhere[1] + unshown)) ** 0.5
+        # What the twin lacks moves neighbours alike, so only their differences say whether the meters are calibrated.
+        if (
+            len(steps := np.diff((gains / np.maximum(shown, 0.5))[order][(is_real & (shown > 0.5))[order]]))
+            >= LEAST_STEPS
+        ):
+            std *= np.median(np.abs(steps)) >= MEDIAN_STEP * LEAST_STD
+        std = min(std, MOST_STD) if std >= LEAST_STD and self.std else 0.0
+        return replace(self, outlier_stds=outliers(std) * alone / OUTLIER_SIGMAS, std=std, shown=(squares, count))
