@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from gridse.errors import GridseError, InputError
 
 if TYPE_CHECKING:
-    from gridse.api import train
+    from gridse.api import audit, train
     from gridse.estimator import Estimator, load
     from gridse.simulation.scenario import Scenario
     from gridse.simulation.simulate import simulate
@@ -26,6 +26,7 @@ __all__ = [
     "Scenario",
     "Settings",
     "Status",
+    "audit",
     "load",
     "propose",
     "read_readings",
@@ -47,6 +48,7 @@ _MODULES = {
     "read_readings": "tables.readings",
     "simulate": "simulation.simulate",
     "train": "api",
+    "audit": "api",
 }
 
 

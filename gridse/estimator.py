@@ -2,9 +2,9 @@
 
 import copy
 import math
-from collections.abc import Iterable
-from dataclasses import fields
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import fields, replace
+from functools import cached_property, partial
 from os import PathLike
 from typing import Any, Literal, get_args
 
@@ -13,13 +13,18 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from gridse.auditing.repairs import needs_review, reviewed
+from gridse.auditing.search import find_faults
+from gridse.auditing.silence import silent_faults
 from gridse.device import choose_device
 from gridse.errors import InputError, listing
-from gridse.estimation.checks import reading_faults
+from gridse.estimation.checks import reading_faults, sample_of
 from gridse.estimation.estimate import Array, Estimate, Method
+from gridse.estimation.faults import Fault, fault_sentences, findings_table, without_faults
 from gridse.estimation.flows_table import compact_flows, with_text
 from gridse.estimation.layout import Layout
 from gridse.estimation.learned import METER_COLUMNS, Learned
+from gridse.estimation.newcomers import with_newcomers
 from gridse.estimation.outcome import Outcome
 from gridse.estimation.sparse.twin import SparseTwin
 from gridse.estimation.tensors import wrapped
@@ -40,6 +45,7 @@ class Estimator:
 
     def __init__(self, learned: Learned, device: str | torch.device = "auto") -> None:
         self.learned, self.device = learned, choose_device(device)
+        self._habitual = {-1: learned.model}
 
     @property
     def channels(self) -> tuple[Channel, ...]:
@@ -129,10 +135,60 @@ class Estimator:
         *,
         deviations: Deviations | None = None,
         conventions: Conventions | None = None,
+        faults: Sequence[Fault] | None = None,
     ) -> Outcome:
-        """`estimate`, with the readings that were set aside and a summary."""
+        """`estimate`, with the readings that were set aside and a summary. `faults` are as in `prepared`."""
+        _check_method(method)
         readings = self._snapshots(readings, conventions)
-        return Outcome.of(self.learned, readings, self.estimate_array(*self._arrays(readings, deviations), method))
+        known = self.prepared(readings, deviations, faults)
+        parts = [
+            (rows, self._as_arrays(twin.estimate(_as_tensor(known.values[rows]), _as_tensor(known.stds[rows]), method)))
+            for rows, twin in self._by_habit(known)
+        ]
+        explain = partial(self.explain, readings, deviations)
+        return Outcome.of(self.learned, readings, known, Estimate.joined(parts, len(known)), explain)
+
+    def audit(
+        self,
+        readings: pd.DataFrame | Snapshots,
+        *,
+        deviations: Deviations | None = None,
+        conventions: Conventions | None = None,
+    ) -> pd.DataFrame:
+        """The findings table of some readings: lasting faults of their meters, and changes of the network."""
+        return findings_table(self.faults_in(self._snapshots(readings, conventions), deviations))
+
+    def findings(self) -> pd.DataFrame:
+        """The findings table of its own history."""
+        return findings_table(self.learned.faults)
+
+    def faults_in(self, readings: Snapshots, deviations: Deviations | None = None) -> list[Fault]:
+        """`audit`, as objects."""
+        if readings.timestamps.hasnans:
+            raise InputError("an audit follows the meters over time, so the readings need timestamps")
+        known = self.layout.known(readings, deviations)
+        faults = silent_faults(known, self.layout.source_buses)
+        return faults + find_faults(self.twin.problem, without_faults(known, faults), self.notes["snapshots"])
+
+    def explain(self, readings: Snapshots, deviations: Deviations | None = None) -> list[str]:
+        """Why many snapshots of a table contradict the model, as far as an audit of its sample can say."""
+        sample = sample_of(readings)
+        if sample.timestamps.hasnans:
+            return []
+        return fault_sentences(self.faults_in(without_faults(sample, self.lasting(sample, deviations)), deviations))
+
+    def lasting(self, readings: Snapshots, deviations: Deviations | None = None) -> tuple[Fault, ...]:
+        """The faults of its history, each ended where a sample of these readings shows the meter to be repaired."""
+        if not any(map(needs_review, faults := self.learned.faults)):
+            return faults
+        return reviewed(self.twin.problem, faults, self.layout.known(sample_of(readings), deviations))
+
+    def prepared(
+        self, readings: Snapshots, deviations: Deviations | None = None, faults: Sequence[Fault] | None = None
+    ) -> Snapshots:
+        """The model's channels with their deviations, and without `faults`, which are by default the `lasting` ones."""
+        faults = self.lasting(readings, deviations) if faults is None else faults
+        return with_newcomers(self.layout, readings, without_faults(self.layout.known(readings, deviations), faults))
 
     def flows(
         self,
@@ -145,11 +201,21 @@ class Estimator:
         return self.compact_flows(self._snapshots(readings, conventions), deviations).pipe(with_text)
 
     @torch.no_grad()
-    def compact_flows(self, readings: Snapshots, deviations: Deviations | None = None) -> pd.DataFrame:
+    def compact_flows(
+        self, readings: Snapshots, deviations: Deviations | None = None, faults: Sequence[Fault] | None = None
+    ) -> pd.DataFrame:
         """`flows`, with its labels as categories."""
-        return compact_flows(
-            readings.timestamps, *self.twin.flows(*map(_as_tensor, self._arrays(readings, deviations)))
-        )
+        return compact_flows(readings.timestamps, *self.flow_arrays(self.prepared(readings, deviations, faults)))
+
+    @torch.no_grad()
+    def flow_arrays(self, known: Snapshots) -> tuple[dict[str, Sequence[str]], dict[str, np.ndarray]]:
+        """The branches' labels and the flows table's columns by snapshot and branch, from `prepared` readings."""
+        columns: dict[str, np.ndarray] = {}
+        for rows, twin in self._by_habit(known):
+            labels, some = twin.flows(*map(_as_tensor, known.rows(rows).arrays))
+            for name, part in some.items():
+                columns.setdefault(name, np.empty((len(known), part.shape[1])))[rows] = part
+        return labels, columns
 
     def branches(self) -> pd.DataFrame:
         """The branches table: the twin's lines and transformers, with a row for each phase."""
@@ -164,10 +230,22 @@ class Estimator:
             return self.layout.wiring.by_node(readings)
         return self.checked(*parse_readings(readings), conventions=conventions)
 
-    def _arrays(self, readings: Snapshots, deviations: Deviations | None) -> tuple[np.ndarray, np.ndarray]:
-        """The values and deviations of the model's channels."""
-        known = self.layout.known(readings, deviations)
-        return known.values, known.stds
+    def _by_habit(self, known: Snapshots) -> Iterator[tuple[np.ndarray | slice, SparseTwin]]:
+        """The snapshots that share a prior of the loads, and the twin that has it."""
+        columns = self.twin.problem.load_columns[:, 0]
+        columns = columns[(columns >= 0) & self.learned.habits.own_means_mva[..., 0].any(axis=0)]
+        read_shares = (~np.isnan(known.values[:, columns])).sum(axis=1) / max(len(columns), 1)
+        if ((slots := self.learned.habits.slots(known.timestamps, read_shares)) < 0).all():
+            yield slice(None), self.twin
+            return
+        for slot in np.unique(slots).tolist():
+            if slot not in self._habitual:
+                self._habitual[slot] = replace(self.twin, problem=self.learned.habits.problem(self.twin.problem, slot))
+            yield np.flatnonzero(slots == slot), self._habitual[slot]
+
+    @staticmethod
+    def _as_arrays(estimate: Estimate[Tensor]) -> Estimate[np.ndarray]:
+        return Estimate(*(getattr(estimate, field.name).numpy() for field in fields(estimate)))
 
     def checked(self, table: pd.DataFrame, faults: list[str], *, conventions: Conventions | None = None) -> Snapshots:
         """A parsed table as snapshots, or one error with its own faults and those that only the model can see."""
@@ -184,10 +262,10 @@ class Estimator:
         """Estimate from `z`, shape (snapshots, channels), where NaN is "not measured".
 
         `std` broadcasts to `z`; where it is None or NaN the default deviations apply. The results have the array
-        library, device and precision of `z`. `reference` keeps every snapshot in float64.
+        library, device and precision of `z`. `reference` keeps every snapshot in float64. The snapshots have no times,
+        so the faults that lasted to the end of the history are taken to last still, and the loads' habits are not used.
         """
-        if method not in get_args(Method):
-            raise InputError(f"the method must be refined or analytic, not {method!r}")
+        _check_method(method)
         values = _as_tensor(z).detach()
         if values.ndim != 2 or values.shape[1] != len(self.channels):
             raise InputError(f"z must have the shape (snapshots, {len(self.channels)}), not {tuple(values.shape)}")
@@ -195,10 +273,16 @@ class Estimator:
             stds = None if std is None else _as_tensor(std).broadcast_to(values.shape)
         except RuntimeError:
             raise InputError(f"std of shape {np.shape(std)} does not broadcast to z's {tuple(values.shape)}") from None
+        if faults := [fault for fault in self.learned.faults if fault.period.is_open and fault.remedy.channels]:
+            read, stated = (
+                np.full(values.shape, np.nan) if one is None else one.numpy(force=True) for one in (values, stds)
+            )
+            now = without_faults(
+                Snapshots(pd.DatetimeIndex([pd.NaT] * len(values)), self.channels, read, stated), faults
+            )
+            values, stds = (values.new_tensor(part) for part in now.arrays)
         result = self.twin.estimate(values, stds, method, reference=reference)
-        if isinstance(z, Tensor):
-            return result
-        return Estimate(*(getattr(result, field.name).numpy() for field in fields(result)))
+        return result if isinstance(z, Tensor) else self._as_arrays(result)
 
     @torch.no_grad()
     def predict(self, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -244,6 +328,11 @@ def train(
 def load(path: str | PathLike[str], *, device: str | torch.device = "auto") -> Estimator:
     """Open a model file."""
     return Estimator(read_model(path), device)
+
+
+def _check_method(method: Method) -> None:
+    if method not in get_args(Method):
+        raise InputError(f"the method must be refined or analytic, not {method!r}")
 
 
 def _as_tensor(values: Any) -> Tensor:

@@ -10,7 +10,7 @@ from plotly.subplots import make_subplots
 
 from gridse import Scenario, Settings, simulate, train
 from gridse.evaluation.scores import Voltages
-from gridse.report.charts import COLOURS
+from gridse.pages.charts import COLOURS
 
 estimator = train(simulate("ieee123").read("phasor"), "150", settings=Settings(steps=50))
 stressed = simulate("ieee123", Scenario(pv_scale=3), only=estimator.held_out)

@@ -182,7 +182,7 @@ def exact_large() -> None:
         torch.tensor(seen.select(part).values) for part in (estimator.layout.inputs, estimator.layout.voltages)
     )
     voltages[:, len(estimator.nodes) :].deg2rad_()
-    checks = validation_rows(len(seen))
+    checks = validation_rows(seen.timestamps)
     regression = FromInputs(estimator, Ridge.fit((x[~checks], voltages[~checks]), (x[checks], voltages[checks])))
     both_cases("exact", year, estimator, "injections", analytic="analytic", regression=regression)
 

@@ -6,7 +6,17 @@ import sys
 
 import typer
 
-from gridse.cli import benchmarking, estimating, experimenting, fleet, importing, scoring, simulating, training
+from gridse.cli import (
+    answering,
+    benchmarking,
+    estimating,
+    experimenting,
+    fleet,
+    importing,
+    scoring,
+    simulating,
+    training,
+)
 from gridse.errors import GridseError, InputError
 
 app = typer.Typer(
@@ -21,6 +31,7 @@ app.command()(simulating.simulate)
 app.command("import")(importing.import_)
 app.command()(training.train)
 app.command()(estimating.estimate)
+app.command()(answering.audit)
 app.command()(scoring.validate)
 app.command()(scoring.stress)
 app.command()(benchmarking.bench)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from gridse.cli import options as o
+from gridse.cli.options import REPORT_FILES
 from gridse.cli.printing import show
-from gridse.cli.scoring import REPORT_FILES
 from gridse.errors import InputError, require
 from gridse.files import check_outputs, staged
 
@@ -46,7 +46,7 @@ def bench(
     from gridse.device import choose_device
     from gridse.evaluation.benchmark.floor import Machine
     from gridse.evaluation.benchmark.measure import Workload, own_timings
-    from gridse.report.bench_page import bench_page
+    from gridse.pages.bench_page import bench_page
     from gridse.simulation.store import read_stored
     from gridse.training.settings import Settings
 

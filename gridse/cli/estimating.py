@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, Option
+from typer import Option
 
 from gridse.cli import options as o
 from gridse.cli.groups import with_option_groups
@@ -15,7 +15,7 @@ from gridse.files import check_outputs
 @with_option_groups
 def estimate(
     model: o.ModelFile,
-    readings: Annotated[Path, Argument(metavar="READINGS", help="A readings table.")],
+    readings: o.Readings,
     *,
     out: Annotated[Path, Option(metavar="STATES", help="The states table to write, .csv or .parquet.")],
     flows: Annotated[

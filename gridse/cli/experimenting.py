@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from gridse.cli import options as o
+from gridse.cli.options import REPORT_FILES
 from gridse.cli.printing import show
-from gridse.cli.scoring import REPORT_FILES
 from gridse.errors import InputError
 from gridse.files import check_outputs, staged
 

@@ -5,7 +5,11 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
+REPORT_FILES = ("results.json", "report.html")
+
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model that `gridse train` wrote.")]
+Readings = Annotated[Path, Argument(metavar="READINGS", help="A readings table.")]
+Live = Annotated[list[str] | None, Option(metavar="BUS", help="A bus whose meter reports in real time; repeat it.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result.")]
 Device = Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where to compute; auto is CUDA where there is one.")]
 ReportFolder = Annotated[Path, Option(metavar="DIR", help="Where to write results.json and report.html.")]

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from gridse.report.page import Page
+    from gridse.pages.page import Page
 
 
 def say(sentences: Iterable[str]) -> None:

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from gridse.estimation.outcome import Outcome
     from gridse.evaluation.findings import Findings
 
-REPORT_FILES = ("results.json", "report.html")
 MODEL, SIMULATION, PREDICTED = "model.safetensors", "simulation", "states.parquet"
 
 
@@ -51,14 +50,14 @@ def run(
     """Simulate a feeder, train on its readings, validate, stress at 3x PV, and report."""
     from gridse.device import choose_device
     from gridse.evaluation.job import run_job
-    from gridse.report.findings_page import findings_page
-    from gridse.report.model_files import model_paths, write_model_files
+    from gridse.pages.findings_page import findings_page
+    from gridse.pages.model_files import model_paths, write_model_files
     from gridse.simulation.store import FILES, write_simulation
     from gridse.training.settings import Settings
 
     out = out or Path("out", Path(feeder).stem)
     outputs = [
-        *(out / name for name in REPORT_FILES),
+        *(out / name for name in o.REPORT_FILES),
         *model_paths(out / MODEL),
         *(out / SIMULATION / name for name in FILES),
     ]
@@ -83,6 +82,7 @@ def validate(
         Path | None, Option(metavar="TRUTH", help="Exact voltages. Without them, voltmeters are withheld in turn.")
     ] = None,
     network: Annotated[Path | None, Option(metavar="FILE", help="A network, for least squares and the map.")] = None,
+    live: o.Live = None,
     out: o.ReportFolder = Path("out", "validate"),
     baselines: o.Baselines = True,
     band: Band,
@@ -98,7 +98,7 @@ def validate(
     from gridse.simulation.simulate import open_feeder
     from gridse.tables.snapshots import Snapshots
 
-    check_outputs([out / name for name in REPORT_FILES], overwrite=overwrite)
+    check_outputs([out / name for name in o.REPORT_FILES], overwrite=overwrite)
     findings = Findings(f"Validation of {model.name} on {readings.name}", load(model, device=device), band.limits)
     feeder = None if network is None else open_feeder(network)
     if readings.is_dir():
@@ -110,7 +110,7 @@ def validate(
         if faults:
             raise InputError(*faults)
         exact = Snapshots.from_table(table)
-    validation.validate(findings, read, exact, feeder, baselines=baselines)
+    validation.validate(findings, read, exact, feeder, baselines=baselines, live=live or ())
     _report(findings, out)
 
 
@@ -148,7 +148,7 @@ def stress(
     from gridse.simulation.store import READINGS, read_stored
     from gridse.studies.what_if import added_pv_mw, existing_pv_mw
 
-    check_outputs([out / name for name in (*REPORT_FILES, PREDICTED)], overwrite=overwrite, inputs=[history])
+    check_outputs([out / name for name in (*o.REPORT_FILES, PREDICTED)], overwrite=overwrite, inputs=[history])
     findings = Findings(f"Stress test of {model.name} on {history.name}", load(model, device=device), band.limits)
     if history.is_dir():
         if add_pv or pv_table or pv_profile:
@@ -184,7 +184,7 @@ def _capacities_kw(entries: list[str]) -> dict[str, float]:
 
 
 def _report(findings: "Findings", out: Path, predicted: "Outcome | None" = None) -> None:
-    from gridse.report.findings_page import findings_page
+    from gridse.pages.findings_page import findings_page
     from gridse.tables.writers import write_table
 
     page = findings_page(findings)

@@ -14,7 +14,9 @@ from gridse.files import check_outputs, staged
 
 @with_option_groups
 def train(
-    readings: Annotated[Path, Argument(metavar="READINGS", help="A readings table, or a simulation's folder.")],
+    readings: Annotated[
+        list[Path], Argument(metavar="READINGS...", help="One or more readings tables, or a simulation's folder.")
+    ],
     *,
     out: Annotated[Path, Option(metavar="MODEL", help="The model file to write.")],
     source_bus: o.SourceBus = None,
@@ -33,32 +35,33 @@ def train(
 ) -> None:
     """Learn a feeder from a history of readings. Every fifth week is held out."""
     from gridse import api
-    from gridse.report.model_files import model_paths, write_model_files
+    from gridse.pages.model_files import model_paths, write_model_files
     from gridse.tables.conventions import STANDARD
+    from gridse.tables.readings import united
     from gridse.tables.snapshots import Snapshots
     from gridse.training.settings import Settings
 
     conventions = reading.conventions
-    if readings.is_dir():
+    if len(readings) == 1 and readings[0].is_dir():
         from gridse.simulation.store import READINGS, read_stored
 
         source_bus, readings, conventions = (
-            source_bus or read_stored(readings).source_buses,
-            readings / READINGS,
+            source_bus or read_stored(readings[0]).source_buses,
+            [readings[0] / READINGS],
             STANDARD,
         )
     outputs = model_paths(out)
     if network is not None:
-        from gridse.report.calibration_files import calibration_paths, write_calibration
+        from gridse.pages.calibration_files import calibration_paths, write_calibration
 
         outputs += calibration_paths(out, network)
-    check_outputs(outputs, overwrite=overwrite, inputs=[readings, *filter(None, [network])])
+    check_outputs(outputs, overwrite=overwrite, inputs=[*readings, *filter(None, [network])])
     settings, feeder = Settings(steps=steps, slope=slope, seed=seed), None
     if network is not None:
         from gridse.simulation.simulate import open_feeder
 
         feeder = open_feeder(network)
-    table, faults = reading.parse(readings)
+    table, faults = united([reading.parse(path) for path in readings])
     estimator = api.train(
         Snapshots.from_table(table),
         source_bus or (),

@@ -56,7 +56,7 @@ def history_faults(
             "there is no voltage magnitude at any bus but the source, and impedances show only in voltages; "
             "add voltmeters or a --network"
         )
-    sample = pd.DataFrame(_sample(history).values)
+    sample = pd.DataFrame(sample_of(history).values)
     size, swing = (dict(zip(channels, part.abs().median(), strict=True)) for part in (sample, sample - sample.median()))
     if conventions.power_unit is None:
         total_mw = np.nansum([size[c] for c in customers if c.quantity == "p_mw"])
@@ -89,11 +89,16 @@ def reading_faults(
     With the `channels` of a whole table, `readings` is already its sample: one snapshot in `sample_step`.
     """
     if channels is None:
-        readings, channels = _sample(readings), readings.channels
+        readings, channels = sample_of(readings), readings.channels
     faults, nodes, lines = [], set(layout.nodes), {flow.line for flow in layout.flows}
     if not layout.is_balanced:
         nodes |= {Node(node.bus) for node in nodes}
-    if unknown := dict.fromkeys(str(c.node) for c in channels if c.node is not None and c.node not in nodes):
+    places = dict.fromkeys(c.node for c in channels if c.node is not None)
+    unknown, spellings = [place for place in places if place not in nodes], {_loose(node.bus) for node in nodes}
+    # A few new buses are new customers. Many are another feeder's, and one that is spelt like a known one is that.
+    if 2 * len(unknown) <= len(places):
+        unknown = [place for place in unknown if _loose(place.bus) in spellings]
+    if unknown:
         faults.append(
             f"the model does not know bus {listing(unknown)}; its buses are {listing(map(str, layout.nodes))}"
         )
@@ -126,8 +131,14 @@ def reading_faults(
     return faults
 
 
-def unused_reason(channel: Channel) -> str:
-    """Why a reading at a known bus, or at a line, has no channel in the model."""
+def _loose(bus: str) -> str:
+    return bus.casefold().removesuffix(".0").lstrip("0")
+
+
+def unused_reason(channel: Channel, layout: Layout) -> str:
+    """Why a reading has no channel in the model."""
+    if channel.bus is not None and channel.bus not in layout.wiring.at_bus:
+        return "the model does not know this bus, so its power counts as unmetered load"
     if channel.quantity == "va_degree":
         return "an angle needs a phase"
     if channel.quantity in VOLTAGES:
@@ -140,5 +151,6 @@ def sample_step(snapshot_count: int) -> int:
     return 1 + snapshot_count // SAMPLED_SNAPSHOTS
 
 
-def _sample(snapshots: Snapshots) -> Snapshots:
+def sample_of(snapshots: Snapshots) -> Snapshots:
+    """One in `sample_step`."""
     return snapshots.rows(slice(None, None, sample_step(len(snapshots))))

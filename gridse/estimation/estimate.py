@@ -1,6 +1,7 @@
 """An estimate as arrays, in the tables' units."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar
 
@@ -35,6 +36,20 @@ class Estimate(Generic[Array]):
     """The snapshots that `expected` has a row for. No reading was set aside in the others."""
     expected: Array
     """By channel: for each reading that was set aside, the value that the others imply. Else NaN."""
+
+    @staticmethod
+    def joined(
+        parts: Sequence[tuple[np.ndarray | slice, "Estimate[np.ndarray]"]], count: int
+    ) -> "Estimate[np.ndarray]":
+        """From the estimates of some rows each."""
+        if len(parts) == 1:
+            return parts[0][1]
+        rows = [np.arange(count)[some] for some, _ in parts]
+        *columns, aside, expected = zip(*(vars(estimate).values() for _, estimate in parts), strict=True)
+        order, aside_rows = np.argsort(np.concatenate(rows)), np.concatenate(list(map(np.take, rows, aside)))
+        by_time = np.argsort(aside_rows)
+        whole = [*(np.concatenate(c)[order] for c in columns), aside_rows[by_time], np.vstack(expected)[by_time]]
+        return Estimate(*whole)
 
     @property
     def set_aside(self) -> Array:

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from gridse.errors import listing
+from gridse.estimation.faults import MOST_NAMED, Fault, fault_sentences
+from gridse.estimation.habits import Habits
 from gridse.estimation.layout import Layout
 from gridse.estimation.sparse.twin import SparseTwin
 from gridse.invertible.narrow import NarrowDipDNN
 from gridse.tables.weeks import Span
 
 METER_COLUMNS = ("bus", "label", "phase", "transformer")
-# A summary names no more meters than this.
-MOST_NAMED = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +26,9 @@ class Learned:
     span: Span
     notes: dict[str, Any]
     """What reports tell of the training: its settings, curve and counts."""
+    habits: Habits
+    faults: tuple[Fault, ...] = ()
+    """What the audit of its history found."""
 
     def summary(self) -> list[str]:
         """What a user should know of the training, one sentence a line."""
@@ -51,7 +54,9 @@ class Learned:
             lines.append(f"Found the phase of {found:,} meters that had none.")
         if len(wrong := self.phase_warnings()) > MOST_NAMED:
             wrong = [*wrong[:MOST_NAMED], f"{len(wrong) - MOST_NAMED:,} more have a wrong phase; see the meters table."]
-        return lines + model.summary() + wrong
+        if self.faults:
+            lines.append(f"The audit has {len(self.faults):,} findings, which training and estimates allow for:")
+        return lines + fault_sentences(self.faults) + model.summary() + wrong
 
     def phase_warnings(self) -> list[str]:
         """A sentence for each meter whose phase label is wrong."""

@@ -1,5 +1,6 @@
 """The tables and the summary that are made from an estimate."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,10 +31,19 @@ class Outcome:
     estimate: Estimate[np.ndarray]
     rejected: pd.DataFrame
     """One row for each reading that was not used, with the reason."""
+    explain: Callable[[], list[str]]
+    """Audits the readings, should many of them contradict the model."""
 
     @classmethod
-    def of(cls, learned: Learned, readings: Snapshots, estimate: Estimate[np.ndarray]) -> "Outcome":
-        """List the readings that were set aside, and those that the model has no channel for."""
+    def of(
+        cls,
+        learned: Learned,
+        readings: Snapshots,
+        known: Snapshots,
+        estimate: Estimate[np.ndarray],
+        explain: Callable[[], list[str]],
+    ) -> "Outcome":
+        """List the readings that were set aside, left out of the `known` ones, or have no channel in the model."""
         layout, prior = learned.layout, learned.model.prior
         position = {channel: index for index, channel in enumerate(layout.channels)}
         material_mva = MATERIAL_SHARE * float(prior.scale[~prior.is_source].sum()) / 2
@@ -42,25 +52,30 @@ class Outcome:
         # Most channels have nothing to list, which shows at one go.
         has_aside = ~np.isnan(estimate.expected).all(axis=0)
         for column, (channel, values) in enumerate(zip(readings.channels, readings.values.T, strict=True)):
-            reasons.append("contradicts the other readings" if channel in position else unused_reason(channel))
+            reasons.append("contradicts the other readings" if channel in position else unused_reason(channel, layout))
             if channel not in position:
-                is_new_load = channel.quantity in POWERS and channel.node is not None and channel.node not in loads
+                is_new_load = (
+                    channel.quantity in POWERS and channel.bus in layout.wiring.at_bus and channel.node not in loads
+                )
                 # A zero at a bus that never had a load is no news.
                 is_listed[:, column] = ~np.isnan(values) & ~(is_new_load & (values == 0))
                 if is_new_load:
                     estimate.status[np.abs(values) > material_mva] = Status.suspect
             elif has_aside[position[channel]]:
                 is_listed[estimate.aside_rows, column] = ~np.isnan(estimate.expected[:, position[channel]])
+            if channel in position and learned.faults:
+                is_listed[:, column] |= np.isnan(known.values[:, position[channel]]) & ~np.isnan(values)
         rows, columns = np.divmod(np.flatnonzero(is_listed), len(readings.channels))
-        known = np.array([position.get(channel, -1) for channel in readings.channels], dtype=int)[columns]
+        sources = np.array([position.get(channel, -1) for channel in readings.channels], dtype=int)[columns]
         table = {"timestamp": readings.timestamps[rows]}
         for name in (*PLACE_COLUMNS, "quantity"):
             table[name] = np.array([getattr(channel, name) for channel in readings.channels], dtype=object)[columns]
         table["value"] = readings.values[rows, columns]
-        table["expected"] = np.where(known < 0, np.nan, estimate.set_aside[rows, known])
+        table["expected"] = np.where(sources < 0, np.nan, estimate.set_aside[rows, sources])
         table["reason"] = np.array(reasons, dtype=object)[columns]
+        table["reason"][(sources >= 0) & np.isnan(known.values[rows, sources])] = "the audit found its meter faulty"
         rejected = pd.DataFrame(table).sort_values("timestamp", kind="stable", ignore_index=True)
-        return cls(readings.timestamps, layout.nodes, estimate, rejected)
+        return cls(readings.timestamps, layout.nodes, estimate, rejected, explain)
 
     def states(self) -> pd.DataFrame:
         """The states table."""
@@ -88,8 +103,8 @@ class Outcome:
     def summary(self) -> list[str]:
         """What a user should know, one sentence a line."""
         summary = Summary(len(self.nodes))
-        summary.add(self.timestamps, self.estimate, self.rejected)
-        return summary.sentences()
+        summary.add(self.estimate, self.rejected)
+        return summary.sentences(self.explain)
 
 
 def most_rejected(rejected: pd.DataFrame) -> pd.Series:

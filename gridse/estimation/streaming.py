@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from gridse.errors import InputError
-from gridse.estimation.checks import reading_faults, sample_step
+from gridse.estimation.checks import reading_faults, sample_of, sample_step
 from gridse.estimation.estimate import Method
 from gridse.estimation.summary import Summary
 from gridse.files import atomic
@@ -58,7 +58,7 @@ def estimate_file(
         whole = estimator.checked(*parse_readings(readings, **spelling), conventions=conventions)
         size = _block_snapshots(estimator, len(whole.channels))
         parts = (whole.rows(slice(start, start + size)) for start in track(range(0, len(whole), size), "Estimating"))
-        return write(parts, finest_times(whole.timestamps))
+        return write(parts, sample_of(whole), finest_times(whole.timestamps))
 
     with tempfile.TemporaryDirectory(prefix="gridse-") as folder:
         long = read_long_readings(file, Path(folder), CHUNK_ROWS, **spelling)
@@ -69,7 +69,7 @@ def estimate_file(
         if long.faults or faults:
             raise InputError(*long.faults, *faults)
         blocks = long.blocks(_block_snapshots(estimator, len(long.channels)), "Estimating")
-        return write(map(conventions.standardise, blocks), long.finest_times)
+        return write(map(conventions.standardise, blocks), wiring.by_node(sample), long.finest_times)
 
 
 def output_paths(out: Path, flows: Path | None) -> list[Path]:
@@ -92,6 +92,7 @@ def _block_snapshots(estimator: "Estimator", channel_count: int) -> int:
 def _write(
     estimator: "Estimator",
     blocks: Iterable[Snapshots],
+    sample: Snapshots,
     finest: pd.DatetimeIndex,
     *,
     out: Path,
@@ -99,7 +100,7 @@ def _write(
     method: Method,
     deviations: Deviations | None,
 ) -> list[str]:
-    summary = Summary(len(estimator.nodes))
+    summary, faults = Summary(len(estimator.nodes)), estimator.lasting(sample, deviations)
     # Every table is complete and closed before the first of them moves into place.
     with ExitStack() as folders, ExitStack() as files:
 
@@ -110,10 +111,10 @@ def _write(
         write_states = files.enter_context(in_background(writer(out)))
         write_flows = None if flows is None else files.enter_context(in_background(writer(flows)))
         for block in blocks:
-            outcome = estimator.assess(block, method, deviations=deviations)
+            outcome = estimator.assess(block, method, deviations=deviations, faults=faults)
             write_states(outcome.compact_states())
             write_rejected(outcome.rejected)
             if write_flows is not None:
-                write_flows(estimator.compact_flows(block, deviations))
-            summary.add(outcome.timestamps, outcome.estimate, outcome.rejected)
-    return summary.sentences()
+                write_flows(estimator.compact_flows(block, deviations, faults))
+            summary.add(outcome.estimate, outcome.rejected)
+    return summary.sentences(partial(estimator.explain, sample, deviations))

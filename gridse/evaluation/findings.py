@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from gridse.estimation.faults import Fault
 from gridse.estimation.outcome import Outcome
 from gridse.estimator import Estimator
 from gridse.evaluation.scores import Record, Voltages
@@ -44,6 +45,7 @@ class Findings:
     """By node, where readings were stressed and there is no truth."""
     cases: list[Record] = field(default_factory=list)
     details: dict[str, Detail] = field(default_factory=dict)
+    faults: list[Fault] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     verdict: list[str] = field(default_factory=list)
     """Sentences for the top of the report, beyond those that follow from the scores."""
@@ -64,5 +66,6 @@ class Findings:
                 "twin_weight": self.estimator.twin_weight,
                 "dipdnn_trust": self.estimator.dipdnn_share,
             },
+            "findings": [fault.sentence() for fault in self.faults],
             "notes": self.notes,
         }

@@ -55,8 +55,8 @@ def train_baselines(estimator: Estimator, history: Snapshots) -> dict[str, FromI
     if len(history) < LEAST_HISTORY:
         return {}
     log.info("Training the baselines")
-    labelled, settings = _labelled(estimator, history), Settings(**estimator.notes["settings"])
-    checks = torch.tensor(validation_rows(len(labelled.x)))
+    (labelled, is_kept), settings = _labelled(estimator, history), Settings(**estimator.notes["settings"])
+    labelled, checks = labelled.rows(is_kept), torch.tensor(validation_rows(history.timestamps[is_kept.numpy()]))
     training, validation = labelled.rows(~checks), labelled.rows(checks)
     with seeded(settings.seed):
         regression = Ridge.fit((training.x, training.voltages), (validation.x, validation.voltages))
@@ -75,15 +75,15 @@ def train_baselines(estimator: Estimator, history: Snapshots) -> dict[str, FromI
     return {name: FromInputs(estimator, voltages_of) for name, voltages_of in maps.items()}
 
 
-def _labelled(estimator: Estimator, history: Snapshots) -> Examples:
-    """The refined estimate of each snapshot. An input that is never read is as the others imply."""
+def _labelled(estimator: Estimator, history: Snapshots) -> tuple[Examples, Tensor]:
+    """Each snapshot's refined estimate, and which are sound. An input never read is as the others imply."""
     layout, twin = estimator.layout, estimator.twin
-    known = layout.known(history)
+    known = estimator.prepared(history)
     z, std = torch.tensor(known.values), torch.tensor(known.stds)
-    estimate, x = estimator.estimate_array(z, std), twin.estimated_inputs(z, std)
+    estimate, x = twin.estimate(z, std, "refined"), twin.estimated_inputs(z, std)
     is_unread = layout.split(z, std, twin.frame_rad).x.isnan().all(dim=0) & ~twin.prior.is_source
     voltages = torch.cat([estimate.vm_pu, wrapped(estimate.va_degree.deg2rad() - twin.frame_rad)], dim=1)
-    return Examples(twin.fill(z, std).where(is_unread, x), voltages).rows(estimate.status != Status.suspect)
+    return Examples(twin.fill(z, std).where(is_unread, x), voltages), estimate.status != Status.suspect
 
 
 def _mlp(

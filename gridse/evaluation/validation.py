@@ -1,20 +1,23 @@
 """Score an estimator on the snapshots that its training never used."""
 
-from dataclasses import replace
+from collections.abc import Collection
 
 import numpy as np
 
 from gridse.errors import InputError, listing
-from gridse.evaluation.findings import Detail, Findings
-from gridse.evaluation.panel import rivals, score_case, score_forward
-from gridse.evaluation.scores import Voltages, rms, score
-from gridse.progress import track
+from gridse.estimation.checks import LEAST_HISTORY
+from gridse.estimation.faults import without_faults
+from gridse.estimator import Estimator
+from gridse.evaluation.findings import Findings
+from gridse.evaluation.panel import Panel, rivals, score_case, score_forward
+from gridse.evaluation.scores import Voltages
+from gridse.evaluation.withheld import REGRESSION, live_channels, regression, score_withheld
 from gridse.simulation.simulate import AnyFeeder
-from gridse.tables.schema import POWERS, Deviations
+from gridse.tables.schema import Channel
 from gridse.tables.snapshots import Snapshots
+from gridse.training.audited import is_present
 
 CASE = "held-out"
-MOST_TURNS = 10
 
 
 def validate(
@@ -24,13 +27,21 @@ def validate(
     feeder: AnyFeeder | None,
     *,
     baselines: bool = True,
+    live: Collection[str] = (),
 ) -> None:
-    """Against the truth where there is one, and otherwise against voltmeters that are withheld in turn."""
-    unseen = findings.estimator.span.unseen(readings.timestamps)
+    """Against the truth where there is one, and otherwise against voltmeters that are withheld.
+
+    If some buses are `live`, the estimate gets only their readings, the sources' and the metered flows.
+    """
+    estimator = findings.estimator
+    findings.faults = list(estimator.lasting(readings))
+    if not readings.timestamps.hasnans:
+        readings = readings.rows(is_present(readings.timestamps, findings.faults))
+    unseen = estimator.span.unseen(readings.timestamps)
     if not unseen.any():
         raise InputError("every snapshot lies in the weeks that the model was trained on; give held-out or later ones")
     if feeder is not None:
-        if not set(feeder.nodes) & set(findings.estimator.nodes):
+        if not set(feeder.nodes) & set(estimator.nodes):
             raise InputError(f"the network has none of the model's nodes; its own are {listing(feeder.nodes)}")
         findings.feeder_map = feeder.layout()
     history, readings = readings.rows(~unseen), readings.rows(unseen)
@@ -43,63 +54,41 @@ def validate(
         if (rows < 0).all():
             raise InputError("the truth has none of the held-out timestamps; check that both tables use one clock")
         readings, truth = readings.rows(rows >= 0), truth.rows(rows[rows >= 0])
-        if np.isnan(Voltages.read(truth, findings.estimator.nodes).vm_pu).all():
+        if np.isnan(Voltages.read(truth, estimator.nodes).vm_pu).all():
             raise InputError("the truth has no voltage at any bus that the model knows")
     findings.cases.append({"case": CASE, "snapshots": len(readings)})
-    meters = meter_set(readings, findings.estimator.layout.source_buses)
+    if not readings.timestamps.hasnans:
+        findings.faults += estimator.faults_in(without_faults(readings, findings.faults))
+    past = history if baselines else None
+    kept = live_channels(estimator, readings.channels, live) if live else None
+    meters = "live" if live else meter_set(readings, estimator.layout.source_buses)
+    # The methods that see only injections have next to nothing to go on in real time.
+    panel = {} if live else rivals(findings, past, feeder)
     if truth is None:
-        _withhold(findings, readings, meters, history if baselines else None, feeder)
-        return
-    score_case(findings, rivals(findings, history if baselines else None, feeder), CASE, meters, readings, truth)
-    score_forward(findings, CASE, truth)
+        score_withheld(findings, panel, {"case": CASE, "meters": meters}, readings, past, kept)
+    elif kept is None:
+        score_case(findings, panel, CASE, meters, readings, truth)
+        score_forward(findings, CASE, truth)
+    else:
+        panel = {} if past is None or len(past) < LEAST_HISTORY else live_regression(estimator, past, kept)
+        score_case(findings, panel, CASE, meters, readings.select(kept), truth)
+
+
+def live_regression(estimator: Estimator, history: Snapshots, live: list[Channel], *, with_clock: bool = True) -> Panel:
+    """From the live readings and the time to the voltages that all readings of the history gave."""
+    labels = estimator.assess(history).estimate
+    frame_degree = estimator.twin.frame_rad.rad2deg().numpy()
+    targets = np.hstack([labels.vm_pu, (labels.va_degree - frame_degree + 180) % 360 - 180])
+    predict = regression(estimator.prepared(history).select(live), targets, with_clock=with_clock)
+
+    def voltages(readings: Snapshots) -> Voltages:
+        vm_pu, va_degree = np.hsplit(predict(estimator.prepared(readings)), 2)
+        return Voltages(vm_pu, va_degree + frame_degree)
+
+    return {REGRESSION: voltages}
 
 
 def meter_set(readings: Snapshots, source_buses: list[str]) -> str:
     """The name of the meter set that some readings are most like."""
     read = {channel.quantity for channel in readings.channels if channel.bus not in source_buses}
     return "phasor" if "va_degree" in read else "smart" if "vm_pu" in read else "injections"
-
-
-def _withhold(
-    findings: Findings, readings: Snapshots, meters: str, history: Snapshots | None, feeder: AnyFeeder | None
-) -> None:
-    estimator, layout = findings.estimator, findings.estimator.layout
-    readings = layout.wiring.by_node(readings)
-    outcome = estimator.assess(readings)
-    read = readings.with_default_stds(Deviations(), layout.source_buses).select(layout.voltages[: len(layout.nodes)])
-    read.values[:, layout.sources] = np.nan
-    metered = np.flatnonzero(~np.isnan(read.values).all(axis=0))
-    if not len(metered):
-        raise InputError(
-            "without --truth the estimate is scored against withheld voltmeters, and these readings have none"
-        )
-    # A reading that every other one contradicts is no reference.
-    columns = [estimator.channels.index(read.channels[node]) for node in metered]
-    wrong = ~np.isnan(outcome.estimate.set_aside[:, columns])
-    read.values[:, metered] = np.where(wrong, np.nan, read.values[:, metered])
-
-    panel = rivals(findings, history, feeder)
-    panel = {"refined": lambda some: Voltages.of(estimator.assess(some).estimate), **panel}
-    nothing = np.full(read.values.shape, np.nan)
-    estimates = {name: Voltages(nothing.copy(), nothing, nothing.copy(), nothing) for name in panel}
-    for turn in track(range(min(MOST_TURNS, len(metered))), "Withholding voltmeters"):
-        nodes = metered[turn::MOST_TURNS]
-        hidden = {estimator.nodes[node] for node in nodes}
-        rest = readings.select([c for c in readings.channels if c.node not in hidden or c.quantity in POWERS])
-        for name, method in panel.items():
-            found, into = method(rest), estimates[name]
-            into.vm_pu[:, nodes] = found.vm_pu[:, nodes]
-            if found.vm_pu_std is not None and into.vm_pu_std is not None:
-                into.vm_pu_std[:, nodes] = np.hypot(found.vm_pu_std, read.stds)[:, nodes]
-    reference, noise_pu = Voltages(read.values, nothing), rms(np.where(np.isnan(read.values), np.nan, read.stds))
-    for name, estimate in estimates.items():
-        has_bars = estimate.vm_pu_std is not None and not np.isnan(estimate.vm_pu_std).all()
-        record = score(estimate if has_bars else replace(estimate, vm_pu_std=None), reference, findings.limits)
-        record |= {"error_pu": record["vm_rms_pu"], "meter_noise_pu": noise_pu, "against": "withheld voltmeters"}
-        findings.scores.append({"case": CASE, "meters": meters, "method": name, **record})
-    findings.details[CASE] = Detail(meters, outcome, reference, "read", estimates["refined"])
-    findings.notes.append(
-        f"There is no truth, so each voltmeter was withheld in turn and estimated from the other readings. "
-        f"The errors include those meters' own noise of {noise_pu:.2g} pu, and say nothing of angles. "
-        f"{int(wrong.sum()):,} readings that were set aside as bad are not scored."
-    )

@@ -38,8 +38,8 @@ from gridse.inversion import (
 from gridse.inversion.arrays import Goals
 from gridse.inversion.inverter import best_of, repeated
 from gridse.invertible import seeded
-from gridse.report.charts import curves
-from gridse.report.page import Block, Page, Plot
+from gridse.pages.charts import curves
+from gridse.pages.page import Block, Page, Plot
 
 LINKS, PRIOR_STD = torch.tensor([0.5, 0.5, 1.0]), torch.tensor([0.25, 0.5, 0.5, 0.5])
 # The true errors in the README of the paper's code.

@@ -17,9 +17,9 @@ from gridse.invertible import DipDNN, DivergenceWarning, Recipe, TwoWay, errors,
 from gridse.invertible.linear import Pair, Ridge
 from gridse.invertible.scores import mape, mse
 from gridse.invertible.training import TIED_RATE
+from gridse.pages.charts import dots
+from gridse.pages.page import Plot, Table
 from gridse.progress import log
-from gridse.report.charts import dots
-from gridse.report.page import Plot, Table
 
 # Models and defaults were chosen on lower seeds, which the quick size keeps.
 FIRST_REPORTED_SEED = 101

@@ -22,8 +22,8 @@ from gridse.experiments.options import Options
 from gridse.experiments.summary import mean, page, table, where
 from gridse.invertible import Recipe, TwoWay, seeded
 from gridse.invertible.linear import Pair, Ridge
-from gridse.report.charts import gallery
-from gridse.report.page import Block, Page, Plot
+from gridse.pages.charts import gallery
+from gridse.pages.page import Block, Page, Plot
 
 SEEN, UNSEEN = "seen people", "unseen people"
 UNSEEN_SHARE, VALIDATION_SHARE = 0.2, 0.15

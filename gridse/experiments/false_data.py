@@ -12,9 +12,9 @@ from gridse.experiments.comparison import seeds
 from gridse.experiments.options import Options
 from gridse.experiments.summary import Columns, mean, page, table, where
 from gridse.experiments.tampering import Proxy, consistent_shift, random_shift
+from gridse.pages.charts import lines
+from gridse.pages.page import Block, Page
 from gridse.progress import track
-from gridse.report.charts import lines
-from gridse.report.page import Block, Page
 from gridse.simulation.scenario import Scenario
 from gridse.simulation.simulate import Simulation, simulate
 from gridse.tables.schema import Status
@@ -103,7 +103,7 @@ def _trial(year: Simulation, estimator: Estimator, seed: int, options: Options) 
     rng, held_out = np.random.default_rng(seed), estimator.held_out(year.exact.timestamps)
     smart = replace(year, scenario=replace(year.scenario, noise_seed=1 + seed)).read("smart")
     recorded = smart.rows(~held_out)
-    detector = Detector.calibrated(estimator, recorded.rows(validation_rows(len(recorded))))
+    detector = Detector.calibrated(estimator, recorded.rows(validation_rows(recorded.timestamps)))
     steps, layout = options.step_count(50, 150, 2000), estimator.layout
     proxies = {
         "proxy from a week": Proxy.learn(recorded.rows(slice(WEEK_HOURS)), layout, steps, seed),

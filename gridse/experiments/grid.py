@@ -28,9 +28,9 @@ from gridse.experiments.sizes import Build, matched, models
 from gridse.experiments.summary import mean, page, table, where
 from gridse.invertible import DipDNN, LeakyCoupling, Recipe, TwoWay
 from gridse.invertible.linear import Pair
+from gridse.pages.charts import curves
+from gridse.pages.page import Block, Page, Plot
 from gridse.progress import log
-from gridse.report.charts import curves
-from gridse.report.page import Block, Page, Plot
 from gridse.simulation.scenario import Scenario
 from gridse.simulation.simulate import Simulation, simulate
 from gridse.tables.schema import VOLTAGES
@@ -108,7 +108,7 @@ def _problem(year: Simulation) -> Problem:
     )
     stressed = simulate(year.feeder, replace(year.scenario, pv_scale=3), only=span.held_out)
     seen = year.exact.rows(~held_out)
-    checks = validation_rows(len(seen))
+    checks = validation_rows(seen.timestamps)
     cases = {"held-out": _pair(layout, year.exact.rows(held_out)), "3x PV": _pair(layout, stressed.exact)}
     return Problem(_pair(layout, seen.rows(~checks)), _pair(layout, seen.rows(checks)), cases)
 

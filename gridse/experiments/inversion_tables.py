@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from gridse.evaluation.scores import Record
 from gridse.experiments.summary import SCORE, Columns, table
-from gridse.report.charts import dots
-from gridse.report.page import Plot, Table
+from gridse.pages.charts import dots
+from gridse.pages.page import Plot, Table
 
 COSTS: Columns = {
     "weights": ("weights", "{:,.0f}"),

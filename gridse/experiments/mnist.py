@@ -24,8 +24,8 @@ from gridse.experiments.summary import mean, page, table, where
 from gridse.invertible import Recipe, seeded
 from gridse.invertible.linear import Ridge
 from gridse.invertible.scores import mse
-from gridse.report.charts import gallery
-from gridse.report.page import Block, Page
+from gridse.pages.charts import gallery
+from gridse.pages.page import Block, Page
 
 # The paper's Figure 7(b): the forward and the inverse MSE, and then each direction's seconds an epoch.
 PUBLISHED = {

@@ -32,7 +32,7 @@ from gridse.experiments.printer_plots import ablation_plots, front_plot, reprodu
 from gridse.experiments.referee import Entry, Referee, has_failed
 from gridse.experiments.summary import Columns, mean, page, table, where
 from gridse.inversion import UANA, Ensemble, NeuralAdjoint, Tandem, UATandem, boundary, ink
-from gridse.report.page import Block, Page
+from gridse.pages.page import Block, Page
 
 DATA = ("standard", "sparse", "noisy")
 # The paper's true error of the two tandems, in the order of DATA.

@@ -15,9 +15,9 @@ from gridse.experiments.options import Options
 from gridse.experiments.summary import where
 from gridse.inversion import Ensemble, Inverter, pareto_front
 from gridse.invertible import seeded
+from gridse.pages.charts import curves, gallery, lines
+from gridse.pages.page import Plot
 from gridse.progress import log
-from gridse.report.charts import curves, gallery, lines
-from gridse.report.page import Plot
 
 PICTURED = ("NA", "NA + boundary", "UANA", "tandem", "UA-tandem")
 

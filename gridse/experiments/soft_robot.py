@@ -25,8 +25,8 @@ from gridse.experiments.options import Options
 from gridse.experiments.referee import Entry, Referee, buildable, has_failed
 from gridse.experiments.summary import Columns, mean, page, table, where
 from gridse.inversion import UANA, NeuralAdjoint, Tandem, UATandem, smoothness
-from gridse.report.charts import curves
-from gridse.report.page import Block, Page, Plot
+from gridse.pages.charts import curves
+from gridse.pages.page import Block, Page, Plot
 
 EDGES, BAD_EDGE = 2 * strip.STOREYS, 15
 NOISE_STD = 0.5

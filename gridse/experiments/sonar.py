@@ -22,8 +22,8 @@ from gridse.experiments.sonar_design import BEST, UNIT_DB, designs
 from gridse.experiments.summary import Columns, mean, page, table
 from gridse.invertible import Recipe, TwoWay
 from gridse.invertible.linear import Pair
-from gridse.report.charts import gallery
-from gridse.report.page import Block, Page
+from gridse.pages.charts import gallery
+from gridse.pages.page import Block, Page
 
 PUBLISHED = {
     "autoencoder": (4.1e-4, 3.7e-4),

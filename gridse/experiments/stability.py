@@ -13,9 +13,9 @@ from gridse.experiments.sizes import inverse_microseconds, parameter_count
 from gridse.experiments.summary import page, table, where
 from gridse.invertible import DipDNN, Recipe, errors, seeded, train
 from gridse.invertible.linear import Pair
+from gridse.pages.charts import lines
+from gridse.pages.page import Block, Page, Table
 from gridse.progress import track
-from gridse.report.charts import lines
-from gridse.report.page import Block, Page, Table
 
 BASES = (torch.sin, torch.square, torch.exp, torch.cos, torch.positive)
 PENALTY = 0.1

@@ -8,7 +8,7 @@ import pandas as pd
 
 from gridse.evaluation.scores import Record
 from gridse.experiments.options import Options
-from gridse.report.page import Block, Page, Table
+from gridse.pages.page import Block, Page, Table
 
 # A column is a field and its format. One that ends in ± also shows the standard error, as a share of the mean.
 Columns = Mapping[str, tuple[str, str]]

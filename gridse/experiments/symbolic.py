@@ -14,9 +14,9 @@ from gridse.experiments.sizes import inverse_microseconds, parameter_count
 from gridse.experiments.summary import Columns, mean, page, table, where
 from gridse.invertible import DipDNN, EquationLearner, ParallelTwin, Recipe, TwoWay, seeded, train
 from gridse.invertible.scores import mape, mse
+from gridse.pages.charts import curves, lines
+from gridse.pages.page import Block, Page, Plot, Table
 from gridse.progress import track
-from gridse.report.charts import curves, lines
-from gridse.report.page import Block, Page, Plot, Table
 
 SAMPLES, NOISES = (50, 100, 1000, 10_000), (0.2, 0.1, 0.05, 0.01)
 MAIN_SAMPLES, MAIN_NOISE = 1000, 0.01

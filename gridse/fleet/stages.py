@@ -14,7 +14,7 @@ from gridse.files import check_outputs
 from gridse.fleet.job import Job
 from gridse.fleet.ledger import Ledger, claimed, digest
 from gridse.fleet.summary import COUNTS, Result
-from gridse.report.model_files import model_paths, write_model_files
+from gridse.pages.model_files import model_paths, write_model_files
 from gridse.tables.conventions import STANDARD, Conventions
 from gridse.tables.readings import parse_readings
 from gridse.tables.snapshots import Snapshots
@@ -102,7 +102,7 @@ def _outputs(job: Job) -> list[Path]:
     outputs = [*model_paths(model), *output_paths(states, None)]
     if job.entry.network is None:
         return outputs
-    from gridse.report.calibration_files import calibration_paths
+    from gridse.pages.calibration_files import calibration_paths
 
     return [*outputs, *calibration_paths(model, job.entry.network)]
 
@@ -110,7 +110,7 @@ def _outputs(job: Job) -> list[Path]:
 def _train(job: Job, history: Source, buses: tuple[str, ...], model: Path) -> list[str]:
     options, feeder = job.options, None
     if job.entry.network is not None:
-        from gridse.report.calibration_files import write_calibration
+        from gridse.pages.calibration_files import write_calibration
         from gridse.simulation.simulate import open_feeder
 
         feeder = open_feeder(job.entry.network)

@@ -10,14 +10,16 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from gridse.errors import GridseError, InputError
+from gridse.estimation.habits import Habits
 from gridse.estimation.learned import Learned
 from gridse.files import atomic
 from gridse.invertible import Curve
 from gridse.storage.dipdnn import dipdnn_arrays, narrow_arrays, read_dipdnn
+from gridse.storage.faults import fault_record, read_fault
 from gridse.storage.header import Header, header_of, read_layout, read_notes, read_span, sizes_of
 from gridse.storage.migration import migrated
 from gridse.storage.schema import BALANCED, FORMAT_1, THREE_PHASE, Arrays, DamageError, check, require
-from gridse.storage.sparse_twin import sparse_arrays, sparse_twin
+from gridse.storage.sparse_twin import habit_arrays, read_habits, sparse_arrays, sparse_twin
 from gridse.training.dipdnn import Taught
 
 FORMAT_VERSION = 2
@@ -27,7 +29,8 @@ def write_model(learned: Learned, path: str | PathLike[str]) -> None:
     """Write the file, whole or not at all."""
     described: Header = {"format_version": FORMAT_VERSION, "branches": list(learned.model.problem.grid.labels)}
     described |= header_of(learned.layout, learned.span, learned.notes)
-    arrays = sparse_arrays(learned.model) | dipdnn_arrays(learned)
+    described["findings"] = [fault_record(fault) for fault in learned.faults]
+    arrays = sparse_arrays(learned.model) | dipdnn_arrays(learned) | habit_arrays(learned.habits)
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     try:
         check(arrays, BALANCED if learned.layout.is_balanced else THREE_PHASE, sizes_of(learned.layout))
@@ -91,8 +94,9 @@ def _assemble(header: Header, arrays: Arrays, path: str | PathLike[str]) -> Lear
         check(arrays, FORMAT_1, sizes_of(layout))
         dipdnn, trust = read_dipdnn(layout, narrow_arrays(arrays), notes["settings"]["slope"])
         twin, weight = migrated(path, layout, arrays, notes, Taught(dipdnn, trust, Curve()))
-        return Learned(layout, twin, dipdnn, weight, span, notes)
+        return Learned(layout, twin, dipdnn, weight, span, notes, Habits.none(len(twin.problem.loads.buses)))
     check(arrays, BALANCED if layout.is_balanced else THREE_PHASE, sizes_of(layout))
     dipdnn, trust = read_dipdnn(layout, arrays, notes["settings"]["slope"])
     twin = sparse_twin(layout, arrays, header["branches"], trust, dipdnn)
-    return Learned(layout, twin, dipdnn, float(arrays["forward.twin_weight"]), span, notes)
+    weight, faults = float(arrays["forward.twin_weight"]), tuple(map(read_fault, header["findings"]))
+    return Learned(layout, twin, dipdnn, weight, span, notes, read_habits(arrays), faults)

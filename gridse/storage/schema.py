@@ -117,6 +117,11 @@ SPARSE_TWIN = {
     "load.own_covariance": _real("loads", 2, 2),
     "load.size_mva": _real("loads", rule=POSITIVE),
     "load.shifted": _indices("shifted loads", into="loads"),
+    "habit.factor_means": _real("slots", 4),  # each hour of a working day, then of a weekend; or none
+    "habit.factor_roots": _real("slots", 4, 4),
+    "habit.own_means_mva": _real("slots", "loads", 2),
+    "habit.own_shares": _real("slots", "loads", rule=POSITIVE),
+    "habit.is_utc": _flags(),
     "trust.to_shifts": _real("directions", "shifts"),
     "meter.channel": _indices("meters", into="channels"),
     "meter.bus": _indices("meters", into="buses"),

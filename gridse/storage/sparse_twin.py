@@ -7,6 +7,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from gridse.errors import listing
+from gridse.estimation.habits import SLOTS, Habits
 from gridse.estimation.layout import Layout
 from gridse.estimation.sparse.loads import LoadPrior
 from gridse.estimation.sparse.node_meters import NodeMeters
@@ -100,6 +101,29 @@ def sparse_twin(
         trust=trust,
         dipdnn=dipdnn,
         to_shifts=arrays["trust.to_shifts"],
+    )
+
+
+def habit_arrays(habits: Habits) -> Arrays:
+    """By their stored names."""
+    return {
+        "habit.factor_means": habits.factor_means,
+        "habit.factor_roots": habits.factor_roots,
+        "habit.own_means_mva": habits.own_means_mva,
+        "habit.own_shares": habits.own_shares,
+        "habit.is_utc": np.array(habits.is_utc),
+    }
+
+
+def read_habits(arrays: Arrays) -> Habits:
+    """From arrays that fit the schema."""
+    require(len(arrays["habit.factor_means"]) in (0, SLOTS), f"it must have habits for {SLOTS} hours, or none")
+    return Habits(
+        factor_means=arrays["habit.factor_means"],
+        factor_roots=arrays["habit.factor_roots"],
+        own_means_mva=arrays["habit.own_means_mva"],
+        own_shares=arrays["habit.own_shares"],
+        is_utc=bool(arrays["habit.is_utc"]),
     )
 
 

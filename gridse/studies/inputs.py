@@ -14,7 +14,7 @@ def filled_inputs(
 ) -> tuple[Tensor, Readings]:
     """The inputs with their gaps filled, and the readings behind them, less any that an estimate set aside."""
     layout, twin = estimator.layout, estimator.twin
-    known = layout.known(readings)
+    known = estimator.prepared(readings)
     values = known.values if set_aside is None else np.where(np.isnan(set_aside), known.values, np.nan)
     z, std = torch.tensor(values), torch.tensor(known.stds)
     return twin.fill(z, std), layout.split(z, std, twin.frame_rad)

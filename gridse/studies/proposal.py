@@ -73,7 +73,7 @@ def propose(
     if len(snapshot) != 1:
         raise InputError(f"a proposal is for one instant, but the readings have {len(snapshot):,}")
     effects = _effects(layout, list(plants))
-    known = layout.known(snapshot, deviations)
+    known = estimator.prepared(snapshot, deviations)
     response = Response(estimator, torch.tensor(known.values), torch.tensor(known.stds))
     found = cheapest_actions(
         lambda actions: response(actions @ effects), list(plants.values()), limits, sigmas, curtailment_cost
@@ -106,7 +106,7 @@ class Response:
     """A snapshot's estimated magnitudes, and how they follow a change of the inputs."""
 
     def __init__(self, estimator: Estimator, z: Tensor, std: Tensor) -> None:
-        now = estimator.estimate_array(z, std, reference=True)
+        now = estimator.twin.estimate(z, std, "refined", reference=True)
         self.estimator, self.vm_pu, self.variance = estimator, now.vm_pu[0], now.vm_pu_std[0].square()
         self.x = estimator.twin.estimated_inputs(z, std)
         self.before = estimator.predict(self.x)[0]

@@ -24,6 +24,7 @@ from gridse.tables.readings import NO_READINGS, parse_rows
 from gridse.tables.repeats import Conflicts, merge_repeats
 from gridse.tables.row_store import RowStore, read_part, sorting_faults, write_part
 from gridse.tables.schema import Channel
+from gridse.tables.skew import aligned_parts
 from gridse.tables.snapshots import MAX_CELLS, Snapshots, channel_order, check_cells, read_channels, snapshot_numbers
 from gridse.tables.timestamps import DateOrder
 from gridse.tables.writers import finest_times
@@ -119,7 +120,9 @@ def _merged(store: RowStore, faults: list[str], folder: Path, chunk_rows: int, c
     off_buses, unit_faults = store.buses_not_in_pu()
     readings, conflicts = LongReadings(faults + unit_faults), Conflicts()
     with in_background(readings.add) as add:
-        for number, table in enumerate(_tracked(store.in_time_order(chunk_rows), chunk_count, "Sorting")):
+        for number, table in enumerate(
+            _tracked(aligned_parts(store.in_time_order(chunk_rows)), chunk_count, "Sorting")
+        ):
             if unit_faults:
                 table.loc[table["bus"].isin(off_buses), "vm_pu"] = np.nan
             add(merge_repeats(table, place_numbers(table), conflicts), folder / f"{number}.arrow")

@@ -1,6 +1,7 @@
 """The readings table, from a file or a DataFrame, checked and in one standard form."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from gridse.tables.places import check_places, parse_places, place_numbers
 from gridse.tables.quantities import clear_voltages_not_in_pu, standard_quantities
 from gridse.tables.repeats import Conflicts, merge_repeats
 from gridse.tables.schema import PLACE_COLUMNS, QUANTITIES
+from gridse.tables.skew import aligned
 from gridse.tables.timestamps import DateOrder, Instants, parse_instants
 
 NO_READINGS = "the table is empty: it holds no readings"
@@ -92,6 +94,21 @@ def parse_readings(
     return readings, [prefix + fault for fault in faults]
 
 
+def united(parts: Sequence[tuple[pd.DataFrame, list[str]]]) -> tuple[pd.DataFrame, list[str]]:
+    """Several results of `parse_readings` as one. They may overlap where they agree."""
+    if len(parts) == 1:
+        return parts[0]
+    tables, faults = [table for table, _ in parts], [fault for _, some in parts for fault in some]
+    if not tables:
+        raise InputError("name at least one readings table")
+    if any(table["timestamp"].hasnans for table in tables):
+        raise InputError(*faults, "several tables are joined by their timestamps, so each needs them")
+    if len({table["timestamp"].dt.tz is None for table in tables}) > 1:
+        raise InputError(*faults, "some tables' times have a UTC offset and others' have none; pass --timezone ZONE")
+    table, more = parse_readings(pd.concat(tables, ignore_index=True))
+    return table, faults + [f"the tables together: {fault}" for fault in more]
+
+
 def _or_raise(readings: pd.DataFrame, faults: list[str]) -> pd.DataFrame:
     if faults:
         raise InputError(*faults)
@@ -156,7 +173,7 @@ def _parse(
     if not usable.all():
         readings, place = readings[usable], place[usable]
     conflicts = Conflicts()
-    readings = merge_repeats(readings, place, conflicts)
+    readings = merge_repeats(aligned(readings, place), place, conflicts)
     return _with_text_labels(readings), joined_faults(faults + order_faults) + unit_faults + conflicts.faults()
 
 

@@ -27,6 +27,11 @@ class Snapshots:
     def __len__(self) -> int:
         return len(self.timestamps)
 
+    @property
+    def arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        """The values and their deviations."""
+        return self.values, self.stds
+
     @classmethod
     def from_table(cls, readings: pd.DataFrame) -> "Snapshots":
         """Spread a validated table. Snapshots and channels are sorted, so the order of its rows has no effect."""
@@ -82,15 +87,17 @@ class Snapshots:
         """Some of the snapshots."""
         return replace(self, timestamps=self.timestamps[which], values=self.values[which], stds=self.stds[which])
 
-    def select(self, channels: Sequence[Channel]) -> "Snapshots":
-        """These channels in this order; one that was never read is all NaN."""
-        position = {channel: index for index, channel in enumerate(self.channels)}
-        source = np.array([position.get(channel, -1) for channel in channels], dtype=int)
+    def select(self, channels: Sequence[Channel], columns: Sequence[int] | None = None) -> "Snapshots":
+        """These channels in this order; one that was never read is all NaN. A caller may know their `columns`."""
+        if columns is None:
+            position = {channel: index for index, channel in enumerate(self.channels)}
+            columns = [position.get(channel, -1) for channel in channels]
+        source = np.array(columns, dtype=int)
 
         def picked(grid: np.ndarray) -> np.ndarray:
             # Several times faster than assigning to columns by their index.
-            columns = grid.take(source, axis=1) if self.channels else np.nan
-            return np.where(source < 0, np.full((len(grid), 1), np.nan), columns)
+            taken = grid.take(source, axis=1) if self.channels else np.nan
+            return np.where(source < 0, np.full((len(grid), 1), np.nan), taken)
 
         return replace(self, channels=tuple(channels), values=picked(self.values), stds=picked(self.stds))
 

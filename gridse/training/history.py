@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from os import PathLike
 from typing import TypeAlias
 
@@ -19,10 +20,11 @@ from gridse.network.arrays import Network
 from gridse.network.phase_network import PhaseNetwork
 from gridse.progress import log
 from gridse.tables.conventions import Conventions
-from gridse.tables.readings import parse_readings
+from gridse.tables.readings import parse_readings, united
 from gridse.tables.schema import Deviations
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import Span
+from gridse.training.audited import Audited, fit_audited
 from gridse.training.circuit.learning import fit_circuit
 from gridse.training.given_network import fit_network, network_faults, spelled_as
 from gridse.training.metering import fit_phases
@@ -30,7 +32,8 @@ from gridse.training.settings import Settings
 from gridse.training.sparse.fitting import Fitted, fit_twin
 from gridse.training.sparse.learning import with_dipdnn
 
-History: TypeAlias = pd.DataFrame | Snapshots | str | PathLike[str]
+Source: TypeAlias = pd.DataFrame | str | PathLike[str]
+History: TypeAlias = Source | Sequence[Source] | Snapshots
 
 
 @dataclass(frozen=True)
@@ -72,14 +75,26 @@ def learn(
         faults=faults,
     )
     with seeded(settings.seed), torch.enable_grad():
-        span, fitted = checked.span, fit_feeder(checked, conventions, np.random.default_rng(settings.seed), device)
+        span, audited = checked.span, fit_feeder(checked, conventions, np.random.default_rng(settings.seed), device)
         del checked
-        return with_dipdnn(fitted, span, settings, device)
+        return with_dipdnn(audited, span, settings, device)
 
 
-def fit_feeder(checked: Checked, conventions: Conventions, rng: np.random.Generator, device: torch.device) -> Fitted:
-    """The twin of a checked history."""
-    history, source_buses, network = checked.history, checked.source_buses, checked.network
+def fit_feeder(checked: Checked, conventions: Conventions, rng: np.random.Generator, device: torch.device) -> Audited:
+    """The twin of a checked history, and that history's lasting faults."""
+    fit = partial(_fit, source_buses=checked.source_buses, network=checked.network, conventions=conventions)
+    return fit_audited(checked.history, checked.source_buses, partial(fit, rng=rng, device=device))
+
+
+def _fit(
+    history: Snapshots,
+    *,
+    source_buses: list[str],
+    network: Network | PhaseNetwork | None,
+    conventions: Conventions,
+    rng: np.random.Generator,
+    device: torch.device,
+) -> Fitted:
     log.info("Fitting the twin to %d snapshots", len(history))
 
     def fit(
@@ -115,7 +130,8 @@ def checked_history(
 ) -> Checked:
     """Or all its faults, in one error."""
     if not isinstance(readings, Snapshots):
-        table, own_faults = parse_readings(readings)
+        several = readings if isinstance(readings, Sequence) and not isinstance(readings, str) else [readings]
+        table, own_faults = united([parse_readings(one) for one in several])
         readings, faults = Snapshots.from_table(table), [*faults, *own_faults]
     span = Span.of(readings.timestamps)
     history = conventions.standardise(readings.rows(~span.held_out(readings.timestamps))).without_empty_channels()

@@ -135,6 +135,8 @@ class Problem:
     """Of a source's angle. It is zero, except where a region of a feeder is fitted by itself."""
     unbalance_variance: float = 1.0
     """Of the magnitude of each phase of a source, beside their mean and their usual difference from it."""
+    _trees: list[tuple[tuple[object, ...], Tree]] = field(default_factory=list, repr=False)
+    """The last one that was laid out, which the copies of a problem share."""
 
     @cached_property
     def shift_count(self) -> int:
@@ -144,9 +146,15 @@ class Problem:
     @cached_property
     def tree(self) -> Tree:
         """The grid, laid out for the solvers."""
+        parts = self.grid, self.loads.buses, self.meters
+        for known, tree in self._trees:
+            if all(one is other for one, other in zip(parts, known, strict=True)):
+                return tree
         places = zip(self.meters.channels, self.meters.buses.tolist(), self.meters.branches.tolist(), strict=True)
         meters = [FlowMeter(METER_ROLES[c.quantity], bus, branch, c.phase is None) for c, bus, branch in places]
-        return tree_of(self.grid, self.loads.buses, meters)
+        tree = tree_of(self.grid, self.loads.buses, meters)
+        self._trees[:] = [(parts, tree)]
+        return tree
 
     @property
     def node_points(self) -> np.ndarray:

@@ -16,6 +16,7 @@ from gridse.tables.exports.intervals import fitting_grid
 from gridse.tables.exports.meter_map import MeterMap, read_meter_map
 from gridse.tables.exports.meters import metered
 from gridse.tables.exports.options import EnergyKind, Options, Stamps, duration
+from gridse.tables.exports.service import within_dates
 from gridse.tables.exports.sources import UNNAMED
 from gridse.tables.exports.stamps import settle_clocks
 from gridse.tables.exports.totals import channel_means, readings_table
@@ -66,7 +67,7 @@ def import_exports(
         raise InputError("name at least one export")
     findings = Findings()
     try:
-        meters = read_meter_map(Path(meter_map), decimal, findings)
+        meters = read_meter_map(Path(meter_map), findings, decimal, date_order)
     except InputError as error:
         raise InputError(*error.faults, *(f"{path} does not exist" for path in paths if not path.exists())) from error
     for bus in sorted(set(options.source_buses) - {meter.bus for meter in meters.meters.values()}):
@@ -86,7 +87,9 @@ def import_exports(
             by_meter[trace.meter].append(trace)
     all_metered = [metered(meter, by_meter[name], meters, grid, findings) for name, meter in meters.meters.items()]
     findings.raise_faults()
-    means = channel_means(all_metered, *find_signs(all_metered, options.source_buses, grid, findings), findings)
+    all_metered = [within_dates(m, grid, findings) for m in all_metered]
+    signs, sources = find_signs(all_metered, options.source_buses, grid, findings)
+    means = channel_means(all_metered, signs, sources, grid, findings)
     if not means:
         raise _nothing_usable(findings)
     readings = validate_readings(readings_table(means, grid, in_utc=traces[0].in_utc))

@@ -21,6 +21,7 @@ from gridse.tables.local_time import find_zone
 from gridse.tables.numbers import MISSING_WORDS, DecimalMark, parse_numbers
 from gridse.tables.opening import read_table
 from gridse.tables.schema import SIDES
+from gridse.tables.timestamps import DateOrder, parse_timestamps
 
 _VOLTS = "(volts?|voltage|k?v)"
 _COLUMNS = {
@@ -37,7 +38,10 @@ _COLUMNS = {
     "sign": re.compile("sign"),
     "unit": re.compile("units?|uom"),
     "role": re.compile("(meter)?(role|kind|type)"),
+    "from": re.compile("((valid|active|(in)?service)?from|install(ed|ation)?|start)(date|on|at)?|date(from|installed)"),
+    "until": re.compile("((valid|active|(in)?service)?(until|to)|remov(ed|al)|end)(date|on|at)?|date(to|removed)"),
 }
+_DATES = ("from", "until")
 _SIGNS = {"1": 1, "+1": 1, "+": 1, "consumption": 1, "load": 1, "-1": -1, "-": -1, "generation": -1, "infeed": -1}
 _ALL_PHASES = ("", "abc", "abcn", "3p", "3ph", "3phase", "threephase", "all", "balanced")
 _HEADER = Header(
@@ -64,6 +68,8 @@ class Meter:
     """What turns the logged power into the readings table's sign, if the map says."""
     unit: str
     role: str
+    service_ns: tuple[float, float]
+    """Its first and last date, which are infinite where the map gives none."""
 
 
 @dataclass(frozen=True)
@@ -98,7 +104,9 @@ def _loose(name: str) -> str:
     return name.casefold().lstrip("0") or name
 
 
-def read_meter_map(path: Path, decimal: DecimalMark | None, findings: Findings) -> MeterMap:
+def read_meter_map(
+    path: Path, findings: Findings, decimal: DecimalMark | None = None, date_order: DateOrder | None = None
+) -> MeterMap:
     """Read the map. Faulty rows are recorded and kept, so that the exports can still be checked."""
     table = read_table(path, _HEADER)
     names = [str(name) for name in table.cells.columns]
@@ -107,6 +115,9 @@ def read_meter_map(path: Path, decimal: DecimalMark | None, findings: Findings) 
         raise InputError(f"{path.name} needs {_HEADER.description}; it has {listing(map(quoted, names), 20)}")
     # A map may list accounts and premises too.
     found["meter"] = sorted(found["meter"], key=lambda position: "meter" not in squeezed(names[position]))[:1]
+    # Beside a line these words name its ends, and otherwise dates.
+    for key in _DATES if found["line"] or not found["from"] else ["side"]:
+        found[key] = [position for position in found[key] if squeezed(names[position]) not in ("from", "to", "end")]
     faults = [*table.faults]
     faults += [
         f"the columns {listing(quoted(names[p]) for p in positions)} all give the {key}; keep one"
@@ -120,13 +131,15 @@ def read_meter_map(path: Path, decimal: DecimalMark | None, findings: Findings) 
     )
     nominal_name = squeezed(names[found["nominal_volts"][0]]) if found["nominal_volts"] else ""
     numbers["nominal_volts"] *= 1e3 if "kv" in nominal_name else 1.0
+    dates, date_faults = _dates_ns([cells.pop(key) for key in _DATES], date_order)
+    numbers |= dict(zip(_DATES, dates, strict=True))
     rows = pd.DataFrame({key: parse_labels(column).astype(object).fillna("") for key, column in cells.items()})
     for key in rows.columns.drop(["meter", "bus"]):
         rows[key] = rows[key].mask(rows[key].str.lower().isin(MISSING_WORDS), "")
     # A failed spreadsheet look-up is no bus, though NA may be one.
     rows["bus"] = rows["bus"].mask(rows["bus"].str.fullmatch(r"(?i)#?n/a|nan|null|#\S+[!?]"), "")
     rows = rows.assign(**numbers)[(rows[["bus", "line"]] != "").any(axis=1) | (rows["meter"] != "")]
-    faults += number_faults + _row_faults(rows)
+    faults += number_faults + date_faults + _row_faults(rows)
     meters, clashing = _meters(rows[rows["meter"] != ""])
     faults += cell_faults("the meter {} is listed in two ways", rows["meter"], rows["meter"].isin(clashing).to_numpy())
     findings.file_faults(path.name, faults)
@@ -142,6 +155,18 @@ def read_meter_map(path: Path, decimal: DecimalMark | None, findings: Findings) 
     return MeterMap(meters, phased, nominal_unit_stated=not nominal_name.endswith(("voltage", "nominal", "nom")))
 
 
+def _dates_ns(columns: list[pd.Series], date_order: DateOrder | None) -> tuple[np.ndarray, list[str]]:
+    """Both columns at once, since they share one order of day and month. Billing systems write 9999 for no end."""
+    cells = pd.concat([column.astype(object) for column in columns])
+    text = cells.fillna("").astype(str).str.strip().str.lower()
+    is_given = ~(text.isin(["", *MISSING_WORDS]) | text.str.contains(r"\b(?:[2-9]999|1899|1900|0001)\b")).to_numpy()
+    dates_ns, faults = np.repeat([-np.inf, np.inf], len(columns[0])), list[str]()
+    if is_given.any():
+        times, faults = parse_timestamps(cells[is_given], date_order=date_order)
+        dates_ns[is_given] = np.where(times.isna(), dates_ns[is_given], pd.DatetimeIndex(times).asi8)
+    return dates_ns.reshape(2, -1), faults
+
+
 def _row_faults(rows: pd.DataFrame) -> list[str]:
     at_line, side = rows["line"] != "", rows["side"].str.lower()
     problems = {
@@ -151,6 +176,7 @@ def _row_faults(rows: pd.DataFrame) -> list[str]:
         "a side belongs to a line, not to a bus": ~at_line & (side != ""),
         "the nominal voltage must be positive": (rows["nominal_volts"] <= 0) | np.isinf(rows["nominal_volts"]),
         "the multiplier must be positive": (rows["multiplier"] <= 0) | np.isinf(rows["multiplier"]),
+        "the meter is removed before it is installed": rows["until"] < rows["from"],
     }
     faults = [
         fault for problem, where in problems.items() for fault in row_faults(problem, rows.index, where.to_numpy())
@@ -193,6 +219,7 @@ def _meters(rows: pd.DataFrame) -> tuple[dict[str, Meter], Sequence[str]]:
             sign=_sign(row["sign"]),
             unit=row["unit"],
             role=column_name(row["role"]),
+            service_ns=(row["from"], row["until"]),
         )
         earlier = meters.setdefault(meter.name, meter)
         if replace(earlier, phase=meter.phase) != meter:

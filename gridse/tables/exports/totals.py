@@ -8,22 +8,25 @@ import pandas as pd
 from gridse.tables.exports.findings import Findings, named
 from gridse.tables.exports.intervals import Grid
 from gridse.tables.exports.meters import Metered, averaged, summed
+from gridse.tables.exports.service import customers_of, is_absent
 from gridse.tables.schema import PLACE_COLUMNS, POWERS, Channel
 
 
 def channel_means(
-    all_metered: Sequence[Metered], signs: dict[str, int], sources: set[str], findings: Findings
+    all_metered: Sequence[Metered], signs: dict[str, int], sources: set[str], grid: Grid, findings: Findings
 ) -> dict[Channel, pd.Series]:
     """Sum the powers at each bus. Voltages are averaged, and so is what several meters read at one end of a line."""
     parts: dict[Channel, dict[str, pd.Series]] = defaultdict(dict)
-    customers = defaultdict(list)
+    at_bus, drawing = defaultdict(list), set()
     for m in all_metered:
         meter = m.meter
         if not m.files:
             findings.note("The map lists {meters}, which no export has readings of.", meter.name)
         # At a source, a voltmeter or a spare transducer is not a customer whose power is unknown.
         if not meter.line and not m.is_tag and (meter.bus not in sources or not m.files):
-            customers[meter.bus].append(m)
+            drawing.add(meter.name)
+        if not meter.line:
+            at_bus[meter.bus].append(m)
         for (quantity, phase), series in m.means.items():
             if quantity == "vm_pu" and meter.bus is None:
                 findings.note("Dropped the voltage of {meters}, for want of a bus in the map.", meter.name, len(series))
@@ -37,20 +40,27 @@ def channel_means(
                 parts[Channel(quantity, bus, line, side, phase)][meter.name] = (
                     signs[meter.name] * series + 0.0 if quantity in POWERS else series  # no negative zeros
                 )
-    means = {}
+    means, customers = {}, {bus: customers_of(some, grid, findings) for bus, some in at_bus.items()}
     shared: list[str | None] = []
     blank: dict[str, list[tuple[str | None, str]]] = defaultdict(list)
     for channel, by_meter in parts.items():
         if channel.quantity not in POWERS or channel.line:
             means[channel] = averaged(list(by_meter.values()))
             continue
-        silent = [name for name, series in by_meter.items() if series.empty]
-        silent += [m.meter.name for m in customers[channel.bus] if _is_missed(m, channel)]
+        numbers, powers, silent = averaged(list(by_meter.values())).index, [], []
+        for customer in customers[channel.bus]:
+            names = [m.meter.name for m in customer]
+            own = [by_meter[name] for name in names if name in by_meter]
+            if own or any(m.meter.name in drawing and _is_missed(m, channel) for m in customer):
+                # In the interval of an exchange, each meter has a part of the energy.
+                power = pd.concat(own or [pd.Series(dtype=float)]).groupby(level=0).sum()
+                powers.append(power.combine_first(pd.Series(0.0, numbers[is_absent(customer, numbers, grid)])))
+                silent += names * powers[-1].empty
         if not silent:
-            means[channel] = summed(list(by_meter.values()))
-            lost = len(averaged(list(by_meter.values()))) - len(means[channel])
+            means[channel] = summed(powers)
+            lost = len(numbers) - len(means[channel])
             findings.note("Left {count} summed powers missing, as one of the bus's meters was silent.", count=lost)
-            shared += [channel.bus] * (len(by_meter) > 1)
+            shared += [channel.bus] * (len(powers) > 1)
         elif any(len(series) for series in by_meter.values()):
             blank[channel.quantity] += [(channel.bus, name) for name in silent]
     if shared:

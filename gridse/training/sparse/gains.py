@@ -4,15 +4,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gridse.estimation.sparse.node_meters import CLASS_STD
+from gridse.estimation.sparse.node_meters import CLASS_STD, OUTLIER_LIMITS
 
 # The spread of class 1. A wider one is a ratio that the twin still lacks.
 MOST_STD = 2 * CLASS_STD
 # Under that of class 0.1. Meters that agree so closely are calibrated, and what is left is the twin's to explain.
 LEAST_STD = 4e-4
-# An outlier lies this many spreads out, and within these limits. That is also what it costs, whatever its size, so
+# An outlier lies this many spreads out, within `OUTLIER_LIMITS`. That is also what it costs, whatever its size, so
 # that a ratio pays as soon as it explains two of them.
-OUTLIER_SIGMAS, OUTLIER_LIMITS = 4.0, (0.003, 0.009)
+OUTLIER_SIGMAS = 4.0
 # The median difference of two normal draws, in deviations; and how many differences make it sure enough.
 MEDIAN_STEP, LEAST_STEPS = 0.954, 8
 # Until the history shows this many gains, the class makes up the rest.

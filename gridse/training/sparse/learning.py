@@ -13,16 +13,19 @@ from gridse.estimation.sparse.twin import SparseTwin
 from gridse.estimation.tensors import row_chunks
 from gridse.progress import log
 from gridse.tables.weeks import Span, validation_rows
+from gridse.training.audited import Audited
 from gridse.training.dipdnn import teach, twin_weight
+from gridse.training.habits import fit_habits
 from gridse.training.settings import Settings
-from gridse.training.sparse.fitting import CHUNK_CELLS, Fitted
+from gridse.training.sparse.fitting import CHUNK_CELLS
 from gridse.training.sparse.hybrid import Guesses
 from gridse.training.teaching import Examples
 
 
-def with_dipdnn(fitted: Fitted, span: Span, settings: Settings, device: torch.device) -> Learned:
+def with_dipdnn(audited: Audited, span: Span, settings: Settings, device: torch.device) -> Learned:
     """Teach the DipDNN, weigh it against the twin, and note what the history covered."""
-    layout, z, checks = fitted.twin.layout, fitted.z, validation_rows(len(fitted.z))
+    fitted, times = audited.fitted, audited.timestamps
+    layout, z, checks = fitted.twin.layout, fitted.z, validation_rows(times)
     std = fitted.std if fitted.std_factor == 1 else fitted.std * fitted.std_factor
     states = estimated_states(fitted.twin, z, std)
     is_checked = torch.tensor(checks[states.rows])
@@ -38,7 +41,8 @@ def with_dipdnn(fitted: Fitted, span: Span, settings: Settings, device: torch.de
     as_read = read.y[:, : validation.voltages.shape[1]]
     examples = Examples(read.x, torch.where(as_read.isnan(), validation.voltages, as_read))
     notes = fitted.notes | {"settings": asdict(settings), "snapshots": len(z), "curve": asdict(taught.curve)}
-    return Learned(layout, twin, taught.dipdnn, twin_weight(layout, twin, taught.dipdnn, examples), span, notes)
+    weight, habits = twin_weight(layout, twin, taught.dipdnn, examples), fit_habits(twin.problem, z, std, times)
+    return Learned(layout, twin, taught.dipdnn, weight, span, notes, habits, tuple(audited.faults))
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,17 @@
 """The report of a validation or stress test."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
-
-import numpy as np
 
 from gridse.estimation.outcome import most_rejected
 from gridse.evaluation.findings import Findings
 from gridse.evaluation.scores import Record
-from gridse.evaluation.validation import CASE
-from gridse.report import plots
-from gridse.report.charts import lines
-from gridse.report.page import Block, Page, Table, cell
-from gridse.report.phase_plots import phase_blocks
-from gridse.tables.schema import Node, Status
+from gridse.pages import plots
+from gridse.pages.charts import lines
+from gridse.pages.page import Block, Page, Table, cell
+from gridse.pages.phase_plots import phase_blocks
+from gridse.pages.verdict import case_in_words, verdict
+from gridse.tables.schema import Node
 
 METHODS = {
     "refined": "gridse's default: the twin's estimate from every reading, with the DipDNN's share in what it guesses.",
@@ -22,6 +19,7 @@ METHODS = {
     "twin": "The learned twin's power flow alone.",
     "untaught": "The DipDNN trained on the history with the same labels, but without the twin's sweep or its teaching.",
     "regression": "Ridge regression from injections to voltages, on those labels.",
+    "readings-regression": "Ridge regression on every reading that gridse got, and with --live on the time too.",
     "mlp": "Two hidden layers of 256 on top of that regression.",
     "wls": "Weighted least squares (power-grid-model), given the network; in a simulation, the true one. "
     "It gets gridse's readings except currents, transformers' flows and a source's own P and Q.",
@@ -39,21 +37,20 @@ COLUMNS = {
     "false_violations": ("false violations", "{:,}"),
     "failed_snapshots": ("failed snapshots", "{:,}"),
 }
-# The verdict calls a case trustworthy below this error, if its 95% bars cover this share.
-GOOD_ERROR_PU, GOOD_COVERAGE = 2e-3, 0.9
 
 
 def findings_page(findings: Findings) -> Page:
     """Lay the findings out."""
-    page = Page(findings.title, _verdict(findings), findings.results())
+    page = Page(findings.title, verdict(findings), findings.results())
     for meters in dict.fromkeys(record["meters"] for record in findings.scores):
         records = [record for record in findings.scores if record["meters"] == meters]
         page.headline.append(_pivot(f"Error [pu] from {meters} readings", records, "method", "error_pu"))
     if findings.scores:
         used = [[name, text] for name, text in METHODS.items() if any(r["method"] == name for r in findings.scores)]
         page.sections["Methods side by side"] = [
-            "Error is the RMS distance between estimated and true phasors, over all buses. Only refined and "
-            "wls use voltage and flow readings; the other methods see the injections and the source's voltmeter.",
+            "Error is the RMS distance between estimated and true phasors, over all buses. Only refined, "
+            "wls and readings-regression use voltage and flow readings; the other methods see the injections and the "
+            "source's voltmeter.",
             *page.headline,
             *(f"{name}: {text}" for name, text in used),
         ]
@@ -64,7 +61,7 @@ def findings_page(findings: Findings) -> Page:
             replace(_predictions("All buses", findings.predictions, None), folded=True),
         ]
     for case in findings.details:
-        page.sections[f"{_in_words(case)} ({case})"] = _case(findings, case)
+        page.sections[f"{case_in_words(case)} ({case})"] = _case(findings, case)
     compared = {case: detail for case, detail in findings.details.items() if detail.reference is not None}
     across = [plots.calibration(compared)] if compared else []
     if findings.sweep:
@@ -76,46 +73,6 @@ def findings_page(findings: Findings) -> Page:
     page.sections["The model"] = _model(findings)
     page.sections["Notes"] = list(findings.notes)
     return page
-
-
-def _in_words(case: str) -> str:
-    if case == CASE:
-        return "On weeks that training never saw"
-    scales = re.fullmatch(r"pv([\d.]+)(?:-load([\d.]+))?", case)
-    return f"At {scales[1]}x PV" + (f" and {scales[2]}x load" if scales[2] else "") if scales else "As predicted"
-
-
-def _verdict(findings: Findings) -> list[str]:
-    sentences = []
-    for case, detail in findings.details.items():
-        estimate, nodes = detail.outcome.estimate, detail.outcome.nodes
-        by_method = {r["method"]: r for r in findings.scores if (r["case"], r["meters"]) == (case, detail.meters)}
-        if "refined" not in by_method:
-            continue
-        ours, errors = by_method["refined"], plots.node_errors_pu(detail)
-        covered = min(share for share in (ours["vm_coverage"], ours["va_coverage"]) if share is not None)
-        own_error_pu = np.sqrt(max(ours["error_pu"] ** 2 - ours.get("meter_noise_pu", 0.0) ** 2, 0.0))
-        if covered < GOOD_COVERAGE:
-            trust = "do not rely on the bars here"
-        else:
-            trust = (
-                "the estimate can be trusted"
-                if own_error_pu < GOOD_ERROR_PU
-                else "the estimate is rough, and its bars say so"
-            )
-        rival = by_method.get("wls", {}).get("error_pu")
-        against = f" (least squares given the network: {rival:.1e})" if rival is not None else ""
-        against += (
-            f", of which the meters' own noise is {ours['meter_noise_pu']:.1e}" if "meter_noise_pu" in ours else ""
-        )
-        sentences.append(
-            f"{_in_words(case)}: {trust}. From {detail.meters} readings it errs by {ours['error_pu']:.1e} pu{against}, "
-            f"most at bus {nodes[int(np.nanargmax(errors))]} ({np.nanmax(errors):.1e}). "
-            f"Its 95% bars cover {covered:.0%}, and "
-            f"{np.mean(estimate.status >= Status.extrapolated):.0%} of snapshots are flagged extrapolated or suspect."
-        )
-    sentences += findings.estimator.phase_warnings()
-    return sentences + findings.verdict + (["All data here is synthetic."] if findings.synthetic else [])
 
 
 def _case(findings: Findings, case: str) -> list[Block]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
+import pandas as pd
 import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
@@ -60,12 +61,17 @@ class Page:
             for i, (name, blocks) in enumerate(self.sections.items())
             if blocks
         ]
-        return Template(files("gridse.report").joinpath("page.html").read_text(encoding="utf-8")).substitute(
+        return Template(files("gridse.pages").joinpath("page.html").read_text(encoding="utf-8")).substitute(
             title=escape(self.title),
             verdict="".join(_block(sentence, "") for sentence in self.verdict),
             body="\n".join(body),
             plotly=get_plotlyjs(),
         )
+
+
+def records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """A table as results.json holds it."""
+    return json.loads(table.to_json(orient="records", date_format="iso", date_unit="s"))
 
 
 def cell(value: float | None, form: str) -> str:

@@ -9,9 +9,9 @@ import plotly.graph_objects as go
 from gridse.evaluation.findings import Detail, FeederMap
 from gridse.evaluation.scores import Voltages
 from gridse.evaluation.unbalance import unbalance
-from gridse.report.charts import COLOURS, titled
-from gridse.report.page import Block, Plot
-from gridse.report.plots import peak_row
+from gridse.pages.charts import COLOURS, titled
+from gridse.pages.page import Block, Plot
+from gridse.pages.plots import peak_row
 from gridse.tables.schema import PHASE_ANGLES_DEGREE, Node
 
 UNBALANCE_LIMIT = 0.02

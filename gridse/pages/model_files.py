@@ -7,8 +7,8 @@ from gridse.tables.writers import side_output, write_table
 
 
 def model_paths(model: Path) -> list[Path]:
-    """Of the model, of its branches, and of its meters."""
-    return [model, side_output(model, "branches.csv"), side_output(model, "meters.csv")]
+    """Of the model, of its branches, of its meters, and of the audit of its history."""
+    return [model, *(side_output(model, f"{name}.csv") for name in ("branches", "meters", "findings"))]
 
 
 def write_model_files(estimator: Estimator, model: Path) -> None:
@@ -16,3 +16,4 @@ def write_model_files(estimator: Estimator, model: Path) -> None:
     estimator.save(model)
     write_table(estimator.branches(), model_paths(model)[1])
     write_table(estimator.meters(), model_paths(model)[2])
+    write_table(estimator.findings(), model_paths(model)[3])

@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 from gridse.evaluation.benchmark.floor import Machine
 from gridse.evaluation.scores import Record
-from gridse.report.page import Page, Table, cell
+from gridse.pages.page import Page, Table, cell
 
 PEER = "power-grid-model"
 

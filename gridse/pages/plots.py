@@ -8,8 +8,8 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from gridse.evaluation.findings import Detail, FeederMap
-from gridse.report.charts import COLOURS, lines, titled
-from gridse.report.page import Plot
+from gridse.pages.charts import COLOURS, lines, titled
+from gridse.pages.page import Plot
 from gridse.tables.schema import Limits
 
 BAND_COLOUR = "rgba(0, 114, 178, 0.25)"

@@ -9,7 +9,7 @@ from support import QUICK
 
 from gridse import Scenario, simulate
 from gridse.evaluation.job import run_job
-from gridse.report.findings_page import findings_page
+from gridse.pages.findings_page import findings_page
 from gridse.simulation.builtin import build_net
 from gridse.tables.schema import Limits
 

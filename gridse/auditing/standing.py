@@ -1,0 +1,96 @@
+"""Faults that stood throughout a history. The twin has taken them in, so they show in its figures."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from gridse.auditing.examiner import Change, Examiner, without_source_prior
+from gridse.auditing.scan import SIGNIFICANT
+from gridse.auditing.search import examinable
+from gridse.auditing.stories import Story, meter_of, sample_of
+from gridse.auditing.telling import bias_words, energy_kwh, told
+from gridse.estimation.faults import Fault, Period, Remedy
+from gridse.estimation.sparse.node_meters import OUTLIER_LIMITS
+from gridse.estimation.sparse.problem import Problem
+from gridse.tables.schema import POWERS, Channel
+from gridse.tables.snapshots import Snapshots
+
+# A gain is named from this many times the median one: 4.5 deviations.
+OUTLIER_MEDIANS = 6.7
+# A reversed meter misses twice its reading. This is nearer to that than to a dead one, which misses it once.
+REVERSED_SIZE = -1.3
+# A learned graph makes up for its faults with small loads. They are named from this share of a usual customer's, and
+# if together they draw this share of the whole, which is more than a feeder's losses are in doubt by.
+LEAST_LOAD_SHARE, LEAST_TOTAL_SHARE = 0.5, 0.03
+
+
+def reversed_meters(problem: Problem, history: Snapshots) -> list[Fault]:
+    """Those that feed in on the whole, but whose own ups and downs the other meters see as consumption."""
+    readings = examinable(problem, history)
+    examiner = Examiner(without_source_prior(problem), ~np.isnan(readings.values).all(axis=0))
+    sample = readings.rows(sample_of(examiner, slice(0, len(readings))))
+    active = [examiner.channels_at(bus, "p_mw") for bus in examiner.buses]
+    columns = {channel: column for column, channel in enumerate(sample.channels)}
+    p_mw = np.array([sample.values[:, [columns[channel] for channel in some]].sum(axis=1) for some in active])
+    if not (suspects := [place for place, read_mw in enumerate(p_mw) if np.nansum(read_mw) < 0]):
+        return []
+    (scores, variances), faults = examiner.terms(*sample.arrays).changes[Change.load], []
+    for place in suspects:
+        is_read = ~np.isnan(p_mw[place])
+        others = np.column_stack([np.ones(len(sample)), np.nansum(p_mw, axis=0) - p_mw[place]])[is_read]
+        own_mw = p_mw[place, is_read] - others @ np.linalg.lstsq(others, p_mw[place, is_read])[0]
+        a, b = scores[place, is_read] @ own_mw, variances[place, is_read] @ np.square(own_mw)
+        if a < REVERSED_SIZE * b and a**2 > SIGNIFICANT * b:
+            powers = examiner.channels_at(examiner.buses[place], *POWERS)
+            story = Story("reversed", None, place, (meter_of(powers),), -2, 0, Remedy(powers, -1))
+            faults.append(told(examiner, readings, story, slice(0, len(readings)), 1.0))
+    return faults
+
+
+def with_biases(problem: Problem, faults: list[Fault], times: pd.DatetimeIndex) -> tuple[Problem, list[Fault]]:
+    """The gains that no class allows become faults of their own, which can end when the meter is repaired."""
+    meters, gains, faults = problem.node_meters, problem.node_meters.gains.copy(), list(faults)
+    usual = np.median(np.abs(gains[meters.noise_pu > 0])) if meters.noise_pu.any() else 0.0
+    for node in np.flatnonzero(np.abs(gains) > np.clip(OUTLIER_MEDIANS * usual, *OUTLIER_LIMITS)).tolist():
+        channel, gain, period = (
+            problem.nodes[node].channel("vm_pu"),
+            gains[node],
+            Period.of(times, slice(0, len(times))),
+        )
+        gains[node] = 0
+        for step in [one for one in faults if (one.kind, one.places) == ("voltage-bias", (channel,))][:1]:
+            # A step that takes the gain away was a repair.
+            if step.period.is_open and abs(after := (1 + gain) / step.remedy.factor - 1) < abs(gain) / 2:
+                gain, gains[node] = step.remedy.factor - 1, after
+                period = Period.of(times, slice(0, max(int(times.searchsorted(step.period.start)), 1)))
+                faults.remove(step)
+        size, unit, detail = bias_words(gain)
+        if meters.blind_variance[node] > (gain / 2) ** 2:
+            detail += " Or else the tap of its transformer is off, and the bars allow for both."
+        faults.append(
+            Fault("voltage-bias", (channel,), period, size, unit, 1.0, detail, Remedy((channel,), 1 / (1 + gain)))
+        )
+    return replace(problem, node_meters=replace(meters, gains=gains)), faults
+
+
+def hidden_loads(problem: Problem, metered: int, times: pd.DatetimeIndex) -> list[Fault]:
+    """The loads that the twin has beyond the first `metered`, if a flow meter bears them out."""
+    mean_mw, names = problem.loads.mean_mva[:, 0], problem.grid.bus_labels(problem.nodes)
+    has_balance = any(channel.quantity == "p_mw" for channel in problem.meters.channels)
+    if not has_balance or abs(mean_mw[metered:].sum()) < LEAST_TOTAL_SHARE * np.abs(mean_mw[:metered]).sum():
+        return []
+    by_bus = pd.Series(mean_mw[metered:]).groupby(names[problem.loads.buses[metered:]]).sum()
+    return [
+        Fault(
+            "unmetered-load",
+            (Channel("", str(bus)),),
+            Period.of(times, slice(0, len(times))),
+            energy_kwh(times, power_mw),
+            "kWh",
+            0.5,  # that it is there is sure, but its place is only the likeliest
+            f"{abs(1000 * power_mw):.3g} kW on average is {'drawn' if power_mw > 0 else 'fed in'} without a meter near "
+            "here. The model allows for it.",
+        )
+        for bus, power_mw in by_bus[by_bus.abs() > LEAST_LOAD_SHARE * np.median(np.abs(mean_mw[:metered]))].items()
+    ]
