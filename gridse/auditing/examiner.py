@@ -16,8 +16,8 @@ from gridse.estimation.sparse.problem import Detail, Figure, Problem, State
 from gridse.estimation.sparse.solver import FLOAT32_SHARE, Solver, is_settled
 from gridse.tables.schema import Channel
 
-# A snapshot counts for less once a reading is this many deviations off, so that a few gross errors are no fault.
-HUBER_SIGMAS = 5.0
+# No snapshot counts for more than one with a reading five deviations off, so that a few gross errors are no fault.
+MOST_MISFIT = 25.0
 # A season moves a tap or a silent load for months, so in an audit their priors must say next to nothing.
 FREE_TAP_STD, LOAD_WIDENING = 0.05, 16.0
 
@@ -118,9 +118,7 @@ class Examiner:
         assert solution.details is not None
         is_kept, details = is_settled(solution.figures), solution.details
         details[..., ~is_kept] = 0
-        weights = np.where(
-            is_kept, HUBER_SIGMAS / np.fmax(np.sqrt(solution.figures[:, Figure.misfit]), HUBER_SIGMAS), 0
-        )
+        weights = np.where(is_kept, MOST_MISFIT / np.fmax(solution.figures[:, Figure.misfit], MOST_MISFIT), 0)
 
         def summed(score: Detail, points: np.ndarray, series: np.ndarray | float = 1.0) -> np.ndarray:
             weighed = (series * weights).astype(details.dtype)
@@ -147,10 +145,10 @@ class Examiner:
         )
         drops = turns.imag * details[Detail.start_i + 1, lines] - turns.real * details[Detail.start_i, lines]
         score, variance = details[Detail.vm_score, metered], details[Detail.vm_score + 1, metered]
-        squares = np.minimum(np.square(score) / np.maximum(variance, 1e-30), HUBER_SIGMAS**2)
+        squares = np.square(score) / np.maximum(variance, 1e-30)
         changes = {
             Change.bias: summed(Detail.vm_score, metered),
-            Change.noise: np.stack([squares - 1, np.ones_like(squares)]) * (variance > 1e-3),
+            Change.noise: np.stack([squares - 1, np.ones_like(squares)]) * (variance > 1e-3) * weights,
             Change.scale: grouped(self._by_bus, summed(Detail.p_score, drawing, read_mw)),
             Change.load: grouped(self._by_bus, summed(Detail.p_score, drawing, is_read)),
             Change.reactive: grouped(self._by_bus, summed(Detail.q_score, drawing, is_read)),

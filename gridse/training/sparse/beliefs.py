@@ -222,6 +222,13 @@ class Beliefs:
             some, np.concatenate([*parameters.impedance[:, self.lines], *shunts, parameters.size[self.buses]])
         )
 
+    def limits(self, parameters: Parameters) -> np.ndarray:
+        """How large each can be. A long history would outvote any prior, and use a gain to hide a fault of the twin."""
+        limits = np.full(parameters.count, np.inf)
+        limits[parameters.gain[self.gains.nodes]] = self.gains.limits
+        limits[parameters.flow_gain], limits[parameters.q_over_p] = 2 * FLOW_GAIN_STD, 2 * Q_OVER_P_STD
+        return limits
+
     def stds(self, parameters: Parameters, values: np.ndarray) -> np.ndarray:
         """The prior's deviation of every parameter but the impedances."""
         stds, is_expected = np.full(parameters.count, self.total_mva), self.expected_mva > 0

@@ -238,7 +238,11 @@ class Calibration:
         is_bound = self.beliefs.is_positive(parameters, free) & (self.values[free] >= 0)
         covariance = inverted(root := factored(curvature))
         unbounded = cho_solve((root, True), slope, check_finite=False)
-        change = bounded_step(covariance, unbounded, np.where(is_bound, -self.values[free], -np.inf))
+        # A limit holds on the side that the step goes to.
+        limits, values = self.beliefs.limits(parameters)[free], self.values[free]
+        sides = np.where(np.isfinite(limits) & (values + unbounded > 0), -1, 1)
+        least = np.where(is_bound, 0, -limits) - sides * values
+        change = sides * bounded_step(covariance * sides * sides[:, None], sides * unbounded, np.minimum(least, 0))
         # Rounding can stop the active set short of its answer, and the step must then not go uphill.
         change *= np.clip(slope @ change / (change @ curvature @ change + 1e-300), 0, 1)
         gain, answers = (

@@ -149,7 +149,7 @@ def _by_parameters(
                     errors_pu[tops == top, part] -= errors_pu[read, part].mean(axis=0)
         return errors_pu
 
-    shapes = np.pad(parameters.series(np.eye(1 + FACTORS, FACTORS, -1)), ((0, len(tree.meter_points)), (0, 0)))
+    shapes = parameters.series(np.eye(1 + FACTORS, FACTORS, -1))
     shapes[:, 1:] -= shapes[:, :1]
     levels = np.vstack([np.column_stack([flow.currents, currents(loads.loadings_mva)]), shapes])
     by_level = np.stack([errors(level[:, None], is_mean=not n) for n, level in enumerate(levels.T)], axis=2)

@@ -127,8 +127,7 @@ class Evidence:
         problem, tree = self.problem, self.problem.tree
         points, count, solver = len(tree.parent), len(history.z), Solver(problem)
         is_ammeter = tree.role[tree.meter_points] == Role.current_meter
-        rows = 2 * points + len(history.series) + len(is_ammeter)
-        series = np.empty((rows, count), float if history.in_float64 else np.float32)
+        series = np.empty((2 * points + len(history.series), count), float if history.in_float64 else np.float32)
         figures, sources = np.empty((count, len(Figure))), np.empty((2, count, len(problem.grid.sources)))
 
         def sums_of(rows: slice) -> list[np.ndarray]:
@@ -148,9 +147,7 @@ class Evidence:
             sources[:, rows] = solution.states[..., problem.grid.sources][[State.vm_pu, State.vm_pu_std]]
             details[..., ~kept] = 0
             currents = true_currents(tree, *details[Detail.start_i : Detail.start_i + 2])
-            series[:, rows] = np.vstack(
-                [*currents, history.series[:, rows] * kept, details[Detail.metered, tree.meter_points]]
-            )
+            series[:, rows] = np.vstack([*currents, history.series[:, rows] * kept])
             sums = [
                 [
                     score.sum(axis=1),

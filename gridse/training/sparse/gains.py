@@ -13,6 +13,10 @@ LEAST_STD = 4e-4
 # An outlier lies this many spreads out, within `OUTLIER_LIMITS`. That is also what it costs, whatever its size, so
 # that a ratio pays as soon as it explains two of them.
 OUTLIER_SIGMAS = 4.0
+# More of them than this are a fault of the twin, and would leave nothing to hold the level.
+OUTLIER_SHARE = 0.1
+# A voltmeter that is further off has the wrong nominal voltage, which a ratio describes.
+MOST_GAIN = 0.05
 # The median difference of two normal draws, in deviations; and how many differences make it sure enough.
 MEDIAN_STEP, LEAST_STEPS = 0.954, 8
 # Until the history shows this many gains, the class makes up the rest.
@@ -46,6 +50,11 @@ class GainPrior:
         return np.where(np.isnan(self.known_stds), np.maximum(self.std, self.outlier_stds), self.known_stds)
 
     @property
+    def limits(self) -> np.ndarray:
+        """Of each gain's size. A usual one can go just far enough to become an outlier."""
+        return np.where((self.outlier_stds > 0) | ~np.isnan(self.known_stds), MOST_GAIN, 2 * MOST_STD)
+
+    @property
     def free(self) -> np.ndarray:
         """The nodes whose gain is fitted."""
         return self.nodes[self.stds > 0]
@@ -60,8 +69,10 @@ class GainPrior:
         # What the history and the other meters say of each gain, without its own prior.
         alone = np.abs(gains) / np.maximum(shown, 0.5)
 
+        may_stray = is_real & ~is_tapped & (np.argsort(np.argsort(-alone)) < 1 + int(OUTLIER_SHARE * len(alone)))
+
         def outliers(std: float) -> np.ndarray:
-            return is_real & ~is_tapped & (alone > np.clip(OUTLIER_SIGMAS * std, *OUTLIER_LIMITS))
+            return may_stray & (alone > np.clip(OUTLIER_SIGMAS * std, *OUTLIER_LIMITS))
 
         is_usual = is_real & ~outliers(self.std)
         squares, count = (float(part[is_usual].sum()) for part in (np.square(gains), shown)) if self.std else self.shown

@@ -24,7 +24,7 @@ class Effects:
 
     The places count through five scores at each point (the two parts of nu, the ratio's, P's and Q's), and then those
     of the voltmeters and flow meters. The series are the two parts of each point's current, a constant and the shaped
-    factors, a typical load's P and Q, the P of each load without a Q meter, and each metered flow.
+    factors, a typical load's P and Q, and the P of each load without a Q meter.
     Nu and the currents are turned out of the tree's frame, so that a mutual impedance is no more work than two others.
     """
 
@@ -146,7 +146,7 @@ class Parameters:
         )
 
     def series(self, factors: np.ndarray, p_mw: np.ndarray | None = None) -> np.ndarray:
-        """The series that are not currents or flows, shape (series, snapshots).
+        """The series that are not currents, shape (series, snapshots).
 
         `p_mw` are the readings of the loads `without_q`. Where there are none, the factors imply them.
         """
@@ -189,17 +189,11 @@ class Parameters:
         coefficients[:2, self.size] = 1
         places[0, self.shape], series[0, self.shape] = powers.T[..., None], constant + np.arange(SHAPES)
         coefficients[0, self.shape] = 1
-        further = constant + SHAPES + 2 + np.arange(len(self.q_over_p) + len(self.flow_gain))
-        scales, gains = np.append(self.q_over_p, self.flow_gain), np.append(self.gain, self.flow_gain)
-        places[0, self.q_over_p], places[0, gains] = powers[1, self.without_q], 5 * count + np.arange(len(gains))
-        series[0, scales], coefficients[0, scales] = further, 1
-        series[0, self.gain] = constant
+        places[0, self.q_over_p], coefficients[0, self.q_over_p] = powers[1, self.without_q], 1
+        series[0, self.q_over_p] = constant + SHAPES + 2 + np.arange(len(self.q_over_p))
+        # A gain is found from the mean alone. How a flow varies is known only through its own meter's noise.
+        gains, flows = np.append(self.gain, self.flow_gain), metered_flows(problem, usual.at, usual.state)[0]
+        places[0, gains], series[0, gains] = 5 * count + np.arange(len(gains)), constant
         coefficients[0, self.gain] = np.abs(usual.v * tree.base_pu)[problem.node_points]
-        # An ammeter's gain looks like another voltage at the source, so both must have the same series.
-        is_ammeter = tree.role[tree.meter_points] == Role.current_meter
-        currents = metered_flows(problem, usual.at, usual.state)[0] * problem.meter_units
-        series[0, self.flow_gain[is_ammeter]], coefficients[0, self.flow_gain[is_ammeter]] = (
-            constant,
-            currents[is_ammeter],
-        )
+        coefficients[0, self.flow_gain] = flows * problem.meter_units
         return Effects(places, series, coefficients)

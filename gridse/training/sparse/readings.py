@@ -7,6 +7,7 @@ import torch
 
 from gridse.estimation.layout import FLOW_QUANTITIES, Layout
 from gridse.estimation.sparse.loads import FACTORS, LoadPrior
+from gridse.estimation.sparse.problem import POSSIBLE_PU
 from gridse.tables.schema import Channel
 from gridse.training.screening import explored, wild
 from gridse.training.sparse.load_prior import fit_loads
@@ -49,6 +50,7 @@ class Readings:
     def screened(cls, layout: Layout, z: np.ndarray, std: np.ndarray) -> "Readings":
         """Without the readings that are wild even before there is a twin. `z` is left as it is."""
         is_skewed = torch.tensor([c.quantity != "vm_pu" or c.bus not in layout.source_buses for c in layout.channels])
+        z = np.where((z < POSSIBLE_PU[0]) & [c.quantity == "vm_pu" for c in layout.channels], np.nan, z)
         return cls.of(layout, np.where(wild(torch.from_numpy(z), is_skewed), np.nan, z), std, screen=True)
 
     @property
