@@ -16,11 +16,15 @@ import pandas as pd
 from real_feeders import FILES
 
 from gridse import Estimator, Scenario, Settings, simulate, train
+from gridse.evaluation.findings import Findings
 from gridse.evaluation.scores import Voltages, rms
+from gridse.evaluation.validation import validate
+from gridse.evaluation.withheld import REGRESSION
 from gridse.network.dss.circuit import Circuit
 from gridse.network.phase_network import Changes
 from gridse.network.tree import Role
 from gridse.simulation.simulate import AnyFeeder, Simulation, open_feeder
+from gridse.tables.schema import Limits
 from gridse.tables.snapshots import Snapshots
 
 # Of the loads, the noise and the faults. The design was tuned on seed 0.
@@ -82,9 +86,9 @@ def gains(world: World) -> None:
             )
         clean, (whole, beyond, beyond_phase, covered) = figures[0], np.mean(figures[1:], axis=0)
         print(
-            f"  {'with' if network else 'no'} network: clean {clean[0]:.2e} pu; class 0.5 {whole:.2e}, beyond the shared "
-            f"error {beyond / clean[0]:.2f}x, beyond each phase's {beyond_phase / clean[0]:.2f}x; covered {covered:.1%}, "
-            f"at worst {min(one[3] for one in figures[1:]):.1%}",
+            f"  {'with' if network else 'no'} network: clean {clean[0]:.2e} pu; class 0.5 {whole:.2e}, beyond the "
+            f"shared error {beyond / clean[0]:.2f}x, beyond each phase's {beyond_phase / clean[0]:.2f}x; covered "
+            f"{covered:.1%}, at worst {min(one[3] for one in figures[1:]):.1%}",
             flush=True,
         )
 
@@ -118,7 +122,8 @@ def history(world: World) -> None:
             named += ((found.kind == kind) & (found.bus == buses[0])).any()
             others.update(found.kind[(found.kind != kind) | ~found.bus.isin(buses)])
         print(
-            f"  {text:28} covered {np.mean(covered):.0%}, at worst {min(covered):.0%}; named {named} of {trials}; others {dict(others)}",
+            f"  {text:28} covered {np.mean(covered):.0%}, at worst {min(covered):.0%}; "
+            f"named {named} of {trials}; others {dict(others)}",
             flush=True,
         )
 
@@ -207,13 +212,48 @@ def clean(world: World) -> None:
     year = world.hours(HISTORY_HOURS, None).read("smart")
     start = time.perf_counter()
     found = world.estimator.audit(year)
-    print(
-        f"  in the year after: {len(found)} findings for {len(world.buses)} customers, in {time.perf_counter() - start:.0f} s"
-    )
+    seconds = time.perf_counter() - start
+    print(f"  in the year after: {len(found)} findings for {len(world.buses)} customers, in {seconds:.0f} s")
     print(*found.detail, sep="\n")
 
 
-GROUPS = {group.__name__: group for group in (gains, history, audit, lines, clean)}
+def scores(estimator: Estimator, some: Simulation, truth: Snapshots | None, live: list[str]) -> str:
+    """Of `validate`: the estimate's error over the regression's, and its bars."""
+    findings = Findings("", estimator, Limits())
+    validate(findings, some.read("smart"), truth, None, live=live)
+    ours, rival = (next(r for r in findings.scores if r["method"] == name) for name in ("refined", REGRESSION))
+    ratio = ours["vm_rms_pu"] / rival["vm_rms_pu"]
+    return f"{ours['vm_rms_pu']:.2e} pu, {ratio:.2f}x the regression's; covered {ours['vm_coverage']:.1%}"
+
+
+def thin(world: World) -> None:
+    """Half of one phase's customers have fine voltmeters, the source has none, and each is withheld in turn."""
+    for phase in dict.fromkeys(node.phase for node in world.feeder.customers):
+        some = world.hours(0, HISTORY_HOURS, metered_phase=phase, unmetered=0.5, unmetered_source=True, noise=0.1)
+        estimator = world.train(some.read("smart"), unmetered_source=True)
+        print(f"  phase {phase}: {scores(estimator, some, None, [])}; {len(estimator.findings())} findings", flush=True)
+
+
+def live(world: World) -> None:
+    """Only the head and five customers report. The rival is a ridge regression on those readings and on the time."""
+    rng = np.random.default_rng(SEED)
+    for meter_class in (0.0, 0.5):
+        some = world.hours(0, HISTORY_HOURS, meter_class=meter_class)
+        estimator = world.train(some.read("smart"))
+        for _ in range(3):
+            buses = rng.choice(world.buses, 5, replace=False).tolist()
+            print(f"  class {meter_class}: {scores(estimator, some, some.exact, buses)}", flush=True)
+
+
+def large(world: World) -> None:
+    """The time of an audit, and its false findings, on a model that was given the network."""
+    estimator = world.train(world.hours(0, HISTORY_HOURS // 2).read("smart"), network=world.feeder)
+    print(*estimator.summary(), sep="\n")
+    world.estimator = estimator
+    clean(world)
+
+
+GROUPS = {group.__name__: group for group in (gains, history, audit, lines, clean, thin, live, large)}
 
 if __name__ == "__main__":
     name = sys.argv[1]

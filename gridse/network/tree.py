@@ -76,9 +76,10 @@ class Tree:
         """The first point's voltage over the second's."""
         return self.base_pu[self.ties[:, 1]] / self.base_pu[self.ties[:, 0]]
 
-    def tops(self, *roles: Role) -> np.ndarray:
-        """The first source, or point with one of these roles, on each point's way up."""
+    def tops(self, *roles: Role, also: np.ndarray | None = None) -> np.ndarray:
+        """The first source, point with one of these roles, or one of the points `also`, on each point's way up."""
         is_top = np.isin(self.role, [Role.source, *roles])
+        is_top[slice(0) if also is None else also] = True
         tops = np.where(is_top, np.arange(len(self.parent)), self.parent)
         while not is_top[tops].all():
             tops = tops[tops]

@@ -22,6 +22,8 @@ SHUNT_SHARES = np.array([0.03, 0.4])
 # A flow meter of class 0.5 and its instrument transformers, against the customers' meters. Else that gap would pass
 # for losses, and bend the impedances.
 FLOW_GAIN_STD = 0.005
+# One that states a far finer deviation is of a better class: its gain spreads by this many of those.
+FLOW_GAIN_SIGMAS = 2.0
 # Power factors from 0.87 to 0.99 are within one deviation.
 Q_OVER_P_STD = 0.2
 # A load without a meter is like the metered ones of its rating, give or take this share.
@@ -142,6 +144,8 @@ class Beliefs:
     """Whether the graph is a learned one of several regions. Its faults would outweigh fine meters' noise."""
     is_ideal: bool = False
     """Whether the voltmeters are finer than any real one."""
+    flow_std_shares: np.ndarray | float = 1.0
+    """Each flow meter's usual deviation, over its usual reading."""
     shows_charging: bool = False
     """Whether the readings are so precise that every line's charging matters, and every bus has a shunt."""
 
@@ -235,7 +239,7 @@ class Beliefs:
         stds[parameters.ratio], stds[parameters.shunt] = RATIO_STD, self.total_mva * SHUNT_SHARES[:, None]
         stds[parameters.gain[self.gains.free]] = self.gains.stds[self.gains.stds > 0]
         stds[parameters.q_over_p] = Q_OVER_P_STD
-        stds[parameters.flow_gain] = FLOW_GAIN_STD
+        stds[parameters.flow_gain] = np.fmin(FLOW_GAIN_STD, FLOW_GAIN_SIGMAS * self.flow_std_shares)
         stds[parameters.size[is_expected]] = LOAD_SHARE_STD * self.expected_mva[is_expected]
         size_mva, metered = np.maximum(np.abs(values[parameters.size]), self.expected_mva), parameters.start.loads
         size_mva[metered.buses] += metered.size_mva * self.is_unread[metered.buses].any(axis=1)
@@ -267,4 +271,6 @@ class Beliefs:
                 centre[parameters.impedance[:, likeness.followers[is_kind]]] = likeness.shares[:, is_kind] * leading
             offsets = likeness.offsets(self.fitted)
             precision[: 2 * count, : 2 * count] += (offsets.T / likeness.variances @ offsets).toarray()
+        gains = np.flatnonzero(np.isin(free, parameters.gain))
+        precision[np.ix_(gains, gains)] += self.gains.level_precision(parameters.zones(free))
         return centre[free], precision

@@ -178,6 +178,8 @@ class Calibration:
                 is_steady = False
                 if not self.beliefs.has_steps:
                     steps, changes, last_pu = MOST_STEPS, max(changes, 1), np.inf
+            elif is_first and not is_last and (is_done or left == MOST_ROUNDS // 2) and self._give_up_gains():
+                is_steady, steps, changes, last_pu = False, MOST_STEPS, MOST_CHANGES, np.inf
             elif is_done:
                 break
             # A response takes longer than all else in a round, so it serves the next one too if the twin is steady.
@@ -197,7 +199,13 @@ class Calibration:
         assumed_pu[nodes] = history.usual[1][self.parameters.start.voltage_columns[nodes, 0]]
         meters = replace(self.parameters.start.node_meters, assumed_pu=assumed_pu)
         self.parameters = self.parameters.starting(node_meters=meters)
-        self.beliefs = replace(self.beliefs, is_ideal=bool(len(nodes) and np.median(assumed_pu[nodes]) < FINEST_PU))
+        start = self.parameters.start
+        flows, stds = (part[start.meter_columns] / np.abs(start.meters.units) for part in history.usual)
+        self.beliefs = replace(
+            self.beliefs,
+            is_ideal=bool(len(nodes) and np.median(assumed_pu[nodes]) < FINEST_PU),
+            flow_std_shares=stds / np.fmax(np.abs(flows), stds),
+        )
         self.history, problem, free_sources = history, self.lifted, self.beliefs.free_sources
         try:
             return problem, Evidence(
@@ -328,9 +336,18 @@ class Calibration:
         places = self.parameters.gain[before.nodes]
         is_tapped = np.isin(before.nodes, self.beliefs.lone_nodes) & self.beliefs.has_lone_ratios
         order = np.lexsort([problem.node_points[before.nodes], problem.grid.coupling.phases[before.nodes]])
-        after = before.updated(self.values[places], np.square(self.stds[places]), is_tapped, order)
+        variance = np.square(self.stds[places]) + before.level_variance(self.parameters.zones(self.free))[before.nodes]
+        after = before.updated(self.values[places], variance, is_tapped, order)
         self.beliefs = replace(self.beliefs, gains=after)
         return bool((np.abs(after.stds - before.stds) > SETTLED_WIDTH * before.stds).any())
+
+    def _give_up_gains(self) -> bool:
+        """Do so if a learned graph hides its faults in them, and say so."""
+        gains = self.beliefs.gains
+        if self.beliefs.is_given or not gains.are_implausible(self.values[self.parameters.gain[gains.nodes]]):
+            return False
+        self.beliefs = replace(self.beliefs, gains=gains.given_up())
+        return True
 
     def _measure_taps(self) -> bool:
         """Say whether that changed much. The mean setting of one that comes to rest stays until the next weighing."""

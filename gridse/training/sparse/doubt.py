@@ -164,13 +164,13 @@ def _by_parameters(
     flows, _ = metered_flows(problem, flow.at, flow.state)
     misses = to_flows @ changes(levels[:, :1], is_mean=True)
     misses += flows[:, None] * draws[np.isin(calibration.free, parameters.flow_gain)]
-    if beliefs.is_cut:  # the region above finds what this one's voltmeters share
-        is_beside = tree.parent[tree.tops(Role.tap)[problem.node_points]] < 0
-        gains = gains - is_beside[:, None] * _zone_means(problem, gains, is_read[:, 0])
+    levels_at = parameters.zones(calibration.free)
+    # The region above finds the level at the top of one that was cut from it.
+    is_found = beliefs.is_cut & (parameters.start.tree.parent[levels_at] < 0)
     return (
         np.concatenate([products, np.square(own).sum(axis=2, keepdims=True)], axis=2) / DRAWS,
         np.square(misses).mean(axis=1) * np.square(problem.meter_units),
-        np.square(gains).mean(axis=1),
+        np.square(gains).mean(axis=1) + beliefs.gains.level_variance(levels_at) * ~is_found,
     )
 
 

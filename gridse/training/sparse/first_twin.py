@@ -148,8 +148,9 @@ def _beliefs(readings: Readings, start: Problem, **parts: Any) -> Beliefs:
     parts |= {name: parts[name][is_shown[parts[name]]] for name in ("transformers", "regulators")}
     read = np.flatnonzero(~np.isnan(taken(readings.z, start.voltage_columns[:, 0])).all(axis=0))
     lone, lone_nodes = _lone(start, read, np.setdiff1d(parts["transformers"], parts["taps"].branches))
+    parts["regulators"] = np.setdiff1d(parts["regulators"], lone)
     return Beliefs(
-        **parts | {"regulators": np.setdiff1d(parts["regulators"], lone)},
+        **parts,
         gains=GainPrior.of(read),
         lone=lone,
         lone_nodes=lone_nodes,

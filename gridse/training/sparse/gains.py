@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gridse.estimation.sparse.node_meters import CLASS_STD, OUTLIER_LIMITS
+from gridse.estimation.sparse.node_meters import CLASS_LIMIT, CLASS_STD, OUTLIER_LIMITS
 
-# The spread of class 1. A wider one is a ratio that the twin still lacks.
-MOST_STD = 2 * CLASS_STD
+# The limit and the spread of class 1. A wider one is a ratio that the twin still lacks.
+LOOSEST_LIMIT, MOST_STD = 2 * CLASS_LIMIT, 2 * CLASS_STD
 # Under that of class 0.1. Meters that agree so closely are calibrated, and what is left is the twin's to explain.
 LEAST_STD = 4e-4
 # An outlier lies this many spreads out, within `OUTLIER_LIMITS`. That is also what it costs, whatever its size, so
@@ -21,6 +21,8 @@ MOST_GAIN = 0.05
 MEDIAN_STEP, LEAST_STEPS = 0.954, 8
 # Until the history shows this many gains, the class makes up the rest.
 LEAST_SHOWN = 2.0
+# Times the precision of a level's prior: more than a year of angles seems to know of it.
+HELD_LEVEL = 1e5
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class GainPrior:
     """The sum of the usual gains' squares, and how many meters that amounts to."""
     elsewhere: tuple[float, float] = (0.0, 0.0)
     """The same in the feeder's other regions."""
+    is_given_up: bool = False
 
     @classmethod
     def of(cls, nodes: np.ndarray) -> "GainPrior":
@@ -59,11 +62,32 @@ class GainPrior:
         """The nodes whose gain is fitted."""
         return self.nodes[self.stds > 0]
 
+    def level_variance(self, zones: np.ndarray) -> np.ndarray:
+        """For each node, that of the error which its zone's gains share by chance, and which no history shows."""
+        totals = np.bincount(zones[self.free], self.stds[self.stds > 0] ** -2, zones.max() + 1)
+        return np.divide(1, totals, out=np.zeros(len(totals)), where=totals > 0)[zones]
+
+    def level_precision(self, zones: np.ndarray) -> np.ndarray:
+        """Between the `free` gains. It holds each zone's level still, which any fault of the twin would drag along."""
+        weights, own = self.stds[self.stds > 0] ** -2, zones[self.free]
+        return HELD_LEVEL * self.level_variance(zones)[self.free] * np.outer(weights, weights) * (own == own[:, None])
+
+    def are_implausible(self, gains: np.ndarray) -> bool:
+        """Whether too many lie beyond any class. They are then the twin's own error, and say nothing of the meters."""
+        sizes = np.abs(gains[np.isnan(self.known_stds)])
+        return int((sizes > LOOSEST_LIMIT).sum()) > max(1, OUTLIER_SHARE * len(sizes))
+
+    def given_up(self) -> "GainPrior":
+        """With none fitted. The bars must then allow for the whole class."""
+        return replace(self, std=0.0, outlier_stds=0 * self.outlier_stds, is_given_up=True)
+
     def updated(self, gains: np.ndarray, variance: np.ndarray, is_tapped: np.ndarray, order: np.ndarray) -> "GainPrior":
         """By MacKay's rule. A meter that `is_tapped` is no outlier, since a ratio explains a large offset there.
 
         In the `order` given, each meter comes after a neighbour.
         """
+        if self.is_given_up:
+            return self
         is_real, prior = np.isnan(self.known_stds), np.square(self.stds) + 1e-300
         shown = np.clip(1 - variance / prior, 0, 1) * (self.stds > 0)
         # What the history and the other meters say of each gain, without its own prior.

@@ -71,6 +71,9 @@ def _narrowed(problem: Problem, z: np.ndarray, std: np.ndarray, shifts: np.ndarr
     tap_std[tree.tap_branches] *= factors(Detail.ratio_score, tree.branch_points[tree.tap_branches])
     scales = np.column_stack([factors(score, points) for score in (Detail.p_score, Detail.q_score)])
     scales = np.where(is_open[taps:].reshape(-1, 2), np.clip(scales, 0.5, 1), 1)
-    own[problem.shifted_loads] *= scales[:, :, None] * scales[:, None]
+    # A Q that follows its meter's P goes on doing so: only what is left of it narrows.
+    some, turns = own[problem.shifted_loads], scales[:, :, None] * np.eye(2)
+    turns[:, 1, 0] = (scales[:, 0] - scales[:, 1]) * some[:, 1, 0] / some[:, 0, 0]
+    own[problem.shifted_loads] = turns @ some @ turns.mT
     grid, loads = replace(problem.grid, tap_std=tap_std), replace(problem.loads, own_covariance=own)
     return replace(problem, grid=grid, loads=loads)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gridse.estimation.sparse.node_meters import CLASS_LIMIT, FINEST_PU
+from gridse.estimation.sparse.node_meters import CLASS_LIMIT, CLASS_STD, FINEST_PU
 from gridse.estimation.sparse.problem import Problem
 from gridse.training.sparse.calibration import Calibration
 
@@ -42,6 +42,7 @@ def either_variance(calibration: Calibration, problem: Problem) -> np.ndarray:
     variance[nodes] = np.square(is_open * gains / EITHER_SIGMAS)
     by_taps = np.zeros(len(tree.parent) + 1)
     if not beliefs.is_ideal:
+        variance += beliefs.gains.is_given_up * CLASS_STD**2
         by_taps[tree.branch_points[beliefs.lone]] = calibration.values[parameters.ratio[beliefs.lone]]
     for point, parent in enumerate(tree.parent):
         by_taps[point] += by_taps[parent]

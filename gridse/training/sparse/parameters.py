@@ -10,7 +10,6 @@ from gridse.estimation.sparse.loads import LoadPrior
 from gridse.estimation.sparse.objective import metered_flows
 from gridse.estimation.sparse.packing import PHASES
 from gridse.estimation.sparse.problem import Problem
-from gridse.network.tree import Role
 from gridse.training.sparse.response import Linearised
 
 # An unmetered load's P and Q each have a mean of their own, and their own share in this many of the factors.
@@ -107,6 +106,11 @@ class Parameters:
         """The vector's length."""
         return sum(map(len, self._kinds))
 
+    def zones(self, free: np.ndarray) -> np.ndarray:
+        """For each node, the point of the nearest source or free ratio above it, which sets its level."""
+        tree = self.start.tree
+        return tree.tops(also=tree.branch_points[np.isin(self.ratio, free)])[self.start.node_points]
+
     def starting(self, **parts: Any) -> "Parameters":
         """With some other parts of `start`."""
         return replace(self, start=replace(self.start, **parts))
@@ -191,9 +195,15 @@ class Parameters:
         coefficients[0, self.shape] = 1
         places[0, self.q_over_p], coefficients[0, self.q_over_p] = powers[1, self.without_q], 1
         series[0, self.q_over_p] = constant + SHAPES + 2 + np.arange(len(self.q_over_p))
-        # A gain is found from the mean alone. How a flow varies is known only through its own meter's noise.
-        gains, flows = np.append(self.gain, self.flow_gain), metered_flows(problem, usual.at, usual.state)[0]
-        places[0, gains], series[0, gains] = 5 * count + np.arange(len(gains)), constant
+        # A voltmeter's gain is found from the mean alone, and so is that of a meter of several phases' total.
+        gains, (flows, slopes) = np.append(self.gain, self.flow_gain), metered_flows(problem, usual.at, usual.state)
+        places[:2, gains], series[0, gains] = 5 * count + np.arange(len(gains)), constant
         coefficients[0, self.gain] = np.abs(usual.v * tree.base_pu)[problem.node_points]
         coefficients[0, self.flow_gain] = flows * problem.meter_units
+        meters, points = tree.meter_reach
+        is_single = np.bincount(meters)[meters] == 1
+        meters, points = meters[is_single], points[is_single]
+        by_current = slopes[0][2][is_single, 0] @ [1, 1j] * np.sign(tree.base_pu[points]) * problem.meter_units[meters]
+        series[:2, self.flow_gain[meters]] = points, count + points
+        coefficients[:2, self.flow_gain[meters]] = by_current.real, by_current.imag
         return Effects(places, series, coefficients)

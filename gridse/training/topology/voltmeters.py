@@ -10,6 +10,9 @@ LEAST_NOISE = 2e-4
 EDGE_MARGIN = 1.1
 # Gaps start from a line between their neighbours in time, and each round shrinks that error by the share missing.
 FILLING_ROUNDS = 3
+# A meter that lacks this much more than the usual one would make a pattern of its gaps. It is regressed on the others',
+# with at least so many readings for each.
+THIN_SHARE, LEAST_PER_PATTERN = 0.1, 20
 
 
 @dataclass(frozen=True)
@@ -33,11 +36,19 @@ class Voltmeters:
         std = np.sqrt(np.fmax(variance[columns], LEAST_NOISE**2) / (1 - gaps.mean(axis=1)))
         for row, gap in zip(values, gaps, strict=True):
             row[gap] = np.interp(times[gap], times[~gap], row[~gap])
-        for _ in range(FILLING_ROUNDS * gaps.any()):
+        if not gaps.any():
+            return cls(columns, values, std, np.zeros(len(columns), dtype=int))
+        is_thin = gaps.mean(axis=1) > np.median(gaps.mean(axis=1)) + THIN_SHARE
+        for _ in range(FILLING_ROUNDS):
             mean = values.mean(axis=1, keepdims=True)
-            scaled = (values - mean) / std[:, None]
+            scaled = (values - mean) / std[:, None] * ~is_thin[:, None]
             patterns = strong_patterns(scaled @ scaled.T, len(times))[0]
-            np.copyto(values, (std[:, None] * patterns) @ (patterns.T @ scaled) + mean, where=gaps)
+            np.copyto(values, (std[:, None] * patterns) @ (scores := patterns.T @ scaled) + mean, where=gaps)
+        basis = np.vstack([np.ones(len(times)), scores]).T
+        for meter in np.flatnonzero(is_thin).tolist():
+            gap = gaps[meter]
+            few = basis[:, np.r_[0, -min(len(scores), int((~gap).sum()) // LEAST_PER_PATTERN) : 0]]
+            values[meter, gap] = few[gap] @ np.linalg.lstsq(few[~gap], values[meter, ~gap])[0]
         return cls(columns, values, std, np.zeros(len(columns), dtype=int))
 
     def patterns(self, products: np.ndarray, *, by_zone: bool = False) -> tuple[np.ndarray, np.ndarray, float]:
