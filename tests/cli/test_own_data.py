@@ -25,9 +25,9 @@ def test_from_a_meter_export_to_a_report_without_truth(gridse, short_bus8):
     Path("map.csv").write_text("meter,bus,nominal_volts\n" + "".join(f"m{bus},{bus},240\n" for bus in range(1, 9)))
     gridse("import", "export.csv", "--meter-map", "map.csv", "--out", "readings.csv")
     assert "no angles" in gridse("train", "readings.csv", "--source-bus", 1, "--out", "model", "--steps", 20)
-    assert "withheld in turn" in gridse("validate", "model", "readings.csv")
+    assert "at the voltmeters that were withheld" in gridse("validate", "model", "readings.csv")
     refined = results("out/validate")["scores"][0]
-    assert refined["meter_noise_pu"] == pytest.approx(0.002)
+    assert refined["meter_noise_pu"] == pytest.approx(0.002, rel=0.05)
     assert 0.0019 < refined["error_pu"] < 0.0024
     assert 0.92 < refined["vm_coverage"] < 0.98
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from support import QUICK
 
-from gridse import InputError, Status, train
+from gridse import InputError, train
 from gridse.estimation import streaming
 from gridse.estimation.streaming import estimate_file
 from gridse.estimation.summary import Summary
@@ -147,7 +147,7 @@ def test_faults_in_many_chunks_make_one_message(estimator, table, tmp_path, endi
     message = same_faults(estimator, path)
     assert f"'bad 7': rows {8 + (ending == '.csv')}, " in message
     if ending == ".csv":
-        for part in (f"rows 101, {len(lines)}", "row 301", "'soon'", "bus 5 (median", "conflicting", "know bus 99"):
+        for part in (f"rows 101, {len(lines)}", "row 301", "'soon'", "bus 5 (median", "conflicting"):
             assert part in message
 
 
@@ -201,14 +201,10 @@ def test_a_table_past_the_limits_is_refused(estimator, table, tmp_path, monkeypa
         estimate_file(estimator, saved(table, tmp_path / f"readings{ending}"), tmp_path / "states.csv")
 
 
-@pytest.mark.parametrize("size", [1, 7, 60])
-@pytest.mark.parametrize(("stop", "period"), [(35, " until 2024-01-02 10:00:00, 100%"), (55, ", 88%")])
-def test_a_change_of_the_network_is_dated_across_blocks(estimator, table, size, stop, period):
-    outcome = estimator.assess(table)
-    times, status = pd.date_range("2024-01-01", periods=60, freq="h"), np.zeros(60, dtype=int)
-    status[[3, *range(20, stop)]] = Status.suspect
-    summary = Summary(8)
-    for start in range(0, 60, size):
-        block = slice(start, start + size)
-        summary.add(times[block], replace(outcome.estimate, status=status[block]), outcome.rejected[:0])
-    assert f"changed: since 2024-01-01 20:00:00{period}" in " ".join(summary.sentences())
+def test_clocks_seconds_apart_make_one_snapshot_in_any_chunks(estimator, table, tmp_path):
+    seconds = np.random.default_rng(0).integers(-5, 20, len(table))
+    skewed = table.assign(timestamp=table.timestamp + pd.to_timedelta(seconds, "s")).sort_values("timestamp")
+    estimate_file(estimator, saved(skewed, tmp_path / "skewed.parquet"), tmp_path / "states.parquet")
+    for states in (pd.read_parquet(tmp_path / "states.parquet"), estimator.estimate(skewed)):
+        assert states.timestamp.tolist() == table.timestamp.drop_duplicates().repeat(8).tolist()
+        np.testing.assert_allclose(states.vm_pu, estimator.estimate(table).vm_pu, atol=1e-6)

@@ -46,12 +46,12 @@ def test_an_absent_row_and_an_empty_cell_mean_the_same_and_not_zero(bus8, table)
 
 
 def test_all_faults_come_in_one_message(bus8, table):
-    wrong = table.assign(**(table[POWERS] * 1000), bus=table.bus.replace("8", "eight"))
+    wrong = table.assign(**(table[POWERS] * 1000), bus=table.bus.replace("8", "08"))
     wrong.loc[3, "vm_pu_std"] = -0.002
     with pytest.raises(InputError) as raised:
         bus8.estimator.estimate(wrong)
     assert len(raised.value.faults) == 3
-    for cause in ("vm_pu_std", "does not know bus eight", "kW given as MW"):
+    for cause in ("vm_pu_std", "does not know bus 08", "kW given as MW"):
         assert cause in str(raised.value)
 
 

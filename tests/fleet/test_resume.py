@@ -13,6 +13,7 @@ from gridse.fleet.manifest import Entry
 from gridse.fleet.worker import run_feeder
 
 OUTPUTS = {
+    "model.findings.csv",
     "model.safetensors",
     "model.branches.csv",
     "model.meters.csv",

@@ -102,7 +102,7 @@ def test_a_model_can_be_saved_again(old, tmp_path):
 
 
 def test_a_model_of_format_2_gives_what_it_gave():
-    """It is of bus8 with smart inverters, so its twin follows its DipDNN."""
+    """It is of bus8 with a frozen voltmeter and no Q readings, so its twin follows its DipDNN."""
     estimator, arrays = gridse.load(FIXTURES.parent / "format2.safetensors"), np.load(FIXTURES.parent / "format2.npz")
     assert estimator.dipdnn_share > 0
     for method in ("refined", "analytic"):

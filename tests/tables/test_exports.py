@@ -328,3 +328,16 @@ def test_energy_is_conserved_on_any_clock(tmp_path_factory, per_hour, start, sid
     imported = run_in(tmp_path_factory.mktemp("export"), text, timezone=NEW_YORK)
     check_kw(imported, kwh.reshape(6, per_hour).sum(axis=1))
     assert imported.readings["timestamp"].tolist() == list(edges[per_hour::per_hour])
+
+
+def test_a_replaced_meter_goes_on_with_its_customers_power(run):
+    imported = run(export("kWh", rows([1, 2]), rows([3, 4], "M2", "2024-01-15 03:00")), meters=TWO)
+    check_kw(imported, [1, 2, 3, 4])
+    assert says(imported, "to replace an earlier meter")
+
+
+def test_a_meter_counts_only_within_the_dates_of_the_map(run):
+    meters = "meter,bus,from,until\nM1,7,,\nM2,7,2024-01-18,\n"
+    daily = {"start": "2024-01-15 00:00", "step": "1D"}
+    readings = export("kWh", rows([24] * 6, **daily), rows([2400, 2400, None, None, 48, 48], "M2", **daily))
+    check_kw(run(readings, meters=meters, interval="24h"), [1, 1, 1, 1, 3, 3])

@@ -35,7 +35,7 @@ def test_smart_meters_alone_give_magnitudes_and_phasor_meters_tighten_the_angles
         records.append(scored(estimator, bus8.pv3, bus8.pv3.read("smart")))
         bars.append(estimator.assess(bus8.pv3.read("smart")).estimate.va_degree_std[:, 5].mean())
         assert records[-1]["vm_rms_pu"] < 7e-4
-        assert records[-1]["vm_coverage"] > 0.9 and records[-1]["va_coverage"] > 0.65  # one twin errs alike in all hours
+        assert_honest(records[-1], low=0.85, high=1)
     assert bars[2] < bars[1] < bars[0]
 
 
@@ -46,7 +46,7 @@ def test_a_history_without_q_or_a_voltmeter_trains_with_bars_to_match(bus8, lack
     history, readings = (keeping(part.read("smart"), lambda c: not lacks(c)) for part in (bus8.history, bus8.held_out))
     estimator = train(history, "1", settings=QUICK, unmetered_source=True)
     record = scored(estimator, bus8.held_out, readings)
-    assert_honest(record, low=0.8, high=1)
+    assert_honest(record, low=0.85, high=1)
     assert (record["status"] != Status.ok).mean() < 0.05
     assert np.median(estimator.assess(readings).estimate.vm_pu_std) < 2e-3
 

@@ -270,6 +270,11 @@ class Calibration:
             return self.chosen
         free = self.beliefs.always_free(parameters)
         slope, root = self._slope(evidence, free)[0], step.root[: len(free), : len(free)]
+        if np.isin(self.chosen, parameters.ratio).any():  # the gains below such a ratio must be free to take its place
+            curvature, gains = step.curvature[: len(free), : len(free)].copy(), np.isin(free, parameters.gain)
+            held, loose = (self.beliefs.gains.level_precision(parameters.zones(some)) for some in (step.free, free))
+            curvature[np.ix_(gains, gains)] += loose - held
+            root = factored(curvature)
         shared = solve_triangular(root, evidence.information(candidates, free).T, lower=True, overwrite_b=True)
         own = evidence.own_information(candidates)
         diagonal = np.maximum(own - np.vecdot(shared.T, shared.T), 1e-9 * own)

@@ -158,6 +158,9 @@ def noisy(name, count, missing):
         grid=replace(problem.grid, tap_std=tap_std),
         meters=replace(problem.meters, variance=np.square(0.003 * true[problem.meter_columns])),
         doubt=np.full(problem.doubt.shape, 1e-9),
+        node_meters=NodeMeters(
+            *np.outer([0.001, 0.002, 0.0015, 1e-8, 0.01], rng.uniform(0.9, 1.1, len(problem.nodes)))
+        ),
         load_variance=problem.load_variance + 1e-8,
         shifted_loads=np.arange(len(problem.loads.buses)),
         angle_variance=float(name == "bus8"),
