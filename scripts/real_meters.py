@@ -18,8 +18,8 @@ from real_feeders import FILES
 from gridse import Estimator, Scenario, Settings, simulate, train
 from gridse.evaluation.findings import Findings
 from gridse.evaluation.scores import Voltages, rms
-from gridse.evaluation.validation import validate
-from gridse.evaluation.withheld import REGRESSION
+from gridse.evaluation.validation import live_regression, validate
+from gridse.evaluation.withheld import REGRESSION, live_channels
 from gridse.network.dss.circuit import Circuit
 from gridse.network.phase_network import Changes
 from gridse.network.tree import Role
@@ -242,7 +242,12 @@ def live(world: World) -> None:
         estimator = world.train(some.read("smart"))
         for _ in range(3):
             buses = rng.choice(world.buses, 5, replace=False).tolist()
-            print(f"  class {meter_class}: {scores(estimator, some, some.exact, buses)}", flush=True)
+            readings, is_new = some.read("smart"), estimator.held_out(some.exact.timestamps)
+            kept = live_channels(estimator, readings.channels, buses)
+            plain = live_regression(estimator, readings.rows(~is_new), kept, with_clock=False)[REGRESSION]
+            true_pu = Voltages.read(some.exact.rows(is_new), estimator.nodes).vm_pu
+            plain_pu = rms(plain(readings.rows(is_new).select(kept)).vm_pu - true_pu)
+            print(f"  class {meter_class}: {scores(estimator, some, some.exact, buses)}; without time {plain_pu:.2e}")
 
 
 def large(world: World) -> None:

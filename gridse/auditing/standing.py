@@ -18,8 +18,9 @@ from gridse.tables.snapshots import Snapshots
 
 # A gain is named from this many times the median one: 4.5 deviations.
 OUTLIER_MEDIANS = 6.7
-# A reversed meter misses twice its reading. This is nearer to that than to a dead one, which misses it once.
-REVERSED_SIZE = -1.3
+# A reversed meter misses twice its reading, of which the twin has taken in up to three quarters. A generator's misses
+# none.
+REVERSED_SIZE = -0.3
 # A learned graph makes up for its faults with small loads. They are named from this share of a usual customer's, and
 # if together they draw this share of the whole, which is more than a feeder's losses are in doubt by.
 LEAST_LOAD_SHARE, LEAST_TOTAL_SHARE = 0.5, 0.03
