@@ -1,6 +1,7 @@
 """Where a history changes. A twin fitted to all of it has taken in half of each fault, and cannot name them."""
 
 import numpy as np
+import pandas as pd
 
 from gridse.auditing.examiner import Change, Examiner, lifted, without_source_prior
 from gridse.auditing.scan import BLOCKS, Lead, leads
@@ -9,6 +10,7 @@ from gridse.estimation.checks import LEAST_HISTORY
 from gridse.estimation.sparse.problem import Problem
 from gridse.tables.schema import Channel
 from gridse.tables.snapshots import Snapshots
+from gridse.tables.weeks import naive
 
 # A fault that the twin took for a tap or a load shows only against their priors. So do the seasons, and the step must
 # therefore be about as large as the deviation of one snapshot.
@@ -17,6 +19,8 @@ ABSORBED_SATURATION = 20.0
 ALSO_SHARE = 0.25
 # A twin needs this share of the history to judge the rest by.
 LEAST_KEPT_SHARE = 0.2
+# A day's median is negative only with far more PV than load, and then not on nearly all days, for so many of them.
+SIGN_SHARE, LEAST_DAYS = 0.8, 5
 
 
 def first_state(problem: Problem, history: Snapshots) -> tuple[np.ndarray, dict[Channel, slice]]:
@@ -27,6 +31,8 @@ def first_state(problem: Problem, history: Snapshots) -> tuple[np.ndarray, dict[
     if problem.grid.tap_std.any() or (problem.load_columns < 0).all(axis=1).any():
         views.append((without_source_prior(problem), ABSORBED_SATURATION))
     least = max(LEAST_HISTORY, LEAST_KEPT_SHARE * len(history))
+    if (before := _before_sign_change(history, least)) is not None:
+        return before, spoilt
     for view, saturation in views:
         examiner = Examiner(view, is_read)
         found = leads(examiner, readings, step=step, saturation=saturation, against_rest=True)
@@ -43,6 +49,20 @@ def first_state(problem: Problem, history: Snapshots) -> tuple[np.ndarray, dict[
             elif is_kept.all() and lead.rows.stop - lead.rows.start >= least:  # the later state must serve
                 is_kept = np.isin(np.arange(len(history)), np.arange(lead.rows.start, lead.rows.stop))
     return is_kept, spoilt
+
+
+def _before_sign_change(history: Snapshots, least: float) -> np.ndarray | None:
+    """Until some customer's daily power changes sign for good. A learned graph hides that meter where none checks it."""
+    columns = [n for n, channel in enumerate(history.channels) if channel.quantity == "p_mw" and channel.bus]
+    days = naive(history.timestamps).normalize()
+    signs = np.sign(pd.DataFrame(history.values[:, columns]).groupby(days).median()).fillna(0)
+    sums, counts = signs.cumsum().to_numpy()[:-1], np.arange(1, len(signs))[:, None]
+    before, after = sums / counts, (signs.sum().to_numpy() - sums) / (len(signs) - counts)
+    is_long = np.minimum(counts, len(signs) - counts) >= LEAST_DAYS
+    scores = (before - after) * ((before > SIGN_SHARE) & (after < -SIGN_SHARE) & is_long)
+    firsts = signs.index[scores.argmax(axis=0)[scores.any(axis=0)]] if scores.size else []
+    kept = [is_kept for day in sorted(firsts) if (is_kept := np.asarray(days < day)).sum() >= least]
+    return kept[0] if kept else None
 
 
 def _widened(lead: Lead, count: int) -> tuple[slice, np.ndarray]:

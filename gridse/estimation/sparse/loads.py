@@ -10,6 +10,8 @@ import numpy as np
 FACTORS = 4
 # Of a Student-t, so that a snapshot whose read loads are unusual expects the same of its silent ones.
 TAIL_DEGREES = 4.0
+# Only what is unusual by more than this widens the prior, so that a further ordinary reading never widens a bar.
+CHANCE_SIGMAS = 2.5
 # A reading whose deviation is under this share of itself or of its load's size is firm: the prior has no say in it.
 WEAK_SHARE = 0.05
 
@@ -79,7 +81,8 @@ class Forecast:
         """The readings' squared Mahalanobis distance from the mean, for each reading."""
         self.own_growth = (TAIL_DEGREES + own_distance) / (TAIL_DEGREES + count)
         """The same for the part that the factors leave. Both are about 1 in the history."""
-        spread = (TAIL_DEGREES + distance) / (TAIL_DEGREES + count)
+        chance = CHANCE_SIGMAS * np.sqrt(2 / (TAIL_DEGREES + count))
+        spread = np.maximum((TAIL_DEGREES + distance) / (TAIL_DEGREES + count) - chance, 1)
         self._spread = spread if widening is None else np.full_like(spread, widening)
         self.factor_covariance = self._spread[:, None, None] * unknown
 

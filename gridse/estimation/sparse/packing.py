@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gridse.estimation.sparse.analytic import Analytic
-from gridse.estimation.sparse.loads import TAIL_DEGREES, WEAK_SHARE
+from gridse.estimation.sparse.loads import CHANCE_SIGMAS, TAIL_DEGREES, WEAK_SHARE
 from gridse.estimation.sparse.node_meters import SAME_STD_SHARE
 from gridse.estimation.sparse.objective import pairs
 from gridse.estimation.sparse.problem import LEAST_EVIDENCE, TIE_PU, WEAK_SOURCE_PU, Problem
@@ -38,7 +38,8 @@ def packed(problem: Problem, analytic: Analytic | None, real: type[np.floating],
     shift = np.full(len(loads.buses), -1)
     shift[problem.shifted_loads] = np.arange(len(tree.tap_branches), problem.shift_count, 2)
     tolerances_pu = TOLERANCE_PU[real], SWEEP_TOLERANCE_PU[real]
-    rules = TAIL_DEGREES, WEAK_SHARE, WEAK_SOURCE_PU, LEAST_EVIDENCE, *tolerances_pu, TIE_PU, SAME_STD_SHARE
+    rules: tuple[float, ...] = TAIL_DEGREES, CHANCE_SIGMAS, WEAK_SHARE, WEAK_SOURCE_PU, LEAST_EVIDENCE, *tolerances_pu
+    rules += TIE_PU, SAME_STD_SHARE
     variances = problem.angle_variance, problem.unbalance_variance
     bundle, bundles = _bundles(tree, real)
     # A sweep takes the phases of a place to have one voltage, since an earthing transformer would make it diverge.

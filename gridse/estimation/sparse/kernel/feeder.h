@@ -57,7 +57,8 @@ template <class Real> struct Feeder {
         Real std_share, std_floor, lowest, highest, per_gain, assumed_std, std_factor;
     };
     struct Rules {
-        Real tail_degrees, weak_share, weak_source_pu, least_evidence, tolerance_pu, sweep_tolerance_pu, tie_pu;
+        Real tail_degrees, chance_sigmas;
+        Real weak_share, weak_source_pu, least_evidence, tolerance_pu, sweep_tolerance_pu, tie_pu;
         Real same_std_share, angle_variance, unbalance_variance;
     };
     // The DipDNN, whose counts are all zero unless its inverse is wanted.

@@ -40,7 +40,8 @@ template <class T, class Real> INLINE bool forecast(Tile<T, Real> &t, T *growth)
     }
     distance = larger(distance, T{});
     const Real degrees = f.rules->tail_degrees;
-    T widening = (degrees + distance) / (degrees + count), per_other = 1 / (degrees - 1 + count);
+    T chance = f.rules->chance_sigmas * square_root(2 / (degrees + count)), per_other = 1 / (degrees - 1 + count);
+    T widening = larger((degrees + distance) / (degrees + count) - chance, t.all(1));
     for (int k = 0; k < FACTORS * FACTORS; k++) t.factor_precision[k] = precision[k] / widening;
     for (int k = 0; k <= FACTORS; k++)
         for (int j = k; j <= FACTORS; j++) *growth++ = level[k] * level[j];
