@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from gridse.errors import GridseError, InputError
 
 if TYPE_CHECKING:
-    from gridse.api import audit, train
+    from gridse.api import audit, hosting, place, report, stress, train
     from gridse.estimator import Estimator, load
     from gridse.simulation.scenario import Scenario
     from gridse.simulation.simulate import simulate
@@ -27,10 +27,14 @@ __all__ = [
     "Settings",
     "Status",
     "audit",
+    "hosting",
     "load",
+    "place",
     "propose",
     "read_readings",
+    "report",
     "simulate",
+    "stress",
     "train",
 ]
 
@@ -48,7 +52,7 @@ _MODULES = {
     "read_readings": "tables.readings",
     "simulate": "simulation.simulate",
     "train": "api",
-    "audit": "api",
+    **dict.fromkeys(("audit", "hosting", "place", "report", "stress"), "api"),
 }
 
 

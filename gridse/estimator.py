@@ -205,17 +205,17 @@ class Estimator:
         self, readings: Snapshots, deviations: Deviations | None = None, faults: Sequence[Fault] | None = None
     ) -> pd.DataFrame:
         """`flows`, with its labels as categories."""
-        return compact_flows(readings.timestamps, *self.flow_arrays(self.prepared(readings, deviations, faults)))
+        flows = self.flow_arrays(self.prepared(readings, deviations, faults))
+        return compact_flows(readings.timestamps, self.twin.problem.grid, flows, by_phase=not self.layout.is_balanced)
 
     @torch.no_grad()
-    def flow_arrays(self, known: Snapshots) -> tuple[dict[str, Sequence[str]], dict[str, np.ndarray]]:
-        """The branches' labels and the flows table's columns by snapshot and branch, from `prepared` readings."""
+    def flow_arrays(self, known: Snapshots) -> dict[str, np.ndarray]:
+        """The twin's `flows`, from `prepared` readings."""
         columns: dict[str, np.ndarray] = {}
         for rows, twin in self._by_habit(known):
-            labels, some = twin.flows(*map(_as_tensor, known.rows(rows).arrays))
-            for name, part in some.items():
+            for name, part in twin.flows(*map(_as_tensor, known.rows(rows).arrays)).items():
                 columns.setdefault(name, np.empty((len(known), part.shape[1])))[rows] = part
-        return labels, columns
+        return columns
 
     def branches(self) -> pd.DataFrame:
         """The branches table: the twin's lines and transformers, with a row for each phase."""
@@ -283,14 +283,6 @@ class Estimator:
             values, stds = (values.new_tensor(part) for part in now.arrays)
         result = self.twin.estimate(values, stds, method, reference=reference)
         return result if isinstance(z, Tensor) else self._as_arrays(result)
-
-    @torch.no_grad()
-    def predict(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The twin's `power_flow`, moved toward the DipDNN's inverse as far as that has earned trust."""
-        (voltages, solved), trust = self.twin.power_flow(x), self.twin.trust
-        if len(trust.shares):
-            voltages = voltages + trust.part_of(self.learned.dipdnn.outputs(x) - voltages)
-        return voltages, solved
 
     def forward(self, states: pd.DataFrame, branch: Branch = "mixture") -> pd.DataFrame:
         """The learned power flow: P and Q at each load node, as a readings table, from the voltages of all nodes."""

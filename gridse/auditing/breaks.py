@@ -25,7 +25,7 @@ SIGN_SHARE, LEAST_DAYS = 0.8, 5
 
 def first_state(problem: Problem, history: Snapshots) -> tuple[np.ndarray, dict[Channel, slice]]:
     """The snapshots before anything changed, and the periods of voltmeters that changed too early to wait for."""
-    readings, is_kept, spoilt = examinable(problem, history), np.ones(len(history), dtype=bool), {}
+    readings, is_kept, spoilt = examinable(problem, history), np.ones(len(history), dtype=bool), dict[Channel, slice]()
     is_read, step = ~np.isnan(readings.values).all(axis=0), len(history) // (2 * ROUGH_SNAPSHOTS) | 1
     views = [(lifted(problem), saturation_of(len(history)))]
     if problem.grid.tap_std.any() or (problem.load_columns < 0).all(axis=1).any():
@@ -52,7 +52,7 @@ def first_state(problem: Problem, history: Snapshots) -> tuple[np.ndarray, dict[
 
 
 def _before_sign_change(history: Snapshots, least: float) -> np.ndarray | None:
-    """Until some customer's daily power changes sign for good. A learned graph hides that meter where none checks it."""
+    """Until a customer's daily power changes sign for good. A learned graph would hide that meter from the head's."""
     columns = [n for n, channel in enumerate(history.channels) if channel.quantity == "p_mw" and channel.bus]
     days = naive(history.timestamps).normalize()
     signs = np.sign(pd.DataFrame(history.values[:, columns]).groupby(days).median()).fillna(0)

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
 
 from gridse.cli import options as o
 from gridse.cli.groups import with_option_groups
 from gridse.cli.printing import show
-from gridse.cli.reading import Reading
+from gridse.cli.reading import Band, Reading
 from gridse.files import check_outputs, staged
 
 if TYPE_CHECKING:
@@ -15,7 +17,9 @@ if TYPE_CHECKING:
 
     from gridse.pages.page import Page
 
-FINDINGS = "findings.csv"
+FINDINGS, VIOLATIONS, LOADING, HOSTING, SENSORS = (
+    f"{name}.csv" for name in ("findings", "violations", "loading", "hosting", "sensors")
+)
 
 
 @with_option_groups
@@ -33,11 +37,96 @@ def audit(
     from gridse.estimator import load
     from gridse.pages.audit_page import audit_page
 
-    check_outputs([out / name for name in (FINDINGS, *o.REPORT_FILES)], overwrite=overwrite, inputs=[model, readings])
+    _check(out, [FINDINGS], overwrite, model, readings)
     estimator = load(model, device=device)
     read = reading.snapshots(readings, estimator)
     faults = estimator.faults_in(read)
-    _write(audit_page(f"Audit of {readings.name}", faults, read), {FINDINGS: findings_table(faults)}, out)
+    _write(audit_page(f"Audit of {readings.name}", estimator, faults, read), {FINDINGS: findings_table(faults)}, out)
+
+
+@with_option_groups
+def report(
+    model: o.ModelFile,
+    readings: o.Readings,
+    *,
+    out: o.ReportFolder = Path("out", "report"),
+    meter_map: Annotated[
+        Path | None, Option(metavar="FILE", help="The meter map, whose nominal voltages give volts.")
+    ] = None,
+    ratings: o.Ratings = None,
+    band: Band,
+    reading: Reading,
+    device: o.Device = "auto",
+    overwrite: o.Overwrite = False,
+) -> None:
+    """What needs attention over a period: voltages, overloads, losses. Writes violations.csv and loading.csv."""
+    from gridse.estimator import load
+    from gridse.pages.survey_page import survey_page
+    from gridse.studies.survey import survey
+    from gridse.tables.exports.meter_map import nominal_volts
+
+    _check(out, [VIOLATIONS, LOADING], overwrite, model, readings, meter_map, ratings)
+    nominal_v = None if meter_map is None else nominal_volts(meter_map, reading.decimal, reading.date_order)
+    limits, rated, estimator = band.limits, reading.ratings(ratings), load(model, device=device)
+    read = reading.snapshots(readings, estimator)
+    found = survey(estimator, read, limits, nominal_v=nominal_v, ratings=rated)
+    page = survey_page(f"The feeder in {readings.name}", estimator, read, found, limits)
+    _write(page, {VIOLATIONS: found.tables.violations, LOADING: found.tables.loading}, out)
+
+
+@with_option_groups
+def hosting(
+    model: o.ModelFile,
+    readings: o.Readings,
+    *,
+    out: o.ReportFolder = Path("out", "hosting"),
+    daytime: Annotated[str, Option(metavar="FROM-TO", help="The local hours in which PV exports.")] = "9-15",
+    ratings: o.Ratings = None,
+    band: Band,
+    reading: Reading,
+    device: o.Device = "auto",
+    overwrite: o.Overwrite = False,
+) -> None:
+    """How much PV and how much load each customer can add, and what limits it. Writes hosting.csv."""
+    from gridse.estimator import load
+    from gridse.pages.hosting_page import hosting_page
+    from gridse.studies import hosting
+
+    _check(out, [HOSTING], overwrite, model, readings, ratings)
+    limits, rated, estimator = band.limits, reading.ratings(ratings), load(model, device=device)
+    read = reading.snapshots(readings, estimator)
+    found = hosting.hosting(estimator, read, limits, daytime=daytime, timezone=reading.timezone, ratings=rated)
+    _write(
+        hosting_page(f"Hosting capacity from {readings.name}", estimator, found, limits), {HOSTING: found.table}, out
+    )
+
+
+@with_option_groups
+def place(
+    model: o.ModelFile,
+    readings: o.Readings,
+    *,
+    out: o.ReportFolder = Path("out", "place"),
+    count: Annotated[int, Option(help="How many meters to place.")] = 5,
+    live: o.Live = None,
+    band: Band,
+    reading: Reading,
+    device: o.Device = "auto",
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Which meters should report in real time next, and what is poorly seen now. Writes sensors.csv."""
+    from gridse.estimator import load
+    from gridse.pages.sensors_page import sensors_page
+    from gridse.studies import sensors
+
+    _check(out, [SENSORS], overwrite, model, readings)
+    limits, estimator = band.limits, load(model, device=device)
+    found = sensors.place(estimator, reading.snapshots(readings, estimator), limits, count, live or ())
+    _write(sensors_page(f"Live meters for {model.name}", estimator, found), {SENSORS: found.table}, out)
+
+
+def _check(out: Path, tables: list[str], overwrite: bool, *inputs: Path | None) -> None:
+    check_outputs([out / name for name in (*tables, *o.REPORT_FILES)], overwrite=overwrite, inputs=filter(None, inputs))
 
 
 def _write(page: "Page", tables: "Mapping[str, pd.DataFrame]", out: Path) -> None:

@@ -10,6 +10,7 @@ REPORT_FILES = ("results.json", "report.html")
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model that `gridse train` wrote.")]
 Readings = Annotated[Path, Argument(metavar="READINGS", help="A readings table.")]
 Live = Annotated[list[str] | None, Option(metavar="BUS", help="A bus whose meter reports in real time; repeat it.")]
+Ratings = Annotated[Path | None, Option(metavar="FILE", help="What lines and transformers may carry, in kVA or A.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result.")]
 Device = Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where to compute; auto is CUDA where there is one.")]
 ReportFolder = Annotated[Path, Option(metavar="DIR", help="Where to write results.json and report.html.")]

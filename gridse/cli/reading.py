@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gridse.cli import options as o
-from gridse.tables.schema import Deviations
+from gridse.tables.schema import Deviations, Limits
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -14,6 +14,19 @@ if TYPE_CHECKING:
     from gridse.estimator import Estimator
     from gridse.tables.conventions import Conventions
     from gridse.tables.snapshots import Snapshots
+
+
+@dataclass(frozen=True)
+class Band:
+    """The options that say what a violation is."""
+
+    vm_min: o.VmMin = Limits.low_pu
+    vm_max: o.VmMax = Limits.high_pu
+
+    @property
+    def limits(self) -> Limits:
+        """Checked."""
+        return Limits(self.vm_min, self.vm_max)
 
 
 @dataclass(frozen=True)
@@ -57,6 +70,12 @@ class Reading:
         from gridse.tables.readings import parse_readings
 
         return parse_readings(path, **self.spelling)
+
+    def ratings(self, path: Path | None) -> "pd.DataFrame | None":
+        """A ratings table, if one is given."""
+        from gridse.tables.ratings import read_ratings
+
+        return None if path is None else read_ratings(path, self.decimal)
 
     def snapshots(self, path: Path, estimator: "Estimator") -> "Snapshots":
         """A table, checked against a model and with every deviation filled in."""

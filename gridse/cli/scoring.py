@@ -1,7 +1,6 @@
 """`gridse run`, `gridse validate` and `gridse stress`."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,30 +9,16 @@ from typer import Argument, Option
 from gridse.cli import options as o
 from gridse.cli.groups import with_option_groups
 from gridse.cli.printing import show
-from gridse.cli.reading import Reading
+from gridse.cli.reading import Band, Reading
 from gridse.cli.simulating import Simulating
 from gridse.errors import InputError
 from gridse.files import check_outputs, staged
-from gridse.tables.schema import Limits
 
 if TYPE_CHECKING:
     from gridse.estimation.outcome import Outcome
     from gridse.evaluation.findings import Findings
 
 MODEL, SIMULATION, PREDICTED = "model.safetensors", "simulation", "states.parquet"
-
-
-@dataclass(frozen=True)
-class Band:
-    """The options that say what a violation is."""
-
-    vm_min: o.VmMin = Limits.low_pu
-    vm_max: o.VmMax = Limits.high_pu
-
-    @property
-    def limits(self) -> Limits:
-        """Checked."""
-        return Limits(self.vm_min, self.vm_max)
 
 
 @with_option_groups
@@ -126,6 +111,9 @@ def stress(
     add_pv: Annotated[
         list[str] | None, Option(metavar="BUS=KW", help="New PV to add to readings; repeat it for several.")
     ] = None,
+    add_load: Annotated[
+        list[str] | None, Option(metavar="BUS=KW", help="A new load that draws this in every snapshot; repeat it.")
+    ] = None,
     pv_table: Annotated[
         Path | None, Option(metavar="FILE", help="The output of the PV that the readings contain, by bus.")
     ] = None,
@@ -146,27 +134,29 @@ def stress(
     from gridse.evaluation.what_if import what_if
     from gridse.simulation.profile_files import read_pv_profile
     from gridse.simulation.store import READINGS, read_stored
-    from gridse.studies.what_if import added_pv_mw, existing_pv_mw
+    from gridse.studies.what_if import additions_mw, existing_pv_mw
 
     check_outputs([out / name for name in (*o.REPORT_FILES, PREDICTED)], overwrite=overwrite, inputs=[history])
     findings = Findings(f"Stress test of {model.name} on {history.name}", load(model, device=device), band.limits)
     if history.is_dir():
-        if add_pv or pv_table or pv_profile:
-            raise InputError("--add-pv, --pv-table and --pv-profile go with a readings table, not with a simulation")
+        if add_pv or add_load or pv_table or pv_profile:
+            raise InputError(
+                "--add-pv, --add-load, --pv-table and --pv-profile go with readings, not with a simulation"
+            )
         stored = read_stored(history)
         readings = reading.snapshots(history / READINGS, findings.estimator)
         stress_stored(findings, stored, readings if baselines else None, pv_scale, load_scale)
         _report(findings, out)
         return
     readings = reading.snapshots(history, findings.estimator)
-    if not (add_pv or pv_table or load_scale != 1):
+    if not (add_pv or add_load or pv_table or load_scale != 1):
         raise InputError(
-            "readings do not tell PV from load: give new PV with --add-pv BUS=KW, or the PV to scale with --pv-table"
+            "readings do not tell PV from load: give new PV with --add-pv BUS=KW, a new load with --add-load BUS=KW, "
+            "or the PV to scale with --pv-table"
         )
-    added_mw = existing_mw = pd.DataFrame()
-    if add_pv:
-        profile = None if pv_profile is None else read_pv_profile(pv_profile, **reading.spelling)
-        added_mw = added_pv_mw(readings.timestamps, _capacities_kw(add_pv), profile, reading.timezone)
+    profile = None if pv_profile is None else read_pv_profile(pv_profile, **reading.spelling)
+    sizes_kw = _capacities_kw(add_pv or [], "--add-pv"), _capacities_kw(add_load or [], "--add-load")
+    added_mw, existing_mw = additions_mw(readings.timestamps, *sizes_kw, profile, reading.timezone), pd.DataFrame()
     if pv_table:
         existing_mw = existing_pv_mw(
             readings.timestamps, read_pv_profile(pv_table, **reading.spelling), reading.timezone
@@ -174,11 +164,13 @@ def stress(
     _report(findings, out, what_if(findings, readings, added_mw, existing_mw, pv_scale, load_scale))
 
 
-def _capacities_kw(entries: list[str]) -> dict[str, float]:
+def _capacities_kw(entries: list[str], option: str) -> dict[str, float]:
     capacities_kw: dict[str, float] = {}
     for entry in entries:
-        if not (match := re.fullmatch(r"(.+)=\s*(\d+(?:\.\d*)?)\s*(?:kw)?", entry.strip(), re.IGNORECASE)):
-            raise InputError(f"--add-pv takes a bus and a capacity in kW, such as 66=250, not {entry!r}")
+        if not (match := re.fullmatch(r"(.+)=\s*(\d+\.?\d*|\.\d+)\s*(?:kw)?", entry.strip(), re.IGNORECASE)):
+            raise InputError(
+                f"{option} takes a bus and a size in kW that is not negative, such as 66=250, not {entry!r}"
+            )
         capacities_kw[match[1].strip()] = capacities_kw.get(match[1].strip(), 0.0) + float(match[2])
     return capacities_kw
 

@@ -46,10 +46,23 @@ class Estimate(Generic[Array]):
             return parts[0][1]
         rows = [np.arange(count)[some] for some, _ in parts]
         *columns, aside, expected = zip(*(vars(estimate).values() for _, estimate in parts), strict=True)
-        order, aside_rows = np.argsort(np.concatenate(rows)), np.concatenate(list(map(np.take, rows, aside)))
+        order: np.ndarray = np.argsort(np.concatenate(rows))
+        aside_rows = np.concatenate(list(map(np.take, rows, aside)))
         by_time = np.argsort(aside_rows)
         whole = [*(np.concatenate(c)[order] for c in columns), aside_rows[by_time], np.vstack(expected)[by_time]]
         return Estimate(*whole)
+
+    def rows(self: "Estimate[np.ndarray]", which: slice) -> "Estimate[np.ndarray]":
+        """Some snapshots in a row."""
+        *columns, aside_rows, expected = vars(self).values()
+        is_kept = (aside_rows >= which.start) & (aside_rows < which.stop)
+        some = [*(column[which] for column in columns), aside_rows[is_kept] - which.start, expected[is_kept]]
+        return Estimate(*some)
+
+    @property
+    def states(self) -> list[Array]:
+        """The figures by node, in the order of `State`."""
+        return list(vars(self).values())[:8]
 
     @property
     def set_aside(self) -> Array:

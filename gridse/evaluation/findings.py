@@ -7,9 +7,8 @@ from gridse.estimation.faults import Fault
 from gridse.estimation.outcome import Outcome
 from gridse.estimator import Estimator
 from gridse.evaluation.scores import Record, Voltages
+from gridse.network.grid import FeederMap
 from gridse.tables.schema import Limits
-
-FeederMap = tuple[dict[str, list[float]], list[tuple[str, str]]]
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ class Findings:
             "predictions": self.predictions,
             "cases": self.cases,
             "training": {
-                **self.estimator.notes,
+                **{name: note for name, note in self.estimator.notes.items() if name != "places"},
                 "twin_weight": self.estimator.twin_weight,
                 "dipdnn_trust": self.estimator.dipdnn_share,
             },

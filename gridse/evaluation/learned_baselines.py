@@ -19,7 +19,6 @@ from gridse.invertible import DivergenceWarning, fit, seeded
 from gridse.invertible.linear import Ridge
 from gridse.invertible.sparse_map import SparseMap
 from gridse.progress import log
-from gridse.studies.inputs import filled_inputs
 from gridse.tables.schema import Status
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import validation_rows
@@ -41,7 +40,8 @@ class FromInputs:
 
     @torch.no_grad()
     def __call__(self, readings: Snapshots) -> Voltages:
-        vm_pu, va_rad = self.voltages(filled_inputs(self.estimator, readings)[0]).chunk(2, dim=1)
+        x = self.estimator.twin.fill(*map(torch.tensor, self.estimator.prepared(readings).arrays))
+        vm_pu, va_rad = self.voltages(x).chunk(2, dim=1)
         return Voltages(vm_pu.numpy(), wrapped(va_rad + self.estimator.twin.frame_rad).rad2deg().numpy())
 
 

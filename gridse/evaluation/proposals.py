@@ -26,12 +26,12 @@ REACTIVE_SHARE = 0.44
 def check_proposals(
     estimator: Estimator, simulation: Simulation, limits: Limits, *, sigmas: float = 3.0
 ) -> Iterator[Record]:
-    """For each hour with overvoltage: propose from its smart meters, and apply the actions in pandapower."""
+    """For each hour out of limits: propose from its smart meters, and apply the actions in pandapower."""
     feeder, readings = balanced(simulation.feeder, "This check"), simulation.read("smart")
     year = operate(ratings(feeder), simulation.scenario)
     largest_mw, buses = year.pv_mw.max(axis=0), np.array(ratings(feeder).load_buses)
-    has_pv, highest_pu = largest_mw > 0, Voltages.read(simulation.exact, estimator.nodes).vm_pu.max(axis=1)
-    for row in track(np.flatnonzero(highest_pu > limits.high_pu).tolist(), "Checking proposals"):
+    has_pv, vm_pu = largest_mw > 0, Voltages.read(simulation.exact, estimator.nodes).vm_pu
+    for row in track(np.flatnonzero(limits.violated(vm_pu).any(axis=1)).tolist(), "Checking proposals"):
         hour = year.rows(year.timestamps == readings.timestamps[row])
         plants = list(map(Plant, hour.pv_mw[0, has_pv], REACTIVE_SHARE * largest_mw[has_pv]))
         proposal = propose(

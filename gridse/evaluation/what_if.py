@@ -2,16 +2,15 @@
 
 import numpy as np
 import pandas as pd
-from scipy.stats import norm
 
 from gridse.estimation.outcome import Outcome
 from gridse.evaluation.findings import Detail, Findings
 from gridse.evaluation.stress import case_name
+from gridse.studies.period import Peaks
 from gridse.studies.what_if import predict_change
-from gridse.tables.schema import Status
+from gridse.tables.schema import SIGMAS_95, Status
 from gridse.tables.snapshots import Snapshots
-
-SURE_SIGMAS = norm.ppf(0.975)
+from gridse.tables.weeks import usual_step
 
 
 def what_if(
@@ -40,34 +39,42 @@ def _record(findings: Findings, case: str, outcome: Outcome, before_pu: np.ndarr
     counts = {
         "violations_before": limits.violated(before_pu) & usable,
         "violations": (beyond_pu > 0) & usable,
-        "sure_violations": (beyond_pu > SURE_SIGMAS * estimate.vm_pu_std) & usable,
-        "possible_violations": (beyond_pu > -SURE_SIGMAS * estimate.vm_pu_std) & usable,
+        "sure_violations": (beyond_pu > SIGMAS_95 * estimate.vm_pu_std) & usable,
+        "possible_violations": (beyond_pu > -SIGMAS_95 * estimate.vm_pu_std) & usable,
     }
-    rows = np.where(usable, estimate.vm_pu, -np.inf).argmax(axis=0)
+    high, low = (Peaks(np.full(len(outcome.nodes), np.nan)) for _ in range(2))
+    for peaks, sign in ((high, 1), (low, -1)):
+        peaks.add(sign * estimate.vm_pu, estimate.vm_pu_std, slice(0, None), usable[:, 0] | ~usable.any())
     findings.predictions = [
         {
             "bus": node.bus,
             "phase": node.phase,
             "vm_max_before_pu": float(before_pu[:, index].max()),
-            "vm_max_pu": float(estimate.vm_pu[row, index]),
-            "vm_max_pu_std": float(estimate.vm_pu_std[row, index]),
+            "vm_max_pu": float(high.value[index]),
+            "vm_max_pu_std": float(high.std[index]),
+            "vm_min_before_pu": float(before_pu[:, index].min()),
+            "vm_min_pu": float(-low.value[index]),
+            "vm_min_pu_std": float(low.std[index]),
             **{name: int(marks[:, index].sum()) for name, marks in counts.items()},
         }
-        for index, (node, row) in enumerate(zip(outcome.nodes, rows, strict=True))
+        for index, node in enumerate(outcome.nodes)
     ]
     totals = {name: int(marks.any(axis=1).sum()) for name, marks in counts.items()}
     findings.cases.append(
         {"case": case, "snapshots": len(before_pu), **{f"snapshots_with_{k}": v for k, v in totals.items()}}
     )
     findings.details[case] = Detail("the given", outcome, None)
-    top = max(findings.predictions, key=lambda record: record["vm_max_pu"])
+    for word, name, best in (("highest", "vm_max", high.value.argmax()), ("lowest", "vm_min", low.value.argmax())):
+        record = findings.predictions[best]
+        findings.verdict.append(
+            f"The {word} predicted voltage is {record[f'{name}_pu']:.4f} pu, give or take "
+            f"{SIGMAS_95 * record[f'{name}_pu_std']:.4f} (95%), at bus {outcome.nodes[best]}; before the change it "
+            f"reached {record[f'{name}_before_pu']:.4f} pu there."
+        )
+    hours = {name: count * (usual_step(outcome.timestamps) / pd.Timedelta(hours=1)) for name, count in totals.items()}
     findings.verdict += [
-        f"The highest predicted voltage is {top['vm_max_pu']:.4f} pu, "
-        f"give or take {SURE_SIGMAS * top['vm_max_pu_std']:.4f} "
-        f"(95%), at bus {top['bus']}; before the change it reached {top['vm_max_before_pu']:.4f} pu there.",
-        f"Some bus leaves {limits.low_pu:g} to {limits.high_pu:g} pu "
-        f"in {totals['violations']:,} of {len(before_pu):,} snapshots "
-        f"({totals['sure_violations']:,} surely, {totals['possible_violations']:,} possibly), against "
-        f"{totals['violations_before']:,} before.",
+        f"Some bus leaves {limits.low_pu:g} to {limits.high_pu:g} pu for {hours['violations']:,g} hours "
+        f"({hours['sure_violations']:,g} surely, {hours['possible_violations']:,g} possibly), against "
+        f"{hours['violations_before']:,g} before.",
         f"These are predictions, with no truth to check them. {(~usable).sum():,} suspect snapshots are not counted.",
     ]

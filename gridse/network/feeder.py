@@ -18,6 +18,7 @@ from scipy import sparse
 
 from gridse.errors import InputError, listing
 from gridse.network.arrays import Branches, Network
+from gridse.network.grid import FeederMap
 from gridse.tables.schema import Node
 
 MAX_BUSES = 20_000
@@ -182,17 +183,15 @@ class Feeder:
             raise InputError(f"the switching must keep the same buses energised, but it changes {listing(differing)}")
         return switched
 
-    def layout(self) -> tuple[dict[str, list[float]], list[tuple[str, str]]]:
-        """Each bus's position on a map, and the pairs of buses that are joined."""
-        graph = nx.Graph(create_nxgraph(self.net)).subgraph(self.bus_labels.index)
-        geo = self.net.bus.geo[self.bus_labels.index]
-        if geo.notna().all():
-            places = {bus: json.loads(str(text))["coordinates"][:2] for bus, text in geo.items()}
-        else:
-            places = nx.bfs_layout(nx.Graph([*graph.edges, *((-1, b) for b in self.elements("ext_grid").bus)]), -1)
-        labels = self.bus_labels
-        positions = {label: [float(value) for value in places[bus]] for bus, label in labels.items()}
-        return positions, [(labels[a], labels[b]) for a, b in graph.edges]
+    def layout(self) -> FeederMap | None:
+        """Its map, if every bus has coordinates."""
+        geo, labels = self.net.bus.geo[self.bus_labels.index], self.bus_labels
+        if geo.isna().any():
+            return None
+        places = {labels[bus]: [*map(float, json.loads(str(text))["coordinates"][:2])] for bus, text in geo.items()}
+        return places, [
+            (labels[a], labels[b]) for a, b in nx.Graph(create_nxgraph(self.net)).subgraph(labels.index).edges
+        ]
 
 
 def solved_points(net: pp.pandapowerNet) -> np.ndarray:

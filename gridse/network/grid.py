@@ -12,6 +12,8 @@ from gridse.network.arrays import Branches, Network
 from gridse.network.coupling import Coupling
 from gridse.tables.schema import PHASES, Node
 
+# Each bus's coordinates, and the pairs of buses that are joined.
+FeederMap = tuple[dict[str, list[float]], list[tuple[str, str]]]
 BRANCH_COLUMNS = (
     "branch",
     "from_bus",

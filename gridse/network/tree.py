@@ -102,6 +102,10 @@ class Tree:
         """In each point's branch, from those that the points draw; shape (points, columns)."""
         return spsolve_triangular(sparse.csr_array(-self.feeds.conj().T), drawn, lower=False, unit_diagonal=True)
 
+    def along_paths(self, variances: np.ndarray) -> np.ndarray:
+        """Summed over the branches between each point and its source; shape (points, columns)."""
+        return spsolve_triangular(sparse.csr_array(-(abs(self.feeds) ** 2)), variances, lower=True, unit_diagonal=True)
+
     def drops(self, currents: np.ndarray) -> np.ndarray:
         """Along each point's branch, from currents of the shape (points, columns)."""
         return self.z_pu[:, None] * currents + self.mutual_z_pu @ currents

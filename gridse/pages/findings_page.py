@@ -9,9 +9,9 @@ from gridse.evaluation.scores import Record
 from gridse.pages import plots
 from gridse.pages.charts import lines
 from gridse.pages.page import Block, Page, Table, cell
-from gridse.pages.phase_plots import phase_blocks
+from gridse.pages.picture import Picture
 from gridse.pages.verdict import case_in_words, verdict
-from gridse.tables.schema import Node
+from gridse.tables.schema import SIGMAS_95, Node
 
 METHODS = {
     "refined": "gridse's default: the twin's estimate from every reading, with the DipDNN's share in what it guesses.",
@@ -41,27 +41,37 @@ COLUMNS = {
 
 def findings_page(findings: Findings) -> Page:
     """Lay the findings out."""
-    page = Page(findings.title, verdict(findings), findings.results())
+    page, picture = (
+        Page(findings.title, verdict(findings), findings.results()),
+        Picture(findings.estimator, findings.feeder_map),
+    )
     for meters in dict.fromkeys(record["meters"] for record in findings.scores):
         records = [record for record in findings.scores if record["meters"] == meters]
         page.headline.append(_pivot(f"Error [pu] from {meters} readings", records, "method", "error_pu"))
+    folded: list[Block] = []
     if findings.scores:
         used = [[name, text] for name, text in METHODS.items() if any(r["method"] == name for r in findings.scores)]
-        page.sections["Methods side by side"] = [
+        folded += [
             "Error is the RMS distance between estimated and true phasors, over all buses. Only refined, "
             "wls and readings-regression use voltage and flow readings; the other methods see the injections and the "
             "source's voltmeter.",
-            *page.headline,
-            *(f"{name}: {text}" for name, text in used),
+            Table("What each method is", ["method", "meaning"], used, folded=True),
         ]
     if findings.predictions:
-        page.headline.append(_predictions("The highest predicted voltages", findings.predictions, 10))
-        page.sections["Predicted voltages"] = [
-            *page.headline,
-            replace(_predictions("All buses", findings.predictions, None), folded=True),
+        page.headline.append(_predictions("The voltages nearest to a limit", findings, 10))
+        folded.append(replace(_predictions("All buses", findings, None), folded=True))
+    folded += [replace(table, folded=True) for table in page.headline[1:]]
+    # The last case that only raises the PV is the one that a stress test is about.
+    lead = next((case for case in reversed(findings.details) if "load" not in case), next(iter(findings.details), None))
+    if lead is not None:
+        shown = plots.pictures(findings.details[lead], findings.limits, picture)
+        page.sections["At a glance"] = [f"{case_in_words(lead)}:", shown, *page.headline[:1], *folded]
+    for case, detail in findings.details.items():
+        page.sections[f"{case_in_words(case)} ({case})"] = [
+            plots.case_plots(detail, findings.limits, picture),
+            *plots.unbalance_sentences(detail),
+            *_case(findings, case),
         ]
-    for case in findings.details:
-        page.sections[f"{case_in_words(case)} ({case})"] = _case(findings, case)
     compared = {case: detail for case, detail in findings.details.items() if detail.reference is not None}
     across = [plots.calibration(compared)] if compared else []
     if findings.sweep:
@@ -91,14 +101,10 @@ def _case(findings: Findings, case: str) -> list[Block]:
             f"{findings.limits.low_pu:g} to {findings.limits.high_pu:g} pu)"
         )
         rows = [[r["method"], *(cell(r[key], form) for key, (_, form) in COLUMNS.items())] for r in records]
-        blocks.append(
-            Table(title, ["method", *(name for name, _ in COLUMNS.values())], rows, folded=meters != detail.meters)
-        )
-    blocks.append(plots.case_plots(detail, findings.limits, findings.feeder_map))
-    blocks += phase_blocks(detail, findings.feeder_map, findings.estimator.layout.source_buses)
+        blocks.append(Table(title, ["method", *(name for name, _ in COLUMNS.values())], rows, folded=True))
     if len(counts := most_rejected(detail.outcome.rejected).head(10)):
         rows = [[str(meter), f"{count:,}"] for meter, count in counts.items()]
-        blocks.append(Table("Meters most often set aside", ["meter", "snapshots"], rows))
+        blocks.append(Table("Meters most often set aside", ["meter", "snapshots"], rows, folded=True))
     return blocks
 
 
@@ -109,34 +115,35 @@ def _model(findings: Findings) -> list[Block]:
         f"Trained on {notes['snapshots']:,} snapshots, with {notes['readings_set_aside']:,} readings set aside; every "
         "fifth week was held out. The DipDNN was also taught by the twin, on operating points beyond the history.",
         f"The learned mixture weight of the forward model is {weight:.4f} for the twin and {1 - weight:.4f} for the "
-        f"DipDNN. In the refined estimate, the DipDNN earned a share of {estimator.dipdnn_share:.2f}.",
+        f"DipDNN. Where the twin has to guess a tap or a load, the estimate moves {estimator.dipdnn_share:.0%} of the "
+        "way to what the DipDNN predicts.",
     ]
     if findings.forward:
+        title = "Forward model: relative error of power, from exact voltages"
         blocks += [
-            _pivot(
-                "Forward model: relative error of power, from exact voltages",
-                findings.forward,
-                "branch",
-                "relative_error",
-            ),
+            replace(_pivot(title, findings.forward, "branch", "relative_error"), folded=True),
             "Powers follow from tiny differences of voltage, so a model learned from noisy readings is far less exact "
             "forwards than in the inverse.",
         ]
     return [*blocks, plots.training_curves(notes["curve"])]
 
 
-def _predictions(title: str, records: Sequence[Record], most: int | None) -> Table:
+def _predictions(title: str, findings: Findings, most: int | None) -> Table:
+    def margin_pu(record: Record) -> float:
+        return min(findings.limits.high_pu - record["vm_max_pu"], record["vm_min_pu"] - findings.limits.low_pu)
+
     rows = [
         [
             str(Node(r["bus"], r["phase"])),
-            f"{r['vm_max_before_pu']:.4f}",
-            f"{r['vm_max_pu']:.4f} ± {plots.SIGMAS_95 * r['vm_max_pu_std']:.4f}",
+            f"{r['vm_min_before_pu']:.4f} to {r['vm_max_before_pu']:.4f}",
+            *(f"{r[name]:.4f} ± {SIGMAS_95 * r[name + '_std']:.4f}" for name in ("vm_min_pu", "vm_max_pu")),
             f"{r['violations_before']:,}",
             f"{r['violations']:,} ({r['sure_violations']:,} to {r['possible_violations']:,})",
         ]
-        for r in sorted(records, key=lambda record: -record["vm_max_pu"])[:most]
+        for r in sorted(findings.predictions, key=margin_pu)[:most]
     ]
-    return Table(title, ["bus", "peak before [pu]", "peak after [pu]", "violations before", "violations after"], rows)
+    header = ["bus", "before [pu]", "lowest after", "highest after", "violations before", "violations after"]
+    return Table(title, header, rows)
 
 
 def _pivot(title: str, records: Sequence[Record], row_key: str, value_key: str) -> Table:

@@ -1,12 +1,12 @@
 """The one report builder: a verdict, then sections of text, tables and plots, in a file that opens offline."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from html import escape
 from importlib.resources import files
 from pathlib import Path
-from string import Template
+from string import Formatter, Template
 from typing import Any
 
 import pandas as pd
@@ -72,6 +72,20 @@ class Page:
 def records(table: pd.DataFrame) -> list[dict[str, Any]]:
     """A table as results.json holds it."""
     return json.loads(table.to_json(orient="records", date_format="iso", date_unit="s"))
+
+
+def shown_rows(
+    title: str, table: pd.DataFrame, columns: Mapping[str, str], most: int, *, folded: bool = False
+) -> Table:
+    """The first rows. Each column is a heading, and a format of a row's fields. It is left out if no row has those."""
+    table = table.assign(node=table.filter(["bus", "phase"]).astype(str).agg(".".join, axis=1) if len(table) else "")
+    fields = {name: [field for _, field, _, _ in Formatter().parse(form) if field] for name, form in columns.items()}
+    is_known = {name: table.reindex(columns=some).notna().all(axis=1)[:most] for name, some in fields.items()}
+    kept, rows = [name for name in columns if is_known[name].any()], table[:most].to_dict("records")
+    cells = [
+        [columns[name].format(**row) if is_known[name].iloc[n] else "-" for name in kept] for n, row in enumerate(rows)
+    ]
+    return Table(title + f" (the first {most} of {len(table):,})" * (len(table) > most), kept, cells, folded)
 
 
 def cell(value: float | None, form: str) -> str:

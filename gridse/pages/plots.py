@@ -1,19 +1,19 @@
 """The plots of a validation or stress test."""
 
-from html import escape
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from gridse.evaluation.findings import Detail, FeederMap
+from gridse.evaluation.findings import Detail
 from gridse.pages.charts import COLOURS, lines, titled
 from gridse.pages.page import Plot
-from gridse.tables.schema import Limits
+from gridse.pages.picture import Picture, by_bus, with_limits
+from gridse.studies.unbalance import UNBALANCE_LIMIT, unbalance
+from gridse.tables.schema import SIGMAS_95, Limits
 
 BAND_COLOUR = "rgba(0, 114, 178, 0.25)"
-SIGMAS_95 = 1.96
 SHOWN_SNAPSHOTS = 96
 LEVELS = (0.1, 0.3, 0.5, 0.68, 0.8, 0.9, 0.95, 0.99)
 
@@ -31,46 +31,62 @@ def node_errors_pu(detail: Detail) -> np.ndarray:
     return np.sqrt(pd.DataFrame(np.square(distance)).mean().to_numpy())
 
 
-def case_plots(detail: Detail, limits: Limits, feeder_map: FeederMap | None) -> list[Plot]:
-    """Where and when the estimate is high, and how it compares with the reference."""
-    outcome, estimate, reference, row = detail.outcome, detail.estimate, detail.reference, peak_row(detail)
-    labels, when = [escape(str(node)) for node in outcome.nodes], f"{outcome.timestamps[row]}"
-    node = int(np.nanargmax(estimate.vm_pu[row])) if not np.isnan(estimate.vm_pu[row]).all() else 0
-    plots = []
-    if feeder_map is not None:
-        by_voltage = _map(feeder_map, detail, outcome.estimate.vm_pu[row], "Viridis", ".3f")
-        plots.append(Plot(f"Estimated voltage [pu] at its highest, {when}", by_voltage))
-        if reference is not None:
-            plots.append(
-                Plot("RMS error by bus [pu]", _map(feeder_map, detail, node_errors_pu(detail), "YlOrRd", ".1e"))
-            )
+def pictures(detail: Detail, limits: Limits, picture: Picture) -> list[Plot]:
+    """The feeder in the snapshot with the highest voltage."""
+    nodes, estimate, row = detail.outcome.nodes, detail.outcome.estimate, peak_row(detail)
+    vm_pu, when = by_bus(nodes, estimate.vm_pu[row]), f"{detail.outcome.timestamps[row]}"
+    hover = {"voltage": (vm_pu, "{:.4f} pu"), "95% bar": (by_bus(nodes, SIGMAS_95 * estimate.vm_pu_std[row]), "{:.4f}")}
+    return [
+        picture.map(f"Estimated voltage [pu] at its highest, {when}", vm_pu, hover, "Viridis"),
+        picture.profile("Voltage along the feeder at that time", estimate.vm_pu[row], limits),
+    ]
 
-    shown = slice(max(0, row - SHOWN_SNAPSHOTS // 2), row + SHOWN_SNAPSHOTS // 2)
-    shown_rows = _unbroken(outcome.timestamps, np.arange(len(outcome.timestamps))[shown], row)
-    by_phase = np.argsort([str(one.phase) for one in outcome.nodes], kind="stable")
-    views: tuple[tuple[str, Any, Any, str | None], ...] = (
-        (f"Voltage by bus, {when}", [labels[index] for index in by_phase], (row, by_phase), "bus"),
-        (f"Voltage over time at bus {outcome.nodes[node]}", outcome.timestamps[shown_rows], (shown_rows, node), None),
-    )
+
+def case_plots(detail: Detail, limits: Limits, picture: Picture) -> list[Plot]:
+    """How the highest voltage comes and goes, and how the estimate compares with the reference."""
+    outcome, estimate, reference, row = detail.outcome, detail.estimate, detail.reference, peak_row(detail)
     assert estimate.vm_pu_std is not None
-    for title, x, cells, axis in views:
-        figure = _banded(x, estimate.vm_pu[cells], estimate.vm_pu_std[cells], "estimated")
-        if reference is not None:
-            _dots(figure, x, reference.vm_pu[cells], detail.reference_name)
-        for limit in (limits.low_pu, limits.high_pu):
-            if (
-                np.nanmin(estimate.vm_pu[cells], initial=9) - 0.01
-                < limit
-                < np.nanmax(estimate.vm_pu[cells], initial=0) + 0.01
-            ):
-                figure.add_hline(limit, line={"dash": "dot", "color": "grey"}, annotation_text="limit")
-        plots.append(Plot(title, titled(figure, axis, "magnitude [pu]")))
-    if reference is not None:
-        for title, x, cells, axis in views:
-            figure = _banded(x, 0 * estimate.vm_pu[cells], estimate.vm_pu_std[cells], None)
-            _dots(figure, x, (estimate.vm_pu - reference.vm_pu)[cells], f"estimated less {detail.reference_name}")
-            plots.append(Plot(title.replace("Voltage", "Error", 1), titled(figure, axis, "error of magnitude [pu]")))
-    return plots
+    node = int(np.nanargmax(estimate.vm_pu[row])) if not np.isnan(estimate.vm_pu[row]).all() else 0
+    shown = slice(max(0, row - SHOWN_SNAPSHOTS // 2), row + SHOWN_SNAPSHOTS // 2)
+    rows = _unbroken(outcome.timestamps, np.arange(len(outcome.timestamps))[shown], row)
+    times, vm_pu, std_pu = outcome.timestamps[rows], estimate.vm_pu[rows, node], estimate.vm_pu_std[rows, node]
+    over_time, where = with_limits(_banded(times, vm_pu, std_pu, "estimated"), limits, vm_pu), outcome.nodes[node]
+    plots = [Plot(f"Voltage over time at bus {where}", titled(over_time, None, "voltage [pu]"))]
+    if reference is None:
+        return plots
+    _dots(over_time, times, reference.vm_pu[rows, node], detail.reference_name)
+    missed = _banded(times, 0 * vm_pu, std_pu, None)
+    _dots(missed, times, vm_pu - reference.vm_pu[rows, node], f"estimated less {detail.reference_name}")
+    errors_pu, along = by_bus(outcome.nodes, node_errors_pu(detail)), go.Figure()
+    distance_pu = picture.distances([one.bus for one in outcome.nodes])
+    for name, colour, squares in (
+        ("RMS error", COLOURS[1], np.square(estimate.vm_pu - reference.vm_pu)),
+        ("stated deviation", COLOURS[0], np.square(estimate.vm_pu_std)),
+    ):
+        sizes = np.sqrt(pd.DataFrame(squares).mean().to_numpy(np.float32))
+        along.add_scatter(x=distance_pu, y=sizes, name=name, mode="markers", marker={"color": colour, "size": 4})
+    return [
+        *plots,
+        Plot(f"Error over time at bus {where}", titled(missed, None, "error of magnitude [pu]")),
+        picture.map("RMS error by bus [pu]", errors_pu, {"error": (errors_pu, "{:.1e}")}, "YlOrRd"),
+        Plot("Error along the feeder", picture.along(along.update_yaxes(rangemode="tozero"), "of the magnitude [pu]")),
+    ]
+
+
+def unbalance_sentences(detail: Detail) -> list[str]:
+    """None unless some bus has three phases."""
+    nodes, estimate = detail.outcome.nodes, detail.outcome.estimate
+    if not (factors := unbalance(estimate.vm_pu, estimate.va_degree, nodes)):
+        return []
+    worst, highest = max(factors, key=lambda bus: factors[bus].max()), np.max(list(factors.values()), axis=0)
+    sentence = (
+        f"The unbalance factor reaches {highest.max():.2%}, at bus {worst}; it passes {UNBALANCE_LIMIT:.0%} "
+        f"somewhere in {np.mean(highest > UNBALANCE_LIMIT):.1%} of the snapshots."
+    )
+    if detail.reference is not None:
+        true = np.max(list(unbalance(detail.reference.vm_pu, detail.reference.va_degree, nodes).values()))
+        sentence += f" Its true peak is {true:.2%}." * bool(np.isfinite(true))
+    return [sentence]
 
 
 def calibration(details: dict[str, Detail]) -> Plot:
@@ -114,36 +130,13 @@ def _unbroken(timestamps: pd.DatetimeIndex, rows: np.ndarray, inside: int) -> np
     return rows[stretch == stretch[rows == inside]]
 
 
-def _map(feeder_map: FeederMap, detail: Detail, values: np.ndarray, colours: str, number_format: str) -> go.Figure:
-    positions, edges = feeder_map
-    by_bus = pd.Series(values, index=[node.bus for node in detail.outcome.nodes]).groupby(level=0).max()
-    by_bus = by_bus[by_bus.index.isin(positions)].dropna()
-    wires = [[value for a, b in edges for value in (positions[a][axis], positions[b][axis], None)] for axis in (0, 1)]
-    figure = go.Figure(go.Scatter(x=wires[0], y=wires[1], mode="lines", line={"color": "#b8c0cc"}, hoverinfo="skip"))
-    figure.add_scatter(
-        x=[positions[bus][0] for bus in by_bus.index],
-        y=[positions[bus][1] for bus in by_bus.index],
-        mode="markers",
-        hovertext=[f"bus {escape(str(bus))}: {value:{number_format}}" for bus, value in by_bus.items()],
-        hoverinfo="text",
-        marker={
-            "color": by_bus,
-            "colorscale": colours,
-            "size": 9 if len(by_bus) > 30 else 16,
-            "line": {"width": 0.5, "color": "#555"},
-            "colorbar": {"thickness": 12, "tickformat": number_format},
-        },
-    )
-    return figure.update_layout(showlegend=False, xaxis_visible=False, yaxis_visible=False)
-
-
 def _banded(x: Any, centre: np.ndarray, std: np.ndarray, name: str | None) -> go.Figure:
     edge = {"mode": "lines", "line": {"width": 0}, "hoverinfo": "skip", "connectgaps": True}
     figure = go.Figure(go.Scatter(x=x, y=centre - SIGMAS_95 * std, showlegend=False, **edge))
     figure.add_scatter(x=x, y=centre + SIGMAS_95 * std, fill="tonexty", fillcolor=BAND_COLOUR, name="95% band", **edge)
     if name:
         figure.add_scatter(x=x, y=centre, name=name, mode="lines", line={"color": COLOURS[0]}, connectgaps=True)
-    return figure.update_xaxes(type="category", nticks=20) if isinstance(x, list) else figure
+    return figure
 
 
 def _dots(figure: go.Figure, x: Any, y: np.ndarray, name: str) -> None:

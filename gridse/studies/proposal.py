@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -12,9 +13,11 @@ from gridse.errors import InputError, listing
 from gridse.estimation.layout import Layout
 from gridse.estimator import Estimator
 from gridse.inversion.within import Cheapest, cheapest_within
+from gridse.studies.change import Response
 from gridse.tables.conventions import Conventions
+from gridse.tables.places import node_table
 from gridse.tables.readings import parse_readings
-from gridse.tables.schema import Deviations, Limits, Status
+from gridse.tables.schema import Deviations, Limits, Node, Status
 from gridse.tables.snapshots import Snapshots
 
 TOLERANCE_PU = 1e-5
@@ -73,17 +76,21 @@ def propose(
     if len(snapshot) != 1:
         raise InputError(f"a proposal is for one instant, but the readings have {len(snapshot):,}")
     effects = _effects(layout, list(plants))
-    known = estimator.prepared(snapshot, deviations)
-    response = Response(estimator, torch.tensor(known.values), torch.tensor(known.stds))
-    found = cheapest_actions(
-        lambda actions: response(actions @ effects), list(plants.values()), limits, sigmas, curtailment_cost
-    )
+    now, response = estimator.assess(snapshot, deviations=deviations).estimate, Response(estimator)
+
+    def predict(actions: Tensor) -> tuple[Tensor, Tensor]:
+        after = response.predicted(now, (actions @ effects).numpy())
+        return torch.tensor(np.where(np.isnan(after.p_mw), np.nan, after.vm_pu)), torch.tensor(after.vm_pu_std) ** 2
+
+    found = cheapest_actions(predict, list(plants.values()), limits, sigmas, curtailment_cost)
     curtailed, absorbed, injected = found.x.view(3, -1).numpy()
-    actions = _places([place if isinstance(place, tuple) else (place, None) for place in plants])
-    voltages = _places(list(layout.nodes)).assign(
-        vm_pu_before=response.vm_pu.numpy(), vm_pu=found.mean.numpy(), vm_pu_std=found.std.numpy()
+    actions = node_table(
+        [Node(str(place[0]), place[1]) if isinstance(place, tuple) else Node(str(place)) for place in plants]
     )
-    status = Status(estimator.assess(snapshot, deviations=deviations).estimate.status[0])
+    voltages = node_table(layout.nodes).assign(
+        vm_pu_before=now.vm_pu[0], vm_pu=found.mean.numpy(), vm_pu_std=found.std.numpy()
+    )
+    status = Status(now.status[0])
     actions = actions.assign(curtail_mw=curtailed, absorb_mvar=absorbed - injected)
     return Proposal(actions, voltages, found.is_within and status != Status.suspect, status)
 
@@ -100,23 +107,6 @@ def cheapest_actions(
     costs = most.new_tensor([curtailment_cost, 1, 1]).repeat_interleave(len(plants))
     bounds_pu = (limits.low_pu, limits.high_pu)
     return cheapest_within(predict, bounds_pu, most.T.flatten(), costs, sigmas=sigmas, tolerance=TOLERANCE_PU)
-
-
-class Response:
-    """A snapshot's estimated magnitudes, and how they follow a change of the inputs."""
-
-    def __init__(self, estimator: Estimator, z: Tensor, std: Tensor) -> None:
-        now = estimator.twin.estimate(z, std, "refined", reference=True)
-        self.estimator, self.vm_pu, self.variance = estimator, now.vm_pu[0], now.vm_pu_std[0].square()
-        self.x = estimator.twin.estimated_inputs(z, std)
-        self.before = estimator.predict(self.x)[0]
-
-    def __call__(self, changes: Tensor) -> tuple[Tensor, Tensor]:
-        """Means and variances. The estimate has fixed the level, so the model is in doubt only by the change."""
-        after, solved = self.estimator.predict(self.x + changes)
-        moved_pu = (after - self.before)[:, : len(self.vm_pu)].masked_fill(~solved[:, None], math.nan)
-        variance = self.estimator.twin.change_variance(self.x, changes).masked_fill(~solved[:, None], math.nan)
-        return self.vm_pu + moved_pu, self.variance + variance
 
 
 def _effects(layout: Layout, places: list[str | tuple[str, str]]) -> Tensor:
@@ -136,7 +126,3 @@ def _effects(layout: Layout, places: list[str | tuple[str, str]]) -> Tensor:
     shares, none = shares / shares.sum(dim=1, keepdim=True), torch.zeros_like(shares)
     powers = torch.cat([torch.cat(pair, dim=1) for pair in ((shares, none), (none, shares), (none, -shares))])
     return torch.nn.functional.pad(powers, (len(layout.sources), 0))
-
-
-def _places(places: list[tuple[str, str | None]]) -> pd.DataFrame:
-    return pd.DataFrame(places, columns=["bus", "phase"]).astype({"bus": str}).dropna(axis=1, how="all")

@@ -20,6 +20,15 @@ def find_zone(name: str) -> ZoneInfo:
         raise InputError(f"--timezone {name!r} is not a known zone; use a name such as Europe/Berlin or UTC") from error
 
 
+def local_clock(times: pd.DatetimeIndex, timezone: str | None) -> pd.DatetimeIndex:
+    """Times as the feeder's clocks show them."""
+    if times.hasnans:
+        raise InputError("PV follows the time of day, so the readings need timestamps")
+    if times.tz is not None and timezone is None:
+        raise InputError("the readings are in UTC and PV follows local time; give the feeder's --timezone")
+    return times if times.tz is None else times.tz_convert(find_zone(str(timezone)))
+
+
 def could_be_repeated_hour(times: pd.DatetimeIndex) -> np.ndarray:
     """Which naive times fall when clocks commonly go back: an autumn Sunday's small hours, in either hemisphere."""
     north = (times.month == 10) & (times.day >= 25) | (times.month == 11) & (times.day <= 7)

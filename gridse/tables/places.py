@@ -1,5 +1,7 @@
 """Where each row's meter sits: at a bus, or at one end of a line."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
@@ -7,7 +9,7 @@ from gridse.tables.evidence import Evidence
 from gridse.tables.faults import cell_faults, row_faults
 from gridse.tables.labels import parse_labels, relabel
 from gridse.tables.numbers import MISSING_WORDS
-from gridse.tables.schema import PHASE_ANGLES_DEGREE, PLACE_COLUMNS, SIDES, VOLTAGES
+from gridse.tables.schema import PHASE_ANGLES_DEGREE, PLACE_COLUMNS, SIDES, VOLTAGES, Node
 
 Place = tuple[str | None, ...]
 """A label or None for each of the `PLACE_COLUMNS`."""
@@ -77,3 +79,9 @@ def check_places(places: pd.DataFrame, numbers: dict[str, np.ndarray]) -> tuple[
     faults += cell_faults("side must be from or to, not {}", places["side"], bad_side)
     faults += cell_faults("phase must be a, b, c or empty, not {}", places["phase"], bad_phase)
     return ~np.any([*problems.values(), bad_side, bad_phase], axis=0), faults
+
+
+def node_table(nodes: Sequence[Node]) -> pd.DataFrame:
+    """The first columns of a table by node: `bus`, and `phase` if any has one."""
+    table = pd.DataFrame(nodes, columns=["bus", "phase"])
+    return table if any(node.phase for node in nodes) else table.drop(columns="phase")

@@ -20,6 +20,8 @@ VOLTAGES = ("vm_pu", "va_degree")
 SIDES = ("from", "to")
 PHASE_ANGLES_DEGREE = {"a": 0.0, "b": -120.0, "c": 120.0}
 PHASES = tuple(PHASE_ANGLES_DEGREE)
+# A 95% bar reaches so many deviations either way.
+SIGMAS_95 = 1.96
 
 
 def std_column(quantity: str) -> str:

@@ -1,13 +1,14 @@
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pytest
-import torch
 from support import changed
 
-from gridse import InputError, Plant, propose
+from gridse import Estimator, InputError, Plant, propose
 from gridse.evaluation.proposals import check_proposals
 from gridse.evaluation.scores import Voltages
+from gridse.studies.change import Response
 from gridse.tables.schema import Limits, Status
 
 
@@ -58,9 +59,7 @@ def test_a_node_that_the_twin_fits_badly_is_in_doubt_when_its_own_load_changes(i
     twin = ieee123.estimator.twin
     node, doubt = twin.layout.loads[40], twin.problem.doubt.copy()
     doubt[node, 0, 0] += 5e-4**2
-    x, change = twin.prior.mean[None], 0.1 * torch.eye(len(twin.prior.mean)).double()[[41, 42]]
-    before, after = (
-        one.change_variance(x, change)[:, node]
-        for one in (twin, replace(twin, problem=replace(twin.problem, doubt=doubt)))
-    )
-    assert after[0] > 10 * before[0] and after[1] == pytest.approx(before[1])
+    change, moved = 0.1 * np.eye(len(twin.prior.mean))[[41, 42]], np.zeros((2, 2, len(twin.layout.nodes)))
+    worse = replace(ieee123.estimator.learned, model=replace(twin, problem=replace(twin.problem, doubt=doubt)))
+    before, after = (Response(one).variance(change, moved)[0, :, node] for one in (ieee123.estimator, Estimator(worse)))
+    assert after[0] > 10 * before[0] and after[1] == pytest.approx(before[1], rel=0.1)

@@ -12,8 +12,8 @@ from gridse import Plant, Scenario, Status, load, propose, simulate, train
 from gridse.evaluation.corruption import one_in_each, spoil
 from gridse.evaluation.least_squares.three_phase import PhaseLeastSquares
 from gridse.evaluation.scores import Voltages, rms
-from gridse.evaluation.unbalance import unbalance
 from gridse.network.dss.circuit import Circuit
+from gridse.studies.unbalance import unbalance
 from gridse.tables.schema import POWERS, Channel, Node
 
 
@@ -121,7 +121,7 @@ def test_a_service_given_leg_by_leg_has_its_legs_half_a_turn_apart(unbalanced):
 def test_the_unbalance_factor_by_hand():
     # One phase 3% low gives a negative sequence of 1%, and a positive one of 99%.
     voltages = Voltages(np.array([[1, 0.97, 1, 1]]), np.array([[0.0, -120, 120, 0]]))
-    factors = unbalance(voltages, [*(Node("1", phase) for phase in "abc"), Node("2", "a")])
+    factors = unbalance(voltages.vm_pu, voltages.va_degree, [*(Node("1", phase) for phase in "abc"), Node("2", "a")])
     assert factors == {"1": pytest.approx([0.01 / 0.99])}
 
 

@@ -3,10 +3,11 @@
 import numpy as np
 
 from gridse.estimation.sparse.problem import Detail, Problem, Solution
+from gridse.network.tree import Role
 
 
 def branch_flows(problem: Problem, solution: Solution, z_pu_std: np.ndarray) -> dict[str, np.ndarray]:
-    """The columns of the flows table, at each branch's from end; shape (snapshots, branches).
+    """Power, current, voltage and loss at each branch's from end; shape (snapshots, branches).
 
     `z_pu_std` has the deviations of each branch's r and x.
     """
@@ -33,8 +34,6 @@ def branch_flows(problem: Problem, solution: Solution, z_pu_std: np.ndarray) -> 
     v_pu, (one, other) = v[:, starts] * tree.base_pu[starts], grid.coupling.mutuals.T
     for own, beside in ((one, other), (other, one)):
         np.add.at(s_mva.T, own, (v_pu[:, own] * (grid.coupling.mutual_y_pu / 2 * v_pu[:, beside]).conj()).T)
-    i_ka = np.abs(s_mva) / from_pu * grid.ka_per_pu
-    i_ka_std = i_std / np.abs(tree.base_pu[starts]) * grid.ka_per_pu
 
     r, squared = tree.z_pu[points].real, np.square(np.abs(i))
     loss_mw = r * squared + half_pu.real * (np.square(from_pu / np.abs(turns)) + np.square(to_pu))
@@ -43,8 +42,20 @@ def branch_flows(problem: Problem, solution: Solution, z_pu_std: np.ndarray) -> 
     figures = {
         "p_mw": (s_mva.real, p_std),
         "q_mvar": (s_mva.imag, q_std),
-        "i_ka": (i_ka, i_ka_std),
+        "i_pu": (np.abs(s_mva) / from_pu, i_std / np.abs(tree.base_pu[starts])),
         "loss_mw": (loss_mw, loss_std),
-        "loading_percent": (100 * i_ka / grid.rated_ka, 100 * i_ka_std / grid.rated_ka),
     }
-    return {name + ending: pair[n] for n, ending in enumerate(("", "_std")) for name, pair in figures.items()}
+    paired = {name + ending: pair[n] for n, ending in enumerate(("", "_std")) for name, pair in figures.items()}
+    return paired | {"from_pu": from_pu}
+
+
+def balance(problem: Problem, solution: Solution, z: np.ndarray) -> dict[str, np.ndarray]:
+    """The whole network's loss, and what the head's meters read in `z` beyond the estimate; shape (snapshots, 1)."""
+    tree, (v, i) = problem.tree, (solution.phasor(which) for which in (Detail.v, Detail.i))
+    to_earth = tree.shunt_pu[:, None] * v + tree.mutual_shunt_pu @ v
+    loss_mw = (tree.drops(i) * i.conj() + v * to_earth.conj()).real.sum(axis=0)
+    points, above = tree.meter_points, tree.tops(Role.p_meter)[tree.parent[tree.meter_points]]
+    is_head = (tree.role[points] == Role.p_meter) & (tree.role[above] == Role.source)
+    beyond = (z[:, problem.meter_columns] - solution.detail(Detail.metered)[points].T) / problem.meter_units
+    surplus_mw = beyond[:, is_head].sum(axis=1) if is_head.any() else np.nan * loss_mw
+    return {"network_loss_mw": loss_mw[:, None], "head_surplus_mw": surplus_mw[:, None]}

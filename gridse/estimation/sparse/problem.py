@@ -162,6 +162,13 @@ class Problem:
         return self.tree.bus_points[: len(self.nodes)]
 
     @cached_property
+    def tap_variance_above(self) -> np.ndarray:
+        """For each node, that of all the moving taps between it and its source."""
+        variance = np.zeros(len(self.tree.parent))
+        variance[self.tree.branch_points] = np.square(self.grid.tap_std)
+        return self.tree.along_paths(variance)[self.node_points]
+
+    @cached_property
     def source_phases(self) -> np.ndarray:
         """For each two sources, whether they are phases of one bus."""
         sites = self.grid.coupling.sites[self.grid.sources]

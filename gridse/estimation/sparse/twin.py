@@ -7,7 +7,6 @@ Tensors are float64 and on the CPU, with one row a snapshot, unless a method say
 - `voltages`: every node's magnitude [pu], then every node's angle [rad] less its `frame_rad`.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
@@ -22,10 +21,10 @@ from gridse.estimation.layout import Layout
 from gridse.estimation.sparse import cuda, tuned
 from gridse.estimation.sparse.analytic import NO_SOLUTION_PU, Analytic
 from gridse.estimation.sparse.bad_data import Judged, judge
-from gridse.estimation.sparse.flows import branch_flows
+from gridse.estimation.sparse.flows import balance, branch_flows
 from gridse.estimation.sparse.node_meters import NodeMeters
 from gridse.estimation.sparse.on_gpu import GpuKernel, decided
-from gridse.estimation.sparse.problem import Detail, Figure, Problem, State, growths
+from gridse.estimation.sparse.problem import Detail, Figure, Problem, State
 from gridse.estimation.sparse.solver import MOST_STEPS, Solver, is_settled
 from gridse.estimation.sparse.sweep import linear_equations
 from gridse.estimation.tensors import row_chunks, wrapped
@@ -39,10 +38,6 @@ from gridse.tables.schema import Channel, Status
 EXACT_STD = 1e-12
 # What counts as a source magnitude's size, beside a load's.
 SOURCE_SCALE_PU = 0.1
-# A change of voltage is never known better than this share of itself: loads follow the voltage, and lines warm up.
-LEAST_SLOPE_ERROR = 0.02
-# A node's doubt beyond this multiple of the usual one is a misfit of its own: three times the deviation.
-UNUSUAL_DOUBT = 9.0
 # An unmetered load below this share of a usual one more likely makes up for a small fault of the graph.
 NOTABLE_LOAD_SHARE = 0.2
 # Of a shift's deviation: small enough to be linear, and far above the power flow's tolerance.
@@ -135,21 +130,22 @@ class SparseTwin:
 
         return decided(states, figures, is_usual, self.usual_distance, on_cpu)
 
-    def flows(self, z: Tensor, std: Tensor) -> tuple[dict[str, Sequence[str]], dict[str, np.ndarray]]:
-        """The branches' labels, and the columns of the flows table by snapshot and branch."""
-        values, stds = _arrays(z, std)
-        judged = self._refined(values, stds)
-        values = judged.without_bad(values)
+    def flows(self, z: Tensor, std: Tensor) -> dict[str, np.ndarray]:
+        """The `branch_flows` and the `balance` of the refined estimate."""
+        read, stds = _arrays(z, std)
+        judged = self._refined(read, stds)
+        values = judged.without_bad(read)
         solution = self._solvers["refined", False](
             values, stds, self.expected_shifts(values, stds), in_float64=True, details=True
         )
         with np.errstate(all="ignore"):  # snapshots without a solution
-            flows = branch_flows(self.problem, solution, self.branch_stds[:, :2])
+            flows = branch_flows(self.problem, solution, self.branch_stds[:, :2]) | balance(
+                self.problem, solution, read
+            )
         for name, column in flows.items():
             column *= judged.widening[:, None] if name.endswith("_std") else 1
             column[~is_settled(solution.figures)] = np.nan
-        grid = self.problem.grid
-        return {"line": grid.labels} | ({} if self.layout.is_balanced else {"phase": grid.branch_phases}), flows
+        return flows
 
     def branches(self) -> pd.DataFrame:
         """The branches table."""
@@ -180,23 +176,6 @@ class SparseTwin:
                 torch.tensor(is_settled(solution.figures)),
             )
         return voltages.nan_to_num_(0.0, 0.0, 0.0), is_solved
-
-    def change_variance(self, x: Tensor, changes: Tensor) -> Tensor:
-        """The twin's doubt has a part that is there at any load, and that part drops out of a change."""
-        loads, count, sources = self.problem.loads, len(self.layout.loads), len(self.layout.sources)
-        read_mva, weight = np.zeros((2, len(changes), len(loads.buses), 2))
-        read_mva[:, :count] = loads.mean_mva[:count] + changes[:, sources:].unflatten(1, (2, -1)).mT.numpy()
-        weight[:, :count] = 1e6 / np.square(loads.size_mva[:count, None])
-        forecast = loads.forecast(read_mva, weight)
-        own = np.maximum(forecast.distance - np.square(forecast.factors).sum(axis=1) / (2 * count), 0)
-        doubt = growths(np.pad(forecast.factors, ((0, 0), (1, 0))), own) @ self.problem.doubt[:, 0].T
-        # Unless it is a node's own misfit, which may come from a wrong impedance to its load, and then grows with that.
-        steady = self.problem.doubt[..., 0].sum(axis=1)
-        misfit = np.maximum(steady - UNUSUAL_DOUBT * np.median(steady), 0)[loads.buses[:count]]
-        swing = np.trace(loads.own_covariance[:count], axis1=1, axis2=2)
-        doubt[:, loads.buses[:count]] += misfit / swing * np.square(read_mva - loads.mean_mva)[:, :count].sum(axis=2)
-        voltages = self.power_flow(torch.cat([x, x + changes]))[0][:, : doubt.shape[1]]
-        return torch.tensor(doubt).clamp_min(0) + (LEAST_SLOPE_ERROR * (voltages[1:] - voltages[:1])).square()
 
     def powers(self, voltages: Tensor) -> Tensor:
         """The loads that explain exact voltages, which is the estimate from those alone."""

@@ -18,6 +18,7 @@ from gridse.network.dss.description import Description
 from gridse.network.dss.engine import activate, as_input_faults
 from gridse.network.dss.released import from_first_format
 from gridse.network.dss.wiring import CUSTOMERS, SOURCES, WOUND, Element, Wiring
+from gridse.network.grid import FeederMap
 from gridse.network.phase_network import Changes, PhaseNetwork
 from gridse.tables.schema import Node
 
@@ -162,12 +163,13 @@ class Circuit:
         with as_input_faults(self.name):
             return Circuit(self.name, changed(self.wiring, self.description, changes)).checked()
 
-    def layout(self) -> tuple[dict[str, list[float]], list[tuple[str, str]]]:
-        """Each bus's position on a map, and the pairs of buses that are joined."""
+    def layout(self) -> FeederMap | None:
+        """Its map, if a quarter of its buses have coordinates. Any other, such as a service, is put at the nearest."""
         graph, places = self._graph(self.elements), self.description.places
-        if not set(graph) <= set(places):
-            places = nx.bfs_layout(nx.Graph([*graph.edges, *((-1, bus) for bus in self.source_buses)]), -1)
-        return {bus: [float(value) for value in places[bus]] for bus in graph}, list(graph.edges)
+        if 4 * len(placed := [bus for bus in graph if bus in places]) < len(graph):
+            return None
+        nearest = {bus: centre for centre, cell in nx.voronoi_cells(graph, placed).items() for bus in cell}
+        return {bus: list(places[nearest[bus]]) for bus in graph if nearest[bus] in places}, list(graph.edges)
 
     def _graph(self, elements: list[Element]) -> nx.Graph:
         graph = nx.Graph()

@@ -227,3 +227,13 @@ def _meters(rows: pd.DataFrame) -> tuple[dict[str, Meter], Sequence[str]]:
         elif earlier.phase != meter.phase:  # a polyphase meter, with a row for each phase
             meters[meter.name] = replace(meter, phase=None)
     return meters, clashing
+
+
+def nominal_volts(
+    path: Path, decimal: DecimalMark | None = None, date_order: DateOrder | None = None
+) -> dict[str, float]:
+    """By bus, where the map gives one. Under a header without a unit, no meter has as little as 50 V, so that is kV."""
+    meter_map = read_meter_map(path, findings := Findings(), decimal, date_order)
+    findings.raise_faults()
+    volts = {meter.bus: meter.nominal_v for meter in meter_map.meters.values() if meter.bus and meter.nominal_v}
+    return {bus: v * (1e3 if v < 50 and not meter_map.nominal_unit_stated else 1) for bus, v in volts.items()}

@@ -44,7 +44,7 @@ def with_doubt(calibration: Calibration, rng: np.random.Generator) -> Problem:
         node_meters=replace(problem.node_meters, blind_variance=blind + either_variance(calibration, problem)),
     )
     # A regulator answers the load, so magnitudes hardly tell its tap from the impedance beside it.
-    by_taps = _tap_variance_above(problem) * ~is_read[:, 1]
+    by_taps = problem.tap_variance_above * ~is_read[:, 1]
     if beliefs.is_given:
         doubt[:, 1, 0] += GIVEN_TAP_SHARE**2 * by_taps
         return replace(problem, doubt=problem.doubt + doubt)
@@ -68,15 +68,6 @@ def with_doubt(calibration: Calibration, rng: np.random.Generator) -> Problem:
     return replace(
         problem, doubt=doubt, load_variance=np.where(is_fed & ~np.isin(nodes, problem.loads.buses), unseen, 0)
     )
-
-
-def _tap_variance_above(problem: Problem) -> np.ndarray:
-    """For each node, that of all the moving taps between it and its source."""
-    tree, variance = problem.tree, np.zeros(len(problem.tree.parent) + 1)
-    variance[tree.branch_points] = np.square(problem.grid.tap_std)
-    for point, parent in enumerate(tree.parent):
-        variance[point] += variance[parent]
-    return variance[problem.node_points]
 
 
 def _guessed_share(calibration: Calibration, flow: Linearised, mean_variance: np.ndarray) -> float:

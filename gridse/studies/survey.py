@@ -1,0 +1,199 @@
+"""The feeder over a period: what was out of limits, what was overloaded, and where the energy went."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from gridse.errors import InputError
+from gridse.estimation.faults import Fault, findings_table, without_faults
+from gridse.estimation.sparse.node_meters import CLASS_STD
+from gridse.estimator import Estimator
+from gridse.studies.equipment import Equipment
+from gridse.studies.period import Part, Peaks, parts
+from gridse.studies.unbalance import UNBALANCE_LIMIT, unbalance
+from gridse.tables.places import node_table
+from gridse.tables.schema import Limits, Node
+from gridse.tables.snapshots import Snapshots
+from gridse.tables.weeks import usual_step
+
+# A customer is listed once the limit lies within its 95% bar.
+LEAST_PROBABILITY = 0.025
+# A flow counts as reversed from this many deviations on, so that the noise about none does not.
+REVERSE_SIGMAS = 2.0
+
+
+class Report(NamedTuple):
+    """The tables of `gridse report`."""
+
+    violations: pd.DataFrame
+    loading: pd.DataFrame
+    energy: pd.DataFrame
+    unbalance: pd.DataFrame
+    findings: pd.DataFrame
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Those tables, and what a page draws beside them."""
+
+    tables: Report
+    faults: list[Fault]
+    extremes: pd.DataFrame
+    """By node: `vm_min_pu` and `vm_max_pu`."""
+    course: pd.DataFrame
+    """By time: the customers' `vm_min_pu` and `vm_max_pu`, `infeed_kw`, and whether the snapshot `is_sound`."""
+    hours: float
+    """What one snapshot stands for."""
+
+
+def survey(
+    estimator: Estimator,
+    readings: Snapshots,
+    limits: Limits,
+    *,
+    nominal_v: Mapping[str, float] | None = None,
+    ratings: pd.DataFrame | None = None,
+) -> Survey:
+    """The readings are audited first, and estimated without their faults. `nominal_v` is by bus."""
+    equipment, layout, times = Equipment.of(estimator, ratings), estimator.layout, readings.timestamps
+    faults, loads = list(estimator.lasting(readings)), list(layout.loads)
+    if not times.hasnans:
+        faults += estimator.faults_in(without_faults(readings, faults))
+    high, low = (Peaks(np.full(len(layout.nodes), limit)) for limit in (limits.high_pu, -limits.low_pu))
+    currents, apparent, unbalanced = Peaks(equipment.rated_mva), Peaks(equipment.rated_mva), None
+    sums, course = Counter[str](), []
+    for part in parts(estimator, readings, faults, with_flows=True):
+        estimate, when = part.estimate, (part.rows, part.is_sound)
+        high.add(estimate.vm_pu, estimate.vm_pu_std, *when)
+        low.add(-estimate.vm_pu, estimate.vm_pu_std, *when)
+        carried = equipment.carried(estimate.states, part.flows)
+        s_mva = np.hypot(carried["p_mw"], carried["q_mvar"])
+        currents.add(s_mva / carried["vm_pu"], carried["i_pu_std"], *when)
+        apparent.add(s_mva, carried["i_pu_std"], *when)
+        if factors := unbalance(estimate.vm_pu, estimate.va_degree, layout.nodes):
+            unbalanced = unbalanced or Peaks(np.full(len(factors), UNBALANCE_LIMIT))
+            unbalanced.add(values := np.column_stack(list(factors.values())), 0 * values, *when)
+        is_reverse = carried["p_mw"] < -REVERSE_SIGMAS * carried["i_pu_std"] - 1e-9
+        sums.update(
+            _sums(estimator, readings.rows(part.rows), part) | {"reverse": is_reverse[part.is_sound].sum(axis=0)}
+        )
+        at_customers, infeed_kw = estimate.vm_pu[:, loads], -1000 * estimate.p_mw[:, layout.sources].sum(axis=1)
+        course.append(np.column_stack([at_customers.min(axis=1), at_customers.max(axis=1), infeed_kw, part.is_sound]))
+    by_time = pd.DataFrame(np.vstack(course), times, ["vm_min_pu", "vm_max_pu", "infeed_kw", "is_sound"])
+    if not by_time["is_sound"].any():
+        raise InputError("every snapshot contradicts the model; `gridse audit` can say why")
+
+    hours = usual_step(times) / pd.Timedelta(hours=1)
+    by_bus = pd.DataFrame({"bus": list(factors), "peak_percent": 0.0, "time": times[0], "hours": 0.0})
+    if unbalanced:
+        by_bus = by_bus.assign(
+            peak_percent=100 * unbalanced.value, time=times[unbalanced.row], hours=hours * unbalanced.counts[0]
+        )
+    tables = Report(
+        _violations(layout.nodes, loads, (high, low), times, hours, nominal_v or {}),
+        _loading(equipment, currents, apparent, sums, times, hours),
+        _energy(sums, hours),
+        by_bus.sort_values("peak_percent", ascending=False, kind="stable", ignore_index=True),
+        findings_table(faults),
+    )
+    extremes = node_table(layout.nodes).assign(vm_min_pu=-low.value, vm_max_pu=high.value)
+    return Survey(tables, faults, extremes, by_time.astype({"is_sound": bool}), hours)
+
+
+def _sums(estimator: Estimator, readings: Snapshots, part: Part) -> dict[str, Any]:
+    """Of powers [MW] over the snapshots with a solution. Errors of the impedances last, so their deviations add up."""
+    layout, flows = estimator.layout, part.flows
+    is_solved = ~np.isnan(part.estimate.p_mw[:, 0] + flows["network_loss_mw"][:, 0])
+    p_mw, surplus_mw = part.estimate.p_mw[is_solved].astype(float), flows["head_surplus_mw"][is_solved, 0]
+    by_node = layout.wiring.by_node(readings.rows(is_solved))
+    is_strange = [
+        c.quantity == "p_mw" and c.bus is not None and c.bus not in layout.wiring.at_bus for c in by_node.channels
+    ]
+    read_mw = by_node.select([layout.nodes[load].channel("p_mw") for load in layout.loads]).values
+    # A meter's gap is no theft, so the estimate stands in for it.
+    customers_mw = np.where(np.isfinite(read_mw), read_mw, p_mw[:, layout.loads]).sum(axis=1)
+    customers_mw += np.nansum(by_node.values[:, is_strange], axis=1)
+    infeed_mw, loss_mw = -p_mw[:, layout.sources].sum(axis=1), flows["network_loss_mw"][is_solved, 0]
+    is_checked = np.isfinite(surplus_mw)
+    infeed_mw[is_checked] += surplus_mw[is_checked]
+    return {
+        "infeed": infeed_mw.sum(),
+        "export": np.maximum(-infeed_mw, 0).sum(),
+        "customers": customers_mw.sum(),
+        "loss": loss_mw.sum(),
+        "checked": is_checked.sum(),
+        "unaccounted": (infeed_mw - customers_mw - loss_mw)[is_checked].sum(),
+        "branch_loss": flows["loss_mw"][is_solved].sum(axis=0),
+        "branch_loss_std": flows["loss_mw_std"][is_solved].sum(axis=0),
+    }
+
+
+def _violations(
+    nodes: tuple[Node, ...],
+    loads: list[int],
+    peaks: tuple[Peaks, Peaks],
+    times: pd.DatetimeIndex,
+    hours: float,
+    nominal_v: Mapping[str, float],
+) -> pd.DataFrame:
+    tables, volts = [], np.array([nominal_v.get(node.bus, np.nan) for node in nodes])
+    for kind, sign, peak in zip(("overvoltage", "undervoltage"), (1, -1), peaks, strict=True):
+        table = node_table(nodes).assign(
+            kind=kind,
+            **dict(zip(("hours", "hours_low", "hours_high"), hours * peak.counts, strict=True)),
+            probability=peak.probability.round(3),
+            time=times[peak.row],
+            vm_pu=sign * peak.value,
+            vm_pu_std=peak.std,
+            limit_pu=sign * peak.limits,
+            volts=sign * peak.value * volts,
+            volts_std=peak.std * volts,
+            limit_volts=sign * peak.limits * volts,
+        )
+        tables.append(table.iloc[loads])
+    found = pd.concat(tables).query(f"probability >= {LEAST_PROBABILITY}")
+    return found.sort_values(["hours", "probability"], ascending=False, kind="stable", ignore_index=True)
+
+
+def _loading(
+    equipment: Equipment,
+    currents: Peaks,
+    apparent: Peaks,
+    sums: Mapping[str, Any],
+    times: pd.DatetimeIndex,
+    hours: float,
+) -> pd.DataFrame:
+    rated_mva, is_rated = equipment.rated_mva, ~np.isnan(equipment.rated_mva)
+    overloaded = np.where(is_rated, hours * currents.counts, np.nan)
+    table = equipment.names.assign(
+        loading_percent=100 * currents.value / rated_mva,
+        loading_percent_std=100 * currents.std / rated_mva,
+        **dict(zip(("hours", "hours_low", "hours_high"), overloaded, strict=True)),
+        probability=currents.probability.round(3),
+        time=times[currents.row],
+        peak_kva=1000 * apparent.value,
+        peak_kva_std=1000 * apparent.std,
+        peak_a=1000 * currents.value * equipment.ka_per_pu,
+        rated_kva=1000 * rated_mva,
+        reverse_hours=hours * sums["reverse"],
+        loss_kwh=1000 * hours * np.append(sums["branch_loss"], np.full(len(equipment.sources), np.nan)),
+    )
+    return table.sort_values(["loading_percent", "peak_kva"], ascending=False, kind="stable", ignore_index=True)
+
+
+def _energy(sums: Mapping[str, Any], hours: float) -> pd.DataFrame:
+    """The head's meter may be off within its class, while the customers' errors mostly cancel."""
+    loss_std, head_std = np.linalg.norm(sums["branch_loss_std"]), CLASS_STD * abs(sums["infeed"])
+    unaccounted = (sums["unaccounted"], np.hypot(loss_std, head_std)) if sums["checked"] else (np.nan, np.nan)
+    rows = {
+        "net infeed": (sums["infeed"], head_std),
+        "exported": (sums["export"], np.nan),
+        "customers": (sums["customers"], np.nan),
+        "technical losses": (sums["loss"], loss_std),
+        "unaccounted": unaccounted,
+    }
+    return (1000 * hours * pd.DataFrame(rows, ["kwh", "kwh_std"]).T).reset_index(names="energy")
