@@ -26,6 +26,9 @@ def model(bus8, tmp_path):
 def test_run_does_the_whole_job(gridse):
     output = gridse("run", "--feeder", "bus8", "--hours", 1000, "--steps", 50)
     table = scores("out/bus8")
+    with_classes = table[table.case == "class-errors"].set_index("method")
+    assert with_classes.vm_coverage["refined"] > 0.9
+    table = table[table.case != "class-errors"]
     for meters in ("smart", "injections"):
         assert table[table.meters == meters].groupby("case").method.agg(set).to_dict() == dict.fromkeys(
             ["held-out", "pv3", "pv3-load3"], METHODS

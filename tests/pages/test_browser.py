@@ -9,8 +9,15 @@ from support import QUICK
 
 from gridse import Scenario, simulate
 from gridse.evaluation.job import run_job
+from gridse.pages.audit_page import audit_page
 from gridse.pages.findings_page import findings_page
+from gridse.pages.hosting_page import hosting_page
+from gridse.pages.sensors_page import sensors_page
+from gridse.pages.survey_page import survey_page
 from gridse.simulation.builtin import build_net
+from gridse.studies.hosting import hosting
+from gridse.studies.sensors import place
+from gridse.studies.survey import survey
 from gridse.tables.schema import Limits
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
@@ -32,6 +39,18 @@ def test_the_plots_draw_offline_without_errors_and_a_bus_name_stays_text(tmp_pat
     net = build_net("bus8")
     net.name, net.bus["name"] = NAME, [NAME + name for name in net.bus.name]
     findings = run_job(simulate(net, Scenario(hours=900)), QUICK, Limits(), torch.device("cpu"))
+    estimator, readings = findings.estimator, simulate(net, Scenario(hours=48)).read("smart")
+    for number, page in enumerate(
+        (
+            survey_page(NAME, estimator, readings, survey(estimator, readings, Limits(1, 1.01)), Limits(1, 1.01)),
+            hosting_page(NAME, estimator, hosting(estimator, readings, Limits()), Limits()),
+            sensors_page(NAME, estimator, place(estimator, readings, Limits(), 2)),
+            audit_page(NAME, estimator, [], readings),
+        )
+    ):
+        (path := tmp_path / f"{number}.html").write_text(html := page.html(), encoding="utf-8")
+        dom, console = rendered(path, tmp_path / "profile")
+        assert not console and dom.count('class="plot-container plotly"') == html.count('class="plotly-graph-div"') > 0
     html = findings_page(findings).html()
     # The last line shows that the console is heard at all.
     (tmp_path / "report.html").write_text(html + "<script>console.error('heard')</script>", encoding="utf-8")
@@ -41,5 +60,5 @@ def test_the_plots_draw_offline_without_errors_and_a_bus_name_stays_text(tmp_pat
     assert dom.count('class="plot-container plotly"') == html.count('class="plotly-graph-div"') > 20
     assert not re.search(r"<(script|link|img)[^>]* (src|href)=", re.sub(r"(?s)(<script[^>]*>).*?</script>", r"\1", dom))
     shown = "&lt;script&gt;console.error('ran')&lt;/script&gt;"
-    assert f"most at bus {shown}" in dom and f">{shown}2</text>" in dom
+    assert f"most at bus {shown}" in dom and f"over time at bus {shown}" in dom
     assert "At 3x PV: " in dom.partition('<div class="verdict">')[2].partition("</div>")[0]

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gridse.training.sparse.gains import GainPrior
+from gridse.training.sparse.gains import HELD_LEVEL, GainPrior
 from gridse.training.sparse.likeness import GIVEN_STD, Likeness
 from gridse.training.sparse.parameters import Parameters
 from gridse.training.sparse.taps import RATIO_STD, Taps
@@ -15,6 +15,8 @@ TAIL_DEGREES = 5.0
 GIVEN_STDS, LEAST_GIVEN_STDS = (0.2, 0.1), (0.03, 0.015)
 # A learned branch is about as long as the others, and its X/R is within a factor of two of theirs.
 LEARNED_STDS, LEAST_LEARNED_STDS = (1.5, 0.3), (0.5, 0.1)
+# Times the usual precision of an X/R, which leaves it a hundredth of its freedom.
+HELD_ANGLE = 1e4
 # A branch that a graph makes short may still drop this share of what a usual one does.
 USUAL_DROP_SHARE = 0.2
 # Of the feeder's load: iron losses are a few percent at most, and capacitors make up some of its Q.
@@ -46,6 +48,8 @@ class ImpedancePrior:
     weights: np.ndarray
     """The precision of each branch's a and b, over that which the usual sizes give; shape (2, branches)."""
     is_given: bool
+    is_angle_held: bool = False
+    """Whether every X/R stays that of `along_pu`."""
 
     @classmethod
     def given(cls, z_pu: np.ndarray, spreads: np.ndarray, *, lengths_only: bool) -> "ImpedancePrior":
@@ -101,6 +105,7 @@ class ImpedancePrior:
             stds = np.sqrt(((self.weights * squares).sum(axis=1, keepdims=True) + stds**2) / (shown + 1))
             stds = np.maximum(stds, self.least_stds[:, None])
         weights = (TAIL_DEGREES + 1) / (TAIL_DEGREES + (squares + unknown) / stds**2)
+        weights[1] = HELD_ANGLE if self.is_angle_held else weights[1]
         return replace(prior, stds=stds[:, 0], weights=weights)
 
 
@@ -186,6 +191,11 @@ class Beliefs:
     def fitted(self) -> np.ndarray:
         """The impedances that are fitted: the lines', and then those that follow them."""
         return np.append(self.lines, self.likeness.followers)
+
+    def guesses_power_factor(self, parameters: Parameters) -> bool:
+        """Without any Q, nothing tells it from a learned X/R. The customers' mean one then stays the usual one."""
+        has_flow = any(meter.quantity == "q_mvar" for meter in parameters.start.meters.channels)
+        return not (self.is_given or has_flow) and 2 * len(self.without_q) > len(parameters.start.loads.buses)
 
     def answers(self, parameters: Parameters) -> np.ndarray:
         """How the moving taps answer the load. That is fitted so that no line is blamed for it, and thrown away."""
@@ -273,4 +283,9 @@ class Beliefs:
             precision[: 2 * count, : 2 * count] += (offsets.T / likeness.variances @ offsets).toarray()
         gains = np.flatnonzero(np.isin(free, parameters.gain))
         precision[np.ix_(gains, gains)] += self.gains.level_precision(parameters.zones(free))
+        if self.guesses_power_factor(parameters):
+            for some in (parameters.q_over_p, *parameters.shape[self.without_q, 1].T):
+                own = np.flatnonzero(np.isin(free, some))
+                weights = np.sqrt(precision[own, own])
+                precision[np.ix_(own, own)] += HELD_LEVEL / len(own) * np.outer(weights, weights)
         return centre[free], precision

@@ -24,8 +24,9 @@ BLIND_STD_PU = 0.03
 GRAPH_DOUBT = 2.0
 # Of a tap's movement: what a given network's lines still take of it on IEEE 8500, and turn into an error of angle.
 GIVEN_TAP_SHARE = 0.2
-# Without Q, magnitudes show only r + x Q/P. Power factors that differ between loads then blur angles by this share.
-NO_Q_ANGLE_SHARE = 0.1
+# Without Q, magnitudes show only r + x Q/P. Power factors that differ between loads then blur angles by this share,
+# or by the second if not even the feeder's own is known.
+NO_Q_ANGLE_SHARE, GUESSED_Q_ANGLE_SHARE = 0.1, 0.5
 # A loaded network's largest angles. That is the bar of an unread one, until the voltages show about this much
 # chi-square for each parameter. Months of smart meters show a hundred times more.
 GUESSED_ANGLE_RAD, GUESSED_BELOW = 0.15, 200.0
@@ -59,7 +60,8 @@ def with_doubt(calibration: Calibration, rng: np.random.Generator) -> Problem:
     doubt[is_fed | np.isin(nodes, others), 1, 0] += mean_variance[others, 1][is_read[others, 1]].sum()
     no_q_share = np.average(beliefs.is_unread[problem.loads.buses, 1], weights=problem.loads.size_mva)
     angles_rad = np.angle(flow.v[problem.node_points]) * ~is_read[:, 1]
-    doubt[:, 1, 0] += np.square(NO_Q_ANGLE_SHARE * no_q_share * angles_rad)
+    blur = GUESSED_Q_ANGLE_SHARE if beliefs.guesses_power_factor(calibration.parameters) else NO_Q_ANGLE_SHARE
+    doubt[:, 1, 0] += np.square(blur * no_q_share * angles_rad)
     doubt[is_fed & ~is_read[:, 1], 1, 0] += np.square(
         GUESSED_ANGLE_RAD * _guessed_share(calibration, flow, mean_variance)
     )

@@ -17,7 +17,7 @@ from gridse.training.sparse.calibration import UNREAD_SOURCE_STD_PU, Calibration
 from gridse.training.sparse.gains import GainPrior
 from gridse.training.sparse.learned_grid import LearnedGrid
 from gridse.training.sparse.likeness import Likeness, first_conductors
-from gridse.training.sparse.load_prior import share_of, typical_load
+from gridse.training.sparse.load_prior import USUAL_Q_OVER_P, share_of, typical_load
 from gridse.training.sparse.noise import Noise
 from gridse.training.sparse.parameters import Parameters
 from gridse.training.sparse.readings import Readings, taken
@@ -30,6 +30,9 @@ from gridse.training.sparse.windings import with_windings
 LEAST_DROP_PU = 1e-4
 # On a smaller feeder calibration finds the ratios by itself, and too few voltmeters would hold each free tap.
 STEPPED_NODES = 500
+# Without Q, a history shows only r + x Q/P. Where the customers are houses, X/R is taken to lie between that of a
+# street's cable, 0.15, and that of a service with its transformer, about 1. Either r is then within 15%.
+HOUSE_MVA, SERVICE_X_OVER_R = 0.03, 0.4
 
 
 def from_network(readings: Readings, network: PhaseNetwork) -> Calibration:
@@ -69,7 +72,14 @@ def from_history(readings: Readings, phases: np.ndarray | None) -> Calibration:
     """Any branch of the learned graph may have a ratio, and any bus a shunt or a load without a meter."""
     layout, metered, learned = readings.layout, readings.loads, LearnedGrid.of(readings, phases)
     grid, count = learned.grid, len(layout.nodes)
-    meters = flow_meters.meters_at(dict.fromkeys(readings.flow_channels, (grid.sources[0], INFEED, 1.0)))
+    # A learned graph has no base current, and without any Q nothing else gives an ammeter its scale.
+    has_q = any(channel.quantity == "q_mvar" for channel in layout.channels)
+    flows = [channel for channel in readings.flow_channels if has_q or channel.quantity != "i_ka"]
+    if is_angle_held := not has_q and np.median(metered.size_mva) < HOUSE_MVA:
+        shown_pu = grid.impedances_pu.real + USUAL_Q_OVER_P * grid.impedances_pu.imag
+        grid = grid.with_impedances(shown_pu * (1 + 1j * SERVICE_X_OVER_R) / (1 + USUAL_Q_OVER_P * SERVICE_X_OVER_R))
+        learned = replace(learned, grid=grid, x_over_r=SERVICE_X_OVER_R)
+    meters = flow_meters.meters_at(dict.fromkeys(flows, (grid.sources[0], INFEED, 1.0)))
     start = _problem(readings, grid, meters, np.full(len(grid.sources), learned.usual_pu))
     rough = Noise.wide(start, metered.size_mva.sum()).apply(start)
     steps = np.zeros(0, dtype=int)
@@ -92,7 +102,7 @@ def from_history(readings: Readings, phases: np.ndarray | None) -> Calibration:
         readings,
         start,
         lines=lines,
-        impedances=impedances,
+        impedances=replace(impedances, is_angle_held=bool(is_angle_held)),
         likeness=Likeness.of(grid, lines, learned.mutual_share),
         transformers=branches,
         regulators=branches,

@@ -20,6 +20,7 @@ from gridse.network.phase_network import PhaseNetwork
 from gridse.tables.conventions import Conventions
 from gridse.threads import one_blas_thread
 from gridse.training.sparse.first_twin import from_history, from_network
+from gridse.training.sparse.meter_errors import with_lone_noise
 from gridse.training.sparse.piecewise import Piecewise
 from gridse.training.sparse.readings import Readings
 from gridse.training.sparse.signs import check_signs
@@ -82,7 +83,11 @@ def fit_twin(
             _first_fit(readings, network, phases, device).run(readings, rng), found, key=lambda one: one.residual_pu
         )
 
-    problem, stds, is_read = found.problem, found.branch_stds, ~np.isnan(z).all(axis=0)
+    problem, stds, is_read = (
+        with_lone_noise(found.problem, readings.z, std),
+        found.branch_stds,
+        ~np.isnan(z).all(axis=0),
+    )
     stds[:, 2] *= np.abs(problem.grid.branches.turns)
     is_known = np.append(is_read, False)[layout.input_columns] | (network is not None)
     twin = SparseTwin(layout, problem, is_known, stds, np.inf, Trust.none(2 * len(layout.nodes)))

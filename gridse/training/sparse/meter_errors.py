@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from gridse.estimation.sparse.node_meters import CLASS_LIMIT, CLASS_STD, FINEST_PU
-from gridse.estimation.sparse.problem import Problem
+from gridse.estimation.sparse.problem import Problem, State
+from gridse.estimation.sparse.solver import Solver
 from gridse.training.sparse.calibration import Calibration
 
 # Meters of one make and one calibration bench share some of their error. This is a guess, as a share of its spread.
@@ -16,6 +17,8 @@ STEP_SHARE = 1 / 3
 EITHER_SIGMAS = 1.8
 # A step below this is far inside any meter's class.
 LEAST_STEP_PU = 2e-4
+# Of its stated deviation. A source that moves smoothly hides some of a lone voltmeter's noise.
+LEAST_LONE_SHARE = 0.25
 
 
 def with_noise(problem: Problem, calibration: Calibration) -> Problem:
@@ -31,6 +34,22 @@ def with_noise(problem: Problem, calibration: Calibration) -> Problem:
         assumed_pu[nodes] = meters.assumed_pu[nodes] / calibration.std_factor
         noise_pu[nodes] = np.sqrt(np.square(meters.noise_pu[nodes]) + own)
     return replace(problem, doubt=doubt, node_meters=replace(meters, assumed_pu=assumed_pu, noise_pu=noise_pu))
+
+
+def with_lone_noise(problem: Problem, z: np.ndarray, std: np.ndarray) -> Problem:
+    """Nothing checks a feeder's only voltmeter, but its noise undoes each step with the next, as no source does."""
+    columns = problem.voltage_columns[:, 0]
+    nodes = np.flatnonzero(~np.append(np.isnan(z).all(axis=0), True)[columns])
+    if len(nodes) != 1 or nodes[0] in problem.grid.sources:
+        return problem
+    is_read = ~np.isnan(z[:, columns[nodes[0]]])
+    free = replace(problem, source_variance=np.ones(len(problem.source_pu)))
+    steps_pu = np.diff(Solver(free)(z[is_read], std[is_read]).states[State.vm_pu, :, problem.grid.sources[0]])
+    assumed_pu, noise_pu = np.zeros((2, len(columns)))
+    assumed_pu[nodes] = stated_pu = np.median(std[is_read, columns[nodes[0]]])
+    shown_pu = np.sqrt(max(-np.nansum(steps_pu[1:] * steps_pu[:-1]) / max(len(steps_pu), 1), 0))
+    noise_pu[nodes] = np.clip(shown_pu, LEAST_LONE_SHARE * stated_pu, stated_pu)
+    return replace(problem, node_meters=replace(problem.node_meters, assumed_pu=assumed_pu, noise_pu=noise_pu))
 
 
 def either_variance(calibration: Calibration, problem: Problem) -> np.ndarray:
