@@ -21,6 +21,8 @@ def show(page: "Page", folder: Path) -> None:
     from rich.table import Column, Table
 
     console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:  # a file has no width, and rich would wrap at 80
+        console.width = 200
     for table in page.headline:
         shown = Table(
             *(Column(name, overflow="fold") for name in table.header), padding=(0, 1, 0, 0), box=box.SIMPLE_HEAD

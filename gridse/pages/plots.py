@@ -34,7 +34,7 @@ def node_errors_pu(detail: Detail) -> np.ndarray:
 def pictures(detail: Detail, limits: Limits, picture: Picture) -> list[Plot]:
     """The feeder in the snapshot with the highest voltage."""
     nodes, estimate, row = detail.outcome.nodes, detail.outcome.estimate, peak_row(detail)
-    vm_pu, when = by_bus(nodes, estimate.vm_pu[row]), f"{detail.outcome.timestamps[row]}"
+    vm_pu, when = by_bus(nodes, estimate.vm_pu[row]), str(detail.outcome.timestamps[row])[:16]
     hover = {"voltage": (vm_pu, "{:.4f} pu"), "95% bar": (by_bus(nodes, SIGMAS_95 * estimate.vm_pu_std[row]), "{:.4f}")}
     return [
         picture.map(f"Estimated voltage [pu] at its highest, {when}", vm_pu, hover, "Viridis"),

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gridse.errors import listing
 from gridse.estimator import Estimator
 from gridse.pages.page import Page, records, shown_rows
 from gridse.pages.picture import Picture, by_bus
@@ -16,8 +17,9 @@ def sensors_page(title: str, estimator: Estimator, found: Placement) -> Page:
     """The meters in order, and the feeder before and after them."""
     table, parts = found.table, found.poorly_seen
     before, after = SIGMAS_95 * table["vm_pu_std_before"].iloc[0], SIGMAS_95 * table["vm_pu_std"].iloc[-1]
+    others = f" and bus {listing(found.live, 5)}" if found.live else " alone"
     verdict = [
-        f"With the feeder's head and {len(found.live):,} other buses live, a voltage near its limit is known to "
+        f"With the feeder's head{others} live, a voltage near its limit is known to "
         f"± {before:.4f} pu (95%). These {len(table)} meters would narrow that to ± {after:.4f} pu.",
         f"It is now seen worst around bus {parts['bus'][0]}, to ± {SIGMAS_95 * parts['vm_pu_std_now'][0]:.4f} pu.",
     ]

@@ -75,7 +75,9 @@ def survey_page(title: str, estimator: Estimator, readings: Snapshots, found: Su
     for word, row in (("highest", sound["vm_max_pu"].argmax()), ("lowest", sound["vm_min_pu"].argmin())):
         snapshot = readings.rows(np.flatnonzero(found.course["is_sound"])[[row]])
         vm_pu = estimator.assess(snapshot, faults=found.faults).estimate.vm_pu[0]
-        profiles.append(picture.profile(f"Voltage along the feeder at its {word}, {sound.index[row]}", vm_pu, limits))
+        profiles.append(
+            picture.profile(f"Voltage along the feeder at its {word}, {str(sound.index[row])[:16]}", vm_pu, limits)
+        )
     page.sections = {
         "The feeder": [maps],
         "Voltage": [*out_of_limits, profiles, _over_time(sound, limits)],
@@ -101,7 +103,7 @@ def _attention(found: Survey, limits: Limits) -> Iterator[str]:
         level = f"{worst['volts']:.1f} V" if pd.notna(worst["volts"]) else f"{worst['vm_pu']:.4f} pu"
         yield (
             f"Customers {side} pu: {likely:,}, and possibly {some['bus'].nunique() - likely:,} more. The worst is bus "
-            f"{Node(worst['bus'], worst.get('phase'))}, for {worst['hours']:,g} hours, and reaches {level}."
+            f"{Node(worst['bus'], worst.get('phase'))}, for {worst['hours']:,g} h, and reaches {level}."
         )
     if violations.empty:
         yield f"No customer left {limits.low_pu:g} to {limits.high_pu:g} pu."
@@ -122,7 +124,7 @@ def _attention(found: Survey, limits: Limits) -> Iterator[str]:
     if len(unbalance):
         yield (
             f"The voltage unbalance reaches {unbalance['peak_percent'][0]:.2f}% at bus {unbalance['bus'][0]}, and is "
-            f"above {UNBALANCE_LIMIT:.0%} there for {unbalance['hours'][0]:,g} hours."
+            f"above {UNBALANCE_LIMIT:.0%} there for {unbalance['hours'][0]:,g} h."
         )
     infeeds = loading[loading["from_bus"].isna()]
     if "phase" in infeeds:
@@ -130,7 +132,7 @@ def _attention(found: Survey, limits: Limits) -> Iterator[str]:
         yield f"The infeed peaks at {', '.join(f'{kva:,.0f} kVA on phase {phase}' for phase, kva in peaks.items())}."
     infeed_kw, kwh = found.course.loc[found.course["is_sound"], "infeed_kw"], energy.set_index("energy")
     yield (
-        f"Power flows back into the source for {(infeed_kw < 0).sum() * found.hours:,g} hours, with up to "
+        f"Power flows back into the source for {(infeed_kw < 0).sum() * found.hours:,g} h, with up to "
         f"{-infeed_kw.min():,.1f} kW."
         if (infeed_kw < 0).any()
         else "Power never flows back into the source."

@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 
 from gridse.errors import InputError, listing
+from gridse.estimation.checks import sample_of
 from gridse.estimation.sparse.loads import FACTORS
 from gridse.estimation.sparse.problem import State
 from gridse.estimator import Estimator
@@ -62,7 +63,7 @@ def place(
     width = max(len(meters[bus]) for bus in buses)
     offered = [channel for bus in buses for channel in (*meters[bus], *[None] * (width - len(meters[bus])))]
     draws = max(LEAST_DRAWS, DRAWS_PER_READING * (len(reporting) + width * min(count, len(buses))))
-    errors_pu, read = _draws(estimator, [*reporting, *offered], draws)
+    errors_pu, read = _draws(estimator, _voltmeter_noise_pu(estimator, readings), [*reporting, *offered], draws)
     weights, blind = _nearness(estimator, readings, limits), estimator.twin.problem.node_meters.blind_variance
     blind, used = blind + estimator.twin.problem.doubt[:, 0, 0], 1
 
@@ -106,7 +107,17 @@ def _meters(estimator: Estimator) -> dict[str, list[Channel]]:
     return meters
 
 
-def _draws(estimator: Estimator, channels: Sequence[Channel | None], count: int) -> tuple[torch.Tensor, torch.Tensor]:
+def _voltmeter_noise_pu(estimator: Estimator, readings: Snapshots) -> np.ndarray:
+    """By node: as in these readings, or else as in the history; zero where neither has a voltmeter."""
+    problem, known = estimator.twin.problem, estimator.layout.known(sample_of(readings))
+    stds = pd.DataFrame(problem.stds(*known.arrays)).where(~np.isnan(known.values)).median().to_numpy()
+    stated_pu = np.append(stds, np.nan)[problem.voltage_columns[:, 0]]
+    return np.where(np.isnan(stated_pu), problem.node_meters.noise_pu, stated_pu)
+
+
+def _draws(
+    estimator: Estimator, noise_pu: np.ndarray, channels: Sequence[Channel | None], count: int
+) -> tuple[torch.Tensor, torch.Tensor]:
     """Every magnitude less its mean, and the channels' noisy readings in units of their spread; zero for None."""
     response, problem, rng = Response(estimator), estimator.twin.problem, np.random.default_rng(0)
     loads, metered, nodes = problem.loads, len(estimator.layout.loads), problem.nodes
@@ -115,7 +126,7 @@ def _draws(estimator: Estimator, channels: Sequence[Channel | None], count: int)
     is_real = np.array([channel is not None for channel in channels])
     real = [channel for channel in channels if channel is not None]
     columns, (shares, floors) = [position[channel] for channel in real], problem.std_rules[problem.columns(real)].T
-    measured_pu = np.append(problem.node_meters.noise_pu, np.zeros(len(position) - len(nodes)))[columns]
+    measured_pu = np.append(noise_pu, np.zeros(len(position) - len(nodes)))[columns]
     floors, sites = np.where(measured_pu > 0, measured_pu, floors), problem.source_phases.argmax(axis=1)
     vm_pu, read = np.empty((count, len(nodes)), np.float32), np.zeros((count, len(channels)), np.float32)
     for rows in track(chunks(estimator, count), "Drawing loads"):

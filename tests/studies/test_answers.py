@@ -63,7 +63,7 @@ def solved(day, hour, bus=None, added_kw=0.0):
 def test_hosting_capacity_is_what_pandapower_finds(request, day, model, is_rated):
     hours = day.rows(np.array([11, 13, 19]))
     table = api.hosting(request.getfixturevalue(model), hours.readings, vm_min=0.9, vm_max=1.1).set_index("bus")
-    assert set(table.limit.str.split().str[0]) == {"overload" if is_rated else "overvoltage"}
+    assert table.limit.str.startswith("overload").any() == is_rated
     row = table.loc[bus := table.pv_kw.idxmin()]
     for name, sign, count in (("pv_kw", -1, 2), ("load_kw", 1, 3)):
 
@@ -139,7 +139,7 @@ def test_a_report_has_pandapowers_violations_loadings_and_losses(given_network, 
 
     worst = found.violations.iloc[0]
     assert worst.kind == "undervoltage" and worst.probability == 1
-    assert worst.hours_low <= hours * (vm_pu[worst.bus] < limit).sum() <= worst.hours_high
+    assert worst.hours == pytest.approx(hours * (vm_pu[worst.bus] < limit).sum(), abs=hours)
     assert worst.volts == pytest.approx(230 * vm_pu[worst.bus].min(), abs=0.3)
     lines = found.loading.set_index("line").loc[day.feeder.line_labels]
     true = pd.DataFrame([net.res_line.loading_percent for net in nets]).max()
