@@ -379,11 +379,11 @@ def three_phase() -> None:
 
 
 def proposals() -> None:
-    """How many proposals against overvoltage hold in pandapower: the held-out hours of ieee123 at 3x PV."""
+    """How many proposals hold in pandapower: ieee123's held-out hours at 3x PV, and every 20th at 3x PV and load."""
     year = Year.of("ieee123")
     estimator = year.train(year.whole.read("phasor"), settings=BRIEF)
-    hours = year.cases["3x PV"]
-    for sigmas in (3, 0):
+    sunny, heavy = year.cases["3x PV"], year.cases["3x PV and load"].rows(slice(None, None, 20))
+    for hours, sigmas in ((sunny, 3), (sunny, 0), (heavy, 3)):
         checked = pd.DataFrame(check_proposals(estimator, hours, Limits(), sigmas=sigmas))
         solvable, promised = checked[checked.has_solution], checked[checked.promised]
         print(

@@ -48,6 +48,8 @@ class Terms:
     """Of some snapshots. Each change has `a` and `b`, shape (2, places, snapshots)."""
 
     changes: dict[Change, np.ndarray]
+    q_scale: np.ndarray
+    """The terms of `Change.scale`, for Q in place of P."""
     chi_square: np.ndarray
     weights: np.ndarray
     """The terms are multiplied by these already. A snapshot without a solution has none."""
@@ -158,7 +160,9 @@ class Examiner:
         }
         carried = self._by_bundle @ np.square(drops).mean(axis=1) / self._by_bundle.sum(axis=1)
         vm_pu = solution.states[State.vm_pu][:, self.voltmeters]
-        return Terms(changes, _excess(solution.figures), weights, vm_pu, carried)
+        read_mvar = np.nan_to_num(np.append(z, 0 * z[:, :1], axis=1)[:, problem.load_columns[self._loads, 1]].T)
+        q_scale = grouped(self._by_bus, summed(Detail.q_score, drawing, read_mvar))
+        return Terms(changes, q_scale, _excess(solution.figures), weights, vm_pu, carried)
 
     @cached_property
     def _at_bus(self) -> dict[str | None, list[Channel]]:

@@ -129,14 +129,16 @@ class Inquiry:
             yield replace(story, gain=ERRATIC_SHARE * story.gain)
 
     def _of_loads(self) -> Iterator[Story]:
-        for place in self._top(Change.scale, SUSPECTS):
+        # The scan looked at P alone, and may have taken the missing Q for a sign of some other place.
+        with_q = gains_of(Change.scale, *(self._sums[Change.scale] + self.terms.q_scale.sum(axis=2)))
+        for place in dict.fromkeys([*self._top(Change.scale, SUSPECTS), *np.argsort(-with_q)[:SUSPECTS].tolist()]):
             powers = self.examiner.channels_at(self.examiner.buses[place], *POWERS)
             where, active = meter_of(powers), tuple(channel for channel in powers if channel.quantity == "p_mw")
             story = self._linear("unmetered-load", Change.scale, place, where)
             if story.size < -1:
                 for flipped in dict.fromkeys([powers, active]):
                     yield self._tried(replace(story, kind="reversed", size=-2), Remedy(flipped, -1), 0)
-            # The scan looked at P alone. With Q too, the gain is a parabola in the size.
+            # With Q too, the gain is a parabola in the size.
             half, whole = (self._gain(self._remedied(Remedy(powers, 1 + n * story.size))) for n in (0.5, 1))
             bend = 2 * (2 * half - whole)
             size = story.size * (float(np.clip((whole + bend) / (2 * bend), 0.3, 2)) if bend > 0 else 1)
