@@ -382,7 +382,8 @@ def proposals() -> None:
     """How many proposals hold in pandapower: ieee123's held-out hours at 3x PV, and every 20th at 3x PV and load."""
     year = Year.of("ieee123")
     estimator = year.train(year.whole.read("phasor"), settings=BRIEF)
-    sunny, heavy = year.cases["3x PV"], year.cases["3x PV and load"].rows(slice(None, None, 20))
+    heavy = simulate(year.whole.feeder, replace(year.whole.scenario, pv_scale=3, load_scale=3), only=estimator.held_out)
+    sunny, heavy = year.cases["3x PV"], heavy.rows(slice(None, None, 20))
     for hours, sigmas in ((sunny, 3), (sunny, 0), (heavy, 3)):
         checked = pd.DataFrame(check_proposals(estimator, hours, Limits(), sigmas=sigmas))
         solvable, promised = checked[checked.has_solution], checked[checked.promised]

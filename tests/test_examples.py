@@ -48,6 +48,14 @@ def test_the_meter_export_notebook():
     assert names["covered"] > 0.9 and names["bus"].vm_pu_std.max() > 1.1 * names["bus"].vm_pu_std.min()
 
 
+def test_the_answers_notebook():
+    names = notebook("answers")
+    assert names["findings"][["kind", "bus"]].to_numpy().tolist() == [["stuck", "4"]] and len(
+        names["report"].violations
+    )
+    assert (names["lowest_pu"]["with the station"] < names["lowest_pu"]["now"])["8"] and len(names["sensors"]) == 2
+
+
 def test_the_stress_test_notebook():
     errors_pu = notebook("stress_test")["errors"].query("pv_scale == 3").set_index("method").error_pu
     assert errors_pu["refined"] < 1e-6 < errors_pu["DipDNN"] < errors_pu["regression"]
@@ -75,7 +83,7 @@ def test_the_guides_commands_run(gridse, short_bus8):
     gridse("simulate", "--feeder", "bus8", "--hours", 1, "--out", ".hour")
     Path(".hour/network.json").rename("feeder.json")
     pd.DataFrame({"timestamp": short_bus8.exact.timestamps, "6 (kW)": 20.0}).to_csv("pv.csv", index=False)
-    for command in commands("docs/guide.md"):
+    for command in (one for page in ("guide", "meters", "answers") for one in commands(f"docs/{page}.md")):
         assert "Wrote" in gridse(*command, "--overwrite", *["--steps", 10] * (command[0] == "train"))
 
 
