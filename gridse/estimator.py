@@ -250,7 +250,8 @@ class Estimator:
     def checked(self, table: pd.DataFrame, faults: list[str], *, conventions: Conventions | None = None) -> Snapshots:
         """A parsed table as snapshots, or one error with its own faults and those that only the model can see."""
         conventions = conventions or Conventions()
-        snapshots = self.layout.wiring.by_node(conventions.standardise(Snapshots.from_table(table)))
+        snapshots = conventions.standardise(Snapshots.from_table(table).named(self.notes.get("indices")))
+        snapshots = self.layout.wiring.by_node(snapshots)
         if faults := faults + reading_faults(snapshots, self.layout, self.twin.prior, conventions):
             raise InputError(*faults)
         return snapshots

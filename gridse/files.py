@@ -2,8 +2,8 @@
 
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from gridse.errors import InputError
@@ -30,19 +30,48 @@ def check_outputs(paths: Iterable[Path], *, overwrite: bool, inputs: Iterable[Pa
 
 
 @contextmanager
-def staged(folder: Path) -> Iterator[Path]:
+def staged(folder: Path, *, overwrite: bool = True) -> Iterator[Path]:
     """Yield a scratch folder whose files move into `folder` only once all of them are written."""
-    nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
-    with tempfile.TemporaryDirectory(prefix=".gridse-", dir=nearest) as scratch:
+    with _scratch_beside(folder) as scratch:
         yield Path(scratch)
-        for path in sorted(path for path in Path(scratch).rglob("*") if path.is_file()):
-            target = folder / path.relative_to(scratch)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            path.replace(target)
+        written = (path for path in Path(scratch).rglob("*") if path.is_file())
+        _publish({folder / path.relative_to(scratch): path for path in written}, overwrite)
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that replaces `path` once it is written."""
-    with staged(path.parent) as scratch:
-        yield scratch / path.name
+def together(paths: Sequence[Path], *, overwrite: bool = True) -> Iterator[list[Path]]:
+    """Yield a scratch path for each of some files, which may lie in different folders, and appear all or none."""
+    with ExitStack() as stack:
+        scratch = [Path(stack.enter_context(_scratch_beside(path.parent)), path.name) for path in paths]
+        yield scratch
+        _publish(dict(zip(paths, scratch, strict=True)), overwrite)
+
+
+@contextmanager
+def atomic(path: Path, *, overwrite: bool = True) -> Iterator[Path]:
+    """The same for one file."""
+    with together([path], overwrite=overwrite) as (scratch,):
+        yield scratch
+
+
+def _scratch_beside(folder: Path) -> tempfile.TemporaryDirectory:
+    nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+    return tempfile.TemporaryDirectory(prefix=".gridse-", dir=nearest)
+
+
+def _publish(written: Mapping[Path, Path], overwrite: bool) -> None:
+    """Without `overwrite` every name is claimed first, so that of two runs to one output only one succeeds."""
+    with ExitStack() as claims:
+        for target in sorted(written):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if not overwrite:
+                try:
+                    target.touch(exist_ok=False)
+                except FileExistsError:
+                    raise InputError(
+                        f"{target} appeared while this was running; pass --overwrite to replace it"
+                    ) from None
+                claims.callback(target.unlink)
+        for target, path in written.items():
+            path.replace(target)
+        claims.pop_all()

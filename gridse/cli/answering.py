@@ -41,7 +41,12 @@ def audit(
     estimator = load(model, device=device)
     read = reading.snapshots(readings, estimator)
     faults = estimator.faults_in(read)
-    _write(audit_page(f"Audit of {readings.name}", estimator, faults, read), {FINDINGS: findings_table(faults)}, out)
+    _write(
+        audit_page(f"Audit of {readings.name}", estimator, faults, read),
+        {FINDINGS: findings_table(faults)},
+        out,
+        overwrite,
+    )
 
 
 @with_option_groups
@@ -71,7 +76,7 @@ def report(
     read = reading.snapshots(readings, estimator)
     found = survey(estimator, read, limits, nominal_v=nominal_v, ratings=rated)
     page = survey_page(f"The feeder in {readings.name}", estimator, read, found, limits)
-    _write(page, {VIOLATIONS: found.tables.violations, LOADING: found.tables.loading}, out)
+    _write(page, {VIOLATIONS: found.tables.violations, LOADING: found.tables.loading}, out, overwrite)
 
 
 @with_option_groups
@@ -97,7 +102,10 @@ def hosting(
     read = reading.snapshots(readings, estimator)
     found = hosting.hosting(estimator, read, limits, daytime=daytime, timezone=reading.timezone, ratings=rated)
     _write(
-        hosting_page(f"Hosting capacity from {readings.name}", estimator, found, limits), {HOSTING: found.table}, out
+        hosting_page(f"Hosting capacity from {readings.name}", estimator, found, limits),
+        {HOSTING: found.table},
+        out,
+        overwrite,
     )
 
 
@@ -122,17 +130,17 @@ def place(
     _check(out, [SENSORS], overwrite, model, readings)
     limits, estimator = band.limits, load(model, device=device)
     found = sensors.place(estimator, reading.snapshots(readings, estimator), limits, count, live or ())
-    _write(sensors_page(f"Live meters for {model.name}", estimator, found), {SENSORS: found.table}, out)
+    _write(sensors_page(f"Live meters for {model.name}", estimator, found), {SENSORS: found.table}, out, overwrite)
 
 
 def _check(out: Path, tables: list[str], overwrite: bool, *inputs: Path | None) -> None:
     check_outputs([out / name for name in (*tables, *o.REPORT_FILES)], overwrite=overwrite, inputs=filter(None, inputs))
 
 
-def _write(page: "Page", tables: "Mapping[str, pd.DataFrame]", out: Path) -> None:
+def _write(page: "Page", tables: "Mapping[str, pd.DataFrame]", out: Path, overwrite: bool) -> None:
     from gridse.tables.writers import write_table
 
-    with staged(out) as scratch:
+    with staged(out, overwrite=overwrite) as scratch:
         page.write(scratch)
         for name, table in tables.items():
             write_table(table, scratch / name)

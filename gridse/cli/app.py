@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import sys
 
 import typer
@@ -48,6 +49,10 @@ def main() -> None:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     logging.basicConfig(format="%(message)s", level=logging.ERROR)
     logging.getLogger("gridse").setLevel(logging.INFO)
+    # As an exception, a request to stop clears the scratch files on its way out.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if os.name == "posix" and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # nohup has it ignored
+        signal.signal(signal.SIGHUP, signal.getsignal(signal.SIGTERM))
     try:
         app(prog_name="gridse")
     except (GridseError, OSError) as error:

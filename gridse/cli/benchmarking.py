@@ -64,7 +64,7 @@ def bench(
             timings += peer_timings(workload, network)
         records += [{"feeder": workload.name} | record for record in timings]
     page = bench_page(records, machine)
-    with staged(out) as scratch:
+    with staged(out, overwrite=overwrite) as scratch:
         page.write(scratch)
     show(page, out)
 

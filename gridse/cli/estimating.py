@@ -39,6 +39,7 @@ def estimate(
         readings,
         out,
         flows=flows,
+        overwrite=overwrite,
         method=method,
         deviations=reading.deviations,
         conventions=reading.conventions,

@@ -43,6 +43,6 @@ def experiment(
         "quick" if quick else "full" if full else "default", seeds, steps, samples, data, choose_device(device)
     )
     page = import_module(f"gridse.experiments.{name.replace('-', '_')}").run(options)
-    with staged(out) as scratch:
+    with staged(out, overwrite=overwrite) as scratch:
         page.write(scratch)
     show(page, out)

@@ -45,6 +45,6 @@ def import_(
         date_order=date_order,
         decimal=decimal,
     )
-    with atomic(out) as scratch:
+    with atomic(out, overwrite=overwrite) as scratch:
         write_table(imported.readings, scratch)
     say([*imported.notes, f"Wrote {out}"])

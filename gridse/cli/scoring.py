@@ -51,7 +51,7 @@ def run(
     simulation = simulating.simulate(feeder, is_run=True)
     findings = run_job(simulation, *options)
     page = findings_page(findings)
-    with staged(out) as scratch:
+    with staged(out, overwrite=overwrite) as scratch:
         write_simulation(simulation, scratch / SIMULATION)
         write_model_files(findings.estimator, scratch / MODEL)
         page.write(scratch)
@@ -96,7 +96,7 @@ def validate(
             raise InputError(*faults)
         exact = Snapshots.from_table(table)
     validation.validate(findings, read, exact, feeder, baselines=baselines, live=live or ())
-    _report(findings, out)
+    _report(findings, out, overwrite)
 
 
 @with_option_groups
@@ -146,7 +146,7 @@ def stress(
         stored = read_stored(history)
         readings = reading.snapshots(history / READINGS, findings.estimator)
         stress_stored(findings, stored, readings if baselines else None, pv_scale, load_scale)
-        _report(findings, out)
+        _report(findings, out, overwrite)
         return
     readings = reading.snapshots(history, findings.estimator)
     if not (add_pv or add_load or pv_table or load_scale != 1):
@@ -161,7 +161,7 @@ def stress(
         existing_mw = existing_pv_mw(
             readings.timestamps, read_pv_profile(pv_table, **reading.spelling), reading.timezone
         )
-    _report(findings, out, what_if(findings, readings, added_mw, existing_mw, pv_scale, load_scale))
+    _report(findings, out, overwrite, what_if(findings, readings, added_mw, existing_mw, pv_scale, load_scale))
 
 
 def _capacities_kw(entries: list[str], option: str) -> dict[str, float]:
@@ -175,12 +175,12 @@ def _capacities_kw(entries: list[str], option: str) -> dict[str, float]:
     return capacities_kw
 
 
-def _report(findings: "Findings", out: Path, predicted: "Outcome | None" = None) -> None:
+def _report(findings: "Findings", out: Path, overwrite: bool, predicted: "Outcome | None" = None) -> None:
     from gridse.pages.findings_page import findings_page
     from gridse.tables.writers import write_table
 
     page = findings_page(findings)
-    with staged(out) as scratch:
+    with staged(out, overwrite=overwrite) as scratch:
         page.write(scratch)
         if predicted is not None:
             write_table(predicted.states(), scratch / PREDICTED)

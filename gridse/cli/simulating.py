@@ -89,6 +89,6 @@ def simulate(
     choose_device(device)
     check_outputs([out / name for name in FILES], overwrite=overwrite, inputs=simulating.inputs(feeder))
     simulation = simulating.simulate(feeder)
-    with staged(out) as scratch:
+    with staged(out, overwrite=overwrite) as scratch:
         write_simulation(simulation, scratch)
     say([f"Wrote {out}"])

@@ -74,7 +74,7 @@ def train(
         device=device,
     )
     sentences = estimator.summary()
-    with staged(out.parent) as scratch:
+    with staged(out.parent, overwrite=overwrite) as scratch:
         write_model_files(estimator, scratch / out.name)
         if feeder is not None:
             sentences += write_calibration(

@@ -1,19 +1,21 @@
 """Estimate from a readings file to states and flows files, in memory that does not grow with their length."""
 
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from gridse.errors import InputError
 from gridse.estimation.checks import reading_faults, sample_of, sample_step
 from gridse.estimation.estimate import Method
 from gridse.estimation.summary import Summary
-from gridse.files import atomic
+from gridse.files import together
 from gridse.progress import track
 from gridse.tables.background import in_background
 from gridse.tables.columns import HEADER
@@ -41,6 +43,7 @@ def estimate_file(
     out: Path,
     *,
     flows: Path | None = None,
+    overwrite: bool = True,
     method: Method = "refined",
     deviations: Deviations | None = None,
     conventions: Conventions | None = None,
@@ -49,8 +52,9 @@ def estimate_file(
     timezone: str | None = None,
 ) -> list[str]:
     """Write the states, `STEM.rejected.csv` and any flows, all or none, and return the summary's sentences."""
-    output_paths(out, flows)
-    write = partial(_write, estimator, out=out, flows=flows, method=method, deviations=deviations)
+    write = partial(
+        _write, estimator, paths=output_paths(out, flows), overwrite=overwrite, method=method, deviations=deviations
+    )
     conventions = conventions or Conventions()
     spelling: dict[str, Any] = {"date_order": date_order, "decimal": decimal, "timezone": timezone}
     file = open_table(readings, HEADER)
@@ -62,14 +66,19 @@ def estimate_file(
 
     with tempfile.TemporaryDirectory(prefix="gridse-") as folder:
         long = read_long_readings(file, Path(folder), CHUNK_ROWS, **spelling)
-        sample, learned = conventions.standardise(long.sample(sample_step(len(long)))), estimator.learned
+        learned, indices = estimator.learned, estimator.notes.get("indices")
+
+        def standard(some: Snapshots) -> Snapshots:
+            return conventions.standardise(replace(some, is_by_index=long.is_by_index).named(indices))
+
+        sample, none = standard(long.sample(sample_step(len(long)))), np.zeros((0, len(long.channels)))
         wiring, prior = learned.layout.wiring, learned.model.prior
-        channels = list(wiring.parts(long.channels))
+        channels = list(wiring.parts(standard(Snapshots(sample.timestamps[:0], long.channels, none, none)).channels))
         faults = reading_faults(wiring.by_node(sample), learned.layout, prior, conventions, channels=channels)
         if long.faults or faults:
             raise InputError(*long.faults, *faults)
         blocks = long.blocks(_block_snapshots(estimator, len(long.channels)), "Estimating")
-        return write(map(conventions.standardise, blocks), wiring.by_node(sample), long.finest_times)
+        return write(map(standard, blocks), wiring.by_node(sample), long.finest_times)
 
 
 def output_paths(out: Path, flows: Path | None) -> list[Path]:
@@ -95,26 +104,21 @@ def _write(
     sample: Snapshots,
     finest: pd.DatetimeIndex,
     *,
-    out: Path,
-    flows: Path | None,
+    paths: list[Path],
+    overwrite: bool,
     method: Method,
     deviations: Deviations | None,
 ) -> list[str]:
     summary, faults = Summary(len(estimator.nodes)), estimator.lasting(sample, deviations)
     # Every table is complete and closed before the first of them moves into place.
-    with ExitStack() as folders, ExitStack() as files:
-
-        def writer(path: Path) -> Callable[[pd.DataFrame], None]:
-            return files.enter_context(table_writer(folders.enter_context(atomic(path)), finest))
-
-        write_rejected = writer(side_output(out, "rejected.csv"))
-        write_states = files.enter_context(in_background(writer(out)))
-        write_flows = None if flows is None else files.enter_context(in_background(writer(flows)))
+    with together(paths, overwrite=overwrite) as scratch, ExitStack() as files:
+        states, write_rejected, *flows = (files.enter_context(table_writer(path, finest)) for path in scratch)
+        write_states, *write_flows = (files.enter_context(in_background(one)) for one in (states, *flows))
         for block in blocks:
             outcome = estimator.assess(block, method, deviations=deviations, faults=faults)
             write_states(outcome.compact_states())
             write_rejected(outcome.rejected)
-            if write_flows is not None:
-                write_flows(estimator.compact_flows(block, deviations, faults))
+            for write in write_flows:
+                write(estimator.compact_flows(block, deviations, faults))
             summary.add(outcome.estimate, outcome.rejected)
     return summary.sentences(partial(estimator.explain, sample, deviations))

@@ -61,7 +61,7 @@ class Findings:
             "predictions": self.predictions,
             "cases": self.cases,
             "training": {
-                **{name: note for name, note in self.estimator.notes.items() if name != "places"},
+                **{name: note for name, note in self.estimator.notes.items() if name not in ("places", "indices")},
                 "twin_weight": self.estimator.twin_weight,
                 "dipdnn_trust": self.estimator.dipdnn_share,
             },

@@ -54,6 +54,8 @@ def rivals(findings: Findings, history: Snapshots | None, feeder: AnyFeeder | No
             panel["wls"] = PhaseLeastSquares(feeder, estimator.nodes)
         else:
             findings.notes.append("Least squares is left out: it takes only three-phase lines, buses and meters.")
+    elif feeder is not None and not feeder.network.is_reciprocal:
+        findings.notes.append("Least squares is left out: it cannot take an impedance that differs by direction.")
     elif feeder is not None:
         panel |= least_squares(estimator, feeder, history)
     return panel

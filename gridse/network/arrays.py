@@ -68,6 +68,14 @@ class Network:
     """What the tables call each branch."""
     rated_ka: np.ndarray
     """Each branch's rating at its from end, or NaN."""
+    indices: dict[str, dict[str, str]]
+    """The label of each `bus` and each `line`, by its index in the net."""
+
+    @cached_property
+    def is_reciprocal(self) -> bool:
+        """Whether branches and shunts describe it whole. An impedance that differs by direction is neither."""
+        rest = sparse.coo_array(self.y_pu - self.branches.admittance(len(self.base_kv)))
+        return bool((np.abs(rest.data) <= 1e-9 * np.abs(self.y_pu.diagonal())[rest.row])[rest.row != rest.col].all())
 
     def responses(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """W and Z of `V = W V_source - Z I`, for every point's voltage and currents drawn at these points."""

@@ -13,6 +13,7 @@ import pandapower as pp
 import pandas as pd
 from pandapower.pypower.idx_brch import BR_B, BR_G, BR_R, BR_X, F_BUS, SHIFT, T_BUS, TAP
 from pandapower.pypower.idx_bus import BASE_KV
+from pandapower.pypower.makeYbus import makeYbus
 from pandapower.topology import create_nxgraph
 from scipy import sparse
 
@@ -22,7 +23,14 @@ from gridse.network.grid import FeederMap
 from gridse.tables.schema import Node
 
 MAX_BUSES = 20_000
-OTHER_INJECTIONS = ("gen", "storage", "ward", "xward", "motor", "asymmetric_load", "asymmetric_sgen")
+# Beside loads and static generators. What the second kinds draw or carry counts as consumption at their buses too.
+OTHER_INJECTIONS = ("gen", "storage", "ward", "xward", "motor")
+CONTROLLED_ELEMENTS = ("dcline", "svc", "ssc", "tcsc", "vsc")
+# A switch is often written as a branch with next to no impedance. Each gets enough to drop this at the whole feeder's
+# load, which no meter sees, and which leaves the power flow enough digits.
+LEAST_DROP_PU = 1e-7
+# Rounding leaves a mismatch of about this share of the stiffest branch's admittance.
+ROUNDING_SHARE = 1e-14
 
 
 def runpp(net: pp.pandapowerNet, tolerance_mva: float = 1e-8, **options: Any) -> None:
@@ -46,8 +54,10 @@ class Feeder:
         if not net.ext_grid.in_service.any():
             raise InputError(f"{name} has no source: it needs an ext_grid in service")
         net = copy.deepcopy(net)
+        for kind in ("gen", "ext_grid"):  # pandapower shares Q by these ranges, and takes NaN for none
+            net[kind] = net[kind].replace({"min_q_mvar": -np.inf, "max_q_mvar": np.inf}, np.nan)
         try:
-            runpp(net)
+            runpp(net, max(1e-8, ROUNDING_SHARE / _least_impedance_pu(net)))
         except pp.LoadflowNotConverged:
             raise InputError(f"{name} has no power-flow solution at its own loads; check its units") from None
         except (FloatingPointError, UserWarning, KeyError, IndexError, ValueError) as error:
@@ -90,9 +100,24 @@ class Feeder:
         """The nodes with load or generation."""
         return [self.nodes[index] for index in np.flatnonzero(self.network.injecting)]
 
+    @property
+    def steady_kinds(self) -> list[str]:
+        """The kinds of element in service that draw or give power, other than loads and static generators."""
+        return [kind for kind in (*OTHER_INJECTIONS, *CONTROLLED_ELEMENTS) if self.net[kind].in_service.any()]
+
     def elements(self, kind: str) -> pd.DataFrame:
         """The elements of a kind that are in service at an energised bus."""
         table = self.net[kind]
+        if kind in ("load", "sgen") and len(uneven := self.net[f"asymmetric_{kind}"]):
+            # A balanced power flow takes their phases' sum. They have negative indices here.
+            sums = {
+                "p_mw": uneven.filter(regex="^p_._mw").sum(axis=1),
+                "q_mvar": uneven.filter(regex="^q_._mvar").sum(axis=1),
+            }
+            uneven = uneven.assign(**sums).set_axis(-1 - uneven.index)[
+                ["name", "bus", *sums, "scaling", "in_service", "type"]
+            ]
+            table = pd.concat([table, uneven]) if len(table) else uneven
         return table[table.in_service.astype(bool) & table.bus.isin(self.bus_labels.index)]
 
     def node_of(self, buses: pd.Series) -> np.ndarray:
@@ -103,10 +128,14 @@ class Feeder:
     def network(self) -> Network:
         """The arrays that the solver and the calibration work on."""
         internal, base_mva = self.net._ppc["internal"], self.net.sn_mva
-        rows = internal["branch"].real
+        # Not the solver's own matrix, which has the controlled elements in it as they last stood.
+        is_kept, own = self.is_kept, internal["branch"]
+        own = own[is_kept[own[:, [F_BUS, T_BUS]].real.astype(int)].all(axis=1)]
+        y_pu, renumbered = makeYbus(base_mva, internal["bus"], own)[0][is_kept][:, is_kept], is_kept.cumsum() - 1
+        rows = own.real
         grids = self.elements("ext_grid")
         sources = self.node_of(grids.bus)
-        points = self.net._pd2ppc_lookups["bus"][self.bus_labels.index]
+        points = renumbered[self.net._pd2ppc_lookups["bus"][self.bus_labels.index]]
         if len(set(points[sources])) < len(sources):
             raise InputError(f"{self.name} has two ext_grids on one bus, or on buses that a closed switch joins")
         injecting, rated_mva = np.zeros(len(points), dtype=bool), np.zeros(len(points))
@@ -118,6 +147,9 @@ class Feeder:
                 self.node_of(table.bus),
                 np.hypot.reduce(table.filter(regex="^[pq]s?_m").fillna(0).to_numpy(float), axis=1, initial=0),
             )
+        for kind in CONTROLLED_ELEMENTS:
+            ends = self.net[kind][self.net[kind].in_service.astype(bool)].filter(["bus", "from_bus", "to_bus"])
+            injecting |= self.bus_labels.index.isin(ends.to_numpy().ravel())
         injecting[sources] = False
         lines, transformers = self.net.line.loc[self.line_labels.index], self.net.trafo.loc[self.transformer_index]
         labels = [*self.line_labels, *(f"trafo {index}" for index in transformers.index)]
@@ -132,12 +164,12 @@ class Feeder:
             sources=sources,
             source_v_pu=grids.vm_pu.to_numpy(float) * np.exp(1j * np.radians(grids.va_degree.to_numpy(float))),
             injecting=injecting,
-            y_pu=sparse.csr_array(internal["Ybus"] * base_mva),
-            base_kv=internal["bus"][:, BASE_KV].real.copy(),
+            y_pu=sparse.csr_array(y_pu * base_mva),
+            base_kv=internal["bus"][is_kept, BASE_KV].real,
             rated_mva=rated_mva,
             branches=Branches(
-                from_points=rows[:, F_BUS].astype(int),
-                to_points=rows[:, T_BUS].astype(int),
+                from_points=renumbered[rows[:, F_BUS].astype(int)],
+                to_points=renumbered[rows[:, T_BUS].astype(int)],
                 z_pu=(rows[:, BR_R] + 1j * rows[:, BR_X]) / base_mva,
                 y_shunt_pu=(rows[:, BR_G] + 1j * rows[:, BR_B]) * base_mva,
                 turns=np.where(rows[:, TAP] == 0, 1.0, rows[:, TAP]) * np.exp(1j * np.radians(rows[:, SHIFT])),
@@ -146,7 +178,15 @@ class Feeder:
             transformers=len(self.line_labels) + np.arange(len(self.transformer_index)),
             labels=(*labels, *(f"branch {index}" for index in range(len(labels), len(rows)))),
             rated_ka=np.where(rated_ka > 0, rated_ka, np.nan),
+            indices={"bus": self.bus_labels.rename(str).to_dict(), "line": self.line_labels.rename(str).to_dict()},
         )
+
+    @cached_property
+    def is_kept(self) -> np.ndarray:
+        """Which of pandapower's points are the network's. The others are sources inside a ward or a converter."""
+        lookups, count = self.net._pd2ppc_lookups, len(self.net._ppc["internal"]["bus"])
+        inner = [lookups["bus"][lookups["aux"][kind]] for kind in ("xward", "ssc", "vsc") if kind in lookups["aux"]]
+        return ~np.isin(np.arange(count), np.concatenate([[], *inner]))
 
     @cached_property
     def head(self) -> list[tuple[str, str]]:
@@ -197,6 +237,30 @@ class Feeder:
 def solved_points(net: pp.pandapowerNet) -> np.ndarray:
     """The voltage at every point after `runpp`."""
     return net._ppc["internal"]["V"]
+
+
+def _least_impedance_pu(net: pp.pandapowerNet) -> float:
+    """On 1 MVA, once each branch that had less than `LEAST_DROP_PU` allows has been given that."""
+    least_pu = LEAST_DROP_PU / max(sum(net[kind].p_mw.abs().sum() for kind in ("load", "sgen", "gen")), 0.01)
+    per_km = net.line.length_km / net.line.parallel / net.bus.vn_kv.reindex(net.line.from_bus).to_numpy() ** 2
+    found = [np.inf]
+    for kind, columns, to_pu in (
+        ("line", ["r_ohm_per_km", "x_ohm_per_km"], per_km),
+        ("impedance", ["rft_pu", "xft_pu"], 1 / net.impedance.sn_mva),
+        ("impedance", ["rtf_pu", "xtf_pu"], 1 / net.impedance.sn_mva),
+        ("trafo", ["vkr_percent", "vk_percent"], 0.01 / net.trafo.sn_mva),
+    ):
+        z_pu = np.hypot(*net[kind][columns].to_numpy(float).T) * to_pu
+        if (is_short := z_pu < least_pu).any():
+            if kind == "line":  # one may have no length
+                to_pu = to_pu.mask(is_short, 1 / net.line.parallel / net.bus.vn_kv[net.line.from_bus].to_numpy() ** 2)
+                net.line.loc[is_short, ["c_nf_per_km", "g_us_per_km"]] *= net.line.length_km[is_short].to_numpy()[
+                    :, None
+                ]
+                net.line.loc[is_short, "length_km"] = 1.0
+            net[kind].loc[is_short, columns] = np.outer(least_pu / to_pu[is_short], [0, 1])
+        found.append(max(z_pu.min(), least_pu) if len(z_pu) else np.inf)
+    return min(found)
 
 
 def _labels(table: pd.DataFrame) -> pd.Series:

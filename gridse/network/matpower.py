@@ -204,7 +204,6 @@ def _value_faults(case: Variables) -> list[str]:
         ("bus", "baseKV is negative", bus[:, BASE_KV] < 0),
         ("gen", "its bus is not in the bus matrix", ~np.isin(gen[:, GEN_BUS], numbers)),
         ("branch", "an end is not in the bus matrix", ~np.isin(branch[:, [F_BUS, T_BUS]], numbers).all(axis=1)),
-        ("branch", "r and x are both zero", ~branch[:, [BR_R, BR_X]].any(axis=1) & (branch[:, BR_STATUS] != 0)),
     ]
     return [
         f"{problem}: {name} {'row' if where.sum() == 1 else 'rows'} {listing(np.flatnonzero(where) + 1)}"

@@ -9,8 +9,9 @@ import pandapower as pp
 import pandas as pd
 from scipy import sparse
 
-from gridse.errors import GridseError, InputError
-from gridse.network.feeder import OTHER_INJECTIONS, Feeder, runpp, solved_points
+from gridse.errors import GridseError, InputError, listing
+from gridse.network.arrays import Network
+from gridse.network.feeder import CONTROLLED_ELEMENTS, ROUNDING_SHARE, Feeder, runpp, solved_points
 from gridse.progress import track
 from gridse.simulation.batch_flow import solve_batch, source_phasors
 from gridse.simulation.inverters import Plants
@@ -19,7 +20,8 @@ from gridse.simulation.regulators import Regulators
 
 CHECKED_HOURS = 8
 CHECK_TOLERANCE_PU = 1e-8
-CONTROLLED_ELEMENTS = ("dcline", "svc", "ssc", "tcsc", "vsc")
+# Of the whole load. A bus whose powers add up to more than this has an element that is not accounted for.
+BALANCE_SHARE = 1e-5
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ def solve(feeder: Feeder, operation: Operation, *, regulate: bool = False, plant
         infeed_mva = solved_pu[:, points] * (solved_pu @ network.y_pu[points].T).conj()
         # A source also supplies whatever a closed switch joins to it.
         s_mva[np.ix_(hours, base.sources)] -= infeed_mva + s_mva[hours] @ (base.node_points[:, None] == points)
+        _check_balance(network, solved_pu, s_mva[hours])
 
     solved = np.flatnonzero(np.isfinite(v_pu).all(axis=1))
     sample = np.unique(solved[np.linspace(0, len(solved) - 1, CHECKED_HOURS if len(solved) else 0).astype(int)])
@@ -104,14 +107,15 @@ def solve_by_runpp(
 ) -> Flows:
     """One call of pandapower for each hour. `start_pu` is where to start those on which its own start diverges."""
     net, network, hours = copy.deepcopy(feeder.net), feeder.network, len(operation.timestamps)
-    loads, generators, grids = (feeder.elements(kind).index for kind in ("load", "sgen", "ext_grid"))
+    grids, may_recycle = feeder.elements("ext_grid").index, not any(len(net[kind]) for kind in CONTROLLED_ELEMENTS)
+    loads, generators = (_with_stand_ins(net, feeder, kind) for kind in ("load", "sgen"))
     pv = pp.create_sgens(net, net.load.bus[loads].to_numpy(), 0.0) if len(loads) else []
     plants = [] if plants_mva is None else [pp.create_sgen(net, bus, 0.0) for bus in plants_mva.columns]
     net.load["scaling"], net.sgen["scaling"] = 1.0, 1.0
     shunts, buses = feeder.elements("shunt"), net.bus.index.get_indexer(feeder.bus_labels.index)
     shunt_rows, shunt_nodes = net.shunt.index.get_indexer(shunts.index), feeder.node_of(shunts.bus)
     # As tight as rounding allows, which depends on the stiffest branch.
-    tolerance_mva = max(1e-11, 1e-14 * abs(network.y_pu).max())
+    tolerance_mva = max(1e-11, ROUNDING_SHARE * abs(network.y_pu).max())
     v_pu = np.full((hours, len(network.base_kv)), np.nan, dtype=complex)
     s_mva = np.full((hours, len(network.nodes)), np.nan, dtype=complex)
     options: dict[str, Any] = {}
@@ -136,13 +140,47 @@ def solve_by_runpp(
         if not any(_converges(net, tolerance_mva, attempt) for attempt in tries):
             options = {}
             continue
-        v_pu[hour] = solved_points(net)
+        v_pu[hour] = solved_points(net)[feeder.is_kept]
         s_mva[hour] = _powers_mva(net.res_bus)[buses]
         # pandapower counts shunts as consumption; they belong to the network.
         np.subtract.at(s_mva[hour], shunt_nodes, _powers_mva(net.res_shunt)[shunt_rows])
-        if start_pu is None:
+        if start_pu is None and may_recycle:
             options = {"recycle": {"bus_pq": True, "gen": True, "trafo": False}}
+    s_mva = _from_voltages(network, v_pu, s_mva)
+    _check_balance(network, v_pu, s_mva)
     return Flows(v_pu, s_mva)
+
+
+def _with_stand_ins(net: pp.pandapowerNet, feeder: Feeder, kind: str) -> np.ndarray:
+    """The indices of a kind of element, with a balanced one in place of each asymmetric one."""
+    table, create = feeder.elements(kind), pp.create_loads if kind == "load" else pp.create_sgens
+    net[f"asymmetric_{kind}"]["in_service"], buses = False, table.bus[table.index < 0].to_numpy()
+    return np.append(table.index[table.index >= 0], create(net, buses, 0.0) if len(buses) else buses).astype(int)
+
+
+def _surplus_mva(network: Network, v_pu: np.ndarray, s_mva: np.ndarray) -> np.ndarray:
+    """What flows into each point beyond its nodes' consumption."""
+    gather = sparse.eye_array(len(network.base_kv), format="csr")[network.node_points]
+    return -v_pu * (v_pu @ network.y_pu.T).conj() - s_mva @ gather
+
+
+def _from_voltages(network: Network, v_pu: np.ndarray, booked_mva: np.ndarray) -> np.ndarray:
+    """Each node's consumption. pandapower books some elements twice or never, so it only shares out a point's power."""
+    is_active = network.injecting | np.isin(np.arange(len(network.nodes)), network.sources)
+    s_mva, ranked = np.nan_to_num(booked_mva) * is_active, np.lexsort([network.rated_mva, ~network.injecting])[::-1]
+    ranked = ranked[is_active[ranked]]
+    points, first = np.unique(network.node_points[ranked], return_index=True)
+    s_mva[:, ranked[first]] += _surplus_mva(network, v_pu, s_mva)[:, points]
+    return np.where(np.isnan(v_pu[:, :1]), np.nan, s_mva)
+
+
+def _check_balance(network: Network, v_pu: np.ndarray, s_mva: np.ndarray) -> None:
+    allowed_mva = (
+        BALANCE_SHARE * np.abs(s_mva).sum(axis=1, keepdims=True) + 1e-8 + 100 * ROUNDING_SHARE * abs(network.y_pu).max()
+    )
+    if (is_off := (np.abs(_surplus_mva(network, v_pu, s_mva)) > allowed_mva).any(axis=0)).any():
+        buses = listing(node for node, point in zip(network.nodes, network.node_points, strict=True) if is_off[point])
+        raise GridseError(f"the simulated powers do not balance at bus {buses or 'inside an element'}")
 
 
 def _converges(net: pp.pandapowerNet, tolerance_mva: float, options: dict[str, Any]) -> bool:
@@ -165,7 +203,5 @@ def _powers_mva(results: pd.DataFrame) -> np.ndarray:
 
 
 def _batchable(feeder: Feeder) -> bool:
-    net = feeder.net
     voltage_dependent = feeder.elements("load").filter(regex="^const_[zi]").fillna(0).to_numpy().any()
-    others = any(kind in net and net[kind].in_service.any() for kind in (*OTHER_INJECTIONS, *CONTROLLED_ELEMENTS))
-    return not voltage_dependent and not others
+    return not voltage_dependent and not feeder.steady_kinds

@@ -93,6 +93,8 @@ class Simulation:
                     f"With the taps held where the rated loads put them, voltages reach {highest_pu:.2f} pu; "
                     "--regulators active lets them move."
                 )
+        if isinstance(self.feeder, Feeder) and (fixed := self.feeder.steady_kinds):
+            lines.append(f"These elements keep the settings that the network gives them: {listing(fixed)}.")
         if self.feeder.dead_buses:
             lines.append(f"These buses are de-energised and are left out: {listing(self.feeder.dead_buses)}.")
         return lines

@@ -18,7 +18,7 @@ from gridse.simulation.profiles.weather import hour_of_year, shipped_weather
 from gridse.simulation.scenario import Scenario
 from gridse.studies.change import Response
 from gridse.studies.period import chunks
-from gridse.tables.local_time import local_clock
+from gridse.tables.local_time import local_clock, standard_offset
 from gridse.tables.snapshots import Snapshots
 
 
@@ -112,7 +112,6 @@ def _by_input(estimator: Estimator, table: pd.DataFrame, snapshots: int) -> np.n
 
 def _standard_hours(timestamps: pd.DatetimeIndex, timezone: str | None) -> pd.DatetimeIndex:
     """The hour of local standard time that each timestamp lies in."""
-    if local_clock(timestamps, timezone).tz is not None:
-        winter = min(pd.Timestamp(f"{timestamps[0].year}-{month}-15", tz=timezone).utcoffset() for month in (1, 7))
-        timestamps = timestamps.tz_convert(None) + winter
+    if (zone := local_clock(timestamps, timezone).tz) is not None:
+        timestamps = timestamps.tz_convert(None) + standard_offset(zone, timestamps[0].year)
     return timestamps.floor("h")

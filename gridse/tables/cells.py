@@ -40,6 +40,8 @@ class Table:
     separator: str | None = None
     is_continued: bool = False
     """Whether this is a chunk with rows above it."""
+    titles: tuple[str, ...] = ()
+    """The rows above the header, as text."""
 
 
 @dataclass(frozen=True)
@@ -82,12 +84,14 @@ def check_bytes(size_bytes: int, path: Path, most: int) -> None:
         raise InputError(f"{path} holds {size_bytes:,} bytes, more than the limit of {most:,}; split it")
 
 
-def find_header(rows: Iterable[Sequence[object]], header: Header) -> tuple[int, list[str]] | None:
-    """The header's row number and cells. Leaves an iterator at the row below."""
-    for number, row in enumerate(islice(rows, HEADER_SEARCH_ROWS), start=1):
+def find_header(rows: Iterable[Sequence[object]], header: Header) -> tuple[tuple[str, ...], list[str]] | None:
+    """The titles above the header, and its cells. Leaves an iterator at the row below."""
+    titles: list[str] = []
+    for row in islice(rows, HEADER_SEARCH_ROWS):
         names = ["" if cell is None else str(cell).strip() for cell in row]
         if header.matches([column_name(name) for name in names]):
-            return number, names
+            return tuple(titles), names
+        titles.append(" ".join(names))
     return None
 
 

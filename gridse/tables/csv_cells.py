@@ -6,6 +6,7 @@ import io
 import re
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -60,7 +61,7 @@ def _split(text: str, separator: str) -> Iterator[list[str]]:
 
 
 def _csv_parts(
-    path: Path, compression: str | None, separator: str, header_row: int, names: list[str], rows: int
+    path: Path, compression: str | None, separator: str, titles: tuple[str, ...], names: list[str], rows: int
 ) -> Iterator[Table]:
     uneven: dict[int, list[str]] = {}
 
@@ -82,7 +83,7 @@ def _csv_parts(
         cells.index, held = pd.Index(numbers[:held]), 0
         batches.clear()
         mine = {number: uneven.pop(number) for number in list(uneven) if number <= done}
-        return _csv_table(cells, mine, separator, header_row, names)
+        return replace(_csv_table(cells, mine, separator, len(titles) + 1, names), titles=titles)
 
     with pa.input_stream(path, compression=compression) as file:
         try:

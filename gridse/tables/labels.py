@@ -44,7 +44,8 @@ def _label(cell: object) -> str:
     if isinstance(cell, float | np.floating) and float(cell).is_integer():
         return str(int(cell))
     text = cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
-    text = re.sub(r"^'(?=[=+\-@])", "", text)  # the mark that keeps a spreadsheet from running a label as a formula
+    # A spreadsheet keeps a label from becoming a number or a formula as '007 or as ="007".
+    text = re.sub(r"""^'(?=[\d=+\-@])|^="(.*)"$""", r"\1", text)
     # Labels that look alike are alike: no-break spaces and decomposed accents come with copied text.
     return re.sub(r"\s", " ", unicodedata.normalize("NFC", text)).strip()
 

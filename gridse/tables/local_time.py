@@ -1,5 +1,6 @@
 """Local clock times as UTC, across the hours that daylight saving skips and repeats."""
 
+from datetime import tzinfo
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -36,25 +37,26 @@ def could_be_repeated_hour(times: pd.DatetimeIndex) -> np.ndarray:
     return np.asarray((north | south) & (times.dayofweek == 6) & (times.hour <= 3) & (times.tz is None))
 
 
-def local_to_utc(
-    times: np.ndarray, local: np.ndarray, zone: ZoneInfo, series: np.ndarray, cells: pd.Series
-) -> tuple[np.ndarray, list[str]]:
-    """Convert the `local` times; the others are in UTC already. A time that cannot be placed is a fault, and NaT."""
-    first, second, faults = both_passes(times, local, zone, cells)
-    utc, order_faults = choose_passes(first, second, zone, series, cells)
-    return utc, faults + order_faults
-
-
-def both_passes(
-    times: np.ndarray, local: np.ndarray, zone: ZoneInfo, cells: pd.Series
-) -> tuple[np.ndarray, np.ndarray, list[str]]:
-    """The earliest and the latest instant that each time can mean. They differ only in the repeated hour."""
+def passes(times: np.ndarray, zone: tzinfo) -> tuple[np.ndarray, np.ndarray]:
+    """The earliest and the latest instant that each local time can mean; NaT for one that the zone skips."""
     codes, clock = pd.factorize(pd.DatetimeIndex(times), use_na_sentinel=False)
     both = [
         clock.tz_localize(zone, ambiguous=np.full(len(clock), summer), nonexistent="NaT").tz_convert(None).to_numpy()
         for summer in (True, False)
     ]
-    first, second = (np.where(local, instants[codes], times) for instants in (np.minimum(*both), np.maximum(*both)))
+    return np.minimum(*both)[codes], np.maximum(*both)[codes]
+
+
+def standard_offset(zone: tzinfo, year: int) -> pd.Timedelta:
+    """From UTC: the lesser of winter's and summer's, in either hemisphere."""
+    return min(pd.Timedelta(pd.Timestamp(year, month, 1).tz_localize(zone).utcoffset()) for month in (1, 7))
+
+
+def both_passes(
+    times: np.ndarray, local: np.ndarray, zone: ZoneInfo, cells: pd.Series
+) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """The `passes` of the `local` times, and a fault for those that do not exist."""
+    first, second = (np.where(local, instants, times) for instants in passes(times, zone))
     problem = f"{{}} does not exist in {zone}, where daylight saving skips that hour"
     return first, second, cell_faults(problem, cells, local & np.isnat(first))
 

@@ -37,6 +37,7 @@ class LongReadings:
     """What `parse_readings` gives, as files in a folder."""
 
     faults: list[str]
+    is_by_index: bool
     channels: tuple[Channel, ...] = ()
     finest_times: pd.DatetimeIndex = field(default_factory=lambda: pd.DatetimeIndex([]))
     """The few timestamps that settle how all are written."""
@@ -118,7 +119,7 @@ def read_long_readings(
 def _merged(store: RowStore, faults: list[str], folder: Path, chunk_rows: int, chunk_count: int) -> LongReadings:
     faults = joined_faults(faults + store.settle_repeated_hours())
     off_buses, unit_faults = store.buses_not_in_pu()
-    readings, conflicts = LongReadings(faults + unit_faults), Conflicts()
+    readings, conflicts = LongReadings(faults + unit_faults, store.is_by_index), Conflicts()
     with in_background(readings.add) as add:
         for number, table in enumerate(
             _tracked(aligned_parts(store.in_time_order(chunk_rows)), chunk_count, "Sorting")

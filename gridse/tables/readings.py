@@ -19,7 +19,7 @@ from gridse.tables.opening import frame_table, read_table
 from gridse.tables.places import check_places, parse_places, place_numbers
 from gridse.tables.quantities import clear_voltages_not_in_pu, standard_quantities
 from gridse.tables.repeats import Conflicts, merge_repeats
-from gridse.tables.schema import PLACE_COLUMNS, QUANTITIES
+from gridse.tables.schema import BY_INDEX, PLACE_COLUMNS, QUANTITIES
 from gridse.tables.skew import aligned
 from gridse.tables.timestamps import DateOrder, Instants, parse_instants
 
@@ -38,6 +38,8 @@ class Rows(NamedTuple):
     """One bit for each quantity that the row has."""
     usable: np.ndarray
     """Whether its place is sound."""
+    is_by_index: bool
+    """Whether its labels are indices in a pandapower net, as those of a measurement table are."""
 
 
 def read_readings(
@@ -124,7 +126,7 @@ def parse_rows(
     table: Table, date_order: DateOrder | None, decimal: DecimalMark | None, timezone: str | None, evidence: Evidence
 ) -> tuple[Rows | None, list[str]]:
     """All that can be done for one chunk of a table, and the faults. There are no rows if a column is missing."""
-    columns, header_faults = known_columns(table.cells, is_continued=table.is_continued)
+    columns, sizes, header_faults = known_columns(table.cells, is_continued=table.is_continued)
     faults = [*header_faults, *table.faults]
     if missing := missing_columns(columns, table.cells.columns):
         return None, missing + faults
@@ -132,8 +134,9 @@ def parse_rows(
     number_names = ("value", "std_dev") if is_measurement_table(columns) else NUMBER_COLUMNS
     number_cells = {name: columns[name] for name in number_names if name in columns}
     numbers, number_faults = parse_numbers(number_cells, decimal=decimal, separator=table.separator, evidence=evidence)
+    numbers |= {name: size * numbers[name] for name, size in sizes.items()}
     measurement_faults: list[str] = []
-    if is_measurement_table(columns):
+    if is_by_index := is_measurement_table(columns):
         columns, numbers, measurement_faults = from_measurements(columns, numbers, evidence)
     rows = next(iter(columns.values())).index
     numbers, quantity_faults = standard_quantities(numbers, rows)
@@ -154,7 +157,7 @@ def parse_rows(
     usable, place_faults = check_places(places, numbers)
     instants, time_faults = parse_instants(stamps, date_order, timezone, evidence)
     faults += number_faults + measurement_faults + quantity_faults + place_faults + time_faults
-    return Rows(instants, places, place, numbers, measured, usable), faults
+    return Rows(instants, places, place, numbers, measured, usable, is_by_index), faults
 
 
 def _parse(
@@ -163,7 +166,7 @@ def _parse(
     rows, faults = parse_rows(table, date_order, decimal, timezone, Evidence())
     if rows is None:
         return pd.DataFrame(), joined_faults(faults)
-    instants, places, place, numbers, measured, usable = rows
+    instants, places, place, numbers, measured, usable, is_by_index = rows
     times, order_faults = instants.settle(series_numbers(place, measured))
     if instants.is_timed:
         usable &= times.notna().to_numpy()
@@ -174,7 +177,10 @@ def _parse(
         readings, place = readings[usable], place[usable]
     conflicts = Conflicts()
     readings = merge_repeats(aligned(readings, place), place, conflicts)
-    return _with_text_labels(readings), joined_faults(faults + order_faults) + unit_faults + conflicts.faults()
+    readings = _with_text_labels(readings)
+    if is_by_index or table.cells.attrs.get(BY_INDEX):
+        readings.attrs[BY_INDEX] = True
+    return readings, joined_faults(faults + order_faults) + unit_faults + conflicts.faults()
 
 
 def _with_text_labels(readings: pd.DataFrame) -> pd.DataFrame:

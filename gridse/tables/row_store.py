@@ -55,6 +55,7 @@ class RowStore:
         self._voltage_counts = pd.DataFrame(columns=["readings", "live", "low", "high"], dtype=float)
         self._columns: set[str] = set()
         self._zone: ZoneInfo | None = None
+        self.is_by_index = False
         self._is_utc, self._is_sorted, self._last_ns = False, True, np.iinfo(np.int64).min
 
     @property
@@ -118,6 +119,7 @@ class RowStore:
         if repeated.any():
             self._zone = instants.zone
         self._columns |= rows.numbers.keys()
+        self.is_by_index = rows.is_by_index
 
     def settle_repeated_hours(self) -> list[str]:
         """Place the rows in each hour that daylight saving repeats, from the days around it, and give the faults."""

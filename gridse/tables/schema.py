@@ -17,6 +17,8 @@ PLACE_COLUMNS = ("bus", "line", "side", "phase")
 QUANTITIES = ("p_mw", "q_mvar", "vm_pu", "va_degree", "i_ka")
 POWERS = ("p_mw", "q_mvar")
 VOLTAGES = ("vm_pu", "va_degree")
+# In the `attrs` of a readings table whose labels are a pandapower net's indices, and not its names.
+BY_INDEX = "is_by_index"
 SIDES = ("from", "to")
 PHASE_ANGLES_DEGREE = {"a": 0.0, "b": -120.0, "c": 120.0}
 PHASES = tuple(PHASE_ANGLES_DEGREE)

@@ -1,6 +1,6 @@
 """A readings table as arrays, one row a snapshot and one column a channel, and back."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,7 +8,7 @@ import pandas as pd
 
 from gridse.errors import InputError
 from gridse.tables.places import place_labels, place_numbers
-from gridse.tables.schema import PLACE_COLUMNS, QUANTITIES, Channel, Deviations, std_column
+from gridse.tables.schema import BY_INDEX, PLACE_COLUMNS, QUANTITIES, Channel, Deviations, std_column
 
 MAX_CELLS = 500_000_000
 
@@ -23,6 +23,8 @@ class Snapshots:
     stds: np.ndarray
     is_by_node: bool = False
     """Whether the channels have the phases of a model's nodes already, and no longer those of the table."""
+    is_by_index: bool = False
+    """Whether their labels are a pandapower net's indices."""
 
     def __len__(self) -> int:
         return len(self.timestamps)
@@ -53,7 +55,13 @@ class Snapshots:
             if std_column(name) in readings:
                 stds[cells] = readings[std_column(name)].to_numpy(float)
         stds[np.isnan(values)] = np.nan
-        return cls(timestamps, channels, values[:spare].reshape(shape), stds[:spare].reshape(shape))
+        return cls(
+            timestamps,
+            channels,
+            values[:spare].reshape(shape),
+            stds[:spare].reshape(shape),
+            is_by_index=BY_INDEX in readings.attrs,
+        )
 
     @classmethod
     def joined(cls, parts: Sequence["Snapshots"]) -> "Snapshots":
@@ -82,6 +90,18 @@ class Snapshots:
             grid[:, [places[self.channels[index][1:]] for index in mine]] = source[:, mine]
             table[column] = grid.ravel()
         return pd.DataFrame(table).dropna(subset=quantities, how="all").reset_index(drop=True)
+
+    def named(self, indices: Mapping[str, Mapping[str, str]] | None) -> "Snapshots":
+        """With a net's names in place of any indices. `indices` has those of each `bus` and `line`."""
+        if not (self.is_by_index and indices):
+            return self
+        channels = (
+            c._replace(bus=indices["bus"].get(c.bus, f"index {c.bus}"))
+            if c.bus
+            else c._replace(line=indices["line"].get(str(c.line), c.line))
+            for c in self.channels
+        )
+        return replace(self, channels=tuple(channels), is_by_index=False)
 
     def rows(self, which: np.ndarray | slice) -> "Snapshots":
         """Some of the snapshots."""

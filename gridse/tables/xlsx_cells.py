@@ -54,8 +54,8 @@ def _read_workbook(file: io.BufferedReader, path: Path, header: Header) -> Table
         raise no_header(path, header, (", ".join(str(cell) for cell in row if cell is not None) for row in tops))
     if len(tables) > 1:
         raise InputError(f"{path} has such a table on several sheets ({listing(tables)}); keep or join them on one")
-    ((header_row, names, rows),) = tables.values()
+    ((titles, names, rows),) = tables.values()
     padding = (None,) * len(names)
     cells = pd.DataFrame([(*row, *padding)[: len(names)] for row in rows], columns=names, dtype=object)
-    cells.index += header_row + 1
-    return Table(cells)
+    cells.index += len(titles) + 2
+    return Table(cells, titles=titles)

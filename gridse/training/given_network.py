@@ -49,6 +49,11 @@ def network_faults(network: Network | PhaseNetwork, channels: Sequence[Channel],
             "the readings are by phase, but the network is a balanced one, whose lines would all seem wrong; "
             "give an OpenDSS circuit, or no network"
         )
+    if isinstance(network, Network) and not network.is_reciprocal:
+        faults.append(
+            "the network has an impedance whose r or x differs by direction, which no twin can have; "
+            "make rtf_pu and xtf_pu equal to rft_pu and xft_pu, or give no network"
+        )
     if unknown := dict.fromkeys(c.bus for c in channels if c.bus is not None and c.bus not in buses):
         faults.append(f"the network has no energised bus {listing(unknown)}; its buses are {listing(buses)}")
     lines = dict.fromkeys(grid.labels)
@@ -69,7 +74,7 @@ def fit_network(history: Snapshots, source_buses: list[str], network: Network, f
         # The twin keeps what fits the readings best, but that says nothing of the lines.
         corrections |= {name: [1.0] * len(corrections[name]) for name in ("r_factor", "x_factor", "ratio_factor")}
         fitted.notes["looks_single_phase"] = True
-    return replace(fitted, notes=fitted.notes | {"calibration": corrections})
+    return replace(fitted, notes=fitted.notes | {"calibration": corrections, "indices": network.indices})
 
 
 def _as_one_phase(network: Network, layout: Layout) -> PhaseNetwork:

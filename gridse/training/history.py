@@ -133,6 +133,7 @@ def checked_history(
         several = readings if isinstance(readings, Sequence) and not isinstance(readings, str) else [readings]
         table, own_faults = united([parse_readings(one) for one in several])
         readings, faults = Snapshots.from_table(table), [*faults, *own_faults]
+    readings = readings.named(network.indices) if isinstance(network, Network) else readings
     span = Span.of(readings.timestamps)
     history = conventions.standardise(readings.rows(~span.held_out(readings.timestamps))).without_empty_channels()
     if isinstance(network, PhaseNetwork):

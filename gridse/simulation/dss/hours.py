@@ -14,7 +14,7 @@ from gridse.network.dss.engine import activate, as_input_faults, phasors
 from gridse.network.dss.repairs import value_of
 from gridse.network.dss.syntax import word
 from gridse.network.dss.wiring import CUSTOMERS, SOURCES, Element
-from gridse.progress import track
+from gridse.progress import log, track
 from gridse.simulation.dss.batch import Batch
 from gridse.simulation.operation import Operation
 from gridse.simulation.truth import states
@@ -26,6 +26,8 @@ PV_PREFIX = "gridse_pv_"
 PLAUSIBLE_PU = (0.5, 1.5)
 # A load's own rating may be that of another level, so the range is wider than the plausible one.
 CONSTANT_POWER = (("model", 1), ("vlowpu", 0.2), ("vminpu", 0.25), ("vmaxpu", 3))
+# Of the whole power: ten times what OpenDSS's own tolerance leaves.
+BALANCE_SHARE = 1e-3
 SIDES = ("from", "to")
 
 
@@ -55,12 +57,14 @@ def solve_hours(
         ]
         cells = np.array([(column[place], index) for index, place in enumerate(places) if place in column]).T
         summing = sparse.csr_array((np.full(cells.shape[1], 1e-3), tuple(cells)), shape=(len(column), len(places)))
-        meters = None
+        meters, is_checked = None, False
         for hour in track(range(len(v_pu)), "Solving with OpenDSS"):
             if (found_pu := player.solve(operation, hour)) is not None:
                 if meters is None or meters.engine is not player.engine:
                     meters = Batch(player.engine, [part.label for part in metered])
                 v_pu[hour], s_mva[hour] = found_pu, summing @ meters.powers_kva()
+                if not is_checked:
+                    is_checked = _check_balance(player.engine, s_mva[hour, : len(circuit.nodes)], circuit.name)
 
     flows = {}
     for name, side, node in ends:
@@ -70,6 +74,19 @@ def solve_hours(
     first = next(index for index, node in enumerate(circuit.nodes) if node.bus == circuit.source_buses[0])
     v_pu *= np.exp(-1j * np.angle(v_pu[:, [first]]))
     return states(operation.timestamps, circuit.nodes, v_pu, s_mva[:, : len(circuit.nodes)], flows)
+
+
+def _check_balance(engine: Any, s_mva: np.ndarray, name: str) -> bool:
+    """The nodes' powers must leave just what OpenDSS loses in its lines, transformers and shunts."""
+    is_passive = np.isin(engine.Circuit.AllElementNames(), engine.PDElements.AllNames())
+    losses_mw = phasors(engine.Circuit.AllElementLosses()).real[is_passive].sum() / 1000
+    if (share := abs(s_mva.real.sum() + losses_mw) / (np.abs(s_mva).sum() + 1e-9)) > BALANCE_SHARE:
+        log.warning(
+            "The powers of %s miss their balance by %.1f%%, which flows in conductors that are no nodes",
+            name,
+            100 * share,
+        )
+    return True
 
 
 class _Player:

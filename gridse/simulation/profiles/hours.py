@@ -10,7 +10,7 @@ import pandas as pd
 
 from gridse.errors import InputError
 from gridse.tables.faults import cell_faults, row_faults
-from gridse.tables.local_time import find_zone
+from gridse.tables.local_time import find_zone, passes, standard_offset
 from gridse.tables.numbers import DecimalMark
 from gridse.tables.timestamps import DateOrder, parse_timestamps
 
@@ -70,7 +70,7 @@ def place_rows(rows: Rows, cells: pd.Series, options: Options, *, ending: bool, 
     starts = times - step_of(times) if ending else times
     rows.notes.append(f"Timestamps are taken as each interval's {'end' if ending else 'beginning'}.")
     if times.dt.tz is not None:
-        offset = _standard_offset(zone, times) if zone else _least_offset(cells)
+        offset = standard_offset(zone, times.max().year) if zone else _least_offset(cells)
         rows.starts = starts.dt.tz_convert(None) + offset
         advice = "." if zone else "; pass --timezone ZONE if that is not the local standard time."
         rows.notes.append(f"Hours are in UTC{offset / HOUR:+g}{advice}")
@@ -89,11 +89,6 @@ def place_rows(rows: Rows, cells: pd.Series, options: Options, *, ending: bool, 
         rows.faults.append(f"the rows are {least / HOUR:g} hours apart, but a profile needs hourly or finer steps")
 
 
-def _standard_offset(zone: tzinfo, times: pd.Series) -> pd.Timedelta:
-    # The lesser of winter's and summer's, in either hemisphere.
-    return min(pd.Timedelta(pd.Timestamp(times.max().year, month, 1).tz_localize(zone).utcoffset()) for month in (1, 7))
-
-
 def _least_offset(cells: pd.Series) -> pd.Timedelta:
     sign, hours, minutes = (part for _, part in cells.astype(str).str.extract(_OFFSET).fillna("0").items())
     return pd.Timedelta(minutes=(np.where(sign == "-", -1, 1) * (60 * hours.astype(int) + minutes.astype(int))).min())
@@ -104,14 +99,11 @@ def _to_standard(clock: pd.Series, zone: tzinfo, areas: pd.Series | None = None)
 
     Profiles are often sorted only within each day, so the repeated hour goes by its own rows' order alone.
     """
-    both = [
-        clock.dt.tz_localize(zone, ambiguous=np.full(len(clock), summer), nonexistent="NaT").dt.tz_convert(None)
-        for summer in (True, False)
-    ]
     steps = clock.diff()
     forwards = (steps > pd.Timedelta(0)).sum() >= (steps < pd.Timedelta(0)).sum()
-    passes = clock.groupby([clock] if areas is None else [clock, areas]).cumcount(ascending=forwards)
-    return np.minimum(*both).where(passes % 2 == 0, np.maximum(*both)) + _standard_offset(zone, clock)
+    repeats = clock.groupby([clock] if areas is None else [clock, areas]).cumcount(ascending=forwards)
+    utc = pd.Series(np.where(repeats % 2 == 0, *passes(clock.to_numpy(), zone)), clock.index)
+    return utc + standard_offset(zone, clock.max().year)
 
 
 def _evident_rule(times: pd.Series, ending: bool) -> tuple[tzinfo | None, bool]:

@@ -7,7 +7,7 @@ from gridse.tables.exports.findings import Findings
 from gridse.tables.exports.options import MINUTE_NS, SECOND_NS
 from gridse.tables.faults import cell_faults
 from gridse.tables.labels import distinct_cells, parse_labels
-from gridse.tables.local_time import find_zone, local_to_utc
+from gridse.tables.local_time import choose_passes, find_zone, passes
 
 COMMON_SPACING_SHARE = 0.05
 """A spacing that is rarer than this is a gap, or comes from a stray reading."""
@@ -44,17 +44,15 @@ def to_utc(
     twice in autumn) and by the old in others (02:00, and 02:00 twice). The spelling that places more rows is taken.
     """
     zone = find_zone(zone_name)
-    utc, _ = local_to_utc(local, ~np.isnat(local), zone, series, cells)
+    utc, _ = choose_passes(*passes(local, zone), zone, series, cells)
     for day in np.unique(local[np.isnat(utc) & ~np.isnat(local)].astype("datetime64[D]")):
         near = np.flatnonzero((local >= day - _DAY) & (local < day + 2 * _DAY))
-        by_old, _ = local_to_utc(local[near] - _SECOND, np.ones(len(near), bool), zone, series[near], cells.iloc[near])
+        by_old, _ = choose_passes(*passes(local[near] - _SECOND, zone), zone, series[near], cells.iloc[near])
         if np.isnat(by_old).sum() < np.isnat(utc[near]).sum():
             utc[near] = by_old + _SECOND
     lost = np.flatnonzero(np.isnat(utc) & ~np.isnat(local))
     # Either end of the skipped hour is out of place in one of the two spellings.
-    ends = (pd.DatetimeIndex(local[lost]), pd.DatetimeIndex(local[lost] - _SECOND))
-    summer = np.ones(len(lost), dtype=bool)
-    skipped = np.any([end.tz_localize(zone, ambiguous=summer, nonexistent="NaT").isna() for end in ends], axis=0)
+    skipped = np.isnat(passes(local[lost], zone)[0]) | np.isnat(passes(local[lost] - _SECOND, zone)[0])
     problem = (
         f"{{}} does not exist in {zone}, where daylight saving skips that hour; "
         "for a clock that stays on standard time, name a fixed zone such as Etc/GMT+5 (UTC-5)"

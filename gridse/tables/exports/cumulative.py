@@ -15,7 +15,7 @@ RARE_FALL_SHARE = 0.02
 DAILY_RESET_SHARE = 0.06
 STEADY_CHANGE_SHARE = 0.02
 """Of the level. Few loads change less than this from one interval to the next, and most totals do."""
-FEWEST_RISES = 18
+FEWEST_RISES, FEWEST_SUSPECT_RISES = 18, 5
 
 Look = Literal["cumulative", "doubtful", "steady", "interval"]
 
@@ -23,7 +23,7 @@ Look = Literal["cumulative", "doubtful", "steady", "interval"]
 def mark_cumulative(traces: Sequence[Trace], said: EnergyKind | None, findings: Findings) -> list[Trace]:
     """One file's traces, with the cumulative ones marked: by the header, the user's word, or the figures."""
     looks = {
-        position: "cumulative" if trace.register.cumulative else said or _look(trace)
+        position: "cumulative" if trace.register.cumulative else "interval" if trace.is_plain else said or _look(trace)
         for position, trace in enumerate(traces)
         if trace.register.energy
     }
@@ -37,6 +37,17 @@ def mark_cumulative(traces: Sequence[Trace], said: EnergyKind | None, findings: 
             marked[position] = replace(trace, register=trace.register._replace(cumulative=True))
             findings.note(
                 f"{trace.file}: {trace.label} of {{meters}} is a running total, so it was differenced.", trace.meter
+            )
+        elif (
+            not (said or trace.is_plain)
+            and look == "interval"
+            and len(changes := np.diff(trace.values))
+            and (changes > 0).all()
+        ):
+            findings.note(
+                f"{trace.file}: {trace.label} of {{meters}} only rises, but is taken as each interval's energy; pass "
+                "--energy cumulative if it is a running total.",
+                trace.meter,
             )
         elif look == "doubtful":
             findings.fault(
@@ -60,7 +71,10 @@ def _look(trace: Trace) -> Look:
     if len(rises) >= FEWEST_RISES and fall_share <= RARE_FALL_SHARE and span_ns >= 2 * DAY_NS:
         return "cumulative"
     most_of_a_day = len(rises) >= FEWEST_RISES and span_ns >= FEWEST_RISES * HOUR_NS
-    if most_of_a_day and fall_share <= DAILY_RESET_SHARE and not np.allclose(rises, rises[0]):
+    if most_of_a_day and fall_share <= DAILY_RESET_SHARE:
+        return "doubtful"
+    # A few that never fall may be a total that began near zero, or a load on its way up.
+    if len(rises) >= FEWEST_SUSPECT_RISES and not fall_share:
         return "doubtful"
     if change_share > STEADY_CHANGE_SHARE:
         return "interval"

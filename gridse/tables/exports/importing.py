@@ -16,6 +16,7 @@ from gridse.tables.exports.intervals import fitting_grid
 from gridse.tables.exports.meter_map import MeterMap, read_meter_map
 from gridse.tables.exports.meters import metered
 from gridse.tables.exports.options import EnergyKind, Options, Stamps, duration
+from gridse.tables.exports.parts import with_parts_joined
 from gridse.tables.exports.service import within_dates
 from gridse.tables.exports.sources import UNNAMED
 from gridse.tables.exports.stamps import settle_clocks
@@ -72,7 +73,11 @@ def import_exports(
         raise InputError(*error.faults, *(f"{path} does not exist" for path in paths if not path.exists())) from error
     for bus in sorted(set(options.source_buses) - {meter.bus for meter in meters.meters.values()}):
         findings.note(f"The map has no meter at the source bus {bus}.")
-    by_file = [mark_cumulative(own, energy, findings) for own in _read_files(paths, meters, options, findings) if own]
+    by_file = [
+        with_parts_joined(mark_cumulative(own, energy, findings), findings)
+        for own in _read_files(paths, meters, options, findings)
+        if own
+    ]
     if not by_file:
         raise _nothing_usable(findings)
     traces = [trace for own in by_file for trace in own]
@@ -104,7 +109,7 @@ def _read_files(paths: list[Path], meter_map: MeterMap, options: Options, findin
     all_opened = True
     for path in paths:
         try:
-            export = open_export(path, path.name if name_counts[path.name] == 1 else str(path), meter_map)
+            export = open_export(path, path.name if name_counts[path.name] == 1 else str(path), meter_map, options)
         except InputError as error:
             all_opened = False
             for fault in error.faults:

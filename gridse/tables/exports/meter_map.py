@@ -101,7 +101,7 @@ class MeterMap:
 
 
 def _loose(name: str) -> str:
-    return name.casefold().lstrip("0") or name
+    return name.casefold().removeprefix("'").lstrip("0") or name
 
 
 def read_meter_map(
@@ -126,6 +126,13 @@ def read_meter_map(
     ]
     absent = pd.Series(np.nan, index=table.cells.index)
     cells = {key: table.cells.iloc[:, positions[0]] if positions else absent for key, positions in found.items()}
+    # A failed look-up is no reason to take the default: the meter may well need a multiplier or another sign.
+    for key in ("multiplier", "sign", "timezone"):
+        text = cells[key].astype("string").str.strip()
+        is_lost = text.str.fullmatch("(?i)#?n/?a|nan" if key == "multiplier" else "(?i)#n/a").to_numpy(
+            bool, na_value=False
+        )
+        faults += cell_faults(f"the {key} is {{}}; give it, or leave the cell empty for the default", text, is_lost)
     numbers, number_faults = parse_numbers(
         {key: cells.pop(key) for key in ("nominal_volts", "multiplier")}, decimal=decimal, separator=table.separator
     )
@@ -145,6 +152,8 @@ def read_meter_map(
     findings.file_faults(path.name, faults)
     if not meters:
         raise InputError(f"{path.name} lists no meters")
+    for name in rows["meter"][rows["multiplier"].isna()] if rows["multiplier"].notna().any() else ():
+        findings.note(f"{path.name}: the multiplier of {{meters}} is empty, so it is taken as 1.", name)
     used = {position for positions in found.values() for position in positions}
     ignored = [name for position, name in enumerate(names) if name and position not in used]
     findings.note(

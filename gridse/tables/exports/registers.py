@@ -1,6 +1,7 @@
 """What a column's header, a channel's name or a tag says was measured."""
 
 import re
+from collections.abc import Iterable
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
@@ -20,6 +21,8 @@ class Register(NamedTuple):
     phase: str | None = None
     cumulative: bool = False
     unit_stated: bool = True
+    tariff: str | None = None
+    """Its name, if it counts only a part of the energy."""
 
 
 _PREFIXES = {"": 1e-6, "k": 1e-3, "m": 1.0}
@@ -41,23 +44,32 @@ _UNIT_SPELLINGS = (
     ("(?:(k)(?:ilo)?|(m)(?:ega)?)_?(wh?|varh?|vah?|v|a)", r"\1\2\3"),
     ("([km]?va)_(rh?)", r"\1\2"),
     ("([km]?(?:w|var))_?h(?:rs?|d|ours?)?", r"\1h"),
+    ("to_(?:the_)?grid|feed_?in|fed_in|from_customer", "export"),
+    ("from_(?:the_)?grid|to_customer", "import"),
+    ("(off|on|mid|part|semi|super_?off)_peak", r"\1peak"),
+    (r"(?:t|tariff|tarif|rate|tou|zone|tier|band)_?(\d)", r"t\1"),
+    (r"(?:tariff|rate|tou)_([a-d])", r"t\1"),
+    # OBIS codes: 1.8.1 is the energy delivered at the first tariff.
+    (r"1_8_([0-9])", r"import_t\1"),
+    (r"2_8_([0-9])", r"export_t\1"),
 )
 _VOLTAGE_WORDS = {"voltage", "vm", "v", "volt", "volts"}
 _CURRENT_WORDS = {"current", "i"}
 _DIRECTION_WORDS: dict[Direction, str] = {
     "net": "net",
     "received": "received rec recv rcv rcvd export exported exp reverse rev out generated generation gen produced "
-    "production returned lead leading capacitive",
+    "production returned surplus sold injected injection einspeisung teruglevering injectie lead leading capacitive",
     "delivered": "delivered del deliv dlv dlvd import imported imp forward fwd consumed consumption lag lagging "
-    "inductive",
+    "inductive purchased bought bezug levering afname",
 }
 _DIRECTIONS = {word: direction for direction, words in _DIRECTION_WORDS.items() for word in words.split()}
 _CUMULATIVE = {"cumulative", "cumul", "cum", "accumulated", "odometer", "index", "counter", "lifetime", "summation"}
 # These come with a unit that is read, but are not the interval's mean.
 _OTHER_MEASURES = re.compile(
-    r"min|max|minimum|maximum|peak|offpeak|std|stdev|thd|angle|nominal|nom|base|rated|rating|limit|setpoint|cost|price"
+    r"min|max|minimum|maximum|std|stdev|thd|angle|nominal|nom|base|rated|rating|limit|setpoint|cost|price"
     r"|multiplier|factor|quality|status|flag|neutral|unbalance|loss|losses|[km]vah?"
 )
+_TARIFF = re.compile(r"t[1-9a-d]|(\w*(off|on|mid|part|semi))?peak|shoulder|day|night|high|low|normal|[hnl]t|controlled")
 _PHASES = {name: phase for number, phase in enumerate("abc", 1) for name in (phase, f"{phase}n", f"l{number}")}
 _PHASES |= {"ab": "a", "bc": "b", "ca": "c"}
 _FILLERS = {"avg", "average", "mean", "rms", "total", "active", "reactive", "energy", "power", "interval", "usage"}
@@ -71,8 +83,11 @@ def parse_register(text: str) -> Register | None:
     if any(_OTHER_MEASURES.fullmatch(word) for word in words):
         return None
     register, words = _unit(words)
-    if register is None:
+    tariff = " ".join(filter(_TARIFF.fullmatch, words)) or None
+    # The peak of a power or a voltage is no mean.
+    if register is None or (not register.energy and "peak" in str(tariff)):
         return None
+    register = register._replace(tariff=tariff if register.energy else None)
     after_measure = [word for before, word in pairwise(words) if _names_a_measure(before)]
     register = register._replace(phase=next((_PHASES[word] for word in after_measure if word in _PHASES), None))
     if register.quantity not in ("p_mw", "q_mvar"):
@@ -82,6 +97,18 @@ def parse_register(text: str) -> Register | None:
         said.add("delivered" if mark[1] == "+" else "received")
     direction = next((direction for direction in _DIRECTION_WORDS if direction in said), None)
     return register._replace(direction=direction, cumulative=register.energy and not _CUMULATIVE.isdisjoint(words))
+
+
+def names_a_part(text: str) -> bool:
+    """Whether some words give a direction or a tariff."""
+    register = parse_register(f"{text} kWh")
+    return register is not None and bool(register.direction or register.tariff)
+
+
+def stated_unit(titles: Iterable[str]) -> str:
+    """The one unit of power or energy that the rows above a header name, if there is just one."""
+    units = {word for title in titles for word in _words(title) if word in _UNITS and re.fullmatch("[km]w|.?wh", word)}
+    return units.pop() if len(units) == 1 else ""
 
 
 def parse_phase(text: str) -> str | None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -10,15 +11,16 @@ import pandas as pd
 
 from gridse.errors import InputError, listing
 from gridse.tables.cells import Header, column_name
-from gridse.tables.exports.layout import CHANNEL, MAYBE_METER, METER, TAG, VALUE, matching, time_words
+from gridse.tables.exports.layout import CHANNEL, MAYBE_METER, METER, QUALITY, TAG, VALUE, matching, time_words
 from gridse.tables.exports.meter_map import MeterMap
-from gridse.tables.exports.registers import Register, parse_phase, parse_register
+from gridse.tables.exports.registers import Register, names_a_part, parse_phase, parse_register
 from gridse.tables.faults import quoted
 from gridse.tables.labels import parse_labels
 
 UNNAMED = ""
 """The meter of a file that does not name it."""
 _PHASE = re.compile("phase")
+_SAMPLED_ROWS, _MOST_PARTS = 1000, 16
 _VOLTAGES = ("volts", "vm_pu")
 
 
@@ -55,27 +57,51 @@ def export_header(meter_map: MeterMap) -> Header:
         if dated or not any(len(name) < 50 and time_words(name) for name in names):
             return False
         return bool(matching(METER, others) or matching(VALUE, others)) or any(
-            parse_register(name) or meter_map.split_tag(name)[0] for name in others
+            parse_register(name) or names_a_part(name) or meter_map.split_tag(name)[0] for name in others
         )
 
     return Header(matches, "a time (timestamp, interval_end, ...) and readings (kwh, kvarh, kw, volts, ...)")
 
 
-def find_sources(cells: pd.DataFrame, names: Sequence[str], meter_map: MeterMap) -> Sources:
-    """Read a row for each meter, a row for each register, or a column for each tag. Time columns have no name."""
+def find_sources(cells: pd.DataFrame, names: Sequence[str], meter_map: MeterMap, unit: str = "") -> Sources:
+    """Read a row for each meter, a row for each register, or a column for each tag. Time columns have no name.
+
+    `unit` is that of a column whose header and meter state none.
+    """
     meter_column = _meter_column(cells, names, meter_map)
     free = ["" if position == meter_column else name for position, name in enumerate(names)]
     registers = _with_phase_a({p: register for p, name in enumerate(free) if (register := parse_register(name))})
-    value_columns = [] if registers else matching(VALUE, free)
+    if meter_column is None and len(units := {meter.unit for meter in meter_map.meters.values()} - {""}) == 1:
+        unit = unit or units.pop() * (len(meter_map.meters) == 1)
+    # Columns such as `Consumed`, whose unit is given elsewhere.
+    bare = [p for p, name in enumerate(free) if p not in registers and names_a_part(name) and not _is_text(cells, p)]
+    has_power = any(register.quantity == "p_mw" for register in registers.values())
+    bare = [] if has_power else bare
+    values = [p for p in matching(VALUE, free) if not _is_text(cells, p)] or matching(VALUE, free)
+    is_wide = bool(registers) or bool(set(bare) - set(values)) or len(bare) > 1
+    value_columns, bare = ([], bare or values[: not has_power]) if is_wide else (values, [])
     value_columns.sort(key=lambda position: "value" not in column_name(names[position]))
     channel_columns = [p for p in matching(CHANNEL, free) if p not in value_columns[:1]]
-    if registers:  # only a direction can add to a header that has its unit
-        channel_columns = [p for p in channel_columns if re.search("direction|flow", column_name(names[p]))]
+    if is_wide:  # only a direction can add to a header that has its unit
+        wanted = "direction|flow" + "|unit|uom" * bool(bare)
+        channel_columns = [p for p in channel_columns if re.search(wanted, column_name(names[p])) and p not in bare]
+    taken = {*registers, *bare, *value_columns[:1], *channel_columns}
+    channel_columns += [
+        p
+        for p, name in enumerate(free)
+        if name and p not in taken | set(matching(QUALITY, free)) and _splits(cells, p, meter_column)
+    ]
     keys = {"meter": [] if meter_column is None else [meter_column], "phase": matching(_PHASE, free)[:1]}
     key_columns = [*keys["meter"], *keys["phase"], *channel_columns]
     group, labels = _groups(cells, key_columns)
     sources = Sources(group, key_columns=key_columns)
     by_tag = meter_column is not None and bool(matching(TAG, [names[meter_column]]))
+
+    @cache
+    def own_registers(meter: str, channel: str) -> dict[int, Register]:
+        own = {p: (channel and parse_register(f"{channel} {names[p]}")) or one for p, one in registers.items()}
+        return own | {p: one for p in bare if (one := _with_unit(f"{channel} {names[p]}", meter, meter_map, unit))}
+
     for number, texts in enumerate(labels):
         label = texts[0] if keys["meter"] else None
         channel = " ".join(texts[len(texts) - len(channel_columns) :]).strip()
@@ -87,17 +113,16 @@ def find_sources(cells: pd.DataFrame, names: Sequence[str], meter_map: MeterMap)
             is_tag = by_tag or (label is not None and meter_map.find(label) is None)
             if meter is None or (is_tag and not by_tag and not parse_register(rest)):
                 sources.unmapped[number] = str(label)
-            elif register := _long_register(channel, rest, named_by_rest=is_tag or not channel):
+            elif register := _long_register(channel, rest, named_by_rest=is_tag or not channel) or _with_unit(
+                f"{channel} {names[value_columns[0]]}", meter, meter_map, unit
+            ):
                 found = [Source(value_columns[0], meter, register, channel or rest, is_tag)]
             else:
                 sources.unread[number] = channel or rest or names[value_columns[0]]
         elif label is None:
-            found = _column_tags(free, registers, meter_map)
+            found = _column_tags(free, own_registers(UNNAMED, channel), meter_map)
         elif meter := meter_map.find(label):
-            found = [
-                Source(p, meter, (channel and parse_register(f"{channel} {names[p]}")) or register, names[p], False)
-                for p, register in registers.items()
-            ]
+            found = [Source(p, meter, one, names[p], False) for p, one in own_registers(meter, channel).items()]
         else:
             sources.unmapped[number] = label
         phase = parse_phase(texts[len(keys["meter"])]) if keys["phase"] else None
@@ -107,9 +132,33 @@ def find_sources(cells: pd.DataFrame, names: Sequence[str], meter_map: MeterMap)
     if not (registers or value_columns or any(sources.by_group)):
         raise InputError(
             "no column names a unit that is read (kwh, kvarh, kw, kvar, mw, mvar, volts, kv, amps); add it to the "
-            f"header, or for a column named after a meter, to a unit column in the map: {_shown(free)}"
+            f"header, or to a unit column in the meter map: {_shown(free)}"
         )
     return sources
+
+
+def _with_unit(text: str, meter: str, meter_map: MeterMap, unit: str) -> Register | None:
+    """The register of some words, with the map's unit or else the file's. A unit among them, read or not, stands."""
+    if re.search(r"(?i)\b[km]?(w|va)r?h?\b|therm|m3|gal|[$€£]|cost", text):
+        return parse_register(text)
+    return parse_register(f"{text} {(meter and meter_map.meters[meter].unit) or unit}")
+
+
+def _is_text(cells: pd.DataFrame, position: int) -> bool:
+    texts = cells.iloc[:_SAMPLED_ROWS, position].dropna().astype(str)
+    return bool(texts.str.match(r"\s*[^\W\d]").mean() > 0.5)
+
+
+def _splits(cells: pd.DataFrame, position: int, meter_column: int | None) -> bool:
+    """Whether a column, whatever its heading, says which direction or tariff each of a meter's rows is for."""
+    if not _is_text(cells, position):
+        return False
+    labels = parse_labels(cells.iloc[:, position])
+    texts = labels.cat.categories
+    # One may be plain, as `Usage` beside `Export` is.
+    if not 1 < len(texts) <= _MOST_PARTS or sum(not names_a_part(text) for text in texts) > 1:
+        return False
+    return meter_column is None or bool(labels.groupby(cells.iloc[:, meter_column].to_numpy()).nunique().max() > 1)
 
 
 def _shown(names: Sequence[str]) -> str:

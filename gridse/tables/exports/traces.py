@@ -9,18 +9,20 @@ import numpy as np
 import pandas as pd
 
 from gridse.errors import InputError, listing
-from gridse.tables.cells import Table
+from gridse.tables.cells import Table, file_faults
 from gridse.tables.exports.clock import joined_date_and_time, misdated_midnights, steadied, to_utc
 from gridse.tables.exports.findings import Findings, counted, named
+from gridse.tables.exports.green_button import is_green_button, read_green_button
 from gridse.tables.exports.layout import QUALITY, TimeColumns, find_time_columns, matching, squeezed, time_words
 from gridse.tables.exports.meter_map import MeterMap
+from gridse.tables.exports.nem12 import read_nem12
 from gridse.tables.exports.options import Options, Stamps
-from gridse.tables.exports.registers import Register, parse_register
+from gridse.tables.exports.registers import Register, parse_register, stated_unit
 from gridse.tables.exports.sources import Sources, export_header, find_sources
 from gridse.tables.faults import quoted, row_faults
 from gridse.tables.labels import parse_labels
 from gridse.tables.numbers import parse_numbers
-from gridse.tables.opening import read_table
+from gridse.tables.opening import frame_table, read_table
 from gridse.tables.timestamps import parse_timestamps
 
 _BAD_QUALITY = re.compile("bad.*|invalid|missing|nodata|(comm)?(fail|failed|failure|error|lost)|offline|stale")
@@ -43,6 +45,8 @@ class Trace:
     stamps: Stamps | None
     """What the header or the user says of the timestamps."""
     in_utc: bool
+    is_plain: bool = False
+    """Whether the file's format says that its energy is each interval's."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,8 @@ class Export:
     names: list[str]
     time: TimeColumns
     sources: Sources
+    is_standard: bool
+    """Whether its format is NEM12 or Green Button."""
 
     @property
     def meters(self) -> set[str]:
@@ -66,9 +72,11 @@ class Export:
         return replace(self, sources=replace(self.sources, by_group=by_group))
 
 
-def open_export(path: Path, file: str, meter_map: MeterMap) -> Export:
+def open_export(path: Path, file: str, meter_map: MeterMap, options: Options) -> Export:
     """Read a file's cells and make out its columns. `file` is its name in messages."""
-    table = read_table(path, export_header(meter_map))
+    with file_faults(path):
+        standard = read_green_button(path, meter_map) if is_green_button(path) else read_nem12(path, options.timezone)
+    table = read_table(path, export_header(meter_map)) if standard is None else frame_table(standard)
     names, cells = _with_units_row([str(name) for name in table.cells.columns], table.cells)
     top = cells.iloc[:1000]
     first_cells = [
@@ -83,7 +91,8 @@ def open_export(path: Path, file: str, meter_map: MeterMap) -> Export:
         untimed = [
             "" if p in time.positions or (time_words(n) and not parse_register(n)) else n for p, n in enumerate(names)
         ]
-        return Export(file, replace(table, cells=cells), names, time, find_sources(cells, untimed, meter_map))
+        sources = find_sources(cells, untimed, meter_map, stated_unit(table.titles))
+        return Export(file, replace(table, cells=cells), names, time, sources, standard is not None)
     except InputError as error:
         raise InputError(*(f"{file}: {fault}" for fault in (*error.faults, *table.faults))) from error
 
@@ -140,6 +149,7 @@ def read_traces(export: Export, meter_map: MeterMap, options: Options, findings:
                 step_ns,
                 stamps,
                 in_utc[number],
+                export.is_standard,
             )
             for s in sources.by_group[number]
         ]
