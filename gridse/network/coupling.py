@@ -41,6 +41,13 @@ class Coupling:
     shunt_pu: np.ndarray = field(default_factory=_no_phasors)
     """Their entry in the admittance matrix, as from a capacitor in delta or an earthing transformer."""
 
+    def spans(self, from_points: np.ndarray) -> np.ndarray:
+        """The nominal voltage across each branch's from end, over that to earth. It is √3 for a winding in delta."""
+        across, (wound, spanned) = np.ones(len(from_points), dtype=complex), self.windings.T
+        lags = self.phases[spanned] - self.phases[from_points[wound]]
+        np.add.at(across, wound, self.winding_shares * np.exp(-2j * np.pi / 3 * lags))
+        return np.abs(across)
+
     @classmethod
     def none(cls, buses: int, branches: int) -> "Coupling":
         """That of a balanced grid."""

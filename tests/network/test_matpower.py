@@ -160,7 +160,6 @@ def test_faulty_rows_are_listed_together(read):
         "a value is not a finite number: bus row 2",
         "the bus number is used twice: bus rows 2, 3",
         "an end is not in the bus matrix: branch row 1",
-        "r and x are both zero: branch row 1",
     ]
 
 

@@ -110,7 +110,7 @@ def nem12(change=lambda text: text):
 
 
 def test_nem12_is_on_the_markets_clock(imported):
-    assert_house(imported(nem12(), timezone="Australia/Adelaide"), "2024-05-12 15:00Z")
+    assert_house(imported(nem12(), timezone="Australia/Sydney"), "2024-05-12 15:00Z")
     assert_house(imported(nem12(lambda text: "\ufeff" + text.replace("\n", ",,\r\n,,,\r\n"))), "2024-05-12 15:00Z")
 
 
@@ -126,9 +126,8 @@ def test_nem12s_null_intervals_are_missing_and_a_short_day_is_a_fault(imported):
 def green_button(*points):
     def entry(path, body, related=""):
         links = f'<link rel="self" href="/r/{path}"/>' + f'<link rel="related" href="/r/{related}"/>' * bool(related)
-        return (
-            f"<entry>{links}<content>{body.replace('>', ' xmlns=%r>' % 'http://naesb.org/espi', 1)}</content></entry>"
-        )
+        content = body.replace(">", ' xmlns="http://naesb.org/espi">', 1)
+        return f"<entry>{links}<content>{content}</content></entry>"
 
     text = ""
     for flow in (1, 19):

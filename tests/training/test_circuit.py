@@ -9,7 +9,7 @@ import pytest
 from circuits import MIXED, MIXED_BASES
 from support import QUICK, assert_honest, phasors, scored
 
-from gridse import InputError, Scenario, load, simulate, train
+from gridse import InputError, Scenario, load, report, simulate, train
 from gridse.network.corrected import changes_table
 from gridse.network.dss.circuit import Circuit
 from gridse.network.phase_network import Changes
@@ -56,6 +56,33 @@ def test_a_correct_circuit_comes_back_with_no_correction(town):
     assert changes_table(town.feeder, estimator.calibration).empty and not estimator.phase_warnings()
     assert estimator.nodes == town.feeder.nodes
     assert held_out_scores(estimator, town)["error_pu"] < 5e-4
+
+
+@pytest.mark.parametrize(
+    ("unit", "load", "kv_per_amp"),
+    [
+        ("buses=[b c] conns=[delta wye] kvs=[12.47 .48]", "bus1=c kv=.48", 12.47 * 3**0.5),
+        ("buses=[b c] conns=[wye wye] kvs=[12.47 .48]", "bus1=c kv=.48", 12.47 * 3**0.5),
+        ("phases=1 buses=[b.1.2 c.1] kvs=[12.47 .277]", "phases=1 bus1=c.1 kv=.277", 12.47),
+    ],
+)
+def test_a_transformers_loading_is_against_its_nameplate(unit, load, kv_per_amp):
+    script = f"""New Circuit.t basekv=12.47 bus1=s
+    New Line.head bus1=s bus2=b length=0.1
+    New Transformer.t {unit} kvas=[100 100] xhl=1 %loadloss=0.5
+    New Load.c {load} kw=60 pf=1
+    Set VoltageBases=[12.47 .48]
+    CalcVoltageBases"""
+    week = simulate(Circuit.from_script(script, "one"), Scenario(hours=100, meters="smart", pv_scale=0))
+    estimator = train(week.read("smart"), network=week.feeder, settings=QUICK)
+    true = week.truth.query("bus == 'c'").groupby("timestamp")
+    kva = 1000 * np.hypot(true.p_mw.sum(), true.q_mvar.sum()) / true.vm_pu.mean()
+    flows = estimator.flows(week.readings).query("line == 'transformer.t'").groupby("timestamp")
+    np.testing.assert_allclose(flows.loading_percent.mean(), kva, rtol=0.04)
+    np.testing.assert_allclose(flows.i_ka.mean(), kva / kv_per_amp / 1000, rtol=0.04)
+    peaks = report(estimator, week.readings).loading.query("line == 'transformer.t'")
+    assert peaks.loading_percent.mean() == pytest.approx(kva.max(), rel=0.04)
+    assert peaks.rated_kva.sum() == pytest.approx(100)
 
 
 def test_every_bus_is_estimated_with_honest_bars_from_a_wrong_circuit(town):

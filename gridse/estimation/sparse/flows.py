@@ -39,14 +39,15 @@ def branch_flows(problem: Problem, solution: Solution, z_pu_std: np.ndarray) -> 
     loss_mw = r * squared + half_pu.real * (np.square(from_pu / np.abs(turns)) + np.square(to_pu))
     loss_mw += (mutual_drops * i.conj()).real
     loss_std = np.hypot(r * i_std * np.sqrt(4 * squared + 2 * i_std**2), squared * r_std)
+    spans = grid.coupling.spans(grid.branches.from_points)  # a winding's own rating is its base
     figures = {
         "p_mw": (s_mva.real, p_std),
         "q_mvar": (s_mva.imag, q_std),
-        "i_pu": (np.abs(s_mva) / from_pu, i_std / np.abs(tree.base_pu[starts])),
+        "i_pu": (spans * np.abs(s_mva) / from_pu, spans * i_std / np.abs(tree.base_pu[starts])),
         "loss_mw": (loss_mw, loss_std),
     }
     paired = {name + ending: pair[n] for n, ending in enumerate(("", "_std")) for name, pair in figures.items()}
-    return paired | {"from_pu": from_pu}
+    return paired | {"from_pu": from_pu / spans}
 
 
 def balance(problem: Problem, solution: Solution, z: np.ndarray) -> dict[str, np.ndarray]:

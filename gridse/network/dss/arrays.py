@@ -73,14 +73,16 @@ def phase_network(wiring: Wiring, description: Description, source_buses: list[s
     base_kv = np.array([wiring.base_kv[node] for node in nodes])
     sources = np.array([at[node] for bus in source_buses for node in nodes if node.bus == bus])
     source_pu = np.array([wiring.phasor_v(nodes[index]) for index in sources]) / (1000 * base_kv[sources])
+    # A three-phase unit is rated by the current in its lines, and any other by that in its winding.
+    spans = np.where([part.phases == 3 for part in parts], 1, coupling.spans(near))
     grid = Grid(
         shunt_pu=shunt_pu,
         sources=sources,
         source_rad=np.angle(source_pu / source_pu[0]),
         branches=Branches(near, far, z_pu, y_pu, turns),
         labels=tuple(part.name if part.kind == "line" else part.label for part in parts),
-        ka_per_pu=1 / base_kv[near],
-        rated_ka=np.where(rated_ka > 0, rated_ka, np.nan),
+        ka_per_pu=1 / (base_kv[near] * spans),
+        rated_ka=np.where(rated_ka > 0, rated_ka / spans, np.nan),
         tap_std=np.zeros(len(parts)),
         coupling=coupling,
     )
