@@ -177,3 +177,17 @@ def test_taps_that_are_held_too_high_are_pointed_out():
     script = ZOO["regulators"].replace("vreg=12", "vreg=13").replace("bus1=s\n", "bus1=s pu=1.04\n")
     simulation = simulate(Circuit.from_script(script, "x"), Scenario(hours=6))
     assert "--regulators active" in simulation.summary()[-1]
+
+
+def test_the_balance_of_a_circuit_is_checked(caplog, monkeypatch):
+    script = """New Circuit.t basekv=12.47 bus1=s
+    New Line.l bus1=s bus2=b length=1
+    New Load.b bus1=b kv=12.47 kw=500
+    New Fault.f bus1=b.2 r=300
+    Set VoltageBases=[12.47]
+    CalcVoltageBases"""
+    simulate(circuit := Circuit.from_script(script, "leak"), Scenario(hours=2))
+    assert "balance" not in caplog.text
+    monkeypatch.setattr("gridse.simulation.dss.hours.BALANCE_SHARE", -1)
+    simulate(circuit, Scenario(hours=2))
+    assert "miss their balance by 0.0%" in caplog.text

@@ -30,6 +30,14 @@ def loaded(add=lambda net: None, **options):
     return net
 
 
+def converters(net):
+    ends = [pp.create_bus_dc(net, 20) for _ in range(2)]
+    pp.create_line_dc_from_parameters(net, *ends, 1, 0.1, 1)
+    for bus, end, mode, value in ((2, ends[0], "vm_pu", 1.0), (3, ends[1], "p_mw", 0.3)):
+        controls = {"control_mode_ac": "q_mvar", "control_value_ac": 0.1}
+        pp.create_vsc(net, bus, end, 0.1, 2, 0.1, **controls, control_mode_dc=mode, control_value_dc=value)
+
+
 ZIP = {"const_z_p_percent": 100, "const_z_q_percent": 100}
 ELEMENTS = {
     "ward": lambda net: pp.create_ward(net, 2, 0.2, 0.1, 0, 0),
@@ -37,6 +45,8 @@ ELEMENTS = {
     "voltage-dependent": lambda net: pp.create_loads(net, [2, 3], [2, 0.01], 0.0, **ZIP),
     "svc": lambda net: pp.create_svc(net, 2, 1, -10, 1.045, 135),
     "ssc": lambda net: pp.create_ssc(net, 2, 0, 5, 1.045),
+    "tcsc": lambda net: pp.create_tcsc(net, 2, 3, 1, -10, -0.3, 150),
+    "vsc": converters,
     "dcline": lambda net: pp.create_dcline(net, 2, 3, 0.5, 1, 0.01, 1.043, 1.045),
     "unlimited Q": lambda net: pp.create_gen(net, 2, 0.5, 1.045, min_q_mvar=-np.inf, max_q_mvar=np.inf),
     "asymmetric load": lambda net: pp.create_asymmetric_load(net, 2, 0.3, 0.2, 0.1, 0.1),

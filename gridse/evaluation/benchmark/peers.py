@@ -33,7 +33,8 @@ def peer_timings(workload: Workload, feeder: AnyFeeder) -> Iterator[Record]:
     """The estimators, which know the true network, and on a balanced one all three power flows."""
     log.info("Timing power-grid-model and pandapower")
     nodes = feeder.nodes
-    if isinstance(feeder, Circuit) and not can_represent(feeder):
+    if not (can_represent(feeder) if isinstance(feeder, Circuit) else feeder.network.is_reciprocal):
+        log.info("They cannot represent this feeder, and are left out")
         return
     for job, readings in workload.jobs.items():
         classical = (

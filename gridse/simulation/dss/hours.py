@@ -78,7 +78,8 @@ def solve_hours(
 
 def _check_balance(engine: Any, s_mva: np.ndarray, name: str) -> bool:
     """The nodes' powers must leave just what OpenDSS loses in its lines, transformers and shunts."""
-    is_passive = np.isin(engine.Circuit.AllElementNames(), engine.PDElements.AllNames())
+    names = engine.Circuit.AllElementNames()
+    is_passive = np.isin(names, engine.PDElements.AllNames()) | np.strings.startswith(names, "Fault.")
     losses_mw = phasors(engine.Circuit.AllElementLosses()).real[is_passive].sum() / 1000
     if (share := abs(s_mva.real.sum() + losses_mw) / (np.abs(s_mva).sum() + 1e-9)) > BALANCE_SHARE:
         log.warning(
