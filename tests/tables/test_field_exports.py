@@ -111,7 +111,19 @@ def nem12(change=lambda text: text):
 
 def test_nem12_is_on_the_markets_clock(imported):
     assert_house(imported(nem12(), timezone="Australia/Sydney"), "2024-05-12 15:00Z")
-    assert_house(imported(nem12(lambda text: "\ufeff" + text.replace("\n", ",,\r\n,,,\r\n"))), "2024-05-12 15:00Z")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda text: "\ufeff" + text.replace("\n", ",,\r\n,,,\r\n"),
+        lambda text: "sep=;\n" + text.replace(",", ";").replace(".", ","),
+        lambda text: "My usage\n\n" + text.replace(",", ", ").replace("\n", "\n  \n"),
+        lambda text: text.partition("\n")[2].replace(",", "\t"),
+    ],
+)
+def test_nem12_as_a_spreadsheet_saves_it(imported, change):
+    assert_house(imported(nem12(change)), "2024-05-12 15:00Z")
 
 
 def test_nem12s_null_intervals_are_missing_and_a_short_day_is_a_fault(imported):

@@ -15,7 +15,11 @@ from gridse.tables.opening import MAX_ROWS
 MAX_BYTES = 8 * MAX_ROWS
 # By the first letter of a channel's suffix. The others are check meters, totals of these, or no energy.
 DIRECTIONS = {"E": "delivered", "B": "received", "Q": "delivered", "K": "received", "V": ""}
-_START = re.compile(rb'(\xef\xbb\xbf)?[\s,]*"?(100"?,"?NEM1[23]|200"?,[^\n]*\n"?300"?,)', re.IGNORECASE)
+# Its header record, or else its first channel and day. A spreadsheet may have changed the separator.
+_START = re.compile(
+    rb'^(?:\xef\xbb\xbf)?[ "]*[12]00[ "]*([,;\t])(?:[ "]*NEM(1[23])|.*\n[\s,;"]*300[ "]*\1[ "]*\d{8})',
+    re.IGNORECASE | re.MULTILINE,
+)
 
 
 def read_nem12(path: Path, timezone: str | None) -> pd.DataFrame | None:
@@ -23,14 +27,14 @@ def read_nem12(path: Path, timezone: str | None) -> pd.DataFrame | None:
     from nemreader.nem_reader import parse_nem12_rows
 
     with path.open("rb") as file:
-        if not (start := _START.match(file.read(1000))):
+        if not (start := _START.search(file.read(4000))):
             return None
-    if start[2].endswith(b"13"):
+    if start[2] == b"13":
         raise InputError(f"{path} is NEM13, which has only a reading for each bill; ask for interval data as NEM12")
     check_bytes(path.stat().st_size, path, MAX_BYTES)
     frames, zone = [], "Etc/GMT-8" if timezone == "Australia/Perth" else "Etc/GMT-10"
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as text:
-        for first, rows in _channels(csv.reader(text)):
+        for first, rows in _channels(csv.reader(text, delimiter=start[1].decode())):
             try:
                 ((meter, by_suffix),) = parse_nem12_rows([*rows, ["900"]]).readings.items()
             except (ValueError, AttributeError, ZeroDivisionError) as error:
@@ -57,11 +61,12 @@ def read_nem12(path: Path, timezone: str | None) -> pd.DataFrame | None:
 def _channels(rows: Iterable[list[str]]) -> Iterator[tuple[int, list[list[str]]]]:
     """Each one's first row number and its records, so that only one is held as Python objects at a time."""
     first, records = 0, list[list[str]]()
-    for number, row in enumerate(rows, start=1):
+    for number, cells in enumerate(rows, start=1):
+        row = [cell.strip().replace(",", ".") for cell in cells]
         if row[:1] == ["200"] and records:
             yield first, records
             records = []
-        if any(row) and row[0] not in ("100", "900"):
+        if any(row) and row[0] not in ("100", "900") and (records or row[0] == "200"):
             first = first if records else number
             records.append(row)
     if records:
