@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import sys
+import threading
 
 import typer
 
@@ -50,9 +51,10 @@ def main() -> None:
     logging.basicConfig(format="%(message)s", level=logging.ERROR)
     logging.getLogger("gridse").setLevel(logging.INFO)
     # As an exception, a request to stop clears the scratch files on its way out.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    if os.name == "posix" and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # nohup has it ignored
-        signal.signal(signal.SIGHUP, signal.getsignal(signal.SIGTERM))
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        if os.name == "posix" and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # nohup has it ignored
+            signal.signal(signal.SIGHUP, signal.getsignal(signal.SIGTERM))
     try:
         app(prog_name="gridse")
     except (GridseError, OSError) as error:

@@ -74,7 +74,7 @@ def solve(feeder: Feeder, operation: Operation, *, regulate: bool = False, plant
 
     solved = np.flatnonzero(np.isfinite(v_pu).all(axis=1))
     sample = np.unique(solved[np.linspace(0, len(solved) - 1, CHECKED_HOURS if len(solved) else 0).astype(int)])
-    reference_pu = solve_by_runpp(
+    reference_pu = _by_runpp(
         feeder, operation.rows(sample), taps.iloc[sample], plants_mva.iloc[sample], start_pu=v_pu[sample]
     ).v_pu
     difference_pu = float(np.abs(reference_pu - v_pu[sample]).max(initial=0))
@@ -97,7 +97,15 @@ def node_rated_mva(feeder: Feeder) -> np.ndarray:
     return rated_mva
 
 
-def solve_by_runpp(
+def solve_by_runpp(feeder: Feeder, operation: Operation) -> Flows:
+    """One call of pandapower for each hour, with the powers taken from the voltages."""
+    booked = _by_runpp(feeder, operation)
+    s_mva = _from_voltages(feeder.network, booked.v_pu, booked.s_mva)
+    _check_balance(feeder.network, booked.v_pu, s_mva)
+    return Flows(booked.v_pu, s_mva)
+
+
+def _by_runpp(
     feeder: Feeder,
     operation: Operation,
     taps: pd.DataFrame | None = None,
@@ -105,7 +113,7 @@ def solve_by_runpp(
     *,
     start_pu: np.ndarray | None = None,
 ) -> Flows:
-    """One call of pandapower for each hour. `start_pu` is where to start those on which its own start diverges."""
+    """With the powers as pandapower books them. `start_pu` is where to start those on which its own start diverges."""
     net, network, hours = copy.deepcopy(feeder.net), feeder.network, len(operation.timestamps)
     grids, may_recycle = feeder.elements("ext_grid").index, not any(len(net[kind]) for kind in CONTROLLED_ELEMENTS)
     loads, generators = (_with_stand_ins(net, feeder, kind) for kind in ("load", "sgen"))
@@ -146,8 +154,6 @@ def solve_by_runpp(
         np.subtract.at(s_mva[hour], shunt_nodes, _powers_mva(net.res_shunt)[shunt_rows])
         if start_pu is None and may_recycle:
             options = {"recycle": {"bus_pq": True, "gen": True, "trafo": False}}
-    s_mva = _from_voltages(network, v_pu, s_mva)
-    _check_balance(network, v_pu, s_mva)
     return Flows(v_pu, s_mva)
 
 

@@ -65,10 +65,15 @@ def _audit(fitted: Fitted, history: Snapshots, fit: Callable[[Snapshots], Fitted
         fitted = fit(without_faults(history, gaps).rows(is_kept).without_empty_channels())
         known = fitted.twin.layout.known(history)
     found = find_faults(fitted.twin.problem, known, len(fitted.z))
+    # A learned graph may lack a loop, and then shares the power wrongly between the metered lines.
+    lines = {channel.line for channel in known.channels} - {None}
+    may_lack_loop = len(lines) > 1 and np.isnan(fitted.twin.problem.grid.ka_per_pu).all()
     return [
         fault
         for fault in found
-        if fault.kind not in NEEDS_A_START or fault.period.sound_before is not None or not fault.period.is_open
+        if not (fault.kind in NEEDS_A_START or (may_lack_loop and any(one.line for one in fault.remedy.channels)))
+        or fault.period.sound_before is not None
+        or not fault.period.is_open
     ]
 
 

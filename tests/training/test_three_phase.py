@@ -151,7 +151,7 @@ def test_the_commands_work_by_node(gridse):
     Path("small.dss").write_text(TRUNK + LATERALS + BASES)
     gridse("run", "--feeder", "small.dss", "--hours", 900, "--steps", 10)
     report = Path("out/small/report.html").read_text()
-    assert "Voltage by phase along the feeder" in report and "The unbalance factor reaches" in report
+    assert "Voltage along the feeder" in report and "The unbalance factor reaches" in report
     model, simulation = "out/small/model.safetensors", "out/small/simulation"
     for command in ("validate", "stress"):
         gridse(command, model, simulation, "--no-baselines")

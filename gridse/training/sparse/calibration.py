@@ -1,5 +1,6 @@
 """Fit a twin's figures to a history, by Gauss-Newton on the estimator's own objective."""
 
+from copy import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,7 +8,7 @@ from scipy.linalg import cho_solve, solve_triangular
 
 from gridse.errors import InputError
 from gridse.estimation.sparse.loads import LoadPrior
-from gridse.estimation.sparse.node_meters import FINEST_PU
+from gridse.estimation.sparse.node_meters import CLASS_STD, FINEST_PU
 from gridse.estimation.sparse.problem import Problem
 from gridse.estimation.wiring import SOURCE_UNBALANCE_PU
 from gridse.progress import track
@@ -15,6 +16,7 @@ from gridse.tables.schema import Deviations
 from gridse.training.sparse import flow_meters
 from gridse.training.sparse.beliefs import Beliefs
 from gridse.training.sparse.evidence import Evidence, History, NoPowerFlow
+from gridse.training.sparse.gains import LEAST_STD
 from gridse.training.sparse.noise import Noise
 from gridse.training.sparse.parameters import Parameters
 from gridse.training.sparse.response import Response
@@ -58,6 +60,8 @@ SETTLED_WIDTH = 0.25
 # Of the default deviations. A large graph may hang an unloaded bus on the wrong feeder, and the fit would invent loads
 # to mimic a finer voltmeter there.
 ROUGH_STD_SHARE = 0.25
+# Where the flow in one of several metered lines strays by this share of the load, the graph lacks a loop between them.
+LOOP_SHARE = 0.02
 # A misfit this small is rounding.
 EXACT_PU = 2e-11
 
@@ -147,7 +151,10 @@ class Calibration:
             is_last = not left or reach < LEAST_REACH or evidence.residual_pu < EXACT_PU
             is_due = step.gain < NEAR * len(step.free) or steps > MOST_STEPS or left == MOST_ROUNDS - 2
             if is_due and changes > 0 and not is_last:
-                chosen, steps = self._choose(evidence, step), 0
+                if self._seem_calibrated(evidence, step):
+                    self.beliefs = replace(self.beliefs, gains=replace(self.beliefs.gains, std=0.0))
+                    step = self._step(evidence, chosen)
+                chosen, steps = self._choose(evidence, step)[0], 0
             if is_changed := not np.array_equal(chosen, self.chosen):
                 step, changes = self._step(evidence, chosen), changes - 1
             self._take(step, chosen, 0.0 if is_last else reach, learn_stds=left < MOST_ROUNDS - 2)
@@ -263,15 +270,31 @@ class Calibration:
     def _dropped(self, free: np.ndarray) -> np.ndarray:
         return np.setdiff1d(np.setdiff1d(np.flatnonzero(self.values), free), self.parameters.impedance)
 
-    def _choose(self, evidence: Evidence, step: Step) -> np.ndarray:
-        """The ratios, shunts and loads that pay their price, with all else refitted."""
+    def _seem_calibrated(self, evidence: Evidence, step: Step) -> bool:
+        """Whether the history is likelier without gains. They can prop up a shunt that is in the wrong place."""
+        beliefs = self.beliefs
+        is_blurred = evidence.level_weight < 1 or np.median(self.noise.voltmeters[:, 0]) > CLASS_STD**2 / 4
+        if beliefs.is_given or beliefs.is_rough or not beliefs.gains.std or is_blurred:
+            return False
+        other = copy(self)
+        other.beliefs = replace(beliefs, gains=replace(beliefs.gains, std=LEAST_STD / 2))
+        return (
+            other._choose(evidence, other._step(evidence, self.chosen))[1] + PRICE / 2 < self._choose(evidence, step)[1]
+        )
+
+    def _choose(self, evidence: Evidence, step: Step) -> tuple[np.ndarray, float]:
+        """The ratios, shunts and loads that pay their price, with all else refitted.
+
+        Also the objective with them, once all else is integrated out, up to a term that the gains' prior leaves alone.
+        """
         parameters, candidates = self.parameters, self.beliefs.candidates(self.parameters)
         if not len(candidates):
-            return self.chosen
+            return self.chosen, 0.0
         free = self.beliefs.always_free(parameters)
         slope, root = self._slope(evidence, free)[0], step.root[: len(free), : len(free)]
+        gains = np.isin(free, parameters.gain)
         if np.isin(self.chosen, parameters.ratio).any():  # the gains below such a ratio must be free to take its place
-            curvature, gains = step.curvature[: len(free), : len(free)].copy(), np.isin(free, parameters.gain)
+            curvature = step.curvature[: len(free), : len(free)].copy()
             held, loose = (self.beliefs.gains.level_precision(parameters.zones(some)) for some in (step.free, free))
             curvature[np.ix_(gains, gains)] += loose - held
             root = factored(curvature)
@@ -284,8 +307,11 @@ class Calibration:
             return evidence.information(candidates[[index]], candidates)[0] - shared[:, index] @ shared
 
         chosen = np.flatnonzero(np.isin(candidates, self.chosen))
-        left = evidence.slope[candidates] - solve_triangular(root, slope, lower=True) @ shared
-        left += sum(column(index) * self.values[candidates[index]] for index in chosen.tolist())
+        whitened, stds = solve_triangular(root, slope, lower=True), self.beliefs.stds(parameters, self.values)
+        now = evidence.slope[candidates] - whitened @ shared
+        left = now + sum(column(index) * self.values[candidates[index]] for index in chosen.tolist())
+        cost = (now + left) @ self.values[candidates] - whitened @ whitened + 2 * np.log(root.diagonal()).sum()
+        cost += np.sum((np.square(self.values / stds) + 2 * np.log(stds))[free[gains]])
         # A usual one that is in already stays at half the price, and at less while the means count for less.
         is_usual = ~np.isin(candidates, parameters.ratio) | (np.abs(self.values[candidates]) >= LEAST_TAP)
         price = np.where(np.isin(candidates, self.chosen) & is_usual, evidence.level_weight / 2, 1) * PRICE
@@ -296,10 +322,10 @@ class Calibration:
         selection = Selection(
             column, diagonal, left, is_positive, price, LEAST_TAP * np.isin(candidates, parameters.ratio)
         )
-        best = candidates[selection.best(chosen, MOST_NEW, WORTH_A_CHANGE * len(free) * evidence.level_weight**0.25)]
+        best, gain = selection.best(chosen, MOST_NEW, WORTH_A_CHANGE * len(free) * evidence.level_weight**0.25)
         # A large shunt or load is not dropped at once. It passes to its successor in steps, while the lines follow.
         is_large = self.values[self.chosen] > LONGEST_SHARE * self.beliefs.total_mva / 2
-        return np.union1d(best, np.setdiff1d(self.chosen[is_large], parameters.ratio))
+        return np.union1d(candidates[best], np.setdiff1d(self.chosen[is_large], parameters.ratio)), float(cost - gain)
 
     def _take(self, step: Step, chosen: np.ndarray, share: float, *, learn_stds: bool) -> None:
         parameters, fitted = self.parameters, self.beliefs.fitted
@@ -348,8 +374,13 @@ class Calibration:
 
     def _give_up_gains(self) -> bool:
         """Do so if a learned graph hides its faults in them, and say so."""
-        gains = self.beliefs.gains
-        if self.beliefs.is_given or not gains.are_implausible(self.values[self.parameters.gain[gains.nodes]]):
+        gains, meters = self.beliefs.gains, self.parameters.start.meters
+        strays_mva = np.sqrt(self.noise.flow_meters) / np.abs(meters.units)
+        has_loop = len({one.line for one in meters.channels} - {None}) > 1 and bool(
+            strays_mva.max() > LOOP_SHARE * self.beliefs.total_mva
+        )
+        is_wrong = has_loop or gains.are_implausible(self.values[self.parameters.gain[gains.nodes]])
+        if self.beliefs.is_given or gains.is_given_up or not is_wrong:
             return False
         self.beliefs = replace(self.beliefs, gains=gains.given_up())
         return True

@@ -156,7 +156,7 @@ def _variances(evidence: Evidence, places: np.ndarray, now: np.ndarray, most: np
     slope += sum(column(index) * now[shown[index]] for index in active.tolist())
     # One that is in already stays at a lower price, or it would come and go in turns.
     selection = Selection(column, scale**2, slope, scale > 0, np.where(now[shown] > 0, price / 4, price), 0 * scale)
-    if len(shown) and len(chosen := selection.best(active, MOST_NEW)):
+    if len(shown) and len(chosen := selection.best(active, MOST_NEW)[0]):
         unknown = inverted(factored(np.array([column(index)[chosen] for index in chosen.tolist()])))
         after[shown[chosen]] = bounded_step(unknown, unknown @ slope[chosen], np.zeros(len(chosen)))
     return np.minimum(after, most)

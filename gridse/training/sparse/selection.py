@@ -64,10 +64,10 @@ class Selection:
     least_usual: np.ndarray
     """A value smaller than this is unusual for its kind, and costs more."""
 
-    def best(self, chosen: np.ndarray, most_new: int, least_gain: float = 0.0) -> np.ndarray:
+    def best(self, chosen: np.ndarray, most_new: int, least_gain: float = 0.0) -> tuple[np.ndarray, float]:
         """From those chosen so far, and afresh, since a wrong early choice can gather others that prop it up.
 
-        They stay as they are unless another choice gains `least_gain` more.
+        They stay as they are unless another choice gains `least_gain` more. Also returns what the choice gains.
         """
         most, cached = len(chosen) + most_new, replace(self, column=cache(self.column))
         with one_blas_thread():
@@ -75,7 +75,7 @@ class Selection:
             found += [cached._improved([], most)] if 0 < len(chosen) < most_new else []
         margins = 0, least_gain, least_gain + LEAST_EXCHANGE
         best = np.argmax([gain - margin for (_, gain), margin in zip(found, margins, strict=False)])
-        return np.sort(np.array(found[best][0], dtype=int))
+        return np.sort(np.array(found[best][0], dtype=int)), found[best][1]
 
     def _prices(self, values: np.ndarray, which: list[int] | slice) -> np.ndarray:
         return self.price[which] * np.where(np.abs(values) < self.least_usual[which], UNUSUAL_PRICES, 1)
