@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from real_feeders import FILES, without_labels
+from utility_circuits import FILES, without_labels
 
 import gridse
 from gridse import Estimator, Scenario, Settings, simulate, train

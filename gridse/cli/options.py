@@ -15,7 +15,7 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier resul
 Device = Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where to compute; auto is CUDA where there is one.")]
 ReportFolder = Annotated[Path, Option(metavar="DIR", help="Where to write results.json and report.html.")]
 Steps = Annotated[int | None, Option(help="Training steps of the DipDNN.  [default: 2000]")]
-Baselines = Annotated[bool, Option(help="Train regression, the MLP and the untaught DipDNN to compare with.")]
+Baselines = Annotated[bool, Option(help="Train regression, the MLP and a DipDNN without the twin to compare with.")]
 VmMin = Annotated[float, Option(help="The lower voltage limit, in pu.")]
 VmMax = Annotated[float, Option(help="The upper voltage limit, in pu.")]
 

@@ -117,7 +117,7 @@ class Fault:
         period = self.period
         since = f"since {period.start:%Y-%m-%d %H:%M}" + ("" if period.sound_before else " or before")
         until = "" if period.is_open else f" until {period.last:%Y-%m-%d %H:%M}"
-        return f"{self.kind.capitalize()} at {self.where}, {since}{until}. {self.detail}"
+        return f"{self.kind.replace('-', ' ').capitalize()} at {self.where}, {since}{until}. {self.detail}"
 
 
 def columns_of(channels: Sequence[Channel], wanted: Sequence[Channel]) -> list[list[int]]:

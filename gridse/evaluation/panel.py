@@ -41,7 +41,7 @@ def rivals(findings: Findings, history: Snapshots | None, feeder: AnyFeeder | No
         baselines = train_baselines(estimator, history)
         panel |= baselines
         if not baselines:
-            findings.notes.append("Regression, the MLP and the untaught DipDNN are left out: the history is too short.")
+            findings.notes.append("Regression, the MLP and the plain DipDNN are left out: the history is too short.")
     if feeder is not None and find_spec("power_grid_model") is None:
         findings.notes.append(missing_extra("classical", "Least squares is left out, since it") + ".")
     elif isinstance(feeder, Circuit):

@@ -14,11 +14,11 @@ from gridse.pages.verdict import case_in_words, verdict
 from gridse.tables.schema import SIGMAS_95, Node
 
 METHODS = {
-    "refined": "gridse's default: the twin's estimate from every reading, with the DipDNN's share in what it guesses.",
-    "analytic": "The DipDNN's closed-form inverse alone. The twin taught it on operating points beyond the history.",
+    "refined": "gridse's default: it weighs every reading on the twin. The DipDNN predicts taps and unmetered loads.",
+    "analytic": "The DipDNN's closed-form inverse alone. It was also trained on the twin's power flows at higher loads.",
     "twin": "The learned twin's power flow alone.",
-    "untaught": "The DipDNN trained on the history with the same labels, but without the twin's sweep or its teaching.",
-    "regression": "Ridge regression from injections to voltages, on those labels.",
+    "untaught": "A plain DipDNN, trained on the history's estimated voltages alone, without the twin's power flows.",
+    "regression": "Ridge regression from injections to those same voltages.",
     "readings-regression": "Ridge regression on every reading that gridse got, and with --live on the time too.",
     "mlp": "Two hidden layers of 256 on top of that regression.",
     "wls": "Weighted least squares (power-grid-model), given the network; in a simulation, the true one. "

@@ -101,9 +101,11 @@ def _attention(found: Survey, limits: Limits) -> Iterator[str]:
             continue
         worst, likely = some.iloc[0], some.loc[some["hours"] > 0, "bus"].nunique()
         level = f"{worst['volts']:.1f} V" if pd.notna(worst["volts"]) else f"{worst['vm_pu']:.4f} pu"
+        more = f", and possibly {unsure:,} more" if (unsure := some["bus"].nunique() - likely) else ""
         yield (
-            f"Customers {side} pu: {likely:,}, and possibly {some['bus'].nunique() - likely:,} more. The worst is bus "
-            f"{Node(worst['bus'], worst.get('phase'))}, for {worst['hours']:,g} h, and reaches {level}."
+            f"{likely:,} customer{'s' * (likely != 1)} went {side} pu{more}. The worst is bus "
+            f"{Node(worst['bus'], worst.get('phase'))}, which was beyond the limit for {worst['hours']:,g} h and "
+            f"reached {level}."
         )
     if violations.empty:
         yield f"No customer left {limits.low_pu:g} to {limits.high_pu:g} pu."
@@ -116,9 +118,9 @@ def _attention(found: Survey, limits: Limits) -> Iterator[str]:
             loading["rated_kva"].isna() & loading["from_bus"].notna(),
         )
         yield (
-            f"Overloaded lines and transformers: {count:,}. The most loaded is {top['line']}, at "
-            f"{top['loading_percent']:.0f}% of its rating."
-            + f" {loading.loc[unrated, 'line'].nunique():,} branches have no rating."
+            f"{count or 'None'} of the lines and transformers went over their rating. The most loaded is "
+            f"{top['line']}, at {top['loading_percent']:.0f}%."
+            + f" No rating is known for {loading.loc[unrated, 'line'].nunique():,} of them."
             * bool(unrated.any())
         )
     if len(unbalance):

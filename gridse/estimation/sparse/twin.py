@@ -204,8 +204,8 @@ class SparseTwin:
             lines.append(f"The ratio of branch {listing(labels, 5)} moves, as a regulator's does.")
         if len(self.trust.shares):
             lines.append(
-                "Validation shows that the DipDNN foresees such taps or unmetered loads better than the twin, so the "
-                f"estimate follows it by a share of {self.trust.main_share:.2f}."
+                "On days that it was not trained on, the DipDNN predicted these taps or unmetered loads better than the "
+                f"twin. The estimate therefore applies {self.trust.main_share:.0%} of the DipDNN's correction."
             )
         return lines
 

@@ -1,4 +1,4 @@
-"""Measure the figures of docs/results.md for real circuits: python scripts/real_feeders.py FEEDER [MODEL...].
+"""Measure the figures of docs/results.md for utility circuits: python scripts/utility_circuits.py FEEDER [MODEL...].
 
 The circuits are read from GRIDSE_DATA. Each has 13 weeks of synthetic smart meters, at its customers and its head.
 """

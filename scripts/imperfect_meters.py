@@ -1,4 +1,4 @@
-"""Measure the figures of docs/results.md for imperfect meters: python scripts/real_meters.py FEEDER GROUP...
+"""Measure the figures of docs/results.md for imperfect meters: python scripts/imperfect_meters.py FEEDER GROUP...
 
 FEEDER is ieee123, or european_lv or ckt5 from GRIDSE_DATA. No network is given unless a line says so.
 """
@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from real_feeders import FILES
+from utility_circuits import FILES
 
 from gridse import Estimator, Scenario, Settings, simulate, train
 from gridse.evaluation.findings import Findings
