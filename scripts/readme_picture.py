@@ -18,7 +18,7 @@ page = survey_page("The feeder in May", estimator, readings, survey(estimator, r
 with tempfile.TemporaryDirectory() as folder:
     page.write(Path(folder))
     flags = ["--headless", "--disable-gpu", "--disable-background-networking", "--hide-scrollbars"]
-    flags += ["--window-size=1100,900", "--virtual-time-budget=8000", f"--user-data-dir={folder}/profile"]
+    flags += ["--window-size=1100,940", "--virtual-time-budget=8000", f"--user-data-dir={folder}/profile"]
     flags += ["--no-sandbox"] * (os.geteuid() == 0)
     picture = Path("docs/report.png").resolve()
     subprocess.run(["chromium", *flags, f"--screenshot={picture}", Path(folder, "report.html").as_uri()], check=True)

@@ -15,7 +15,7 @@ from gridse.tables.schema import SIGMAS_95, Node
 
 METHODS = {
     "refined": "gridse's default: it weighs every reading on the twin. The DipDNN predicts taps and unmetered loads.",
-    "analytic": "The DipDNN's closed-form inverse alone. It was also trained on the twin's power flows at higher loads.",
+    "analytic": "The DipDNN's closed-form inverse alone. It also learned the twin's power flows at higher loads.",
     "twin": "The learned twin's power flow alone.",
     "untaught": "A plain DipDNN, trained on the history's estimated voltages alone, without the twin's power flows.",
     "regression": "Ridge regression from injections to those same voltages.",

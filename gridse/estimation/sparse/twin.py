@@ -204,7 +204,7 @@ class SparseTwin:
             lines.append(f"The ratio of branch {listing(labels, 5)} moves, as a regulator's does.")
         if len(self.trust.shares):
             lines.append(
-                "On days that it was not trained on, the DipDNN predicted these taps or unmetered loads better than the "
+                "On days that it had not seen, the DipDNN predicted these taps or unmetered loads better than the "
                 f"twin. The estimate therefore applies {self.trust.main_share:.0%} of the DipDNN's correction."
             )
         return lines
