@@ -54,7 +54,7 @@ _OTHER_UNITS = {
     "i_ka": "(i|current)pu|current",
 }
 # What gridse's own tables, pandas and pandapower add.
-_NO_READINGS = re.compile(r"|residual|index|name|unnamed\d*")
+_NO_READINGS = re.compile(r"|residual|index(level\d)?|name|unnamed\d*")
 _SAMPLED_ROWS = 1000
 
 

@@ -153,7 +153,7 @@ class Calibration:
             if is_due and changes > 0 and not is_last:
                 if self._seem_calibrated(evidence, step):
                     self.beliefs = replace(self.beliefs, gains=replace(self.beliefs.gains, std=0.0))
-                    step = self._step(evidence, chosen)
+                    step, last_pu = self._step(evidence, chosen), np.inf
                 chosen, steps = self._choose(evidence, step)[0], 0
             if is_changed := not np.array_equal(chosen, self.chosen):
                 step, changes = self._step(evidence, chosen), changes - 1
