@@ -27,7 +27,9 @@ def compiled(architecture: str) -> bytes:
     from cuda.bindings import nvrtc
 
     program = _checked(nvrtc.nvrtcCreateProgram(SOURCE.read_bytes(), SOURCE.name.encode(), 0, [], []))
-    options = [text.encode() for text in ("--std=c++17", f"--gpu-architecture={architecture}", f"-I{SOURCE.parent}")]
+    # NVRTC 12 takes a generic lambda for host code unless told otherwise.
+    flags = "--std=c++17", "--device-as-default-execution-space", f"--gpu-architecture={architecture}"
+    options = [text.encode() for text in (*flags, f"-I{SOURCE.parent}")]
 
     def fetched(part: str) -> bytes:
         buffer = bytearray(_checked(getattr(nvrtc, f"nvrtcGet{part}Size")(program)))

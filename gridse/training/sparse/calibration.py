@@ -8,7 +8,7 @@ from scipy.linalg import cho_solve, solve_triangular
 
 from gridse.errors import InputError
 from gridse.estimation.sparse.loads import LoadPrior
-from gridse.estimation.sparse.node_meters import CLASS_STD, FINEST_PU
+from gridse.estimation.sparse.node_meters import CLASS_STD, FINEST_PU, OUTLIER_LIMITS
 from gridse.estimation.sparse.problem import Problem
 from gridse.estimation.wiring import SOURCE_UNBALANCE_PU
 from gridse.progress import track
@@ -274,7 +274,8 @@ class Calibration:
         """Whether the history is likelier without gains. They can prop up a shunt that is in the wrong place."""
         beliefs = self.beliefs
         is_blurred = evidence.level_weight < 1 or np.median(self.noise.voltmeters[:, 0]) > CLASS_STD**2 / 4
-        if beliefs.is_given or beliefs.is_rough or not beliefs.gains.std or is_blurred:
+        has_outlier = np.abs(self.values[self.parameters.gain]).max() > OUTLIER_LIMITS[0]  # a ratio would mimic it
+        if beliefs.is_given or beliefs.is_rough or not beliefs.gains.std or is_blurred or has_outlier:
             return False
         other = copy(self)
         other.beliefs = replace(beliefs, gains=replace(beliefs.gains, std=LEAST_STD / 2))
