@@ -125,6 +125,16 @@ class Calibration:
 
     def run(self, history: History, *, is_first: bool) -> None:
         """Improve the twin until it settles. The first run chooses the candidates, and need only come near."""
+        start = vars(self) | {"values": self.values.copy()}
+        if not self._settle(history, is_first=is_first):
+            # Ratios and shunts that were chosen beside free gains are poorly placed without them.
+            gains = replace(self.beliefs.gains, std=0.0)
+            vars(self).update(start, beliefs=replace(start["beliefs"], gains=gains))
+            self._settle(history, is_first=is_first)
+
+    def _settle(self, history: History, *, is_first: bool) -> bool:
+        """False if it stops early, because a learned graph's voltmeters turn out to be calibrated."""
+        may_stop = is_first and not self.beliefs.is_given and self.beliefs.gains.std > 0
         steps, reach, last_pu, response = MOST_STEPS, 1.0, np.inf, None
         changes = is_first * MOST_CHANGES
         before: dict = {}
@@ -151,15 +161,16 @@ class Calibration:
             is_last = not left or reach < LEAST_REACH or evidence.residual_pu < EXACT_PU
             is_due = step.gain < NEAR * len(step.free) or steps > MOST_STEPS or left == MOST_ROUNDS - 2
             if is_due and changes > 0 and not is_last:
-                if self._seem_calibrated(evidence, step):
-                    self.beliefs = replace(self.beliefs, gains=replace(self.beliefs.gains, std=0.0))
-                    step, last_pu = self._step(evidence, chosen), np.inf
+                if may_stop and self._seem_calibrated(evidence, step):
+                    return False
                 chosen, steps = self._choose(evidence, step)[0], 0
             if is_changed := not np.array_equal(chosen, self.chosen):
                 step, changes = self._step(evidence, chosen), changes - 1
             self._take(step, chosen, 0.0 if is_last else reach, learn_stds=left < MOST_ROUNDS - 2)
             self._follow_sources(evidence)
             has_gains_moved = left >= MOST_ROUNDS - 2 * is_first or self._follow_gains(problem)
+            if may_stop and not (self.beliefs.gains.std or self.beliefs.gains.is_given_up):
+                return False
             noise, least_pu = self.noise, ROUGH_STD_SHARE * Deviations.vm_pu if self.beliefs.is_rough else FINEST_PU
             stray = 0.0 if self.beliefs.is_ideal else stray_share(evidence, self.history)
             # The other variances would take up the same misfit, so they wait for a round when that one appears.
@@ -194,6 +205,7 @@ class Calibration:
             is_kept = is_kept and np.array_equal(problem.tree.role, self.problem.tree.role)
             response = evidence.response if is_kept and not history.in_float64 else None
             del evidence, step  # they would double the memory of the next round
+        return True
 
     def _examine(self, history: History, response: Response | None = None) -> tuple[Problem, Evidence | None]:
         """The twin as the fit sees it, and what the history says of it; nothing if it has no power flow."""
@@ -275,7 +287,7 @@ class Calibration:
         beliefs = self.beliefs
         is_blurred = evidence.level_weight < 1 or np.median(self.noise.voltmeters[:, 0]) > CLASS_STD**2 / 4
         has_outlier = np.abs(self.values[self.parameters.gain]).max() > OUTLIER_LIMITS[0]  # a ratio would mimic it
-        if beliefs.is_given or beliefs.is_rough or not beliefs.gains.std or is_blurred or has_outlier:
+        if beliefs.is_rough or not beliefs.gains.std or is_blurred or has_outlier:
             return False
         other = copy(self)
         other.beliefs = replace(beliefs, gains=replace(beliefs.gains, std=LEAST_STD / 2))
