@@ -143,6 +143,8 @@ class Beliefs:
     free_sources: np.ndarray
     """Which of the sources have no voltmeter."""
     total_mva: float
+    most_ratio: float = np.inf
+    """How far a candidate ratio can be from the first guess. A large one could hide behind a huge capacitor."""
     is_cut: bool = False
     """Whether the source is only where a region was cut from its feeder, and so follows the load."""
     is_rough: bool = False

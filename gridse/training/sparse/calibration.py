@@ -332,9 +332,9 @@ class Calibration:
         is_moving = np.isin(candidates, parameters.ratio[self.noise.taps > 0]) & ~np.isin(candidates, self.chosen)
         price[is_moving] = PRICE / 4
         is_positive = self.beliefs.is_positive(parameters, candidates)
-        selection = Selection(
-            column, diagonal, left, is_positive, price, LEAST_TAP * np.isin(candidates, parameters.ratio)
-        )
+        is_ratio = np.isin(candidates, parameters.ratio)
+        most = np.where(is_ratio, self.beliefs.most_ratio, np.inf)
+        selection = Selection(column, diagonal, left, is_positive, price, LEAST_TAP * is_ratio, most)
         best, gain = selection.best(chosen, MOST_NEW, WORTH_A_CHANGE * len(free) * evidence.level_weight**0.25)
         # A large shunt or load is not dropped at once. It passes to its successor in steps, while the lines follow.
         is_large = self.values[self.chosen] > LONGEST_SHARE * self.beliefs.total_mva / 2

@@ -22,7 +22,7 @@ from gridse.training.sparse.noise import Noise
 from gridse.training.sparse.parameters import Parameters
 from gridse.training.sparse.readings import Readings, taken
 from gridse.training.sparse.regions import USUAL_BUSES
-from gridse.training.sparse.steps import with_steps
+from gridse.training.sparse.steps import DRIFT_PU, with_steps
 from gridse.training.sparse.taps import Taps
 from gridse.training.sparse.windings import with_windings
 
@@ -83,7 +83,7 @@ def from_history(readings: Readings, phases: np.ndarray | None) -> Calibration:
     start = _problem(readings, grid, meters, np.full(len(grid.sources), learned.usual_pu))
     rough = Noise.wide(start, metered.size_mva.sum()).apply(start)
     steps = np.zeros(0, dtype=int)
-    if phases is not None and count > STEPPED_NODES:
+    if is_stepped := phases is not None and count > STEPPED_NODES:
         grid = with_steps(replace(rough, meters=flow_meters.meters_at({})), readings)
         steps = np.flatnonzero(~np.isclose(grid.branches.turns, learned.grid.branches.turns))
     if phases is not None:
@@ -108,6 +108,7 @@ def from_history(readings: Readings, phases: np.ndarray | None) -> Calibration:
         regulators=branches,
         capacitor_mvar=np.zeros(len(buses)),
         taps=Taps.free(steps),
+        most_ratio=2 * DRIFT_PU if is_stepped else np.inf,
         switchable=buses[:0],
         buses=np.setdiff1d(buses, [*grid.sources, *flow_meters.metering_junctions(grid, count)]),
         expected_mva=np.zeros(len(buses)),

@@ -63,6 +63,8 @@ class Selection:
     price: np.ndarray
     least_usual: np.ndarray
     """A value smaller than this is unusual for its kind, and costs more."""
+    most: np.ndarray | float = np.inf
+    """A larger value is impossible."""
 
     def best(self, chosen: np.ndarray, most_new: int, least_gain: float = 0.0) -> tuple[np.ndarray, float]:
         """From those chosen so far, and afresh, since a wrong early choice can gather others that prop it up.
@@ -78,7 +80,8 @@ class Selection:
         return np.sort(np.array(found[best][0], dtype=int)), found[best][1]
 
     def _prices(self, values: np.ndarray, which: list[int] | slice) -> np.ndarray:
-        return self.price[which] * np.where(np.abs(values) < self.least_usual[which], UNUSUAL_PRICES, 1)
+        prices = self.price[which] * np.where(np.abs(values) < self.least_usual[which], UNUSUAL_PRICES, 1)
+        return np.where(np.abs(values) > np.broadcast_to(self.most, self.price.shape)[which], np.inf, prices)
 
     def _improved(self, members: list[int], most: int) -> tuple[list[int], float]:
         """Add, drop or exchange one at a time while that pays. Also returns what the whole choice gains."""
