@@ -206,7 +206,7 @@ def exact() -> None:
 
 
 def reference() -> None:
-    """The real 8-bus states, from GRIDSE_DATA."""
+    """The 8-bus reference states, from GRIDSE_DATA."""
     states = loadmat(Path(os.environ["GRIDSE_DATA"], "feeders/bus8/Node8_randPF_solar.mat"))
     columns = {Channel("vm_pu", str(bus + 1)): states["v_vec"][:, bus] for bus in range(8)}
     columns |= {Channel("va_degree", str(bus + 1)): states["theta_vec"][:, bus] for bus in range(8)}

@@ -125,11 +125,10 @@ class Calibration:
 
     def run(self, history: History, *, is_first: bool) -> None:
         """Improve the twin until it settles. The first run chooses the candidates, and need only come near."""
-        start = vars(self) | {"values": self.values.copy()}
+        start, beliefs = vars(self) | {"values": self.values.copy()}, self.beliefs
         if not self._settle(history, is_first=is_first):
             # Ratios and shunts that were chosen beside free gains are poorly placed without them.
-            gains = replace(self.beliefs.gains, std=0.0)
-            vars(self).update(start, beliefs=replace(start["beliefs"], gains=gains))
+            vars(self).update(start, beliefs=replace(beliefs, gains=replace(self.beliefs.gains, std=0.0)))
             self._settle(history, is_first=is_first)
 
     def _settle(self, history: History, *, is_first: bool) -> bool:
