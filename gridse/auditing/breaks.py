@@ -5,7 +5,7 @@ import pandas as pd
 
 from gridse.auditing.examiner import Change, Examiner, lifted, without_source_prior
 from gridse.auditing.scan import BLOCKS, Lead, leads
-from gridse.auditing.search import ROUGH_SNAPSHOTS, examinable, saturation_of
+from gridse.auditing.search import ROUGH_SNAPSHOTS, saturation_of
 from gridse.estimation.checks import LEAST_HISTORY
 from gridse.estimation.sparse.problem import Problem
 from gridse.tables.schema import Channel
@@ -25,8 +25,8 @@ SIGN_SHARE, LEAST_DAYS = 0.8, 5
 
 def first_state(problem: Problem, history: Snapshots) -> tuple[np.ndarray, dict[Channel, slice]]:
     """The snapshots before anything changed, and the periods of voltmeters that changed too early to wait for."""
-    readings, is_kept, spoilt = examinable(problem, history), np.ones(len(history), dtype=bool), dict[Channel, slice]()
-    is_read, step = ~np.isnan(readings.values).all(axis=0), len(history) // (2 * ROUGH_SNAPSHOTS) | 1
+    is_kept, spoilt = np.ones(len(history), dtype=bool), dict[Channel, slice]()
+    is_read, step = ~np.isnan(history.values).all(axis=0), len(history) // (2 * ROUGH_SNAPSHOTS) | 1
     views = [(lifted(problem), saturation_of(len(history)))]
     if problem.grid.tap_std.any() or (problem.load_columns < 0).all(axis=1).any():
         views.append((without_source_prior(problem), ABSORBED_SATURATION))
@@ -35,7 +35,7 @@ def first_state(problem: Problem, history: Snapshots) -> tuple[np.ndarray, dict[
         return before, spoilt
     for view, saturation in views:
         examiner = Examiner(view, is_read)
-        found = leads(examiner, readings, step=step, saturation=saturation, against_rest=True)
+        found = leads(examiner, history, step=step, saturation=saturation, against_rest=True)
         found = [lead for lead in found if lead.is_material]
         for lead in found:
             is_voltmeter = lead.change in (Change.bias, Change.noise)

@@ -8,6 +8,7 @@ from scipy.special import expit, softmax
 
 from gridse.auditing.examiner import Change, Examiner, lifted
 from gridse.auditing.scan import BLOCKS, END_PRICE, LEAST_SNAPSHOTS, SIGNIFICANT, START_PRICE, Lead, leads
+from gridse.auditing.spikes import examinable
 from gridse.auditing.stories import DRIFT_PRICE, Inquiry, Story, sample_of
 from gridse.auditing.telling import SWITCHING, told
 from gridse.estimation.faults import Fault, Remedy
@@ -27,12 +28,6 @@ BORNE_OUT = 0.6 * SIGNIFICANT
 MONTH = pd.Timedelta(days=30)
 # Meters fail one by one. So many findings that begin together, or two if one is of the network, are a switching.
 TOGETHER, MOST_TOGETHER = pd.Timedelta(days=1), 3
-
-
-def examinable(problem: Problem, readings: Snapshots) -> Snapshots:
-    """A copy without impossible readings. They are in the problem's channels, each with its deviation."""
-    values = np.where(problem.is_impossible(readings.values), np.nan, readings.values)
-    return replace(readings, values=values, stds=readings.stds.copy())
 
 
 def saturation_of(fitted_snapshots: int) -> float:

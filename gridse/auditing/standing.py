@@ -7,7 +7,6 @@ import pandas as pd
 
 from gridse.auditing.examiner import Change, Examiner, without_source_prior
 from gridse.auditing.scan import SIGNIFICANT
-from gridse.auditing.search import examinable
 from gridse.auditing.stories import Story, meter_of, sample_of
 from gridse.auditing.telling import bias_words, energy_kwh, told
 from gridse.estimation.faults import Fault, Period, Remedy
@@ -26,9 +25,8 @@ REVERSED_SIZE = -0.3
 LEAST_LOAD_SHARE, LEAST_TOTAL_SHARE = 0.5, 0.03
 
 
-def reversed_meters(problem: Problem, history: Snapshots) -> list[Fault]:
+def reversed_meters(problem: Problem, readings: Snapshots) -> list[Fault]:
     """Those that feed in on the whole, but whose own ups and downs the other meters see as consumption."""
-    readings = examinable(problem, history)
     examiner = Examiner(without_source_prior(problem), ~np.isnan(readings.values).all(axis=0))
     sample = readings.rows(sample_of(examiner, slice(0, len(readings))))
     active = [examiner.channels_at(bus, "p_mw") for bus in examiner.buses]

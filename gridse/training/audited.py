@@ -9,6 +9,7 @@ import pandas as pd
 from gridse.auditing.breaks import first_state
 from gridse.auditing.search import find_faults
 from gridse.auditing.silence import silent_faults
+from gridse.auditing.spikes import examinable
 from gridse.auditing.standing import hidden_loads, reversed_meters, with_biases
 from gridse.estimation.checks import LEAST_HISTORY
 from gridse.estimation.faults import Fault, Period, Remedy, without_faults
@@ -52,7 +53,7 @@ def fit_audited(history: Snapshots, source_buses: Collection[str], fit: Callable
 
 
 def _audit(fitted: Fitted, history: Snapshots, fit: Callable[[Snapshots], Fitted]) -> list[Fault]:
-    known = fitted.twin.layout.known(history)
+    known = examinable(fitted.twin.problem, fitted.twin.layout.known(history))
     if found := reversed_meters(fitted.twin.problem, known):
         return found
     is_kept, spoilt = first_state(fitted.twin.problem, known)

@@ -13,6 +13,7 @@ from support import changed
 
 from gridse import Scenario, Settings, Status, audit, load, simulate, train
 from gridse.auditing.silence import silent_faults
+from gridse.evaluation.corruption import spoil
 from gridse.evaluation.scores import Voltages, rms
 from gridse.simulation.radial import radial_net
 from gridse.tables.schema import Channel
@@ -131,6 +132,21 @@ def test_a_fault_of_the_history_is_allowed_for_until_it_is_repaired(whole, fault
 def test_bars_hold_with_whole_volts_and_with_interval_means(whole, options):
     estimator = train(part(whole, 0, HISTORY, **options).read("smart"), "0", settings=BRIEF)
     assert coverage(estimator, part(whole, HISTORY, None, **options)) > 0.85 and estimator.findings().empty
+
+
+def with_spikes(readings):
+    return spoil(readings, np.random.default_rng(0).random(readings.values.shape) < 0.01)
+
+
+def test_spikes_are_no_lasting_fault(whole, model):
+    history = with_spikes(part(whole, 0, HISTORY).read("smart"))
+    assert model.audit(history).empty and train(history, "0", settings=BRIEF).findings().empty
+
+
+def test_spikes_hide_no_lasting_fault(whole, model):
+    later = part(whole, HISTORY, None, faults=(f"voltage-bias:7=0.005@{ONSET}",))
+    found = model.audit(with_spikes(later.read("smart")))
+    assert found[["kind", "bus"]].to_numpy().tolist() == [["voltage-bias", "7"]]
 
 
 def test_an_outage_is_no_finding(whole):

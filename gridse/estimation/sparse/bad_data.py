@@ -64,9 +64,11 @@ def judge(
     std: np.ndarray | None,
     shifts: np.ndarray | None = None,
     first: Solution | None = None,
+    most_aside: int | None = None,
 ) -> Judged:
     """The `first` solution, in float32, serves the snapshots that raise no doubt. The others are decided in float64."""
     first = first or solver(z, std, shifts)
+    most_aside = most_aside or MOST_SET_ASIDE + int(2 * FAILED_SHARE * z.shape[1])
     rows = np.flatnonzero(~_passed(solver.problem, first.figures).all(axis=1))
     judged = Judged(
         first.states, first.figures, np.zeros(len(z), bool), rows, np.empty((len(rows), z.shape[1]), z.dtype)
@@ -76,7 +78,7 @@ def judge(
     for start in range(0, len(rows), size):
         some = rows[start : start + size]
         stds = None if std is None else np.broadcast_to(std, z.shape)[some].astype(float)
-        found = _search(solver, z[some].astype(float), stds, None if shifts is None else shifts[some])
+        found = _search(solver, z[some].astype(float), stds, None if shifts is None else shifts[some], most_aside)
         judged.states[:, some], judged.figures[some], judged.is_suspect[some] = (
             found.states,
             found.figures,
@@ -98,7 +100,7 @@ def _tests(problem: Problem, figures: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return ~(whole & single & is_settled(figures)), ~no_culprit & ~np.isnan(figures[:, Figure.evidence])
 
 
-def _search(solver: Solver, z: np.ndarray, std: np.ndarray | None, shifts: np.ndarray | None) -> Judged:
+def _search(solver: Solver, z: np.ndarray, std: np.ndarray | None, shifts: np.ndarray | None, most: int) -> Judged:
     problem, rows = solver.problem, np.arange(len(z))
     if std is not None:
         if (is_bad := ((std <= 0) & ~np.isnan(z)).any(axis=0)).any():
@@ -128,7 +130,6 @@ def _search(solver: Solver, z: np.ndarray, std: np.ndarray | None, shifts: np.nd
         return is_settled(found.figures)
 
     oddest_by_chance = limits(len(problem.channels), len(problem.loads.buses))[0, 1]
-    most = MOST_SET_ASIDE + int(2 * FAILED_SHARE * z.shape[1])
     for count in range(most + 1):
         has_solution[rows] = solve(rows)
         # A gross error can lead the steps astray. The first of them still shows it, unless it is in a load.
