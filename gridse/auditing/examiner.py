@@ -20,6 +20,8 @@ from gridse.tables.schema import Channel
 MOST_MISFIT = 25.0
 # A season moves a tap or a silent load for months, so in an audit their priors must say next to nothing.
 FREE_TAP_STD, LOAD_WIDENING = 0.05, 16.0
+# A twin may miss one voltmeter by this much, so a finer meter's noise is measured against that.
+LEAST_NOISE_PU = 0.001
 
 
 class Change(Enum):
@@ -147,7 +149,7 @@ class Examiner:
         )
         drops = turns.imag * details[Detail.start_i + 1, lines] - turns.real * details[Detail.start_i, lines]
         score, variance = details[Detail.vm_score, metered], details[Detail.vm_score + 1, metered]
-        squares = np.square(score) / np.maximum(variance, 1e-30)
+        squares = np.square(score) / np.maximum(variance * np.maximum(variance * LEAST_NOISE_PU**2, 1), 1e-30)
         changes = {
             Change.bias: summed(Detail.vm_score, metered),
             Change.noise: np.stack([squares - 1, np.ones_like(squares)]) * (variance > 1e-3) * weights,
