@@ -109,4 +109,6 @@ class GainPrior:
         ):
             std *= np.median(np.abs(steps)) >= MEDIAN_STEP * LEAST_STD
         std = min(std, MOST_STD) if std >= LEAST_STD and self.std else 0.0
-        return replace(self, outlier_stds=outliers(std) * alone / OUTLIER_SIGMAS, std=std, shown=(squares, count))
+        return replace(
+            self, outlier_stds=outliers(std) * alone / OUTLIER_SIGMAS, std=std, shown=(squares * (std > 0), count)
+        )
