@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from gridse.auditing.balance import Balance
 from gridse.auditing.examiner import Change, Examiner, without_source_prior
 from gridse.auditing.scan import SIGNIFICANT
 from gridse.auditing.stories import Story, meter_of, sample_of
@@ -23,6 +24,8 @@ REVERSED_SIZE = -0.3
 # A learned graph makes up for its faults with small loads. They are named from this share of a usual customer's, and
 # if together they draw this share of the whole, which is more than a feeder's losses are in doubt by.
 LEAST_LOAD_SHARE, LEAST_TOTAL_SHARE = 0.5, 0.03
+# If together they miss what a flow meter shows by more than this share, they make up for the graph too.
+MOST_MISS_SHARE = 0.5
 
 
 def reversed_meters(problem: Problem, readings: Snapshots) -> list[Fault]:
@@ -73,23 +76,37 @@ def with_biases(problem: Problem, faults: list[Fault], times: pd.DatetimeIndex) 
     return replace(problem, node_meters=replace(meters, gains=gains)), faults
 
 
-def hidden_loads(problem: Problem, metered: int, times: pd.DatetimeIndex) -> list[Fault]:
-    """The loads that the twin has beyond the first `metered`, if a flow meter bears them out."""
-    mean_mw, names = problem.loads.mean_mva[:, 0], problem.grid.bus_labels(problem.nodes)
-    has_balance = any(channel.quantity == "p_mw" for channel in problem.meters.channels)
-    if not has_balance or abs(mean_mw[metered:].sum()) < LEAST_TOTAL_SHARE * np.abs(mean_mw[:metered]).sum():
-        return []
-    by_bus = pd.Series(mean_mw[metered:]).groupby(names[problem.loads.buses[metered:]]).sum()
-    return [
-        Fault(
-            "unmetered-load",
-            (Channel("", str(bus)),),
-            Period.of(times, slice(0, len(times))),
-            energy_kwh(times, power_mw),
-            "kWh",
-            0.5,  # that it is there is sure, but its place is only the likeliest
-            f"{abs(1000 * power_mw):.3g} kW on average is {'drawn' if power_mw > 0 else 'fed in'} without a meter near "
-            "here. The model allows for it.",
+def hidden_loads(problem: Problem, z: np.ndarray, metered: int, times: pd.DatetimeIndex) -> list[Fault]:
+    """The loads that the twin has beyond the first `metered`, where a flow meter bears them out. Else its gap."""
+    balance, mean_mw = Balance.of(problem, z), problem.loads.mean_mva[:, 0]
+    names, is_hidden = problem.grid.bus_labels(problem.nodes)[problem.loads.buses], np.arange(len(mean_mw)) >= metered
+    least_mw, faults = LEAST_LOAD_SHARE * np.median(np.abs(mean_mw[:metered])), []
+
+    def fault(place: Channel, power_mw: float, probability: float, where: str) -> Fault:
+        detail = f"{abs(1000 * power_mw):.3g} kW on average is {'drawn' if power_mw > 0 else 'fed in'} without a meter"
+        period, kwh = Period.of(times, slice(0, len(times))), energy_kwh(times, power_mw)
+        return Fault("unmetered-load", (place,), period, kwh, "kWh", probability, f"{detail} {where}")
+
+    is_told = np.zeros(len(mean_mw), dtype=bool)
+    for place in np.argsort(-balance.is_below.sum(axis=1), kind="stable"):
+        is_below, gap_mw = balance.is_below[place], np.ma.masked_invalid(balance.gaps_mw[place]).mean()
+        found_mw, least_total_mw = (
+            mean_mw[is_below & is_hidden],
+            LEAST_TOTAL_SHARE * np.abs(mean_mw[is_below & ~is_hidden]).sum(),
         )
-        for bus, power_mw in by_bus[by_bus.abs() > LEAST_LOAD_SHARE * np.median(np.abs(mean_mw[:metered]))].items()
-    ]
+        if (is_below & is_told).any() or gap_mw is np.ma.masked:
+            continue
+        is_told |= is_below
+        if abs(found_mw.sum()) <= least_total_mw:
+            continue
+        if abs(found_mw.sum() - gap_mw) <= MOST_MISS_SHARE * abs(gap_mw) + least_total_mw:
+            by_bus = pd.Series(found_mw).groupby(names[is_below & is_hidden]).sum()
+            # That it is there is sure, but its place is only the likeliest.
+            faults += [
+                fault(Channel("", str(bus)), power_mw, 0.5, "near here. The model allows for it.")
+                for bus, power_mw in by_bus[by_bus.abs() > least_mw].items()
+            ]
+        elif abs(gap_mw) > 2 * least_total_mw:
+            where = "somewhere beyond this one, losses included. The model could not place it."
+            faults.append(fault(balance.channels[place], float(gap_mw), 1.0, where))
+    return faults

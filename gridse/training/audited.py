@@ -45,7 +45,7 @@ def fit_audited(history: Snapshots, source_buses: Collection[str], fit: Callable
         faults += [_as_moved(fault, sound.timestamps) for fault in found]
         fitted = fit(sound := _sound(history, faults))
     problem, times = fitted.twin.problem, history.timestamps
-    faults += hidden_loads(problem, len(fitted.twin.layout.loads), sound.timestamps)
+    faults += hidden_loads(problem, fitted.z, len(fitted.twin.layout.loads), sound.timestamps)
     moved, faults = with_biases(problem, faults, times)
     magnitudes, changes = problem.voltage_columns[:, 0], (1 + moved.node_meters.gains) / (1 + problem.node_meters.gains)
     fitted.z[:, magnitudes[changes != 1]] *= changes[changes != 1]

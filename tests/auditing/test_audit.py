@@ -12,7 +12,9 @@ from hypothesis import strategies as st
 from support import changed
 
 from gridse import Scenario, Settings, Status, audit, load, simulate, train
+from gridse.auditing.balance import Balance
 from gridse.auditing.silence import silent_faults
+from gridse.auditing.standing import hidden_loads
 from gridse.evaluation.corruption import spoil
 from gridse.evaluation.scores import Voltages, rms
 from gridse.simulation.radial import radial_net
@@ -93,6 +95,23 @@ def test_a_bypass_is_given_in_kwh(whole, model):
     found = audit(model, part(whole, HISTORY, None, faults=(f"unmetered-load:{bus}=0.5@{ONSET}",)).readings)
     assert found[["kind", "bus", "unit"]].to_numpy().tolist() == [["unmetered-load", bus, "kWh"]]
     assert found["size"][0] == pytest.approx(500 * truth[bus], rel=0.2)
+
+
+def test_loads_without_a_meter_are_reported_only_as_far_as_the_head_bears_them_out(whole):
+    some, lost = part(whole, 0, HISTORY), [node.bus for node in whole.feeder.customers[:4]]
+    read = some.read("smart")
+    history = read.select([channel for channel in read.channels if channel.bus not in lost])
+    true_kwh = 1000 * some.exact.select([Channel("p_mw", bus) for bus in lost]).values.sum()
+    estimator = train(history, "0", settings=BRIEF)
+    assert estimator.findings()["size"].sum() == pytest.approx(true_kwh, rel=0.2)
+
+    problem, metered, z = estimator.twin.problem, len(estimator.layout.loads), estimator.layout.known(history).values
+    assert Balance.of(problem, z).room_mva == pytest.approx(2 * true_kwh / 1000 / HISTORY, rel=0.3)
+    mean_mva = problem.loads.mean_mva.copy()
+    mean_mva[metered:] *= 10
+    invented = replace(problem, loads=replace(problem.loads, mean_mva=mean_mva))
+    (found,) = hidden_loads(invented, z, metered, history.timestamps)
+    assert found.size == pytest.approx(true_kwh, rel=0.2) and "could not place" in found.detail
 
 
 def with_longer_line(whole):

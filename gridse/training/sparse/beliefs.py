@@ -145,6 +145,8 @@ class Beliefs:
     total_mva: float
     most_ratio: float = np.inf
     """How far a candidate ratio can be from the first guess. A large one could hide behind a huge capacitor."""
+    most_load_mva: float = np.inf
+    """How large a candidate load can be. A huge one beside a short branch could mimic any fault of a rough graph."""
     is_cut: bool = False
     """Whether the source is only where a region was cut from its feeder, and so follows the load."""
     is_rough: bool = False
@@ -243,6 +245,8 @@ class Beliefs:
         limits = np.full(parameters.count, np.inf)
         limits[parameters.gain[self.gains.nodes]] = self.gains.limits
         limits[parameters.flow_gain], limits[parameters.q_over_p] = 2 * FLOW_GAIN_STD, 2 * Q_OVER_P_STD
+        if self.is_rough:
+            limits[parameters.size[self.buses]] = limits[parameters.shape[self.buses]] = self.most_load_mva
         return limits
 
     def stds(self, parameters: Parameters, values: np.ndarray) -> np.ndarray:

@@ -266,8 +266,8 @@ class Calibration:
         unbounded = cho_solve((root, True), slope, check_finite=False)
         # A limit holds on the side that the step goes to.
         limits, values = self.beliefs.limits(parameters)[free], self.values[free]
-        sides = np.where(np.isfinite(limits) & (values + unbounded > 0), -1, 1)
-        least = np.where(is_bound, 0, -limits) - sides * values
+        sides = np.where(np.isfinite(limits) & (values + unbounded > np.where(is_bound, limits / 2, 0)), -1, 1)
+        least = np.where(is_bound & (sides > 0), 0, -limits) - sides * values
         change = sides * bounded_step(covariance * sides * sides[:, None], sides * unbounded, np.minimum(least, 0))
         # Rounding can stop the active set short of its answer, and the step must then not go uphill.
         change *= np.clip(slope @ change / (change @ curvature @ change + 1e-300), 0, 1)
@@ -332,7 +332,7 @@ class Calibration:
         price[is_moving] = PRICE / 4
         is_positive = self.beliefs.is_positive(parameters, candidates)
         is_ratio = np.isin(candidates, parameters.ratio)
-        most = np.where(is_ratio, self.beliefs.most_ratio, np.inf)
+        most = np.where(is_ratio, self.beliefs.most_ratio, self.beliefs.limits(parameters)[candidates])
         selection = Selection(column, diagonal, left, is_positive, price, LEAST_TAP * is_ratio, most)
         best, gain = selection.best(chosen, MOST_NEW, WORTH_A_CHANGE * len(free) * evidence.level_weight**0.25)
         # A large shunt or load is not dropped at once. It passes to its successor in steps, while the lines follow.
@@ -355,7 +355,8 @@ class Calibration:
         self.values[step.free] += change
         # A load that was chosen keeps its place until the next weighing.
         sizes = np.intersect1d(chosen, parameters.size)
-        self.values[sizes], self.change = np.maximum(self.values[sizes], 1e-9 * self.beliefs.total_mva), change
+        least_mva, most_mva = 1e-9 * self.beliefs.total_mva, self.beliefs.limits(parameters)[sizes]
+        self.values[sizes], self.change = np.maximum(np.minimum(self.values[sizes], most_mva), least_mva), change
         self.free, self.chosen, self.root, covariance = step.free, chosen, step.root, step.covariance
         self.stds = np.zeros(parameters.count)
         """Of all parameters; zero for those that are held."""

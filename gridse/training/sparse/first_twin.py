@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gridse.auditing.balance import Balance
 from gridse.estimation.sparse.node_meters import NodeMeters
 from gridse.estimation.sparse.problem import GROWTHS, Meters, Problem
 from gridse.network.grid import Grid
@@ -109,6 +110,7 @@ def from_history(readings: Readings, phases: np.ndarray | None) -> Calibration:
         capacitor_mvar=np.zeros(len(buses)),
         taps=Taps.free(steps),
         most_ratio=2 * DRIFT_PU if is_stepped else np.inf,
+        most_load_mva=Balance.of(start, readings.z).room_mva,
         switchable=buses[:0],
         buses=np.setdiff1d(buses, [*grid.sources, *flow_meters.metering_junctions(grid, count)]),
         expected_mva=np.zeros(len(buses)),

@@ -260,6 +260,7 @@ class Part:
             free_sources=np.arange(len(grid.sources)) if is_cut else beliefs.free_sources,
             total_mva=start.loads.size_mva.sum() + expected_mva.sum(),
             most_ratio=beliefs.most_ratio,
+            most_load_mva=beliefs.most_load_mva,
             is_cut=is_cut,
             is_rough=not beliefs.is_given and (is_cut or len(self.stubs) > 0),
         )
