@@ -130,7 +130,7 @@ class Piecewise:
             )
             inherited[found.tree.parent[found.tree.tops(Role.tap)[found.node_points[nodes]]] >= 0, 0] = 0
             doubt[part.buses[nodes]] = found.doubt[nodes] + inherited
-            meter_table[:, part.buses[nodes]] = _below(NodeMeters(*meter_table), part, fit)[:, nodes]
+            meter_table[:, part.buses[nodes]] = _below(NodeMeters(*meter_table), part, found)[:, nodes]
             load_variance[part.buses[nodes]] += found.load_variance[nodes] * part.is_own[nodes]
             some = found.loads.some(part.is_own[found.loads.buses])
             loads.append(replace(some, buses=part.buses[some.buses]))
@@ -156,10 +156,10 @@ class Piecewise:
         return Calibrated(problem, stds, spreads, fits[-1].gain_std, std_factor, float(residual_pu))
 
 
-def _below(above: NodeMeters, part: Part, fit: Calibrated) -> np.ndarray:
+def _below(above: NodeMeters, part: Part, found: Problem) -> np.ndarray:
     """A region's `NodeMeters` as a table. The region above has found what its root's estimate erred by."""
-    found, own = fit.problem, fit.problem.node_meters
-    if part.is_cut and fit.gain_std:  # calibrated voltmeters are not to blame for it
+    own = found.node_meters
+    if part.is_cut:
         at_point = np.zeros(len(found.tree.parent), dtype=int)
         at_point[found.node_points[found.grid.sources]] = part.region.root
         roots = at_point[found.tree.tops()[found.node_points]]
