@@ -83,6 +83,7 @@ def measure(path: Path, model: str, history: Snapshots, truth: Snapshots, readin
             f"covered {one['vm_coverage']:.1%} and {one['va_coverage']:.1%}"
         )
     show_meters(circuit, estimator)
+    print(f"    false findings: {estimator.findings().kind.value_counts().to_dict()}")
     if given is not None:
         print(f"    claimed: {changes_table(given, estimator.calibration).change.value_counts().to_dict()}")
 
