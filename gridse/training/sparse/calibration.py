@@ -1,10 +1,10 @@
 """Fit a twin's figures to a history, by Gauss-Newton on the estimator's own objective."""
 
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import cho_solve, solve_triangular
+from scipy.linalg import cho_solve
 
 from gridse.errors import InputError
 from gridse.estimation.sparse.loads import LoadPrior
@@ -20,9 +20,10 @@ from gridse.training.sparse.gains import LEAST_STD
 from gridse.training.sparse.noise import Noise
 from gridse.training.sparse.parameters import Parameters
 from gridse.training.sparse.response import Response
-from gridse.training.sparse.selection import Selection, bounded_step, factored, inverted
+from gridse.training.sparse.selection import bounded_step, factored, inverted
 from gridse.training.sparse.stray import stray_share
 from gridse.training.sparse.taps import RATIO_STD
+from gridse.training.sparse.weighing import PRICE, Step, Weighing
 
 # In all, and before free taps are measured.
 MOST_ROUNDS, MOST_FREE_ROUNDS = 30, 8
@@ -35,18 +36,10 @@ NEAR, SETTLED = 2.0, 0.1
 MOST_STEPS = 3
 # After this many changes, further ones only trade candidates that fit alike.
 MOST_CHANGES = 7
-# A ratio, shunt or load that no network names must lower the objective by this much: 4.5 deviations, since there are
-# hundreds of places to try.
-PRICE = 20.0
-# Half of a regulator's step. A smaller ratio more likely stands in for a capacitor.
-LEAST_TAP = 0.003
-MOST_NEW = 40
 # A step changes a shunt or an unmetered load by at most this share of the feeder's load, once it has any.
 LONGEST_SHARE = 0.12
 # And a gain or a power factor by at most this.
 LONGEST_FACTOR = 0.5
-# Another choice of them costs some steps, and is worth those if it gains this share of what chance costs the fit.
-WORTH_A_CHANGE = 0.25
 # A source without a voltmeter is somewhere in its band, and none is steadier than its regulator's smallest step allows.
 UNREAD_SOURCE_STD_PU, LEAST_SOURCE_STD_PU = 0.03, 0.002
 # Deviations count as overstated only where that is plain, as for exact data that states none.
@@ -66,19 +59,6 @@ LOOP_SHARE = 0.02
 EXACT_PU = 2e-11
 
 
-@dataclass(frozen=True)
-class Step:
-    """A change of the `free` parameters, the objective's curvature in them, and how far the objective should fall."""
-
-    free: np.ndarray
-    change: np.ndarray
-    curvature: np.ndarray
-    gain: float
-    root: np.ndarray
-    """Cholesky's factor of the curvature."""
-    covariance: np.ndarray
-
-
 class Calibration:
     """The state of the fit."""
 
@@ -88,6 +68,8 @@ class Calibration:
         self.values, self.chosen = np.zeros(parameters.count), np.zeros(0, dtype=int)
         self.values[parameters.impedance], self.values[parameters.size] = (z_pu.real, z_pu.imag), beliefs.expected_mva
         self.free, self.change = self.chosen, np.zeros(0)
+        self.gain_variance = np.zeros(len(parameters.gain))
+        """As in `Weighing`."""
         self.noise = Noise.wide(parameters.start, beliefs.total_mva)
 
     @property
@@ -165,6 +147,7 @@ class Calibration:
                 chosen, steps = self._choose(evidence, step)[0], 0
             if is_changed := not np.array_equal(chosen, self.chosen):
                 step, changes = self._step(evidence, chosen), changes - 1
+            weighing = self._weighing(evidence, step)
             self._take(step, chosen, 0.0 if is_last else reach, learn_stds=left < MOST_ROUNDS - 2)
             self._follow_sources(evidence)
             has_gains_moved = left >= MOST_ROUNDS - 2 * is_first or self._follow_gains(problem)
@@ -198,12 +181,13 @@ class Calibration:
             elif is_first and not is_last and (is_done or left == MOST_ROUNDS // 2) and self._give_up_gains():
                 is_steady, steps, changes, last_pu = False, MOST_STEPS, MOST_CHANGES, np.inf
             elif is_done:
+                self.gain_variance = self.gain_variance if is_first else weighing.gain_variance()
                 break
             # A response takes longer than all else in a round, so it serves the next one too if the twin is steady.
             is_kept = is_steady and (response is None or step.gain < NEAR * len(step.free))
             is_kept = is_kept and np.array_equal(problem.tree.role, self.problem.tree.role)
             response = evidence.response if is_kept and not history.in_float64 else None
-            del evidence, step  # they would double the memory of the next round
+            del evidence, step, weighing  # they would double the memory of the next round
         return True
 
     def _examine(self, history: History, response: Response | None = None) -> tuple[Problem, Evidence | None]:
@@ -246,18 +230,14 @@ class Calibration:
         """For each bus, whether it has a P, and a Q, that no meter reads."""
         return self.beliefs.is_unread | np.isin(self.parameters.size, chosen)[:, None]
 
-    def _slope(self, evidence: Evidence, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The slope in some parameters, with their prior; and that prior's precision."""
-        centre, precision = self.beliefs.prior(self.parameters, self.values, free)
-        return evidence.slope[free] - precision @ (self.values[free] - centre), precision
-
     def _step(self, evidence: Evidence, chosen: np.ndarray) -> Step:
         """To the least of the objective, with these candidates and no others."""
         parameters = self.parameters
         shapes = parameters.shape[self._is_unread(chosen) & ~self.beliefs.is_unread].ravel()
         free = np.concatenate([self.beliefs.always_free(parameters), chosen, shapes])
         dropped = self._dropped(free)
-        slope, curvature = self._slope(evidence, free)
+        centre, curvature = self.beliefs.prior(parameters, self.values, free)
+        slope = evidence.slope[free] - curvature @ (self.values[free] - centre)
         curvature += evidence.information(free, free)
         slope += evidence.information(free, dropped) @ self.values[dropped]
         # A given series capacitor stays one.
@@ -294,50 +274,14 @@ class Calibration:
             other._choose(evidence, other._step(evidence, self.chosen))[1] + PRICE / 2 < self._choose(evidence, step)[1]
         )
 
+    def _weighing(self, evidence: Evidence, step: Step) -> Weighing:
+        return Weighing(self.parameters, self.beliefs, self.values.copy(), self.chosen, evidence, step)
+
     def _choose(self, evidence: Evidence, step: Step) -> tuple[np.ndarray, float]:
-        """The ratios, shunts and loads that pay their price, with all else refitted.
-
-        Also the objective with them, once all else is integrated out, up to a term that the gains' prior leaves alone.
-        """
-        parameters, candidates = self.parameters, self.beliefs.candidates(self.parameters)
-        if not len(candidates):
-            return self.chosen, 0.0
-        free = self.beliefs.always_free(parameters)
-        slope, root = self._slope(evidence, free)[0], step.root[: len(free), : len(free)]
-        gains = np.isin(free, parameters.gain)
-        if np.isin(self.chosen, parameters.ratio).any():  # the gains below such a ratio must be free to take its place
-            curvature = step.curvature[: len(free), : len(free)].copy()
-            held, loose = (self.beliefs.gains.level_precision(parameters.zones(some)) for some in (step.free, free))
-            curvature[np.ix_(gains, gains)] += loose - held
-            root = factored(curvature)
-        shared = solve_triangular(root, evidence.information(candidates, free).T, lower=True, overwrite_b=True)
-        own = evidence.own_information(candidates)
-        diagonal = np.maximum(own - np.vecdot(shared.T, shared.T), 1e-9 * own)
-        diagonal += self.beliefs.stds(parameters, self.values)[candidates] ** -2
-
-        def column(index: int) -> np.ndarray:
-            return evidence.information(candidates[[index]], candidates)[0] - shared[:, index] @ shared
-
-        chosen = np.flatnonzero(np.isin(candidates, self.chosen))
-        whitened, stds = solve_triangular(root, slope, lower=True), self.beliefs.stds(parameters, self.values)
-        now = evidence.slope[candidates] - whitened @ shared
-        left = now + sum(column(index) * self.values[candidates[index]] for index in chosen.tolist())
-        cost = (now + left) @ self.values[candidates] - whitened @ whitened + 2 * np.log(root.diagonal()).sum()
-        cost += np.sum((np.square(self.values / stds) + 2 * np.log(stds))[free[gains]])
-        # A usual one that is in already stays at half the price, and at less while the means count for less.
-        is_usual = ~np.isin(candidates, parameters.ratio) | (np.abs(self.values[candidates]) >= LEAST_TAP)
-        price = np.where(np.isin(candidates, self.chosen) & is_usual, evidence.level_weight / 2, 1) * PRICE
-        # A tap that moves has some mean setting, which would otherwise pass for a voltmeter's gain.
-        is_moving = np.isin(candidates, parameters.ratio[self.noise.taps > 0]) & ~np.isin(candidates, self.chosen)
-        price[is_moving] = PRICE / 4
-        is_positive = self.beliefs.is_positive(parameters, candidates)
-        is_ratio = np.isin(candidates, parameters.ratio)
-        most = np.where(is_ratio, self.beliefs.most_ratio, self.beliefs.limits(parameters)[candidates])
-        selection = Selection(column, diagonal, left, is_positive, price, LEAST_TAP * is_ratio, most)
-        best, gain = selection.best(chosen, MOST_NEW, WORTH_A_CHANGE * len(free) * evidence.level_weight**0.25)
-        # A large shunt or load is not dropped at once. It passes to its successor in steps, while the lines follow.
+        """`Weighing.best`, but a large shunt or load passes to its successor in steps, while the lines follow."""
+        best, cost = self._weighing(evidence, step).best(self.noise.taps > 0)
         is_large = self.values[self.chosen] > LONGEST_SHARE * self.beliefs.total_mva / 2
-        return np.union1d(candidates[best], np.setdiff1d(self.chosen[is_large], parameters.ratio)), float(cost - gain)
+        return np.union1d(best, np.setdiff1d(self.chosen[is_large], self.parameters.ratio)), cost
 
     def _take(self, step: Step, chosen: np.ndarray, share: float, *, learn_stds: bool) -> None:
         parameters, fitted = self.parameters, self.beliefs.fitted

@@ -157,27 +157,28 @@ def _by_parameters(
     flows, _ = metered_flows(problem, flow.at, flow.state)
     misses = to_flows @ changes(levels[:, :1], is_mean=True)
     misses += flows[:, None] * draws[np.isin(calibration.free, parameters.flow_gain)]
+    by_choice = _at_all_nodes(calibration, problem, calibration.gain_variance[:, None])[:, 0]
     levels_at = parameters.zones(calibration.free)
     # The region above finds the level at the top of one that was cut from it.
     is_found = beliefs.is_cut & (parameters.start.tree.parent[levels_at] < 0)
     return (
         np.concatenate([products, np.square(own).sum(axis=2, keepdims=True)], axis=2) / DRAWS,
         np.square(misses).mean(axis=1) * np.square(problem.meter_units),
-        np.square(gains).mean(axis=1) + beliefs.gains.level_variance(levels_at) * ~is_found,
+        np.square(gains).mean(axis=1) + by_choice + beliefs.gains.level_variance(levels_at) * ~is_found,
     )
 
 
 def _gain_draws(calibration: Calibration, problem: Problem, draws: np.ndarray) -> np.ndarray:
-    """For each node. One without a voltmeter has its level from those around it."""
-    nodes, gains = calibration.beliefs.gains.nodes, np.zeros((len(problem.nodes), DRAWS))
-    is_gain = np.isin(calibration.free, calibration.parameters.gain)
+    """For each node."""
+    gains, is_gain = np.zeros((len(problem.nodes), DRAWS)), np.isin(calibration.free, calibration.parameters.gain)
     gains[calibration.free[is_gain] - calibration.parameters.gain[0]] = draws[is_gain]
-    is_read = np.isin(np.arange(len(gains)), nodes)
-    return np.where(is_read[:, None], gains, _zone_means(problem, gains, is_read))
+    return _at_all_nodes(calibration, problem, gains)
 
 
-def _zone_means(problem: Problem, values: np.ndarray, is_read: np.ndarray) -> np.ndarray:
-    """For each node, the mean of some values over the read nodes below the same source or moving tap."""
+def _at_all_nodes(calibration: Calibration, problem: Problem, values: np.ndarray) -> np.ndarray:
+    """A node without a voltmeter gets the mean of those with one below the same source or moving tap."""
+    is_read = np.isin(np.arange(len(values)), calibration.beliefs.gains.nodes)
     zones = np.unique(problem.tree.tops(Role.tap)[problem.node_points], return_inverse=True)[1]
     members = (zones == np.arange(zones.max() + 1)[:, None]) & is_read
-    return (members @ values / np.maximum(members.sum(axis=1, keepdims=True), 1))[zones]
+    means = members @ values / np.maximum(members.sum(axis=1, keepdims=True), 1)
+    return np.where(is_read[:, None], values, means[zones])

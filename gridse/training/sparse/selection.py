@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 from scipy.linalg import cho_solve
 from scipy.linalg.lapack import dpotrf, dpotri
+from scipy.special import softmax
 
 from gridse.threads import one_blas_thread
 
@@ -52,6 +53,19 @@ def bounded_step(covariance: np.ndarray, unbounded: np.ndarray, least: np.ndarra
 
 
 @dataclass(frozen=True)
+class _Fit:
+    """Of some members. `crossed` are their rows of the curvature, and `shares` how they yield to each candidate."""
+
+    value: np.ndarray
+    covariance: np.ndarray
+    crossed: np.ndarray
+    shares: np.ndarray
+    surplus: np.ndarray
+    """What each gains beyond its price."""
+    gain: float
+
+
+@dataclass(frozen=True)
 class Selection:
     """Which of many candidates should not be zero in `value' curvature value - 2 slope' value`, if each has a price."""
 
@@ -79,6 +93,20 @@ class Selection:
         best = np.argmax([gain - margin for (_, gain), margin in zip(found, margins, strict=False)])
         return np.sort(np.array(found[best][0], dtype=int)), found[best][1]
 
+    def variance(self, chosen: np.ndarray, effects: np.ndarray) -> np.ndarray:
+        """Of `effects @ values` about a choice, from those that differ by one move. Each counts by its likelihood."""
+        fit = self._fit(members := chosen.tolist())
+        values, gains = self._moves(members, fit)
+        staying = np.zeros((len(values), 1))
+        weights = softmax(np.hstack([gains, staying]) / 2, axis=1)[:, :-1]
+        own = effects - effects[:, members] @ fit.shares
+        variance = np.square(own) @ (weights[0] * np.square(values[0]))
+        # When a member leaves, the others make up for it.
+        for row, leaving in enumerate((effects[:, members] @ fit.covariance / fit.covariance.diagonal()).T, 1):
+            lost = fit.value[row - 1] - fit.shares[row - 1] * values[row]
+            variance += np.square(own * values[row] - np.outer(leaving, lost)) @ weights[row]
+        return variance
+
     def _prices(self, values: np.ndarray, which: list[int] | slice) -> np.ndarray:
         prices = self.price[which] * np.where(np.abs(values) < self.least_usual[which], UNUSUAL_PRICES, 1)
         return np.where(np.abs(values) > np.broadcast_to(self.most, self.price.shape)[which], np.inf, prices)
@@ -86,32 +114,40 @@ class Selection:
     def _improved(self, members: list[int], most: int) -> tuple[list[int], float]:
         """Add, drop or exchange one at a time while that pays. Also returns what the whole choice gains."""
         for left_steps in reversed(range(4 * most + 1)):
-            crossed = np.array([self.column(member) for member in members]).reshape(len(members), len(self.slope))
-            crossed[np.arange(len(members)), members] = self.diagonal[members]
-            covariance = inverted(factored(crossed[:, members]))
-            value, shares, variance = covariance @ self.slope[members], covariance @ crossed, covariance.diagonal()
-            paid = self._prices(value, members)
-            gain = float(value @ self.slope[members] - paid.sum())
-            worth = np.where(self.is_positive[members] & (value < 0), -1, 1) * value**2 / variance
-            gain += worth[worth < 0].sum()
+            fit = self._fit(members)
             if not left_steps:
                 break
-            if members and (worth - paid).min() < 0:
-                members.pop(int((worth - paid).argmin()))
+            if members and fit.surplus.min() < 0:
+                members.pop(int(fit.surplus.argmin()))
                 continue
-            left = self.slope - value @ crossed
-            room = np.maximum(self.diagonal - np.vecdot(shares.T, crossed.T), 1e3 * JITTER * self.diagonal + 1e-300)
-            # Row 0 is the gain from adding a candidate, and each further row that from putting it in a member's place.
-            lefts = np.vstack([left, left + shares * (value / variance)[:, None]])
-            values = lefts / np.vstack([room, room + np.square(shares) / variance[:, None]])
-            gains = lefts * values - self._prices(values, slice(None))
-            gains[self.is_positive & (lefts < 0)] = gains[:, members] = -np.inf
+            gains = self._moves(members, fit)[1]
             gains[0] -= 0 if len(members) < most else np.inf
-            gains[1:] -= (worth - paid)[:, None] + LEAST_EXCHANGE
+            gains[1:] -= LEAST_EXCHANGE
             # An exchange adds no parameter, so it goes first.
             first = 1 if gains[1:].max(initial=0) > 0 else 0
             row, best = np.unravel_index(gains[first:].argmax(), gains[first:].shape)
             if not gains[first + row, best] > 0:
                 break
             members = [member for place, member in enumerate(members, 1) if place != first + row] + [int(best)]
-        return members, gain
+        return members, fit.gain
+
+    def _fit(self, members: list[int]) -> _Fit:
+        crossed = np.array([self.column(member) for member in members]).reshape(len(members), len(self.slope))
+        crossed[np.arange(len(members)), members] = self.diagonal[members]
+        covariance = inverted(factored(crossed[:, members]))
+        value = covariance @ self.slope[members]
+        paid = self._prices(value, members)
+        worth = np.where(self.is_positive[members] & (value < 0), -1, 1) * value**2 / covariance.diagonal()
+        gain = float(value @ self.slope[members] - paid.sum()) + worth[worth < 0].sum()
+        return _Fit(value, covariance, crossed, covariance @ crossed, worth - paid, gain)
+
+    def _moves(self, members: list[int], fit: _Fit) -> tuple[np.ndarray, np.ndarray]:
+        """Each candidate's value and gain: in row 0 if it is added, and in each further row in a member's place."""
+        left, shares, variance = self.slope - fit.value @ fit.crossed, fit.shares, fit.covariance.diagonal()
+        room = np.maximum(self.diagonal - np.vecdot(shares.T, fit.crossed.T), 1e3 * JITTER * self.diagonal + 1e-300)
+        lefts = np.vstack([left, left + shares * (fit.value / variance)[:, None]])
+        values = lefts / np.vstack([room, room + np.square(shares) / variance[:, None]])
+        gains = lefts * values - self._prices(values, slice(None))
+        gains[self.is_positive & (lefts < 0)] = gains[:, members] = -np.inf
+        gains[1:] -= np.maximum(fit.surplus, -self.price[members])[:, None]  # finite for an impossible value too
+        return values, gains
