@@ -1,16 +1,15 @@
 """Where a history changes. A twin fitted to all of it has taken in half of each fault, and cannot name them."""
 
 import numpy as np
-import pandas as pd
 
 from gridse.auditing.examiner import Change, Examiner, lifted, without_source_prior
+from gridse.auditing.feeding import feeding_periods, powers_mw
 from gridse.auditing.scan import BLOCKS, Lead, leads
 from gridse.auditing.search import ROUGH_SNAPSHOTS, saturation_of
 from gridse.estimation.checks import LEAST_HISTORY
 from gridse.estimation.sparse.problem import Problem
-from gridse.tables.schema import Channel
+from gridse.tables.schema import POWERS, Channel
 from gridse.tables.snapshots import Snapshots
-from gridse.tables.weeks import naive
 
 # A fault that the twin took for a tap or a load shows only against their priors. So do the seasons, and the step must
 # therefore be about as large as the deviation of one snapshot.
@@ -19,20 +18,17 @@ ABSORBED_SATURATION = 20.0
 ALSO_SHARE = 0.25
 # A twin needs this share of the history to judge the rest by.
 LEAST_KEPT_SHARE = 0.2
-# A day's median is negative only with far more PV than load, and then not on nearly all days, for so many of them.
-SIGN_SHARE, LEAST_DAYS = 0.8, 5
 
 
 def first_state(problem: Problem, history: Snapshots) -> tuple[np.ndarray, dict[Channel, slice]]:
-    """The snapshots before anything changed, and the periods of voltmeters that changed too early to wait for."""
-    is_kept, spoilt = np.ones(len(history), dtype=bool), dict[Channel, slice]()
+    """The snapshots before anything changed, and the periods in which single channels must be left out."""
+    is_kept = np.ones(len(history), dtype=bool)
     is_read, step = ~np.isnan(history.values).all(axis=0), len(history) // (2 * ROUGH_SNAPSHOTS) | 1
+    spoilt = _changed_signs(Examiner(problem, is_read), history)
     views = [(lifted(problem), saturation_of(len(history)))]
     if problem.grid.tap_std.any() or (problem.load_columns < 0).all(axis=1).any():
         views.append((without_source_prior(problem), ABSORBED_SATURATION))
     least = max(LEAST_HISTORY, LEAST_KEPT_SHARE * len(history))
-    if (before := _before_sign_change(history, least)) is not None:
-        return before, spoilt
     for view, saturation in views:
         examiner = Examiner(view, is_read)
         found = leads(examiner, history, step=step, saturation=saturation, against_rest=True)
@@ -51,18 +47,14 @@ def first_state(problem: Problem, history: Snapshots) -> tuple[np.ndarray, dict[
     return is_kept, spoilt
 
 
-def _before_sign_change(history: Snapshots, least: float) -> np.ndarray | None:
-    """Until a customer's daily power changes sign for good. A learned graph would hide that meter from the head's."""
-    columns = [n for n, channel in enumerate(history.channels) if channel.quantity == "p_mw" and channel.bus]
-    days = naive(history.timestamps).normalize()
-    signs = np.sign(pd.DataFrame(history.values[:, columns]).groupby(days).median()).fillna(0)
-    sums, counts = signs.cumsum().to_numpy()[:-1], np.arange(1, len(signs))[:, None]
-    before, after = sums / counts, (signs.sum().to_numpy() - sums) / (len(signs) - counts)
-    is_long = np.minimum(counts, len(signs) - counts) >= LEAST_DAYS
-    scores = (before - after) * ((before > SIGN_SHARE) & (after < -SIGN_SHARE) & is_long)
-    firsts = signs.index[scores.argmax(axis=0)[scores.any(axis=0)]] if scores.size else []
-    kept = [is_kept for day in sorted(firsts) if (is_kept := np.asarray(days < day)).sum() >= least]
-    return kept[0] if kept else None
+def _changed_signs(examiner: Examiner, history: Snapshots) -> dict[Channel, slice]:
+    """The powers of meters that feed in for only a part of the history. A twin takes such a meter for a noisy one."""
+    return {
+        channel: rows
+        for place, rows in feeding_periods(powers_mw(examiner, history), history.timestamps).items()
+        if rows != slice(0, len(history))
+        for channel in examiner.channels_at(examiner.buses[place], *POWERS)
+    }
 
 
 def _widened(lead: Lead, count: int) -> tuple[slice, np.ndarray]:

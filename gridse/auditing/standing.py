@@ -1,4 +1,4 @@
-"""Faults that stood throughout a history. The twin has taken them in, so they show in its figures."""
+"""Faults that stood so long in a history that the twin has taken them in. They show in its figures."""
 
 from dataclasses import replace
 
@@ -7,6 +7,7 @@ import pandas as pd
 
 from gridse.auditing.balance import Balance
 from gridse.auditing.examiner import Change, Examiner, without_source_prior
+from gridse.auditing.feeding import feeding_periods, powers_mw
 from gridse.auditing.scan import SIGNIFICANT
 from gridse.auditing.stories import Story, meter_of, sample_of
 from gridse.auditing.telling import bias_words, energy_kwh, told
@@ -29,24 +30,24 @@ MOST_MISS_SHARE = 0.5
 
 
 def reversed_meters(problem: Problem, readings: Snapshots) -> list[Fault]:
-    """Those that feed in on the whole, but whose own ups and downs the other meters see as consumption."""
+    """Those that mostly feed in for a time, but whose own ups and downs the other meters then see as consumption."""
     examiner = Examiner(without_source_prior(problem), ~np.isnan(readings.values).all(axis=0))
-    sample = readings.rows(sample_of(examiner, slice(0, len(readings))))
-    active = [examiner.channels_at(bus, "p_mw") for bus in examiner.buses]
-    columns = {channel: column for column, channel in enumerate(sample.channels)}
-    p_mw = np.array([sample.values[:, [columns[channel] for channel in some]].sum(axis=1) for some in active])
-    if not (suspects := [place for place, read_mw in enumerate(p_mw) if np.nansum(read_mw) < 0]):
+    p_mw = powers_mw(examiner, readings)
+    periods = {place: slice(0, len(readings)) for place, read_mw in enumerate(p_mw) if np.nansum(read_mw) < 0}
+    periods |= feeding_periods(p_mw, readings.timestamps)
+    if not periods:
         return []
-    (scores, variances), faults = examiner.terms(*sample.arrays).changes[Change.load], []
-    for place in suspects:
-        is_read = ~np.isnan(p_mw[place])
+    sample, faults = sample_of(examiner, slice(0, len(readings))), []
+    (scores, variances), p_mw = examiner.terms(*readings.rows(sample).arrays).changes[Change.load], p_mw[:, sample]
+    for place, rows in periods.items():
+        is_read = ~np.isnan(p_mw[place]) & (sample >= rows.start) & (sample < rows.stop)
         others = np.column_stack([np.ones(len(sample)), np.nansum(p_mw, axis=0) - p_mw[place]])[is_read]
         own_mw = p_mw[place, is_read] - others @ np.linalg.lstsq(others, p_mw[place, is_read])[0]
         a, b = scores[place, is_read] @ own_mw, variances[place, is_read] @ np.square(own_mw)
         if a < REVERSED_SIZE * b and a**2 > SIGNIFICANT * b:
             powers = examiner.channels_at(examiner.buses[place], *POWERS)
             story = Story("reversed", None, place, (meter_of(powers),), -2, 0, Remedy(powers, -1))
-            faults.append(told(examiner, readings, story, slice(0, len(readings)), 1.0))
+            faults.append(told(examiner, readings, story, rows, 1.0))
     return faults
 
 

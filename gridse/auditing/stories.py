@@ -17,6 +17,8 @@ from gridse.tables.weeks import usual_step
 SAMPLE_CELLS, LEAST_SAMPLE = 400_000, 200
 # What a story pays in chi-square for being chosen among many, or for being rare. A size that is fitted costs the first.
 SIZE_PRICE, PARTNER_PRICE, NETWORK_PRICE = 6.0, 10.0, 10.0
+# A ratio above one voltmeter fits like that meter's bias, which is far commoner. So it must gain this factor more.
+RATIO_MARGIN = 1.02
 # A ramp must fit this much better than a step.
 DRIFT_PRICE = 12.0
 # Leaving a meter out explains anything, so that story must be far better than any other.
@@ -167,10 +169,11 @@ class Inquiry:
 
     def _of_network(self) -> Iterator[Story]:
         examiner, problem = self.examiner, self.examiner.problem
+        by_one_voltmeter = gains_of(Change.bias, *self._sums[Change.bias]).max(initial=0)
         for change in (Change.impedance, Change.ratio):
-            if self._top(change, 1):
+            gains = gains_of(change, *self._sums[change])
+            if gains.max(initial=0) > (change is Change.ratio) * RATIO_MARGIN * by_one_voltmeter:
                 # Lines in a row look alike, and the longest of them is the likeliest.
-                gains = gains_of(change, *self._sums[change])
                 alike = np.flatnonzero(gains >= (1 - 1e-4) * gains.max()).tolist()
                 place = max(alike, key=lambda line: abs(problem.grid.branches.z_pu[examiner.branch(line)]))
                 branch = examiner.branch(place)

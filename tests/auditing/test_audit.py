@@ -147,6 +147,32 @@ def test_a_fault_of_the_history_is_allowed_for_until_it_is_repaired(whole, fault
     assert coverage(estimator, part(whole, HISTORY, None), "12") > 0.85
 
 
+@pytest.mark.parametrize(("start", "end"), [(150, None), (600, None), (1300, None), (0, 600)])
+def test_a_meter_is_turned_round_only_for_the_time_that_it_was_reversed(whole, start, end):
+    history = part(whole, 0, HISTORY).read("smart")
+    history.values[start:end, [c.bus == "12" and c.quantity != "vm_pu" for c in history.channels]] *= -1
+    found = train(history, "0", settings=BRIEF).findings()
+    assert found[["kind", "bus"]].to_numpy().tolist() == [["reversed", "12"]]
+    assert abs(found.start[0] - history.timestamps[start]) <= DAY
+    assert abs(found.end[0] - history.timestamps[end]) <= DAY if end else pd.isna(found.end[0])
+
+
+def test_a_new_generator_is_no_reversed_meter(whole):
+    net = radial_net(25, 3)
+    load_at = net.load.index[net.load.bus == 12]
+    net.load.loc[load_at, ["p_mw", "q_mvar"]] *= -1
+    after = simulate(net, whole.scenario).exact.rows(slice(600, HISTORY))
+    assert np.mean(after.select([Channel("p_mw", "12")]).values < 0) > 0.9
+    history = replace(whole, exact=Snapshots.joined([whole.exact.rows(slice(600)), after])).read("smart")
+    assert train(history, "0", settings=BRIEF).findings().empty
+
+
+def test_a_voltmeter_at_the_end_of_a_line_is_not_taken_for_a_tap(whole, model):
+    for bus in sorted({node.bus for node in whole.feeder.customers})[:8]:
+        found = model.audit(part(whole, 0, HISTORY, faults=(f"voltage-bias:{bus}=-0.02@300",)).read("smart"))
+        assert found[["kind", "bus"]].to_numpy().tolist() == [["voltage-bias", bus]]
+
+
 @pytest.mark.parametrize("options", [{"volt_step": 1 / 240}, {"interval_means": True}])
 def test_bars_hold_with_whole_volts_and_with_interval_means(whole, options):
     estimator = train(part(whole, 0, HISTORY, **options).read("smart"), "0", settings=BRIEF)
