@@ -16,6 +16,7 @@ import pandas as pd
 from utility_circuits import FILES
 
 from gridse import Estimator, Scenario, Settings, simulate, train
+from gridse.errors import InputError
 from gridse.evaluation.findings import Findings
 from gridse.evaluation.scores import Voltages, rms
 from gridse.evaluation.validation import live_regression, validate
@@ -150,6 +151,7 @@ def audit(world: World) -> None:
             others.update(found.kind[(found.kind != kind) | ~found.bus.isin(buses)])
             start = world.whole.first + pd.Timedelta(hours=hour)
             is_met = len(right) > 0 and abs(right.start.iloc[0] - start) <= DAY
+            is_met = is_met and (kind != "swapped" or set(buses) == set(found.bus[found.kind == kind]))
             if is_met and kind == "unmetered-load":
                 own = [c for c in some.exact.channels if (c.quantity, c.bus) == ("p_mw", buses[0])]
                 true_kwh = 500 * some.exact.select(own).values[some.exact.timestamps >= start].sum()
@@ -198,7 +200,10 @@ def lines(world: World) -> None:
         ).max()
         if moved_pu < 2e-5:  # it feeds no load
             continue
-        exact = Snapshots.joined([before.exact, changed(label, 1 + 0.005 / moved_pu, hour).exact])
+        try:
+            exact = Snapshots.joined([before.exact, changed(label, 1 + 0.005 / moved_pu, hour).exact])
+        except InputError:  # the changed feeder cannot carry its rated loads
+            continue
         found = estimator.audit(replace(before, exact=exact).read("smart"))
         right = found[(found.kind == "network-changed") & found.line.notna()]
         is_placed = len(right) > 0 and len(stations(label) ^ stations(right.line.iloc[0])) <= 2

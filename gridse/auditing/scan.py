@@ -19,6 +19,9 @@ SIGNIFICANT = 30.0
 START_PRICE, END_PRICE = 4.0, 8.0
 # Anything shorter is for the estimator's own test of each snapshot.
 LEAST_PERIOD, LEAST_SNAPSHOTS = pd.Timedelta(hours=12), 6
+# A twin's own error comes and goes with the weather, over this many blocks, and a fault must stand out of that too.
+# A large fault also makes the scores wander, so there is a limit.
+WANDER_BLOCKS, MOST_WANDER = 4, 4.0
 # Points times snapshots at a time: 40 MB of details.
 CHUNK_CELLS = 500_000
 
@@ -91,10 +94,18 @@ def leads(
         counts = edges[end] - edges[first]
         counts = np.minimum(counts, len(z) - counts) if against_rest else counts
         material = is_material(examiner, change, sizes, carried / len(z))
-        for place in np.flatnonzero(gains / (1 + counts / saturation) > SIGNIFICANT).tolist():
+        wander = 1.0 if change is Change.noise else _wander(*terms)
+        for place in np.flatnonzero(gains / (1 + counts / saturation) > SIGNIFICANT * wander).tolist():
             rows = slice(int(step * edges[first[place]]), min(int(step * edges[end[place]]), len(readings)))
             found.append(Lead(change, place, rows, float(gains[place]), bool(material[place])))
     return sorted(found, key=lambda lead: -lead.gain)
+
+
+def _wander(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """For each place, how many times more its score varies between blocks than by chance. One step hardly counts."""
+    scores = np.divide(a, np.sqrt(b), out=np.zeros_like(a), where=b > 0)
+    steps = scores[:, WANDER_BLOCKS:] - scores[:, :-WANDER_BLOCKS]
+    return np.clip(np.square(steps).mean(axis=1) / 2, 1, MOST_WANDER)
 
 
 def _best_periods(

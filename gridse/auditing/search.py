@@ -55,13 +55,19 @@ class _Search:
         self.readings, self.saturation = readings, saturation
         self.examiner = Examiner(lifted(problem), ~np.isnan(readings.values).all(axis=0))
         self.faults: list[Fault] = []
+        self._faults_at_small_lead = -1
         self._followed: set[tuple[Change, int]] = set()
 
     def leads(self, step: int) -> list[Lead]:
-        """None, unless one of them matters. A lead is followed only once."""
+        """Each is followed only once. Small ones may be of swapped meters, and count until one comes to nothing."""
         found = leads(self.examiner, self.readings, step=step, saturation=self.saturation)
         found = [lead for lead in found if (lead.change, lead.place) not in self._followed]
-        return found if any(lead.is_material for lead in found) else []
+        if any(lead.is_material for lead in found):
+            return found
+        if step > 1 or self._faults_at_small_lead == len(self.faults):
+            return []
+        self._faults_at_small_lead = len(self.faults)
+        return found
 
     def follow(self, lead: Lead) -> None:
         """A change that is too small to report is corrected all the same, or it would be blamed on something else."""

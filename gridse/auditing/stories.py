@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gridse.auditing.examiner import Change, Examiner
+from gridse.auditing.feeding import powers_mw
 from gridse.auditing.scan import gains_of, is_material
 from gridse.estimation.faults import Remedy
 from gridse.tables.schema import POWERS, Channel
@@ -54,6 +55,7 @@ class Inquiry:
         self.z, self.std = readings.values[self.sample], readings.stds[self.sample]
         self.terms = examiner.terms(self.z, self.std)
         self._sums = {change: terms.sum(axis=2, dtype=float) for change, terms in self.terms.changes.items()}
+        self._p_mw = np.nan_to_num(powers_mw(examiner, readings.rows(self.sample)))
         self._column = {channel: column for column, channel in enumerate(readings.channels)}
 
     def stories(self) -> list[Story]:
@@ -196,11 +198,10 @@ class Inquiry:
         read = self.z[:, examiner.problem.voltage_columns[examiner.voltmeters, 0]].T
         steps = np.nan_to_num(read[place] - read)
         gains = (steps * (2 * (a[place] - a) - steps * (b[place] + b))).sum(axis=1)
-        for partner in np.argsort(-gains, kind="stable")[:2].tolist():
+        partners = [partner for partner in np.argsort(-gains, kind="stable")[:2].tolist() if gains[partner] > 0]
+        for partner in dict.fromkeys([*partners, *self._by_power(own.bus)]):
             other = examiner.voltmeter(partner)
             ours, theirs = (sorted(examiner.channels_at(one.bus)) for one in (own, other))
-            if gains[partner] <= 0:
-                continue
             if own.bus == other.bus:  # two phases of one meter
                 ours, theirs = ([c for c in ours if c.phase == one.phase] for one in (own, other))
             if [c.quantity for c in ours] == [c.quantity for c in theirs]:
@@ -208,6 +209,16 @@ class Inquiry:
                 places = tuple(sorted([meter_of(tuple(ours)), meter_of(tuple(theirs))], key=lambda one: one.place))
                 story = Story(kind, None, place, places, np.nan, 0)
                 yield self._tried(story, Remedy((*ours, *theirs), 1, sources=(*theirs, *ours)), PARTNER_PRICE)
+
+    def _by_power(self, bus: str | None) -> list[int]:
+        """The voltmeter of the customer whose power this bus most seems to draw, and the other way round."""
+        examiner, scores = self.examiner, self.terms.changes[Change.load][0]
+        if bus not in examiner.buses:
+            return []
+        own = examiner.buses.tolist().index(bus)
+        shown = (self._p_mw - self._p_mw[own]) * (scores[own] - scores)
+        other = examiner.buses[(shown.sum(axis=1) / (np.linalg.norm(shown, axis=1) + 1e-30)).argmax()]
+        return [n for n in range(len(examiner.voltmeters)) if examiner.voltmeter(n).bus == other != bus][:1]
 
     def _rephased(self, place: int) -> Iterator[Story]:
         """A single-phase customer whose voltage follows another phase, where its load then is too."""
