@@ -18,6 +18,8 @@ Records = Sequence[Mapping[str, Any]]
 
 def titled(figure: go.Figure, x_title: str | None, y_title: str) -> go.Figure:
     """The figure with its axes named."""
+    if figure.layout.yaxis.type != "log":
+        figure.update_yaxes(minexponent=6)  # else 9,000 kW reads 0.9e+4
     return figure.update_layout(xaxis_title=x_title, yaxis_title=y_title, yaxis_exponentformat="e")
 
 

@@ -72,7 +72,7 @@ class Picture:
         scale = {"colorscale": colours, "cmin": low, "cmax": high, "colorbar": {"thickness": 12, "exponentformat": "e"}}
         marker = {"color": values.to_numpy(np.float32), "size": size, "line": {"width": 0.5 * (size > 4)}, **scale}
         figure.add_scatter(**self._of(values.index), mode="markers", hovertext=text, hoverinfo="text", marker=marker)
-        for buses, symbol, colour in ((self.sources, "square-open", "black"), (marked, "circle-open", COLOURS[1])):
+        for buses, symbol, colour in ((self.sources, "square-open", "black"), (marked, "circle-open", COLOURS[0])):
             ring = {"symbol": symbol, "size": size + 10, "color": colour, "line": {"width": 2}}
             figure.add_scatter(**self._of(buses), mode="markers", marker=ring, hoverinfo="skip")
         if not self.is_drawn:

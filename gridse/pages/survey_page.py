@@ -63,10 +63,10 @@ def survey_page(title: str, estimator: Estimator, readings: Snapshots, found: Su
         "at a loading of": (fed["loading_percent"], "{:.0f}%"),
     }
     worst = high.where(high - limits.high_pu > limits.low_pu - low, low)
+    beyond_pu = max(worst.max() - limits.high_pu, limits.low_pu - worst.min(), 0)
+    scale_pu = limits.low_pu - beyond_pu, limits.high_pu + beyond_pu
     maps = [
-        picture.map(
-            "The voltage nearest to a limit [pu]", worst, hover, "RdYlBu_r", limits=(limits.low_pu, limits.high_pu)
-        ),
+        picture.map("The voltage nearest to a limit [pu]", worst, hover, "RdYlBu_r", limits=scale_pu),
         picture.map("Peak loading of what feeds each bus [%]", fed["loading_percent"], hover, "YlOrRd", limits=(0, 120))
         if fed["loading_percent"].notna().any()
         else picture.map("Peak flow into each bus [kVA]", fed["peak_kva"], hover, "YlOrRd"),

@@ -156,7 +156,9 @@ def _violations(
         )
         tables.append(table.iloc[loads])
     found = pd.concat(tables).query(f"probability >= {LEAST_PROBABILITY}")
-    return found.sort_values(["hours", "probability"], ascending=False, kind="stable", ignore_index=True)
+    found = found.assign(beyond_pu=(found["vm_pu"] - found["limit_pu"]).abs())
+    found = found.sort_values(["hours", "probability", "beyond_pu"], ascending=False, kind="stable", ignore_index=True)
+    return found.drop(columns="beyond_pu")
 
 
 def _loading(

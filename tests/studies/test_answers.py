@@ -128,6 +128,11 @@ def test_a_charger_lowers_the_voltages_as_in_pandapower(gridse, learned, day):
     assert "not negative" in gridse("stress", "model", "day.csv", "--add-load", "12=-3", "--overwrite", status=2)
 
 
+def test_of_customers_who_are_always_out_of_limits_the_furthest_comes_first(given_network, day):
+    found = api.report(given_network, day.readings, vm_min=1.1, vm_max=1.2).violations
+    assert (found.hours == 24).all() and found.vm_pu.is_monotonic_increasing
+
+
 @pytest.mark.parametrize("step", ["1h", "15min"])
 def test_a_report_has_pandapowers_violations_loadings_and_losses(given_network, day, step, tmp_path):
     nets, hours = [solved(day, hour) for hour in range(24)], pd.Timedelta(step) / pd.Timedelta("1h")
