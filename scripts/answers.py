@@ -16,6 +16,7 @@ from utility_circuits import FILES, without_labels
 
 import gridse
 from gridse import Estimator, Scenario, Settings, simulate, train
+from gridse.cli.benchmarking import LARGE_FEEDER_HOURS
 from gridse.evaluation.panel import wrong_network
 from gridse.evaluation.scores import Voltages, rms
 from gridse.evaluation.withheld import live_channels
@@ -126,6 +127,14 @@ def no_q(world: World) -> None:
     _hosting(world, without_labels(readings.select([c for c in readings.channels if c.quantity != "q_mvar"])), "gridse")
 
 
+def speed(world: World) -> None:
+    """The time for a year's hosting capacity, with the true circuit's ratings and a model of 13 weeks."""
+    estimator = world.train(world.readings.rows(slice(LARGE_FEEDER_HOURS)), network=world.feeder)
+    start = time.perf_counter()
+    table = hosting(estimator, world.readings, LIMITS).table
+    print(f"  {len(table)} customers in {time.perf_counter() - start:.0f} s")
+
+
 def losses(world: World) -> None:
     """A year's losses and the transformers' peak loadings, with a circuit that is wrong."""
     feeder, exact = world.feeder, world.year.exact
@@ -203,7 +212,7 @@ def sandia() -> None:
     print(gridse.hosting(estimator, readings, timezone="UTC").iloc[0].to_dict())
 
 
-GROUPS = {group.__name__: group for group in (capacity, no_q, losses, placing)}
+GROUPS = {group.__name__: group for group in (capacity, no_q, speed, losses, placing)}
 
 if __name__ == "__main__":
     if (name := sys.argv[1]) == "sandia":

@@ -21,6 +21,8 @@ from gridse.training.sparse.fitting import Fitted
 MOST_AUDITS = 2
 # If these seem to stand from first to last, the twin is more likely at fault, or has them among its gains.
 NEEDS_A_START = ("network-changed", "voltage-bias", "noisy", "wrong-phase")
+# In a history that shows no change, the same holds for one that lasts for this share of it.
+MOST_UNCHANGED_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -56,10 +58,9 @@ def _audit(fitted: Fitted, history: Snapshots, fit: Callable[[Snapshots], Fitted
     known = examinable(fitted.twin.problem, fitted.twin.layout.known(history))
     if found := reversed_meters(fitted.twin.problem, known):
         return found
-    is_kept, spoilt = first_state(fitted.twin.problem, known)
-    if spoilt or not is_kept.all():
+    (is_kept, spoilt), times = first_state(fitted.twin.problem, known), history.timestamps
+    if has_changed := bool(spoilt) or not is_kept.all():
         log.info("The history changes, so its first state is fitted alone")
-        times = history.timestamps
         gaps = [
             Fault("", (), Period.of(times, rows), None, None, 0, "", Remedy((one,))) for one, rows in spoilt.items()
         ]
@@ -73,8 +74,7 @@ def _audit(fitted: Fitted, history: Snapshots, fit: Callable[[Snapshots], Fitted
         fault
         for fault in found
         if not (fault.kind in NEEDS_A_START or (may_lack_loop and any(one.line for one in fault.remedy.channels)))
-        or fault.period.sound_before is not None
-        or not fault.period.is_open
+        or fault.period.holds(times).mean() < (1 if has_changed else MOST_UNCHANGED_SHARE)
     ]
 
 
