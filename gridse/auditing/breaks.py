@@ -4,7 +4,7 @@ import numpy as np
 
 from gridse.auditing.examiner import Change, Examiner, lifted, without_source_prior
 from gridse.auditing.feeding import feeding_periods, powers_mw
-from gridse.auditing.scan import BLOCKS, Lead, leads
+from gridse.auditing.scan import BLOCKS, MOST_WANDER, Lead, leads
 from gridse.auditing.search import ROUGH_SNAPSHOTS, saturation_of
 from gridse.estimation.checks import LEAST_HISTORY
 from gridse.estimation.sparse.problem import Problem
@@ -12,7 +12,7 @@ from gridse.tables.schema import POWERS, Channel
 from gridse.tables.snapshots import Snapshots
 
 # A fault that the twin took for a tap or a load shows only against their priors. So do the seasons, and the step must
-# therefore be about as large as the deviation of one snapshot.
+# therefore be about as large as the deviation of one snapshot. That allows for the weather too.
 ABSORBED_SATURATION = 20.0
 # Such a twin is bent, so a lead much weaker than the strongest may be only its shadow.
 ALSO_SHARE = 0.25
@@ -25,13 +25,13 @@ def first_state(problem: Problem, history: Snapshots) -> tuple[np.ndarray, dict[
     is_kept = np.ones(len(history), dtype=bool)
     is_read, step = ~np.isnan(history.values).all(axis=0), len(history) // (2 * ROUGH_SNAPSHOTS) | 1
     spoilt = _changed_signs(Examiner(problem, is_read), history)
-    views = [(lifted(problem), saturation_of(len(history)))]
+    views = [(lifted(problem), saturation_of(len(history)), MOST_WANDER)]
     if problem.grid.tap_std.any() or (problem.load_columns < 0).all(axis=1).any():
-        views.append((without_source_prior(problem), ABSORBED_SATURATION))
+        views.append((without_source_prior(problem), ABSORBED_SATURATION, 1.0))
     least = max(LEAST_HISTORY, LEAST_KEPT_SHARE * len(history))
-    for view, saturation in views:
+    for view, saturation, most_wander in views:
         examiner = Examiner(view, is_read)
-        found = leads(examiner, history, step=step, saturation=saturation, against_rest=True)
+        found = leads(examiner, history, step=step, saturation=saturation, against_rest=True, most_wander=most_wander)
         found = [lead for lead in found if lead.is_material]
         for lead in found:
             is_voltmeter = lead.change in (Change.bias, Change.noise)

@@ -66,7 +66,13 @@ def gains_of(change: Change, a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def leads(
-    examiner: Examiner, readings: Snapshots, *, step: int = 1, saturation: float, against_rest: bool = False
+    examiner: Examiner,
+    readings: Snapshots,
+    *,
+    step: int = 1,
+    saturation: float,
+    against_rest: bool = False,
+    most_wander: float = MOST_WANDER,
 ) -> list[Lead]:
     """Each place's likeliest change, if that is significant, the strongest first. One snapshot in `step` is used.
 
@@ -94,7 +100,7 @@ def leads(
         counts = edges[end] - edges[first]
         counts = np.minimum(counts, len(z) - counts) if against_rest else counts
         material = is_material(examiner, change, sizes, carried / len(z))
-        wander = 1.0 if change is Change.noise else _wander(*terms)
+        wander = 1.0 if change is Change.noise else np.clip(_wander(*terms), 1, most_wander)
         for place in np.flatnonzero(gains / (1 + counts / saturation) > SIGNIFICANT * wander).tolist():
             rows = slice(int(step * edges[first[place]]), min(int(step * edges[end[place]]), len(readings)))
             found.append(Lead(change, place, rows, float(gains[place]), bool(material[place])))
@@ -105,7 +111,7 @@ def _wander(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """For each place, how many times more its score varies between blocks than by chance. One step hardly counts."""
     scores = np.divide(a, np.sqrt(b), out=np.zeros_like(a), where=b > 0)
     steps = scores[:, WANDER_BLOCKS:] - scores[:, :-WANDER_BLOCKS]
-    return np.clip(np.square(steps).mean(axis=1) / 2, 1, MOST_WANDER)
+    return np.square(steps).mean(axis=1) / 2
 
 
 def _best_periods(
