@@ -34,8 +34,6 @@ STEPPED_NODES = 500
 # Without Q, a history shows only r + x Q/P. Where the customers are houses, X/R is taken to lie between that of a
 # street's cable, 0.15, and that of a service with its transformer, about 1. Either r is then within 15%.
 HOUSE_MVA, SERVICE_X_OVER_R = 0.03, 0.4
-# A feeder of several regions is no single street, so most of each drop is in a transformer and the primary.
-PRIMARY_X_OVER_R = 1.0
 
 
 def from_network(readings: Readings, network: PhaseNetwork) -> Calibration:
@@ -78,12 +76,10 @@ def from_history(readings: Readings, phases: np.ndarray | None) -> Calibration:
     # A learned graph has no base current, and without any Q nothing else gives an ammeter its scale.
     has_q = any(channel.quantity == "q_mvar" for channel in layout.channels)
     flows = [channel for channel in readings.flow_channels if has_q or channel.quantity != "i_ka"]
-    has_primary = phases is not None and count > USUAL_BUSES
     if is_angle_held := not has_q and np.median(metered.size_mva) < HOUSE_MVA:
         shown_pu = grid.impedances_pu.real + USUAL_Q_OVER_P * grid.impedances_pu.imag
-        x_over_r = PRIMARY_X_OVER_R if has_primary else SERVICE_X_OVER_R
-        grid = grid.with_impedances(shown_pu * (1 + 1j * x_over_r) / (1 + USUAL_Q_OVER_P * x_over_r))
-        learned = replace(learned, grid=grid, x_over_r=x_over_r)
+        grid = grid.with_impedances(shown_pu * (1 + 1j * SERVICE_X_OVER_R) / (1 + USUAL_Q_OVER_P * SERVICE_X_OVER_R))
+        learned = replace(learned, grid=grid, x_over_r=SERVICE_X_OVER_R)
     meters = flow_meters.meters_at(dict.fromkeys(flows, (grid.sources[0], INFEED, 1.0)))
     start = _problem(readings, grid, meters, np.full(len(grid.sources), learned.usual_pu))
     rough = Noise.wide(start, metered.size_mva.sum()).apply(start)
@@ -98,7 +94,7 @@ def from_history(readings: Readings, phases: np.ndarray | None) -> Calibration:
     branches, buses = np.arange(len(grid.labels)), np.arange(len(grid.shunt_pu))
     lines, least_pu = first_conductors(grid, branches), max(learned.unseen_pu, LEAST_DROP_PU) / metered.size_mva.sum()
     impedances = ImpedancePrior.learned(z_pu := grid.branches.z_pu[lines], learned.x_over_r, least_pu)
-    if has_primary:
+    if phases is not None and count > USUAL_BUSES:
         tree, drawn = start.tree, np.zeros((len(start.tree.parent), 1), dtype=complex)
         np.add.at(drawn[:, 0], tree.bus_points[metered.buses], metered.size_mva)
         fed_mva = np.abs(tree.currents(drawn)[tree.branch_points[lines], 0])
