@@ -267,7 +267,7 @@ class Beliefs:
         return stds
 
     def prior(self, parameters: Parameters, values: np.ndarray, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and the precision of some parameters, which begin with those that are always free."""
+        """Its pull on some parameters, and its precision. They begin with those that are always free."""
         centre, centre_pu = np.zeros(parameters.count), self.impedances.centre_pu
         centre[parameters.size], centre[parameters.impedance[:, self.lines]] = (
             self.expected_mva,
@@ -294,4 +294,4 @@ class Beliefs:
                 own = np.flatnonzero(np.isin(free, some))
                 weights = np.sqrt(precision[own, own])
                 precision[np.ix_(own, own)] += HELD_LEVEL / len(own) * np.outer(weights, weights)
-        return centre[free], precision
+        return precision @ (centre[free] - values[free]), precision

@@ -236,8 +236,8 @@ class Calibration:
         shapes = parameters.shape[self._is_unread(chosen) & ~self.beliefs.is_unread].ravel()
         free = np.concatenate([self.beliefs.always_free(parameters), chosen, shapes])
         dropped = self._dropped(free)
-        centre, curvature = self.beliefs.prior(parameters, self.values, free)
-        slope = evidence.slope[free] - curvature @ (self.values[free] - centre)
+        pull, curvature = self.beliefs.prior(parameters, self.values, free)
+        slope = evidence.slope[free] + pull
         curvature += evidence.information(free, free)
         slope += evidence.information(free, dropped) @ self.values[dropped]
         # A given series capacitor stays one.

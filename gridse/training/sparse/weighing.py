@@ -79,8 +79,7 @@ class Weighing:
         """Also the objective without any, the factor of the others' curvature, and what it shares with each."""
         parameters, beliefs, values, evidence = self.parameters, self.beliefs, self.values, self.evidence
         free = beliefs.always_free(parameters)
-        centre, precision = beliefs.prior(parameters, values, free)
-        slope = evidence.slope[free] - precision @ (values[free] - centre)
+        slope = evidence.slope[free] + beliefs.prior(parameters, values, free)[0]
         root, gains = self.step.root[: len(free), : len(free)], np.isin(free, parameters.gain)
         if np.isin(self.chosen, parameters.ratio).any():  # the gains below such a ratio must be free to take its place
             curvature = self.step.curvature[: len(free), : len(free)].copy()
