@@ -8,13 +8,13 @@ from gridse.errors import GridseError, InputError
 if TYPE_CHECKING:
     from gridse.api import audit, hosting, place, report, stress, train
     from gridse.estimator import Estimator, load
+    from gridse.learn.settings import Settings
     from gridse.simulation.scenario import Scenario
     from gridse.simulation.simulate import simulate
     from gridse.studies.proposal import Plant, propose
     from gridse.tables.conventions import Conventions
     from gridse.tables.readings import read_readings
     from gridse.tables.schema import Deviations, Status
-    from gridse.training.settings import Settings
 
 __all__ = [
     "Conventions",
@@ -41,7 +41,7 @@ __all__ = [
 # Imported on first use, so that `gridse --help` does not wait for torch.
 _MODULES = {
     "Conventions": "tables.conventions",
-    "Settings": "training.settings",
+    "Settings": "learn.settings",
     "Status": "tables.schema",
     "Deviations": "tables.schema",
     "Estimator": "estimator",

@@ -9,6 +9,7 @@ import pandas as pd
 
 from gridse import estimator
 from gridse.estimator import Estimator
+from gridse.learn.history import History, Source, bus_names
 from gridse.studies import sensors
 from gridse.studies.hosting import hosting as capacities
 from gridse.studies.survey import Report, survey
@@ -18,7 +19,6 @@ from gridse.tables.ratings import read_ratings
 from gridse.tables.readings import parse_readings
 from gridse.tables.schema import Deviations, Limits
 from gridse.tables.snapshots import Snapshots
-from gridse.training.history import History, Source, bus_names
 
 if TYPE_CHECKING:
     from gridse.simulation.simulate import FeederSource

@@ -19,23 +19,23 @@ from gridse.auditing.silence import silent_faults
 from gridse.device import choose_device
 from gridse.errors import InputError, listing
 from gridse.estimation.checks import reading_faults, sample_of
-from gridse.estimation.estimate import Array, Estimate, Method
-from gridse.estimation.faults import Fault, fault_sentences, findings_table, without_faults
 from gridse.estimation.flows_table import compact_flows, with_text
-from gridse.estimation.layout import Layout
 from gridse.estimation.learned import METER_COLUMNS, Learned
 from gridse.estimation.newcomers import with_newcomers
 from gridse.estimation.outcome import Outcome
-from gridse.estimation.sparse.twin import SparseTwin
-from gridse.estimation.tensors import wrapped
+from gridse.estimation.twin import Twin
 from gridse.invertible.narrow import NarrowDipDNN
+from gridse.learn.history import History, learn
+from gridse.model.faults import Fault, fault_sentences, findings_table, without_faults
+from gridse.model.layout import Layout
+from gridse.model.tensors import wrapped
+from gridse.solve.estimate import Array, Estimate, Method
 from gridse.storage.model_file import read_model, write_model
 from gridse.tables.conventions import Conventions
 from gridse.tables.readings import parse_readings, validate_readings
 from gridse.tables.schema import Channel, Deviations, Node
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import Span
-from gridse.training.history import History, learn
 
 Branch = Literal["mixture", "twin", "dipdnn"]
 
@@ -63,7 +63,7 @@ class Estimator:
         return self.learned.layout
 
     @property
-    def twin(self) -> SparseTwin:
+    def twin(self) -> Twin:
         """Its physical model of the feeder."""
         return self.learned.model
 
@@ -230,7 +230,7 @@ class Estimator:
             return self.layout.wiring.by_node(readings)
         return self.checked(*parse_readings(readings), conventions=conventions)
 
-    def _by_habit(self, known: Snapshots) -> Iterator[tuple[np.ndarray | slice, SparseTwin]]:
+    def _by_habit(self, known: Snapshots) -> Iterator[tuple[np.ndarray | slice, Twin]]:
         """The snapshots that share a prior of the loads, and the twin that has it."""
         columns = self.twin.problem.load_columns[:, 0]
         columns = columns[(columns >= 0) & self.learned.habits.own_means_mva[..., 0].any(axis=0)]
@@ -314,7 +314,7 @@ def train(
     device: str | torch.device = "auto",
     **options: Any,
 ) -> Estimator:
-    """Learn a feeder from its readings. The options are those of `gridse.training.history.learn`."""
+    """Learn a feeder from its readings. The options are those of `gridse.learn.history.learn`."""
     return Estimator(learn(readings, source_bus, device=device, **options), device)
 
 

@@ -28,6 +28,7 @@ from gridse.evaluation.panel import least_squares, rough_network, score_forward,
 from gridse.evaluation.proposals import check_proposals
 from gridse.evaluation.scores import Record, Voltages, score
 from gridse.invertible.linear import Ridge
+from gridse.learn.history import learn
 from gridse.network.arrays import Network
 from gridse.progress import log
 from gridse.simulation.radial import radial_net
@@ -37,7 +38,6 @@ from gridse.tables.conventions import STANDARD
 from gridse.tables.schema import Channel, Limits, Node
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import Span, validation_rows
-from gridse.training.history import learn
 
 # On a fixed, fully metered network the refined estimate does not depend on how far the DipDNN was trained.
 BRIEF = Settings(steps=50)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gridse.estimation.sparse.problem import Problem
+from gridse.model.problem import Problem
 from gridse.tables.schema import Channel
 
 # A load's size over its P, down to a power factor of 0.5.

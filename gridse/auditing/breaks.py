@@ -7,7 +7,7 @@ from gridse.auditing.feeding import feeding_periods, powers_mw
 from gridse.auditing.scan import BLOCKS, MOST_WANDER, Lead, leads
 from gridse.auditing.search import ROUGH_SNAPSHOTS, saturation_of
 from gridse.estimation.checks import LEAST_HISTORY
-from gridse.estimation.sparse.problem import Problem
+from gridse.model.problem import Problem
 from gridse.tables.schema import POWERS, Channel
 from gridse.tables.snapshots import Snapshots
 

@@ -12,8 +12,8 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from gridse.estimation.sparse.problem import Detail, Figure, Problem, State
-from gridse.estimation.sparse.solver import FLOAT32_SHARE, Solver, is_settled
+from gridse.model.problem import Detail, Figure, Problem, State
+from gridse.solve.solver import FLOAT32_SHARE, Solver, is_settled
 from gridse.tables.schema import Channel
 
 # No snapshot counts for more than one with a reading five deviations off, so that a few gross errors are no fault.

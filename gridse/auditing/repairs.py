@@ -9,8 +9,8 @@ from gridse.auditing.examiner import Examiner, lifted
 from gridse.auditing.scan import SIGNIFICANT
 from gridse.auditing.search import MOST_GAIN
 from gridse.auditing.spikes import examinable
-from gridse.estimation.faults import Fault, without_faults
-from gridse.estimation.sparse.problem import Problem
+from gridse.model.faults import Fault, without_faults
+from gridse.model.problem import Problem
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import naive
 

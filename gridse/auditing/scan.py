@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gridse.auditing.examiner import Change, Examiner
-from gridse.estimation.tensors import row_chunks
+from gridse.model.tensors import row_chunks
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import usual_step
 from gridse.threads import in_threads, summed

@@ -11,8 +11,8 @@ from gridse.auditing.scan import BLOCKS, END_PRICE, LEAST_SNAPSHOTS, SIGNIFICANT
 from gridse.auditing.spikes import examinable
 from gridse.auditing.stories import DRIFT_PRICE, Inquiry, Story, sample_of
 from gridse.auditing.telling import SWITCHING, told
-from gridse.estimation.faults import Fault, Remedy
-from gridse.estimation.sparse.problem import Problem
+from gridse.model.faults import Fault, Remedy
+from gridse.model.problem import Problem
 from gridse.progress import track
 from gridse.tables.snapshots import Snapshots
 

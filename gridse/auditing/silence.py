@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator
 import numpy as np
 import pandas as pd
 
-from gridse.estimation.faults import Fault, Period, Remedy
-from gridse.estimation.sparse.problem import POSSIBLE_PU
+from gridse.model.faults import Fault, Period, Remedy
+from gridse.model.problem import POSSIBLE_PU
 from gridse.tables.schema import POWERS, Channel
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import usual_step

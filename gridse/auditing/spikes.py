@@ -6,10 +6,10 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 
 from gridse.auditing.scan import CHUNK_CELLS, LEAST_SNAPSHOTS
-from gridse.estimation.sparse.bad_data import MOST_SET_ASIDE, judge
-from gridse.estimation.sparse.problem import Problem
-from gridse.estimation.sparse.solver import Solver
-from gridse.estimation.tensors import row_chunks
+from gridse.model.problem import Problem
+from gridse.model.tensors import row_chunks
+from gridse.solve.bad_data import MOST_SET_ASIDE, judge
+from gridse.solve.solver import Solver
 from gridse.tables.snapshots import Snapshots
 from gridse.threads import in_threads
 

@@ -11,9 +11,9 @@ from gridse.auditing.feeding import feeding_periods, powers_mw
 from gridse.auditing.scan import SIGNIFICANT
 from gridse.auditing.stories import Story, meter_of, sample_of
 from gridse.auditing.telling import bias_words, energy_kwh, told
-from gridse.estimation.faults import Fault, Period, Remedy
-from gridse.estimation.sparse.node_meters import OUTLIER_LIMITS
-from gridse.estimation.sparse.problem import Problem
+from gridse.model.faults import Fault, Period, Remedy
+from gridse.model.node_meters import OUTLIER_LIMITS
+from gridse.model.problem import Problem
 from gridse.tables.schema import POWERS, Channel
 from gridse.tables.snapshots import Snapshots
 

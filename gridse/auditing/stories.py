@@ -9,7 +9,7 @@ import pandas as pd
 from gridse.auditing.examiner import Change, Examiner
 from gridse.auditing.feeding import powers_mw
 from gridse.auditing.scan import gains_of, is_material
-from gridse.estimation.faults import Remedy
+from gridse.model.faults import Remedy
 from gridse.tables.schema import POWERS, Channel
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import usual_step

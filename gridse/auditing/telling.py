@@ -5,7 +5,7 @@ import pandas as pd
 
 from gridse.auditing.examiner import Change, Examiner
 from gridse.auditing.stories import Story
-from gridse.estimation.faults import Fault, Period
+from gridse.model.faults import Fault, Period
 from gridse.tables.schema import PHASES
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import usual_step

@@ -33,8 +33,8 @@ def audit(
     overwrite: o.Overwrite = False,
 ) -> None:
     """Find lasting faults of meters, unmetered load and changes of the network. Writes findings.csv."""
-    from gridse.estimation.faults import findings_table
     from gridse.estimator import load
+    from gridse.model.faults import findings_table
     from gridse.pages.audit_page import audit_page
 
     _check(out, [FINDINGS], overwrite, model, readings)

@@ -46,9 +46,9 @@ def bench(
     from gridse.device import choose_device
     from gridse.evaluation.benchmark.floor import Machine
     from gridse.evaluation.benchmark.measure import Workload, own_timings
+    from gridse.learn.settings import Settings
     from gridse.pages.bench_page import bench_page
     from gridse.simulation.store import read_stored
-    from gridse.training.settings import Settings
 
     settings, chosen, records = Settings(steps=steps), choose_device(device), []
     machine, stored = Machine.measure(chosen), None if simulation is None else read_stored(simulation)

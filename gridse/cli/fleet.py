@@ -41,7 +41,7 @@ def fleet(
     from gridse.fleet.job import Options
     from gridse.fleet.run import run_fleet
     from gridse.fleet.summary import SUMMARY
-    from gridse.training.settings import Settings
+    from gridse.learn.settings import Settings
 
     for name in ("distributed", "distributed.client"):  # importing Dask turns its running commentary on
         logging.getLogger(name).setLevel(logging.CRITICAL)

@@ -35,10 +35,10 @@ def run(
     """Simulate a feeder, train on its readings, validate, stress at 3x PV, and report."""
     from gridse.device import choose_device
     from gridse.evaluation.job import run_job
+    from gridse.learn.settings import Settings
     from gridse.pages.findings_page import findings_page
     from gridse.pages.model_files import model_paths, write_model_files
     from gridse.simulation.store import FILES, write_simulation
-    from gridse.training.settings import Settings
 
     out = out or Path("out", Path(feeder).stem)
     outputs = [

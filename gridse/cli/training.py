@@ -35,11 +35,11 @@ def train(
 ) -> None:
     """Learn a feeder from a history of readings. Every fifth week is held out."""
     from gridse import api
+    from gridse.learn.settings import Settings
     from gridse.pages.model_files import model_paths, write_model_files
     from gridse.tables.conventions import STANDARD
     from gridse.tables.readings import united
     from gridse.tables.snapshots import Snapshots
-    from gridse.training.settings import Settings
 
     conventions = reading.conventions
     if len(readings) == 1 and readings[0].is_dir():

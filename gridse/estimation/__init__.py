@@ -1,1 +1,1 @@
-"""From readings to voltages: what every twin shares, and the results."""
+"""From a table of readings to the tables of states and flows."""

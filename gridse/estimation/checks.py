@@ -8,8 +8,8 @@ import pandas as pd
 import torch
 
 from gridse.errors import listing
-from gridse.estimation.layout import Layout
-from gridse.estimation.sparse.twin import Inputs
+from gridse.estimation.twin import Inputs
+from gridse.model.layout import Layout
 from gridse.tables.conventions import SIGN_ADVICE, UNIT_ADVICE, Conventions
 from gridse.tables.schema import VOLTAGES, Channel, Node
 from gridse.tables.snapshots import Snapshots

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from gridse.errors import listing
-from gridse.estimation.faults import MOST_NAMED, Fault, fault_sentences
-from gridse.estimation.habits import Habits
-from gridse.estimation.layout import Layout
-from gridse.estimation.sparse.twin import SparseTwin
+from gridse.estimation.twin import Twin
 from gridse.invertible.narrow import NarrowDipDNN
+from gridse.model.faults import MOST_NAMED, Fault, fault_sentences
+from gridse.model.habits import Habits
+from gridse.model.layout import Layout
 from gridse.tables.weeks import Span
 
 METER_COLUMNS = ("bus", "label", "phase", "transformer")
@@ -19,7 +19,7 @@ class Learned:
     """The contents of a model file, on the CPU and in float64."""
 
     layout: Layout
-    model: SparseTwin
+    model: Twin
     dipdnn: NarrowDipDNN
     twin_weight: float
     """The twin's weight against the DipDNN in the forward mixture."""

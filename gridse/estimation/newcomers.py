@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gridse.estimation.layout import Layout
+from gridse.model.layout import Layout
 from gridse.tables.schema import POWERS, Channel
 from gridse.tables.snapshots import Snapshots
 

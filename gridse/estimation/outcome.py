@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from gridse.estimation.checks import unused_reason
-from gridse.estimation.estimate import Estimate
 from gridse.estimation.flows_table import with_text
 from gridse.estimation.learned import Learned
 from gridse.estimation.summary import Summary, ranked, rejections
+from gridse.solve.estimate import Estimate
 from gridse.tables.schema import PLACE_COLUMNS, POWERS, Node, Status
 from gridse.tables.snapshots import Snapshots
 

@@ -13,10 +13,10 @@ import pandas as pd
 
 from gridse.errors import InputError
 from gridse.estimation.checks import reading_faults, sample_of, sample_step
-from gridse.estimation.estimate import Method
 from gridse.estimation.summary import Summary
 from gridse.files import together
 from gridse.progress import track
+from gridse.solve.estimate import Method
 from gridse.tables.background import in_background
 from gridse.tables.columns import HEADER
 from gridse.tables.conventions import Conventions

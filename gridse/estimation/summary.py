@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from gridse.estimation.estimate import Estimate
+from gridse.solve.estimate import Estimate
 from gridse.tables.schema import Channel, Status
 
 # A fault is worth an audit from this many snapshots that contradict the model, and this share. Chance gives far fewer.

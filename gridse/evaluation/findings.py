@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from gridse.estimation.faults import Fault
 from gridse.estimation.outcome import Outcome
 from gridse.estimator import Estimator
 from gridse.evaluation.scores import Record, Voltages
+from gridse.model.faults import Fault
 from gridse.network.grid import FeederMap
 from gridse.tables.schema import Limits
 

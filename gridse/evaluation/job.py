@@ -5,17 +5,17 @@ from functools import partial
 
 import torch
 
-from gridse.estimation.sparse.node_meters import CLASS_LIMIT
 from gridse.estimator import train
 from gridse.evaluation.findings import Findings
 from gridse.evaluation.panel import rivals, rough_network, score_case
 from gridse.evaluation.stress import score_simulation, stress, sweep_pv
 from gridse.evaluation.validation import CASE
+from gridse.learn.settings import Settings
+from gridse.model.node_meters import CLASS_LIMIT
 from gridse.progress import log
 from gridse.simulation.simulate import Simulation
 from gridse.tables.conventions import STANDARD
 from gridse.tables.schema import Limits
-from gridse.training.settings import Settings
 
 STRESS_SCALE = 3.0
 CLASS_CASE, METER_CLASS = "class-errors", 100 * CLASS_LIMIT

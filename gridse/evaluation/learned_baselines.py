@@ -12,19 +12,19 @@ import torch
 from torch import Tensor, nn
 
 from gridse.estimation.checks import LEAST_HISTORY
-from gridse.estimation.tensors import wrapped
 from gridse.estimator import Estimator
 from gridse.evaluation.scores import Voltages
 from gridse.invertible import DivergenceWarning, fit, seeded
 from gridse.invertible.linear import Ridge
 from gridse.invertible.sparse_map import SparseMap
+from gridse.learn.dipdnn.narrowing import train_dipdnn
+from gridse.learn.dipdnn.teaching import Examples
+from gridse.learn.settings import USUAL_STEPS, Settings
+from gridse.model.tensors import wrapped
 from gridse.progress import log
 from gridse.tables.schema import Status
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import validation_rows
-from gridse.training.narrowing import train_dipdnn
-from gridse.training.settings import USUAL_STEPS, Settings
-from gridse.training.teaching import Examples
 
 MLP_WIDTH = 256
 MLP_RATES = (1e-3, 5e-3)

@@ -7,11 +7,11 @@ from typing import get_args
 import numpy as np
 
 from gridse.errors import missing_extra
-from gridse.estimation.layout import MAX_LEARNED_NODES
 from gridse.estimator import Branch, Estimator
 from gridse.evaluation.findings import Detail, Findings
 from gridse.evaluation.learned_baselines import train_baselines, twin_alone
 from gridse.evaluation.scores import Voltages, score
+from gridse.model.layout import MAX_LEARNED_NODES
 from gridse.network.arrays import Network
 from gridse.network.dss.circuit import Circuit
 from gridse.network.feeder import Feeder

@@ -6,16 +6,16 @@ import numpy as np
 
 from gridse.errors import InputError, listing
 from gridse.estimation.checks import LEAST_HISTORY
-from gridse.estimation.faults import without_faults
 from gridse.estimator import Estimator
 from gridse.evaluation.findings import Findings
 from gridse.evaluation.panel import Panel, rivals, score_case, score_forward
 from gridse.evaluation.scores import Voltages
 from gridse.evaluation.withheld import REGRESSION, live_channels, regression, score_withheld
+from gridse.learn.audited import is_present
+from gridse.model.faults import without_faults
 from gridse.simulation.simulate import AnyFeeder
 from gridse.tables.schema import Channel
 from gridse.tables.snapshots import Snapshots
-from gridse.training.audited import is_present
 
 CASE = "held-out"
 

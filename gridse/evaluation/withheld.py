@@ -8,12 +8,12 @@ import torch
 
 from gridse.errors import InputError, listing
 from gridse.estimation.checks import LEAST_HISTORY
-from gridse.estimation.habits import SLOTS, slots_of
 from gridse.estimator import Estimator
 from gridse.evaluation.findings import Detail, Findings
 from gridse.evaluation.panel import Panel
 from gridse.evaluation.scores import Voltages, rms, score
 from gridse.invertible.linear import Ridge
+from gridse.model.habits import SLOTS, slots_of
 from gridse.progress import track
 from gridse.tables.schema import POWERS, Channel
 from gridse.tables.snapshots import Snapshots

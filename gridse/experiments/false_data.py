@@ -5,22 +5,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gridse.errors import InputError
-from gridse.estimation.estimate import Estimate
 from gridse.estimator import Estimator, train
 from gridse.evaluation.scores import Record, Voltages, rms
 from gridse.experiments.comparison import seeds
 from gridse.experiments.options import Options
 from gridse.experiments.summary import Columns, mean, page, table, where
 from gridse.experiments.tampering import Proxy, consistent_shift, random_shift
+from gridse.learn.settings import Settings
 from gridse.pages.charts import lines
 from gridse.pages.page import Block, Page
 from gridse.progress import track
 from gridse.simulation.scenario import Scenario
 from gridse.simulation.simulate import Simulation, simulate
+from gridse.solve.estimate import Estimate
 from gridse.tables.schema import Status
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import validation_rows
-from gridse.training.settings import Settings
 
 FALSE_ALARM_RATE = 0.01
 SIZES, PROTECTED_SIZE = (0.1, 0.3, 1.0), 1.0

@@ -8,7 +8,6 @@ import pandapower.networks
 import torch
 from torch import Tensor
 
-from gridse.estimation.layout import Layout
 from gridse.evaluation.scores import Record
 from gridse.experiments.comparison import (
     ERRORS,
@@ -28,6 +27,7 @@ from gridse.experiments.sizes import Build, matched, models
 from gridse.experiments.summary import mean, page, table, where
 from gridse.invertible import DipDNN, LeakyCoupling, Recipe, TwoWay
 from gridse.invertible.linear import Pair
+from gridse.model.layout import Layout
 from gridse.pages.charts import curves
 from gridse.pages.page import Block, Page, Plot
 from gridse.progress import log

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from gridse.estimation.layout import Layout
 from gridse.invertible import DipDNN, Recipe, seeded, train
+from gridse.model.layout import Layout
 from gridse.simulation.batch_flow import solve_batch
 from gridse.simulation.powerflow import Flows
 from gridse.simulation.simulate import Simulation, balanced

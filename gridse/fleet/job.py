@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from gridse.fleet.manifest import Entry
+from gridse.learn.settings import Settings
 from gridse.tables.conventions import Conventions
 from gridse.tables.schema import Deviations
-from gridse.training.settings import Settings
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from gridse.estimation.checks import sample_of
-from gridse.estimation.faults import Fault, fault_sentences, findings_table
 from gridse.estimator import Estimator
+from gridse.model.faults import Fault, fault_sentences, findings_table
 from gridse.pages.page import Block, Page, Table, records
 from gridse.pages.picture import Picture, by_bus
 from gridse.tables.snapshots import Snapshots

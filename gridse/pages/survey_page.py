@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from gridse.estimation.faults import fault_sentences
 from gridse.estimator import Estimator
+from gridse.model.faults import fault_sentences
 from gridse.pages.audit_page import finding_blocks
 from gridse.pages.charts import COLOURS, titled
 from gridse.pages.page import Page, Plot, Table, records, shown_rows

@@ -5,11 +5,11 @@ import re
 import numpy as np
 
 from gridse.errors import listing
-from gridse.estimation.faults import fault_sentences
 from gridse.evaluation.findings import Findings
 from gridse.evaluation.job import CLASS_CASE, METER_CLASS
 from gridse.evaluation.scores import Record
 from gridse.evaluation.validation import CASE
+from gridse.model.faults import fault_sentences
 from gridse.pages.plots import node_errors_pu
 from gridse.tables.schema import Status
 

@@ -10,7 +10,7 @@ import pandapower as pp
 import pandas as pd
 
 from gridse.errors import InputError, listing
-from gridse.estimation.layout import MAX_NODES
+from gridse.model.layout import MAX_NODES
 from gridse.network.dss.circuit import Circuit
 from gridse.network.feeder import Feeder
 from gridse.simulation.builtin import BUILT_IN, build_net

@@ -3,12 +3,12 @@
 import numpy as np
 import torch
 
-from gridse.estimation.layout import Layout
 from gridse.estimation.learned import Learned
-from gridse.estimation.trust import Trust
 from gridse.invertible import seeded
 from gridse.invertible.narrow import NarrowDipDNN
 from gridse.invertible.sparse_map import SparseMap
+from gridse.model.layout import Layout
+from gridse.model.trust import Trust
 from gridse.storage.schema import NARROW_DIPDNN, WIDE_DIPDNN, Arrays, require
 
 ROUNDING = "dipdnn.core.layers.log_rounding"

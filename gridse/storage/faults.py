@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from gridse.estimation.faults import KINDS, Fault, Period, Remedy
+from gridse.model.faults import KINDS, Fault, Period, Remedy
 from gridse.storage.schema import require
 from gridse.tables.schema import Channel
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from gridse.estimation.layout import Layout
+from gridse.model.layout import Layout
 from gridse.storage.schema import known_sizes, require
 from gridse.tables.schema import QUANTITIES, Channel, Node
 from gridse.tables.weeks import Span

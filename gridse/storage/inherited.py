@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from gridse.estimation.envelope import LEAST_REACH_PU
-from gridse.estimation.sparse.loads import FACTORS
-from gridse.estimation.sparse.problem import Meters, Problem
+from gridse.model.loads import FACTORS
+from gridse.model.problem import Meters, Problem
 from gridse.storage import format1
 from gridse.storage.synthetic_history import SyntheticHistory
 

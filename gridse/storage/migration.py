@@ -8,22 +8,22 @@ import numpy as np
 import torch
 
 from gridse.errors import InputError
-from gridse.estimation.layout import Layout
-from gridse.estimation.sparse.analytic import NO_SOLUTION_PU
-from gridse.estimation.sparse.twin import SparseTwin
-from gridse.estimation.tensors import wrapped
+from gridse.estimation.twin import Twin
+from gridse.learn.dipdnn.hybrid import Guesses
+from gridse.learn.dipdnn.learning import estimated_states
+from gridse.learn.dipdnn.teaching import Examples
+from gridse.learn.dipdnn.weighing import Taught, earned_trust, main_directions, twin_weight
+from gridse.learn.twin import Fitted, fit_twin
+from gridse.model.layout import Layout
+from gridse.model.tensors import wrapped
 from gridse.progress import log
+from gridse.solve.analytic import NO_SOLUTION_PU
 from gridse.storage import format1
 from gridse.storage.inherited import inherited_doubt, inherited_meters, inherited_range
 from gridse.storage.schema import Arrays
 from gridse.storage.synthetic_history import SyntheticHistory
 from gridse.tables.conventions import Conventions
 from gridse.tables.schema import PHASES, Deviations
-from gridse.training.dipdnn import Taught, earned_trust, main_directions, twin_weight
-from gridse.training.sparse.fitting import Fitted, fit_twin
-from gridse.training.sparse.hybrid import Guesses
-from gridse.training.sparse.learning import estimated_states
-from gridse.training.teaching import Examples
 
 # With 0.4 of the default noise these say as much as a year of real hours, and their loads vary more freely.
 DRAWS = 1500
@@ -44,7 +44,7 @@ MIXTURE_DRAWS = 200
 class Attempt:
     """A twin, its estimates of the draws from smart meters, and their squared error over what is allowed."""
 
-    twin: SparseTwin
+    twin: Twin
     rows: np.ndarray
     """The draws that have an estimate."""
     voltages: torch.Tensor
@@ -53,7 +53,7 @@ class Attempt:
 
 def migrated(
     path: str | PathLike[str], layout: Layout, arrays: Arrays, notes: dict[str, Any], old: Taught
-) -> tuple[SparseTwin, float]:
+) -> tuple[Twin, float]:
     """The twin, and its weight in the forward mixture. The same file gives the same twin."""
     log.info("%s has format 1, so its twin is fitted anew; save the model to skip this next time", path)
     rng, knows_angles = np.random.default_rng(0), notes["has_angles"] or "calibration" in notes
@@ -118,7 +118,7 @@ def _best_attempt(
     return min(attempts, key=lambda attempt: attempt.excess)
 
 
-def _tested(twin: SparseTwin, history: SyntheticHistory, rng: np.random.Generator) -> Attempt:
+def _tested(twin: Twin, history: SyntheticHistory, rng: np.random.Generator) -> Attempt:
     """On the main job, without angles, beside what the old twin's sensitivities say that it would do."""
     layout, arrays, count = history.layout, history.arrays, history.voltages.shape[1]
     z, std = history.readings(1.0, rng)
@@ -144,7 +144,7 @@ def _tested(twin: SparseTwin, history: SyntheticHistory, rng: np.random.Generato
     return Attempt(twin, rows, found[rows], float(excess))
 
 
-def _hybrid(fitted: Fitted, old: Taught, std: np.ndarray) -> SparseTwin:
+def _hybrid(fitted: Fitted, old: Taught, std: np.ndarray) -> Twin:
     """The draws follow the DipDNN as far as it was trusted, so it earns that again."""
     guesses, trust, std = Guesses.of(fitted.twin, fitted.z), old.trust, std * fitted.std_factor
     if len(trust.shares):

@@ -10,17 +10,17 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from gridse.errors import GridseError, InputError
-from gridse.estimation.habits import Habits
 from gridse.estimation.learned import Learned
 from gridse.files import atomic
 from gridse.invertible import Curve
+from gridse.learn.dipdnn.weighing import Taught
+from gridse.model.habits import Habits
 from gridse.storage.dipdnn import dipdnn_arrays, narrow_arrays, read_dipdnn
 from gridse.storage.faults import fault_record, read_fault
 from gridse.storage.header import Header, header_of, read_layout, read_notes, read_span, sizes_of
 from gridse.storage.migration import migrated
 from gridse.storage.schema import BALANCED, FORMAT_1, THREE_PHASE, Arrays, DamageError, check, require
-from gridse.storage.sparse_twin import habit_arrays, read_habits, sparse_arrays, sparse_twin
-from gridse.training.dipdnn import Taught
+from gridse.storage.twin import habit_arrays, read_habits, read_twin, twin_arrays
 
 FORMAT_VERSION = 2
 
@@ -30,7 +30,7 @@ def write_model(learned: Learned, path: str | PathLike[str]) -> None:
     described: Header = {"format_version": FORMAT_VERSION, "branches": list(learned.model.problem.grid.labels)}
     described |= header_of(learned.layout, learned.span, learned.notes)
     described["findings"] = [fault_record(fault) for fault in learned.faults]
-    arrays = sparse_arrays(learned.model) | dipdnn_arrays(learned) | habit_arrays(learned.habits)
+    arrays = twin_arrays(learned.model) | dipdnn_arrays(learned) | habit_arrays(learned.habits)
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     try:
         check(arrays, BALANCED if learned.layout.is_balanced else THREE_PHASE, sizes_of(learned.layout))
@@ -97,6 +97,6 @@ def _assemble(header: Header, arrays: Arrays, path: str | PathLike[str]) -> Lear
         return Learned(layout, twin, dipdnn, weight, span, notes, Habits.none(len(twin.problem.loads.buses)))
     check(arrays, BALANCED if layout.is_balanced else THREE_PHASE, sizes_of(layout))
     dipdnn, trust = read_dipdnn(layout, arrays, notes["settings"]["slope"])
-    twin = sparse_twin(layout, arrays, header["branches"], trust, dipdnn)
+    twin = read_twin(layout, arrays, header["branches"], trust, dipdnn)
     weight, faults = float(arrays["forward.twin_weight"]), tuple(map(read_fault, header["findings"]))
     return Learned(layout, twin, dipdnn, weight, span, notes, read_habits(arrays), faults)

@@ -98,7 +98,7 @@ WIDE_DIPDNN = {
     "spread.offset": _real("voltages"),
 }
 
-SPARSE_TWIN = {
+TWIN = {
     "bus.shunt_pu": _real("buses", 2),
     "source.angle_rad": _real("sources"),
     "source.mean_pu": _real("sources", rule=POSITIVE),
@@ -186,7 +186,7 @@ DENSE_TWIN = {
     "envelope.distance": _real(rule=LIMIT),
 }
 
-BALANCED = EVERY_MODEL | NARROW_DIPDNN | SPARSE_TWIN
+BALANCED = EVERY_MODEL | NARROW_DIPDNN | TWIN
 THREE_PHASE = BALANCED | PHASES
 FORMAT_1 = EVERY_MODEL | WIDE_DIPDNN | DENSE_TWIN
 

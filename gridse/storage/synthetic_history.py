@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from gridse.estimation.layout import Layout
-from gridse.estimation.trust import Trust
 from gridse.invertible.narrow import NarrowDipDNN
+from gridse.model.layout import Layout
+from gridse.model.trust import Trust
 from gridse.storage import format1
 from gridse.storage.schema import Arrays
 from gridse.tables.schema import Deviations

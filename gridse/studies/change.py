@@ -6,15 +6,15 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from gridse.estimation.estimate import Estimate
-from gridse.estimation.sparse.bad_data import UNKNOWN_PU
-from gridse.estimation.sparse.flows import branch_flows
-from gridse.estimation.sparse.loads import Forecast
-from gridse.estimation.sparse.node_meters import NodeMeters
-from gridse.estimation.sparse.problem import Detail, Figure, State
-from gridse.estimation.sparse.solver import Solver, is_settled
-from gridse.estimation.sparse.twin import EXACT_STD
+from gridse.estimation.twin import EXACT_STD
 from gridse.estimator import Estimator
+from gridse.model.loads import Forecast
+from gridse.model.node_meters import NodeMeters
+from gridse.model.problem import Detail, Figure, State
+from gridse.solve.bad_data import UNKNOWN_PU
+from gridse.solve.estimate import Estimate
+from gridse.solve.flows import branch_flows
+from gridse.solve.solver import Solver, is_settled
 from gridse.tables.schema import Status
 
 # A change of voltage is never known better than this share of itself: loads follow the voltage, and lines warm up.

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from gridse.errors import InputError, listing
-from gridse.estimation.sparse.problem import State
 from gridse.estimator import Estimator
+from gridse.model.problem import State
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr
 
-from gridse.estimation.estimate import Estimate
-from gridse.estimation.faults import Fault
-from gridse.estimation.tensors import row_chunks
 from gridse.estimator import Estimator
+from gridse.model.faults import Fault
+from gridse.model.tensors import row_chunks
 from gridse.progress import track
+from gridse.solve.estimate import Estimate
 from gridse.tables.schema import SIGMAS_95, Status
 from gridse.tables.snapshots import Snapshots
 

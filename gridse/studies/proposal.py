@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from gridse.errors import InputError, listing
-from gridse.estimation.layout import Layout
 from gridse.estimator import Estimator
 from gridse.inversion.within import Cheapest, cheapest_within
+from gridse.model.layout import Layout
 from gridse.studies.change import Response
 from gridse.tables.conventions import Conventions
 from gridse.tables.places import node_table

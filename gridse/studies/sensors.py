@@ -9,10 +9,10 @@ import torch
 
 from gridse.errors import InputError, listing
 from gridse.estimation.checks import sample_of
-from gridse.estimation.sparse.loads import FACTORS
-from gridse.estimation.sparse.problem import State
 from gridse.estimator import Estimator
 from gridse.invertible import seeded
+from gridse.model.loads import FACTORS
+from gridse.model.problem import State
 from gridse.progress import track
 from gridse.studies.change import Response
 from gridse.studies.period import Peaks, chunks, parts

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from gridse.errors import InputError
-from gridse.estimation.faults import Fault, findings_table, without_faults
-from gridse.estimation.sparse.node_meters import CLASS_STD
 from gridse.estimator import Estimator
+from gridse.model.faults import Fault, findings_table, without_faults
+from gridse.model.node_meters import CLASS_STD
 from gridse.studies.equipment import Equipment
 from gridse.studies.period import Part, Peaks, parts
 from gridse.studies.unbalance import UNBALANCE_LIMIT, unbalance

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from gridse.errors import InputError, listing
-from gridse.estimation.estimate import Estimate
 from gridse.estimation.outcome import Outcome
 from gridse.estimator import Estimator
 from gridse.progress import track
@@ -16,6 +15,7 @@ from gridse.simulation.profiles.own import MW_PER_UNIT, on_hours
 from gridse.simulation.profiles.solar import roof_outputs
 from gridse.simulation.profiles.weather import hour_of_year, shipped_weather
 from gridse.simulation.scenario import Scenario
+from gridse.solve.estimate import Estimate
 from gridse.studies.change import Response
 from gridse.studies.period import chunks
 from gridse.tables.local_time import local_clock, standard_offset

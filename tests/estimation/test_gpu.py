@@ -10,8 +10,8 @@ import torch
 from support import QUICK, assert_alike, faulty_arrays
 
 from gridse import train
-from gridse.estimation.estimate import Estimate
-from gridse.estimation.sparse import cuda
+from gridse.solve import cuda
+from gridse.solve.estimate import Estimate
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 ON_THE_HOST = """

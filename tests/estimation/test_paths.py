@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support import assert_alike, faulty_arrays
 
 from gridse import load
-from gridse.estimation.sparse import tuned
+from gridse.solve import tuned
 
 # The reference takes up to 50 ms a snapshot. This many fill one tile of the kernel, and part of a second.
 FEW = 20

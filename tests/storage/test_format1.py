@@ -68,7 +68,7 @@ def test_it_still_knows_what_its_history_covered(old):
     assert np.mean(sunny == Status.extrapolated) > 0.1
 
 
-def test_a_model_gets_a_sparse_twin_with_its_span_and_notes(old, request):
+def test_a_model_gets_a_read_twin_with_its_span_and_notes(old, request):
     estimator, name = old[0], request.node.callspec.params["old"]
     with safe_open(FIXTURES / f"{name}.safetensors", "np") as file:
         header = json.loads(file.metadata()["gridse"])

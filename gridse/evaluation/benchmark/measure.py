@@ -12,27 +12,27 @@ from typing import get_args
 import numpy as np
 import torch
 
-from gridse.estimation.estimate import Method
 from gridse.estimation.streaming import estimate_file
 from gridse.estimator import Estimator, train
 from gridse.evaluation.benchmark.floor import Machine
 from gridse.evaluation.benchmark.timing import peak_memory_mb, timed
 from gridse.evaluation.corruption import drop_readings
 from gridse.evaluation.scores import Record, Voltages, rms
+from gridse.learn.history import checked_history, fit_feeder
+from gridse.learn.settings import Settings
 from gridse.network.arrays import Network
 from gridse.network.phase_network import PhaseNetwork
 from gridse.progress import log
 from gridse.simulation.meters import read_meters
 from gridse.simulation.scenario import MeterSet, Scenario
 from gridse.simulation.store import READINGS, TRUTH, Stored
+from gridse.solve.estimate import Method
 from gridse.tables.conventions import STANDARD
 from gridse.tables.readings import read_readings
 from gridse.tables.schema import POWERS, Node
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import Span
 from gridse.tables.writers import write_table
-from gridse.training.history import checked_history, fit_feeder
-from gridse.training.settings import Settings
 
 MISSING_SHARE = 0.05
 MOST_READINGS = 2_500_000

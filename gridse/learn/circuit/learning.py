@@ -1,0 +1,100 @@
+"""The steps of correcting a circuit: move what is in the wrong place, fit the rest, and look for moves again."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gridse.learn.circuit.expansion import Lengths, expanded
+from gridse.learn.circuit.moves import Followed, rehung, rephased
+from gridse.learn.circuit.parts import Parts
+from gridse.learn.circuit.placement import Placement
+from gridse.learn.circuit.reduction import Reduction
+from gridse.learn.metering import with_meters
+from gridse.learn.start.first_twin import from_network
+from gridse.learn.start.readings import Readings
+from gridse.learn.twin import Fit, Fitted
+from gridse.model.problem import Problem
+from gridse.network.phase_network import PhaseNetwork
+from gridse.progress import log
+from gridse.tables.snapshots import Snapshots
+
+# Rounds of moves on the circuit as it came, which are quick, and fits, which are not. Each round finds far fewer.
+MOST_ROUGH_ROUNDS, MOST_FITS = 6, 3
+
+
+def fit_circuit(history: Snapshots, given: PhaseNetwork, fit: Fit) -> Fitted:
+    """The twin has all the circuit's nodes. Its notes say what was changed."""
+    placement = _roughly_placed(Placement.of(given, history.channels), history)
+    for left in range(MOST_FITS)[::-1]:
+        layout, known = placement.layout, placement.layout.known(history)
+        reduction = Reduction(placement.network, layout, ~np.isnan(known.values).all(axis=0))
+        log.info("Fitting %d of the circuit's %d nodes", len(reduction.buses), len(layout.nodes))
+        z, std = (part[:, reduction.columns] for part in (known.values, known.stds))
+        fitted = fit(reduction.layout, reduction.network, z, std, None)
+        lengths = Lengths.of(reduction, fitted)
+        fitted = expanded(reduction, fitted, lengths, known.values, known.stds)
+        if not left or (moved := _moved(placement, fitted.twin.problem, history, is_rough=False)) is placement:
+            break
+        placement = moved
+    labels, windings = given.grid.labels, Parts(placement.network).transformers
+    fitted = with_meters(fitted, history.channels, [labels[winding] if winding >= 0 else None for winding in windings])
+    return replace(fitted, notes=fitted.notes | {"calibration": _corrections(placement, fitted.twin.problem, lengths)})
+
+
+def _roughly_placed(placement: Placement, history: Snapshots) -> Placement:
+    for _ in range(MOST_ROUGH_ROUNDS):
+        if (moved := _moved(placement, None, history, is_rough=True)) is placement:
+            break
+        placement = moved
+    return placement
+
+
+def _moved(placement: Placement, problem: Problem | None, history: Snapshots, *, is_rough: bool) -> Placement:
+    """Itself, if nothing moves. Phases come first, since a customer on the wrong one fits no transformer."""
+    known = placement.layout.known(history)
+    readings = Readings.screened(placement.layout, known.values, known.stds)
+    followed = Followed(problem or from_network(readings, placement.network).rough(), readings, is_rough=is_rough)
+    for move in (rephased, rehung):
+        moved = move(placement, followed)
+        if changes := len(moved.seats.items() - placement.seats.items()) + len(
+            moved.hangs.items() ^ placement.hangs.items()
+        ):
+            log.info("Meters, laterals or services moved: %d", changes)
+            return moved
+    return placement
+
+
+def _corrections(placement: Placement, problem: Problem, lengths: Lengths) -> dict[str, Any]:
+    """By the names of the circuit as it came."""
+    given, found = placement.given, problem.grid
+    labels, nodes = given.grid.labels, given.nodes
+    lines = {labels[branch]: branch for branch in given.lines[::-1]}
+    lines = dict(sorted(lines.items(), key=lambda item: item[1]))
+    ratios: dict[str, list[float]] = {}
+    for winding in given.transformers:
+        ratios.setdefault(labels[winding], []).append(
+            abs(found.branches.turns[winding] / given.grid.branches.turns[winding])
+        )
+    switching = problem.loads.buses[len(placement.layout.loads) :]
+    switching = switching[given.capacitor_mvar[switching] > 0]
+    more_mvar = (found.shunt_pu - given.grid.shunt_pu).imag.round(9)
+    return {
+        "line": list(lines),
+        "length_factor": lengths.factors[list(lines.values())].tolist(),
+        "length_factor_std": lengths.stds[list(lines.values())].tolist(),
+        "ratios": {label: factor for label, some in ratios.items() if (factor := round(float(np.mean(some)), 12)) != 1},
+        "rehung": {labels[branch]: list(nodes[top]) for branch, top in sorted(placement.hangs.items())},
+        "loads": [[*nodes[node], nodes[other].phase] for node, other in placement.moved_loads.items()],
+        "capacitors": [
+            [*nodes[node], float(more_mvar[node])] for node in np.flatnonzero(given.capacitor_mvar * more_mvar)
+        ],
+        "moving": list(
+            dict.fromkeys(
+                [
+                    *(labels[winding] for winding in np.flatnonzero(found.tap_std)),
+                    *(nodes[node].bus for node in switching),
+                ]
+            )
+        ),
+    }

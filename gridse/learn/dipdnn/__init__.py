@@ -1,0 +1,1 @@
+"""The DipDNN of a fitted twin. Start at `learning.py`."""

@@ -1,0 +1,84 @@
+"""Give a twin its DipDNN: teach it, and weigh it against the twin in both directions."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from gridse.estimation.twin import Twin
+from gridse.invertible import Curve
+from gridse.invertible.narrow import NarrowDipDNN
+from gridse.invertible.parallel import mixture_share
+from gridse.learn.dipdnn.narrowing import train_dipdnn
+from gridse.learn.dipdnn.teaching import Examples, Teacher, usual_miss
+from gridse.learn.settings import Settings
+from gridse.model.layout import Layout
+from gridse.model.trust import Trust
+
+# The DipDNN is weighed in at most this many of the ways in which a twin is wrong. The weaker ones are mostly chance.
+MOST_DIRECTIONS = 24
+
+
+@dataclass(frozen=True, eq=False)
+class Taught:
+    """A trained DipDNN, and the trust that it earned."""
+
+    dipdnn: NarrowDipDNN
+    trust: Trust
+    curve: Curve
+
+
+def teach(
+    layout: Layout,
+    twin: Twin,
+    history: Examples,
+    validation: Examples,
+    wrong: Tensor,
+    settings: Settings,
+    device: torch.device,
+) -> Taught:
+    """Train the DipDNN on the states that a history's readings show, and on the twin's lessons.
+
+    `wrong`, shape (ways, voltages), is how the voltages move where the twin cannot follow, as they do behind acting
+    regulators. Only there can the DipDNN earn trust. It may have no rows.
+    """
+    directions, sweep = main_directions(wrong), twin.linearised()
+    evidence = directions, history, validation, len(layout.sources)
+    teacher = Teacher(twin, directions, *usual_miss(lambda x: twin.power_flow(x)[0], *evidence))
+    dipdnn, curve = train_dipdnn(
+        sweep.plus(usual_miss(sweep, *evidence)[0], directions),
+        history,
+        validation,
+        teacher.lessons(history.x),
+        columns=layout.dipdnn_columns,
+        untaught=directions,
+        settings=settings,
+        device=device,
+    )
+    return Taught(dipdnn, earned_trust(twin, dipdnn, directions, validation), curve)
+
+
+def main_directions(wrong: Tensor) -> Tensor:
+    """Orthonormal rows, the strongest first."""
+    _, sizes, directions = torch.linalg.svd(wrong, full_matrices=False)
+    return directions[sizes > 1e-6 * sizes[:1]][:MOST_DIRECTIONS]
+
+
+@torch.no_grad()
+def earned_trust(twin: Twin, dipdnn: NarrowDipDNN, directions: Tensor, validation: Examples) -> Trust:
+    """How far some examples that neither was fitted to side with the DipDNN against the twin."""
+    if not len(directions):
+        return Trust.none(directions.shape[1])
+    by_twin = twin.power_flow(validation.x)[0]
+    return Trust.earned(directions, dipdnn.outputs(validation.x) - by_twin, validation.voltages - by_twin)
+
+
+@torch.no_grad()
+def twin_weight(layout: Layout, twin: Twin, dipdnn: NarrowDipDNN, as_read: Examples) -> float:
+    """The twin's weight in the forward mixture, from validation snapshots as their meters read them.
+
+    An input that was not read is NaN; a voltage that was not read is its estimate.
+    """
+    sources = len(layout.sources)
+    by_dipdnn = dipdnn(as_read.voltages[:, layout.dipdnn_columns])[:, sources:]
+    return float(mixture_share(twin.powers(as_read.voltages) - by_dipdnn, as_read.x[:, sources:] - by_dipdnn))

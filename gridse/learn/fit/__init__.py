@@ -1,0 +1,1 @@
+"""The fit of a twin's parameters to a history."""

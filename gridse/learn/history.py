@@ -1,0 +1,155 @@
+"""Check a history of readings, hold out its test weeks, and learn from the rest."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from os import PathLike
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+import torch
+
+from gridse.device import choose_device
+from gridse.errors import InputError
+from gridse.estimation.checks import history_faults
+from gridse.estimation.learned import Learned
+from gridse.invertible import seeded
+from gridse.learn.audited import Audited, fit_audited
+from gridse.learn.circuit.learning import fit_circuit
+from gridse.learn.dipdnn.learning import with_dipdnn
+from gridse.learn.given_network import fit_network, network_faults, spelled_as
+from gridse.learn.metering import fit_phases
+from gridse.learn.settings import Settings
+from gridse.learn.twin import Fitted, fit_twin
+from gridse.model.layout import MAX_LEARNED_NODES, MAX_NODES, Layout
+from gridse.network.arrays import Network
+from gridse.network.phase_network import PhaseNetwork
+from gridse.progress import log
+from gridse.tables.conventions import Conventions
+from gridse.tables.readings import parse_readings, united
+from gridse.tables.schema import Deviations
+from gridse.tables.snapshots import Snapshots
+from gridse.tables.weeks import Span
+
+Source: TypeAlias = pd.DataFrame | str | PathLike[str]
+History: TypeAlias = Source | Sequence[Source] | Snapshots
+
+
+@dataclass(frozen=True)
+class Checked:
+    """The snapshots to learn from, each reading with its deviation, and what goes with them."""
+
+    history: Snapshots
+    span: Span
+    """Of the whole history, held-out weeks included."""
+    source_buses: list[str]
+    network: Network | PhaseNetwork | None
+
+
+def learn(
+    readings: History,
+    source_bus: str | int | Iterable[str | int],
+    *,
+    network: Network | PhaseNetwork | None = None,
+    settings: Settings | None = None,
+    deviations: Deviations | None = None,
+    conventions: Conventions | None = None,
+    unmetered_source: bool = False,
+    device: str | torch.device = "auto",
+    faults: Sequence[str] = (),
+) -> Learned:
+    """Learn a feeder from its readings, or calibrate a `network` against them. Every fifth week is held out.
+
+    `source_bus` names the infeed, or several. `unmetered_source` confirms that it has no row in the readings.
+    `faults` are those that the caller found in the readings, to be raised together with any found here.
+    """
+    settings, conventions, device = settings or Settings(), conventions or Conventions(), choose_device(device)
+    checked = checked_history(
+        readings,
+        bus_names(source_bus),
+        network=network,
+        deviations=deviations,
+        conventions=conventions,
+        unmetered_source=unmetered_source,
+        faults=faults,
+    )
+    with seeded(settings.seed), torch.enable_grad():
+        span, audited = checked.span, fit_feeder(checked, conventions, np.random.default_rng(settings.seed), device)
+        del checked
+        return with_dipdnn(audited, span, settings, device)
+
+
+def fit_feeder(checked: Checked, conventions: Conventions, rng: np.random.Generator, device: torch.device) -> Audited:
+    """The twin of a checked history, and that history's lasting faults."""
+    fit = partial(_fit, source_buses=checked.source_buses, network=checked.network, conventions=conventions)
+    return fit_audited(checked.history, checked.source_buses, partial(fit, rng=rng, device=device))
+
+
+def _fit(
+    history: Snapshots,
+    *,
+    source_buses: list[str],
+    network: Network | PhaseNetwork | None,
+    conventions: Conventions,
+    rng: np.random.Generator,
+    device: torch.device,
+) -> Fitted:
+    log.info("Fitting the twin to %d snapshots", len(history))
+
+    def fit(
+        layout: Layout, given: PhaseNetwork | None, z: np.ndarray, std: np.ndarray, phases: np.ndarray | None
+    ) -> Fitted:
+        return fit_twin(layout, given, z, std, conventions, rng, device, phases)
+
+    if isinstance(network, PhaseNetwork):
+        return fit_circuit(history, network, fit)
+    if network is not None:
+        return fit_network(history, source_buses, network, fit)
+    count = len({channel.node for channel in history.channels if channel.node})
+    if count > MAX_LEARNED_NODES:
+        raise InputError(
+            f"the readings have {count:,} nodes; the limit is {MAX_LEARNED_NODES:,}, or {MAX_NODES:,} with a network"
+        )
+    if any(channel.phase for channel in history.channels):
+        return fit_phases(history, source_buses, fit)
+    layout = Layout.of(history.channels, source_buses)
+    known = layout.known(history)
+    return fit(layout, None, known.values, known.stds, None)
+
+
+def checked_history(
+    readings: History,
+    source_buses: list[str],
+    *,
+    conventions: Conventions,
+    network: Network | PhaseNetwork | None = None,
+    deviations: Deviations | None = None,
+    unmetered_source: bool = False,
+    faults: Sequence[str] = (),
+) -> Checked:
+    """Or all its faults, in one error."""
+    if not isinstance(readings, Snapshots):
+        several = readings if isinstance(readings, Sequence) and not isinstance(readings, str) else [readings]
+        table, own_faults = united([parse_readings(one) for one in several])
+        readings, faults = Snapshots.from_table(table), [*faults, *own_faults]
+    readings = readings.named(network.indices) if isinstance(network, Network) else readings
+    span = Span.of(readings.timestamps)
+    history = conventions.standardise(readings.rows(~span.held_out(readings.timestamps))).without_empty_channels()
+    if isinstance(network, PhaseNetwork):
+        network, source_buses = spelled_as(network, source_buses, history.channels)
+    faults = [
+        *faults,
+        *history_faults(
+            history, source_buses, conventions, unmetered_source=unmetered_source, has_network=network is not None
+        ),
+    ]
+    if faults := faults + ([] if network is None else network_faults(network, history.channels, source_buses)):
+        raise InputError(*faults)
+    return Checked(history.with_default_stds(deviations or Deviations(), source_buses), span, source_buses, network)
+
+
+def bus_names(buses: str | int | Iterable[str | int]) -> list[str]:
+    """One bus or several, as distinct labels."""
+    several = buses if isinstance(buses, Iterable) and not isinstance(buses, str) else [buses]
+    return list(dict.fromkeys(str(bus).strip() for bus in several))

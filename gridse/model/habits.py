@@ -1,0 +1,67 @@
+"""What the loads do at each hour of a working day and of a weekend, for snapshots in which few of them are read."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from gridse.model.loads import FACTORS
+from gridse.model.problem import Problem
+from gridse.tables.weeks import naive
+
+SLOTS = 48
+# Where more of the usual load meters report, they say more of the others than the clock does.
+MOST_READ_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class Habits:
+    """The loads' prior, given the time. Every array begins with the slot."""
+
+    factor_means: np.ndarray
+    factor_roots: np.ndarray
+    """The factors are their mean plus this matrix times new ones of unit variance."""
+    own_means_mva: np.ndarray
+    """What each load draws beyond its mean and the factors, shape (slots, loads, 2)."""
+    own_shares: np.ndarray
+    """Of each load's own variance."""
+    is_utc: bool
+    """Whether the history's times had a zone. The hours of other readings mean the same only if theirs do too."""
+
+    @classmethod
+    def none(cls, loads: int) -> "Habits":
+        """Of a model that has no history to tell them from."""
+        shapes = (0, FACTORS), (0, FACTORS, FACTORS), (0, loads, 2), (0, loads)
+        means, roots, own_means, shares = map(np.zeros, shapes)
+        return cls(means, roots, own_means, shares, False)
+
+    def slots(self, times: pd.DatetimeIndex, read_shares: np.ndarray) -> np.ndarray:
+        """That of each snapshot, or -1 where the habits do not serve."""
+        if not len(self.factor_means) or times.hasnans or (times.tz is not None) != self.is_utc:
+            return np.full(len(times), -1)
+        return np.where(read_shares < MOST_READ_SHARE, slots_of(times), -1)
+
+    def problem(self, problem: Problem, slot: int) -> Problem:
+        """The twin at such a time."""
+        loads, mean, root = problem.loads, self.factor_means[slot], self.factor_roots[slot]
+        loads = replace(
+            loads,
+            mean_mva=loads.mean_mva + loads.loadings_mva @ mean + self.own_means_mva[slot],
+            loadings_mva=loads.loadings_mva @ root,
+            own_covariance=loads.own_covariance * self.own_shares[slot, :, None, None],
+        )
+        # The doubt is a quadratic form in 1 and the factors, and goes over to the new ones.
+        levels, (first, second) = (
+            np.block([[np.eye(1, 1 + FACTORS)], [mean[:, None], root]]),
+            np.triu_indices(1 + FACTORS),
+        )
+        products = levels[first][:, first] * levels[second][:, second]
+        products += (first != second) * levels[first][:, second] * levels[second][:, first]
+        doubt = np.concatenate([problem.doubt[..., :-1] @ products, problem.doubt[..., -1:]], axis=2)
+        return replace(problem, loads=loads, doubt=doubt)
+
+
+def slots_of(times: pd.DatetimeIndex) -> np.ndarray:
+    """The hour, and 24 more on a Saturday or Sunday."""
+    times = naive(times)
+    return np.asarray(times.hour + 24 * (times.dayofweek >= 5))

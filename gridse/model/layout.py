@@ -1,0 +1,154 @@
+"""Where each reading goes in the model.
+
+The *inputs* fix the feeder's state: the source magnitudes, then P, then Q at each load node. The *outputs* follow
+from them: the magnitude, then the angle at each node, then P, then Q, then the current of each metered flow. A reading
+of an output is redundant.
+"""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from gridse.errors import InputError
+from gridse.model.tensors import Readings, wrapped
+from gridse.model.wiring import Shares, Wiring
+from gridse.tables.schema import POWERS, VOLTAGES, Channel, Deviations, Node
+from gridse.tables.snapshots import Snapshots
+
+FLOW_QUANTITIES = (*POWERS, "i_ka")
+MAX_NODES = 20_000
+# Learning a graph takes memory that grows with the square of the nodes.
+MAX_LEARNED_NODES = 3000
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The nodes, flows and channels that a model knows."""
+
+    nodes: tuple[Node, ...]
+    sources: tuple[int, ...]
+    loads: tuple[int, ...]
+    """The nodes with load or generation."""
+    flows: tuple[Channel, ...]
+    """The metered line ends and infeeds, each as its `p_mw` channel."""
+    channels: tuple[Channel, ...]
+
+    found: dict[Node, Shares] = field(default_factory=dict)
+    """As in `Wiring`."""
+
+    @classmethod
+    def of(cls, channels: Sequence[Channel], source_buses: Collection[str], wiring: Wiring | None = None) -> "Layout":
+        """The layout of a history, whose channels are by node if it has a `wiring`.
+
+        Later, a voltage can be read at any node but an unmetered source.
+        """
+        named = (*(channel.node for channel in channels if channel.node is not None), *map(Node, source_buses))
+        nodes = tuple(dict.fromkeys(named)) if wiring is None else wiring.nodes
+        if len(nodes) > MAX_NODES:
+            raise InputError(f"the readings have {len(nodes):,} nodes; the limit is {MAX_NODES:,}")
+        powered = {channel.node for channel in channels if channel.quantity in POWERS}
+        is_flow = (c for c in channels if c.quantity in FLOW_QUANTITIES and (c.line or c.bus in source_buses))
+        voltages = (
+            node.channel(quantity)
+            for node in nodes
+            for quantity in VOLTAGES
+            if node.bus not in source_buses or quantity == "va_degree"
+        )
+        return cls(
+            nodes=nodes,
+            sources=tuple(i for i, node in enumerate(nodes) if node.bus in source_buses),
+            loads=tuple(i for i, node in enumerate(nodes) if node in powered and node.bus not in source_buses),
+            flows=tuple(dict.fromkeys(channel._replace(quantity="p_mw") for channel in is_flow)),
+            channels=tuple(dict.fromkeys([*channels, *voltages])),
+            found={} if wiring is None else wiring.found,
+        )
+
+    @property
+    def is_balanced(self) -> bool:
+        """Whether its nodes are whole buses, and not their phases."""
+        return self.nodes[0].phase is None
+
+    @property
+    def source_buses(self) -> list[str]:
+        """The labels of the infeeds."""
+        return list(dict.fromkeys(self.nodes[index].bus for index in self.sources))
+
+    @cached_property
+    def wiring(self) -> Wiring:
+        """Which nodes a table's rows belong to."""
+        return Wiring(self.nodes, self.source_buses, self.found)
+
+    @property
+    def split_loads(self) -> np.ndarray:
+        """The load nodes that get a share of a polyphase meter's total."""
+        split = {node for shares in self.found.values() if len(shares) > 1 for node in shares}
+        return np.array([load for load in self.loads if self.nodes[load] in split], dtype=int)
+
+    def known(self, readings: Snapshots, deviations: Deviations | None = None) -> Snapshots:
+        """Some readings in its channels, each with a deviation."""
+        known = self.wiring.by_node(readings).select(self.channels)
+        return known.with_default_stds(deviations or Deviations(), self.source_buses)
+
+    @cached_property
+    def inputs(self) -> list[Channel]:
+        """What each input is, whether or not it is ever read."""
+        return self._at_nodes(["vm_pu"], self.sources) + self._at_nodes(POWERS, self.loads)
+
+    @cached_property
+    def outputs(self) -> list[Channel]:
+        """What each output is, whether or not it is ever read."""
+        flows = [flow._replace(quantity=quantity) for quantity in FLOW_QUANTITIES for flow in self.flows]
+        return self._at_nodes(VOLTAGES, range(len(self.nodes))) + flows
+
+    @property
+    def voltages(self) -> list[Channel]:
+        """The first outputs: every node's magnitude, then its angle."""
+        return self.outputs[: 2 * len(self.nodes)]
+
+    @cached_property
+    def dipdnn_columns(self) -> Tensor:
+        """The voltages that the DipDNN maps to the inputs: the sources' magnitudes, and the load nodes' phasors."""
+        return torch.tensor([*self.sources, *self.loads, *(len(self.nodes) + load for load in self.loads)])
+
+    @cached_property
+    def input_columns(self) -> Tensor:
+        """Each input's channel, or -1 where it was never read."""
+        return self._columns(self.inputs)
+
+    @cached_property
+    def output_columns(self) -> Tensor:
+        """Each output's channel, or -1. A source's magnitude is read as an input."""
+        columns = self._columns(self.outputs)
+        columns[list(self.sources)] = -1
+        return columns
+
+    @cached_property
+    def output_units(self) -> Tensor:
+        """From the tables' units to the model's, whose angles are in radians."""
+        units = [math.radians(1) if channel.quantity == "va_degree" else 1.0 for channel in self.outputs]
+        return torch.tensor(units, dtype=torch.float64)
+
+    def split(self, z: Tensor, std: Tensor, frame_rad: Tensor) -> Readings:
+        """Sort readings by channel into inputs and outputs, with angles in radians and in each node's frame."""
+        z, std = (functional.pad(values, (0, 1), value=math.nan) for values in (z, std))
+        inputs, outputs, units = (
+            self.input_columns.to(z.device),
+            self.output_columns.to(z.device),
+            self.output_units.to(z),
+        )
+        y, angles = z[:, outputs] * units, slice(len(self.nodes), 2 * len(self.nodes))
+        y[:, angles] = wrapped(y[:, angles] - frame_rad)
+        return Readings(z[:, inputs], std[:, inputs].square(), y, (std[:, outputs] * units).square())
+
+    def _at_nodes(self, quantities: Sequence[str], nodes: Sequence[int]) -> list[Channel]:
+        return [self.nodes[i].channel(name) for name in quantities for i in nodes]
+
+    def _columns(self, wanted: Sequence[Channel]) -> Tensor:
+        position = {channel: index for index, channel in enumerate(self.channels)}
+        return torch.tensor([position.get(channel, -1) for channel in wanted], dtype=torch.long)

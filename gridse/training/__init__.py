@@ -1,1 +1,0 @@
-"""From a history of readings to a twin and its DipDNN."""
