@@ -98,7 +98,7 @@ def test_a_file_of_format_1_goes_on_too(path, own_units, monkeypatch):
 
 
 def test_a_file_of_format_2_gives_what_it_gave():
-    folder = FORMAT1.with_name("format2_invertible")
+    folder = FORMAT1.with_name("format2") / "invertible"
     model, (x, y) = invertible.load(folder / "dipdnn.safetensors"), np.load(folder / "dipdnn.npz").values()
     assert model.options["rounded"]
     np.testing.assert_allclose(model(torch.tensor(x)).detach(), y, rtol=1e-10)

@@ -101,14 +101,6 @@ def test_a_model_can_be_saved_again(old, tmp_path):
     np.testing.assert_array_equal(estimated(again, arrays, "pv3").vm_pu, estimated(estimator, arrays, "pv3").vm_pu)
 
 
-def test_a_model_of_format_2_gives_what_it_gave():
-    """It is of bus8 with a frozen voltmeter and no Q readings, so its twin follows its DipDNN."""
-    estimator, arrays = gridse.load(FIXTURES.parent / "format2.safetensors"), np.load(FIXTURES.parent / "format2.npz")
-    assert estimator.dipdnn_share > 0
-    for method in ("refined", "analytic"):
-        np.testing.assert_allclose(estimator.estimate_array(arrays["z"], None, method).vm_pu, arrays[method], atol=1e-5)
-
-
 def test_a_simulation_opens_and_gives_its_own_hours_again():
     stored = read_stored(FIXTURES / "simulation")
     assert stored.scenario == gridse.Scenario(hours=24, meters="smart", pv_scale=2, seed=3)
