@@ -1,7 +1,8 @@
 """Progress of long work, on standard error."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 from rich.console import Console
@@ -18,3 +19,14 @@ def track(items: Sequence[Item], description: str) -> Iterable[Item]:
     if len(items) < 2 or not (console.is_terminal or console.is_jupyter):
         return items
     return rich_track(items, description, console=console, transient=True)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Keep the steps of the work out of the log. Warnings still show."""
+    level = log.level
+    log.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        log.setLevel(level)

@@ -11,6 +11,7 @@ import typer
 from gridse.cli import (
     answering,
     benchmarking,
+    campaigning,
     estimating,
     experimenting,
     fleet,
@@ -40,6 +41,7 @@ app.command()(answering.place)
 app.command()(scoring.validate)
 app.command()(scoring.stress)
 app.command()(benchmarking.bench)
+app.command()(campaigning.campaign)
 app.command()(fleet.fleet)
 app.command()(experimenting.experiment)
 

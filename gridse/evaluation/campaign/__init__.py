@@ -1,0 +1,1 @@
+"""Training, judged on random synthetic feeders under random field conditions. Start at `draw.py`."""

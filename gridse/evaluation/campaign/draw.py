@@ -1,0 +1,77 @@
+"""One draw of the campaign: from a seed to a feeder, its readings, a trained model and that model's figures."""
+
+import time
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from gridse.errors import GridseError
+from gridse.estimator import Estimator, train
+from gridse.evaluation.campaign.conditions import Conditions, draw_conditions
+from gridse.evaluation.campaign.design import SOURCE, Design
+from gridse.evaluation.campaign.feeder import draw_feeder
+from gridse.evaluation.campaign.hours import Hours, draw_hours
+from gridse.evaluation.campaign.meters import draw_readings
+from gridse.evaluation.campaign.on_file import network_on_file
+from gridse.evaluation.campaign.scoring import score_draw
+from gridse.evaluation.campaign.sizing import with_sized_trunk
+from gridse.evaluation.campaign.truth import true_states
+from gridse.evaluation.scores import Record
+from gridse.learn.settings import Settings
+from gridse.simulation.simulate import AnyFeeder
+from gridse.tables.snapshots import Snapshots
+
+DONE = "done"
+
+
+@dataclass(frozen=True)
+class Draw:
+    """All that a seed fixes. The data is synthetic."""
+
+    seed: int
+    conditions: Conditions
+    design: Design
+    hours: Hours
+    truth: Snapshots
+    readings: Snapshots
+    network: AnyFeeder | None
+
+    @classmethod
+    def of(cls, seed: int, conditions: Conditions) -> "Draw":
+        """Each part has random numbers of its own, so that one condition can be changed and the rest kept."""
+        for_feeder, for_hours, for_meters, for_file = np.random.default_rng([seed, conditions.phases]).spawn(4)
+        design = draw_feeder(conditions, for_feeder)
+        hours = draw_hours(design, conditions, for_hours)
+        design = with_sized_trunk(design, hours, conditions.drop_pu)
+        truth = true_states(design, conditions, hours)
+        readings = draw_readings(design, truth, conditions, for_meters)
+        return cls(seed, conditions, design, hours, truth, readings, network_on_file(design, conditions, for_file))
+
+    def train(self, settings: Settings, device: str = "auto") -> Estimator:
+        """From a table of the history, as a user would."""
+        return train(
+            self.readings.rows(~self.hours.is_later).to_table(),
+            SOURCE,
+            network=None if self.network is None else self.network.network,
+            unmetered_source=all(channel.bus != SOURCE for channel in self.readings.channels),
+            settings=settings,
+            device=device,
+        )
+
+    def record(self, settings: Settings, device: str = "auto") -> Record:
+        """A row of the campaign's table. A refusal or a crash is an outcome like any other."""
+        record: Record = {"seed": self.seed, **asdict(self.conditions), "outcome": DONE}
+        later, start = self.hours.is_later, time.perf_counter()
+        try:
+            estimator = self.train(settings, device)
+            record["train_seconds"] = time.perf_counter() - start
+            record |= score_draw(estimator, self.conditions, self.readings.rows(later), self.truth.rows(later))
+        except Exception as error:
+            kind = "refused" if isinstance(error, GridseError) else f"crashed with {type(error).__name__}"
+            record["outcome"] = f"{kind}: {' '.join(str(error).split())}"
+        return record
+
+
+def conditions_of(seed: int, phases: int) -> Conditions:
+    """Those that the campaign gives a seed."""
+    return draw_conditions(phases, np.random.default_rng([seed, phases]))

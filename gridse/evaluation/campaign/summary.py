@@ -1,0 +1,66 @@
+"""A campaign's table, and the ways in which its draws fail."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+
+import numpy as np
+import pandas as pd
+
+from gridse.errors import listing
+from gridse.evaluation.campaign.conditions import Conditions
+from gridse.evaluation.campaign.draw import DONE
+from gridse.evaluation.scores import Record
+
+FIGURES = (
+    "nodes meters_error_pu buses_error_pu raw_error_pu phasor_error_pu coverage worst_coverage worst_bus "
+    "angle_coverage bar_over_error ok_share phases_right false_findings findings train_seconds"
+)
+COLUMNS = ["seed", *(field.name for field in fields(Conditions)), "outcome", *FIGURES.split()]
+# Each is a query of the table.
+FAILURES = {
+    "Bars cover under 85%": "coverage < 0.85",
+    "A bus is covered under half the time": "worst_coverage < 0.5",
+    "Under 90% of the snapshots are ok": "ok_share < 0.9",
+    "The estimate is worse than the raw meters": "meters_error_pu > raw_error_pu",
+    "There is a false finding": "false_findings > 0",
+}
+PHASE_FAILURES = {
+    "Over 2% of the voltmeters are on a wrong phase": "phases_right < 0.98",
+    "That happens although the circuit is right": "phases_right < 0.98 and network == 'right'",
+}
+
+
+def campaign_table(records: Sequence[Record]) -> pd.DataFrame:
+    """A row for each draw. One that was refused has no figures."""
+    return pd.DataFrame(records, columns=COLUMNS)
+
+
+def draw_sentence(record: Record) -> str:
+    """How one draw went."""
+    if record["outcome"] != DONE:
+        return f"Seed {record['seed']}: training {record['outcome']}"
+    return (
+        f"Seed {record['seed']} has {record['nodes']} nodes, errs by {record['buses_error_pu']:.1e} pu, "
+        f"covers {record['coverage']:.0%} and trained in {record['train_seconds']:.1f} s."
+    )
+
+
+def summary(table: pd.DataFrame) -> list[str]:
+    """The share of draws that fail in each way, with their seeds. Only the first share counts refused draws."""
+    done = table[table["outcome"] == DONE]
+    lines = [_share("Training refused or crashed", table[table["outcome"] != DONE], len(table))]
+    if done.empty:
+        return lines
+    failures = FAILURES | PHASE_FAILURES if (table["phases"] == 3).any() else FAILURES
+    lines += [_share(words, done.query(query), len(done)) for words, query in failures.items()]
+    return [
+        *lines,
+        f"The median of bar over error is {done['bar_over_error'].median():.2f}.",
+        f"The geometric mean of the error at all buses is {np.exp(np.log(done['buses_error_pu']).mean()):.2e} pu.",
+        f"The median training took {done['train_seconds'].median():.1f} s.",
+    ]
+
+
+def _share(words: str, failing: pd.DataFrame, count: int) -> str:
+    seeds = f"; seeds {listing(failing['seed'], 20)}" if len(failing) else ""
+    return f"{words} in {len(failing)} of {count} draws ({len(failing) / count:.0%}){seeds}."
