@@ -46,7 +46,7 @@ def train(
 
     `source_bus` names the infeed, or several. `network` is a pandapower net, its file, or an OpenDSS circuit's; it
     may be wrong, is calibrated, and is itself left unchanged. The options are `settings`, `deviations`,
-    `conventions`, `unmetered_source` and `device`.
+    `conventions`, `timezone`, `unmetered_source` and `device`.
     """
     if network is None:
         return estimator.train(readings, source_bus, **options)

@@ -30,6 +30,7 @@ def import_(
 ) -> None:
     """Turn meter exports into a readings table."""
     from gridse.tables.exports import import_exports
+    from gridse.tables.schema import TIMEZONE
     from gridse.tables.writers import check_ending, write_table
 
     check_ending(out)
@@ -45,6 +46,10 @@ def import_(
         date_order=date_order,
         decimal=decimal,
     )
+    table = imported.readings
+    if TIMEZONE in table.attrs:
+        # The times are in UTC, and only a column brings the feeder's zone to `train` in every format.
+        table = table.assign(**{TIMEZONE: table.attrs[TIMEZONE]})
     with atomic(out, overwrite=overwrite) as scratch:
-        write_table(imported.readings, scratch)
+        write_table(table, scratch)
     say([*imported.notes, f"Wrote {out}"])

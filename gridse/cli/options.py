@@ -56,7 +56,10 @@ PvProfile = Annotated[Path | None, Option(metavar="FILE", help="PJM solar, TMY3 
 SourceBus = Annotated[list[str] | None, Option(metavar="BUS", help="The infeed; repeat it for several.")]
 DateOrder = Annotated[Literal["day-first", "month-first"] | None, Option(help="Settles dates such as 01/02/2024.")]
 Decimal = Annotated[Literal[".", ","] | None, Option(help="Settles numbers such as 1,234.")]
-Timezone = Annotated[str | None, Option(metavar="ZONE", help="Of timestamps without an offset, such as Europe/Berlin.")]
+Timezone = Annotated[
+    str | None,
+    Option(metavar="ZONE", help="The feeder's, and that of timestamps without an offset, such as Europe/Berlin."),
+]
 PowerUnit = Annotated[Literal["mw", "kw"] | None, Option(help="What the p_mw and q_mvar columns really hold.")]
 Sign = Annotated[Literal["consumption", "generation"] | None, Option(help="Which is positive at a bus.")]
 PowerStd = Annotated[float, Option(help="Default deviation of power and current, as a share of the reading.")]

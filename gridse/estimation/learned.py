@@ -42,6 +42,11 @@ class Learned:
                 "leave out transformer shifts" if layout.is_balanced else "their bars allow for a transformer's shift"
             )
             lines.append(f"The history has no angles, so they are only weakly known, and {shifts}.")
+        if self.habits.is_utc:
+            lines.append(
+                "The history gives no zone but UTC, so the loads' habits ignore daylight saving and may misplace the "
+                "weekend; pass the feeder's --timezone."
+            )
         if notes.get("looks_single_phase"):
             lines.append(
                 "The loads look single-phase, but the network is a balanced one, so none of its lines is corrected "

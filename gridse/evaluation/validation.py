@@ -79,7 +79,8 @@ def live_regression(estimator: Estimator, history: Snapshots, live: list[Channel
     labels = estimator.assess(history).estimate
     frame_degree = estimator.twin.frame_rad.rad2deg().numpy()
     targets = np.hstack([labels.vm_pu, (labels.va_degree - frame_degree + 180) % 360 - 180])
-    predict = regression(estimator.prepared(history).select(live), targets, with_clock=with_clock)
+    timezone = estimator.learned.habits.timezone
+    predict = regression(estimator.prepared(history).select(live), targets, with_clock=with_clock, timezone=timezone)
 
     def voltages(readings: Snapshots) -> Voltages:
         vm_pu, va_degree = np.hsplit(predict(estimator.prepared(readings)), 2)

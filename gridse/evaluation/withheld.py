@@ -31,15 +31,17 @@ def live_channels(estimator: Estimator, channels: Sequence[Channel], buses: Coll
     return [c for c in channels if c.line or c.bus in buses or c.bus in estimator.layout.source_buses]
 
 
-def regression(history: Snapshots, targets: np.ndarray, *, with_clock: bool) -> Callable[[Snapshots], np.ndarray]:
-    """Ridge regression on all the channels of a history. A gap is filled with the mean."""
+def regression(
+    history: Snapshots, targets: np.ndarray, *, with_clock: bool, timezone: str | None
+) -> Callable[[Snapshots], np.ndarray]:
+    """Ridge regression on all the channels of a history. A gap is filled with the mean. The clock is the zone's."""
 
     def means(values: np.ndarray) -> np.ndarray:
         return np.nansum(values, axis=0) / np.maximum((~np.isnan(values)).sum(axis=0), 1)
 
     def inputs(readings: Snapshots) -> torch.Tensor:
         values = readings.select(history.channels).values
-        clock = np.eye(SLOTS)[slots_of(readings.timestamps)] if with_clock else values[:, :0]
+        clock = np.eye(SLOTS)[slots_of(readings.timestamps, timezone)] if with_clock else values[:, :0]
         return torch.tensor(np.hstack([np.where(np.isnan(values), usual, values), clock]))
 
     usual, checks = means(history.values), validation_rows(history.timestamps)
@@ -96,7 +98,9 @@ def score_withheld(
             targets[
                 estimator.twin.problem.is_impossible(past.values)[:, estimator.twin.problem.voltage_columns[nodes, 0]]
             ] = np.nan
-            found_pu[REGRESSION][:, nodes] = regression(past.select(kept), targets, with_clock=live is not None)(known)
+            timezone = estimator.learned.habits.timezone
+            predict = regression(past.select(kept), targets, with_clock=live is not None, timezone=timezone)
+            found_pu[REGRESSION][:, nodes] = predict(known)
 
     reference = Voltages(read.values / (1 + meters.gains), nothing)
     estimates = {name: Voltages(vm_pu, nothing, std_pu.get(name), nothing) for name, vm_pu in found_pu.items()}

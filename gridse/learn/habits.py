@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from gridse.learn.weekend import likeliest_zone
 from gridse.model.habits import SLOTS, Habits, slots_of
 from gridse.model.loads import FACTORS
 from gridse.model.problem import Problem
@@ -15,12 +16,21 @@ PRIOR_DAYS = 6.0
 CHUNK_CELLS = 50_000
 
 
-def fit_habits(problem: Problem, z: np.ndarray, std: np.ndarray, times: pd.DatetimeIndex) -> Habits:
-    """A slot's figures refine those of its hour on all days, and those refine the whole history's."""
+def fit_habits(
+    problem: Problem, z: np.ndarray, std: np.ndarray, times: pd.DatetimeIndex, timezone: str | None
+) -> Habits:
+    """A slot's figures refine those of its hour on all days, and those refine the whole history's.
+
+    `timezone` is the feeder's, if it is known.
+    """
     loads, columns = problem.loads, problem.load_columns
     if times.hasnans or times[-1] - times[0] < 2 * PRIOR_DAYS * DAY:
         return Habits.none(len(columns))
-    members = np.eye(SLOTS)[:, slots_of(times)]
+    is_utc = times.tz is not None and timezone is None
+    if is_utc:
+        timezone = likeliest_zone(z[:, columns[columns[:, 0] >= 0, 0]], times)
+    slots = slots_of(times, timezone)
+    members = np.eye(SLOTS)[:, slots]
     factors, moments = np.empty((len(z), FACTORS)), np.zeros((3, SLOTS, len(columns), 2))
     unknown = np.zeros((SLOTS, FACTORS, FACTORS))
     for rows in row_chunks(len(z), len(columns), CHUNK_CELLS):
@@ -40,7 +50,7 @@ def fit_habits(problem: Problem, z: np.ndarray, std: np.ndarray, times: pd.Datet
         return (sums + prior * np.concatenate([hours, hours])) / (counts + prior)
 
     means = shrunk(members @ factors, counts[:, None], 0.0)
-    left = factors - means[slots_of(times)]
+    left = factors - means[slots]
     squares = np.einsum("st,tf,tg->sfg", members, left, left) + unknown
     covariance = shrunk(squares, counts[:, None, None], np.eye(FACTORS))
     # A mean that was found from few days is itself in doubt.
@@ -53,4 +63,4 @@ def fit_habits(problem: Problem, z: np.ndarray, std: np.ndarray, times: pd.Datet
     common = shrunk((squares / usual).sum(axis=1), read.sum(axis=(1, 2)), 1.0)[:, None]
     shares = common * shrunk(squares / usual / common / 4, read.sum(axis=2) / 4, 1.0)
     roots = np.linalg.cholesky(covariance * widening[:, None, None])
-    return Habits(means, roots, own_means, shares * widening[:, None], times.tz is not None)
+    return Habits(means, roots, own_means, shares * widening[:, None], timezone, is_utc)

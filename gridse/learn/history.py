@@ -1,7 +1,7 @@
 """Check a history of readings, hold out its test weeks, and learn from the rest."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
 from typing import TypeAlias
@@ -27,6 +27,8 @@ from gridse.network.arrays import Network
 from gridse.network.phase_network import PhaseNetwork
 from gridse.progress import log
 from gridse.tables.conventions import Conventions
+from gridse.tables.feeder_zone import feeder_zone
+from gridse.tables.local_time import find_zone
 from gridse.tables.readings import parse_readings, united
 from gridse.tables.schema import Deviations
 from gridse.tables.snapshots import Snapshots
@@ -55,6 +57,7 @@ def learn(
     settings: Settings | None = None,
     deviations: Deviations | None = None,
     conventions: Conventions | None = None,
+    timezone: str | None = None,
     unmetered_source: bool = False,
     device: str | torch.device = "auto",
     faults: Sequence[str] = (),
@@ -62,6 +65,7 @@ def learn(
     """Learn a feeder from its readings, or calibrate a `network` against them. Every fifth week is held out.
 
     `source_bus` names the infeed, or several. `unmetered_source` confirms that it has no row in the readings.
+    `timezone` is the feeder's, and that of timestamps without an offset.
     `faults` are those that the caller found in the readings, to be raised together with any found here.
     """
     settings, conventions, device = settings or Settings(), conventions or Conventions(), choose_device(device)
@@ -71,13 +75,15 @@ def learn(
         network=network,
         deviations=deviations,
         conventions=conventions,
+        timezone=timezone,
         unmetered_source=unmetered_source,
         faults=faults,
     )
+    span, timezone = checked.span, checked.history.timezone
     with seeded(settings.seed), torch.enable_grad():
-        span, audited = checked.span, fit_feeder(checked, conventions, np.random.default_rng(settings.seed), device)
+        audited = fit_feeder(checked, conventions, np.random.default_rng(settings.seed), device)
         del checked
-        return with_dipdnn(audited, span, settings, device)
+        return with_dipdnn(audited, span, timezone, settings, device)
 
 
 def fit_feeder(checked: Checked, conventions: Conventions, rng: np.random.Generator, device: torch.device) -> Audited:
@@ -125,14 +131,17 @@ def checked_history(
     conventions: Conventions,
     network: Network | PhaseNetwork | None = None,
     deviations: Deviations | None = None,
+    timezone: str | None = None,
     unmetered_source: bool = False,
     faults: Sequence[str] = (),
 ) -> Checked:
     """Or all its faults, in one error."""
     if not isinstance(readings, Snapshots):
         several = readings if isinstance(readings, Sequence) and not isinstance(readings, str) else [readings]
-        table, own_faults = united([parse_readings(one) for one in several])
+        table, own_faults = united([parse_readings(one, timezone=timezone) for one in several])
         readings, faults = Snapshots.from_table(table), [*faults, *own_faults]
+    elif timezone is not None:
+        readings = replace(readings, timezone=feeder_zone([find_zone(timezone).key]) or readings.timezone)
     readings = readings.named(network.indices) if isinstance(network, Network) else readings
     span = Span.of(readings.timestamps)
     history = conventions.standardise(readings.rows(~span.held_out(readings.timestamps))).without_empty_channels()

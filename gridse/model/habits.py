@@ -7,7 +7,6 @@ import pandas as pd
 
 from gridse.model.loads import FACTORS
 from gridse.model.problem import Problem
-from gridse.tables.weeks import naive
 
 SLOTS = 48
 # Where more of the usual load meters report, they say more of the others than the clock does.
@@ -25,21 +24,25 @@ class Habits:
     """What each load draws beyond its mean and the factors, shape (slots, loads, 2)."""
     own_shares: np.ndarray
     """Of each load's own variance."""
+    timezone: str | None
+    """The zone whose clock the slots go by. None is the own clock of a history without one."""
     is_utc: bool
-    """Whether the history's times had a zone. The hours of other readings mean the same only if theirs do too."""
+    """Whether the history gave no zone but UTC, so that `timezone` need not be the feeder's."""
 
     @classmethod
     def none(cls, loads: int) -> "Habits":
         """Of a model that has no history to tell them from."""
         shapes = (0, FACTORS), (0, FACTORS, FACTORS), (0, loads, 2), (0, loads)
         means, roots, own_means, shares = map(np.zeros, shapes)
-        return cls(means, roots, own_means, shares, False)
+        return cls(means, roots, own_means, shares, None, False)
 
     def slots(self, times: pd.DatetimeIndex, read_shares: np.ndarray) -> np.ndarray:
         """That of each snapshot, or -1 where the habits do not serve."""
-        if not len(self.factor_means) or times.hasnans or (times.tz is not None) != self.is_utc:
+        # Times without a zone are on the feeder's clock. No habits are better than those of another hour.
+        knows_clock = not self.is_utc if times.tz is None else self.timezone is not None
+        if not len(self.factor_means) or times.hasnans or not knows_clock:
             return np.full(len(times), -1)
-        return np.where(read_shares < MOST_READ_SHARE, slots_of(times), -1)
+        return np.where(read_shares < MOST_READ_SHARE, slots_of(times, self.timezone), -1)
 
     def problem(self, problem: Problem, slot: int) -> Problem:
         """The twin at such a time."""
@@ -61,7 +64,8 @@ class Habits:
         return replace(problem, loads=loads, doubt=doubt)
 
 
-def slots_of(times: pd.DatetimeIndex) -> np.ndarray:
-    """The hour, and 24 more on a Saturday or Sunday."""
-    times = naive(times)
+def slots_of(times: pd.DatetimeIndex, timezone: str | None) -> np.ndarray:
+    """The hour in a zone, and 24 more on a Saturday or Sunday. Times without a zone are taken as they are."""
+    if times.tz is not None:
+        times = times.tz_convert(timezone)
     return np.asarray(times.hour + 24 * (times.dayofweek >= 5))

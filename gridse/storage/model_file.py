@@ -17,12 +17,13 @@ from gridse.learn.dipdnn.weighing import Taught
 from gridse.model.habits import Habits
 from gridse.storage.dipdnn import dipdnn_arrays, narrow_arrays, read_dipdnn
 from gridse.storage.faults import fault_record, read_fault
+from gridse.storage.format2 import as_format_3
 from gridse.storage.header import Header, header_of, read_layout, read_notes, read_span, sizes_of
 from gridse.storage.migration import migrated
 from gridse.storage.schema import BALANCED, FORMAT_1, THREE_PHASE, Arrays, DamageError, check, require
 from gridse.storage.twin import habit_arrays, read_habits, read_twin, twin_arrays
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def write_model(learned: Learned, path: str | PathLike[str]) -> None:
@@ -30,6 +31,7 @@ def write_model(learned: Learned, path: str | PathLike[str]) -> None:
     described: Header = {"format_version": FORMAT_VERSION, "branches": list(learned.model.problem.grid.labels)}
     described |= header_of(learned.layout, learned.span, learned.notes)
     described["findings"] = [fault_record(fault) for fault in learned.faults]
+    described["timezone"] = learned.habits.timezone
     arrays = twin_arrays(learned.model) | dipdnn_arrays(learned) | habit_arrays(learned.habits)
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     try:
@@ -95,8 +97,10 @@ def _assemble(header: Header, arrays: Arrays, path: str | PathLike[str]) -> Lear
         dipdnn, trust = read_dipdnn(layout, narrow_arrays(arrays), notes["settings"]["slope"])
         twin, weight = migrated(path, layout, arrays, notes, Taught(dipdnn, trust, Curve()))
         return Learned(layout, twin, dipdnn, weight, span, notes, Habits.none(len(twin.problem.loads.buses)))
+    if header["format_version"] == 2:
+        header, arrays = as_format_3(header, arrays)
     check(arrays, BALANCED if layout.is_balanced else THREE_PHASE, sizes_of(layout))
     dipdnn, trust = read_dipdnn(layout, arrays, notes["settings"]["slope"])
     twin = read_twin(layout, arrays, header["branches"], trust, dipdnn)
     weight, faults = float(arrays["forward.twin_weight"]), tuple(map(read_fault, header["findings"]))
-    return Learned(layout, twin, dipdnn, weight, span, notes, read_habits(arrays), faults)
+    return Learned(layout, twin, dipdnn, weight, span, notes, read_habits(arrays, header["timezone"]), faults)

@@ -121,7 +121,7 @@ TWIN = {
     "habit.factor_roots": _real("slots", 4, 4),
     "habit.own_means_mva": _real("slots", "loads", 2),
     "habit.own_shares": _real("slots", "loads", rule=POSITIVE),
-    "habit.is_utc": _flags(),
+    "habit.is_utc": _flags(),  # whether the history gave no zone but UTC
     "trust.to_shifts": _real("directions", "shifts"),
     "meter.channel": _indices("meters", into="channels"),
     "meter.bus": _indices("meters", into="buses"),

@@ -20,6 +20,7 @@ from gridse.network.coupling import Coupling
 from gridse.network.grid import Grid, bus_labels
 from gridse.storage.coupling import coupling_arrays, read_coupling
 from gridse.storage.schema import Arrays, as_pairs, as_phasors, require
+from gridse.tables.feeder_zone import is_zone
 
 
 def twin_arrays(twin: Twin) -> Arrays:
@@ -103,7 +104,7 @@ def read_twin(layout: Layout, arrays: Arrays, labels: Sequence[str], trust: Trus
 
 
 def habit_arrays(habits: Habits) -> Arrays:
-    """By their stored names."""
+    """By their stored names. Their zone goes in the header."""
     return {
         "habit.factor_means": habits.factor_means,
         "habit.factor_roots": habits.factor_roots,
@@ -113,14 +114,16 @@ def habit_arrays(habits: Habits) -> Arrays:
     }
 
 
-def read_habits(arrays: Arrays) -> Habits:
-    """From arrays that fit the schema."""
+def read_habits(arrays: Arrays, timezone: str | None) -> Habits:
+    """From arrays that fit the schema, and the header's zone."""
+    require(timezone is None or is_zone(timezone), f"its time zone {timezone!r} is not known here")
     require(len(arrays["habit.factor_means"]) in (0, SLOTS), f"it must have habits for {SLOTS} hours, or none")
     return Habits(
         factor_means=arrays["habit.factor_means"],
         factor_roots=arrays["habit.factor_roots"],
         own_means_mva=arrays["habit.own_means_mva"],
         own_shares=arrays["habit.own_shares"],
+        timezone=timezone,
         is_utc=bool(arrays["habit.is_utc"]),
     )
 

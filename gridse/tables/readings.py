@@ -13,13 +13,14 @@ from gridse.tables.cells import Table
 from gridse.tables.columns import HEADER, NUMBER_COLUMNS, is_measurement_table, known_columns, missing_columns
 from gridse.tables.evidence import Evidence
 from gridse.tables.faults import joined_faults
+from gridse.tables.feeder_zone import feeder_zone, table_zone, timestamps_zone
 from gridse.tables.measurement_table import from_measurements
 from gridse.tables.numbers import DecimalMark, parse_numbers
 from gridse.tables.opening import frame_table, read_table
 from gridse.tables.places import check_places, parse_places, place_numbers
 from gridse.tables.quantities import clear_voltages_not_in_pu, standard_quantities
 from gridse.tables.repeats import Conflicts, merge_repeats
-from gridse.tables.schema import BY_INDEX, PLACE_COLUMNS, QUANTITIES
+from gridse.tables.schema import BY_INDEX, PLACE_COLUMNS, QUANTITIES, TIMEZONE
 from gridse.tables.skew import aligned
 from gridse.tables.timestamps import DateOrder, Instants, parse_instants
 
@@ -56,7 +57,8 @@ def read_readings(
     present, in MW, Mvar, pu, degrees and kA.
 
     `date_order` settles dates such as 01/02/2024, `decimal` numbers such as 1,234, and `timezone` (an IANA name)
-    timestamps without a UTC offset. One `InputError` lists every fault found.
+    timestamps without a UTC offset. One `InputError` lists every fault found. Where the feeder's zone is known, the
+    result has it as `attrs["timezone"]`, for training.
     """
     return _or_raise(*parse_readings(path, date_order=date_order, decimal=decimal, timezone=timezone))
 
@@ -107,7 +109,9 @@ def united(parts: Sequence[tuple[pd.DataFrame, list[str]]]) -> tuple[pd.DataFram
         raise InputError(*faults, "several tables are joined by their timestamps, so each needs them")
     if len({table["timestamp"].dt.tz is None for table in tables}) > 1:
         raise InputError(*faults, "some tables' times have a UTC offset and others' have none; pass --timezone ZONE")
-    table, more = parse_readings(pd.concat(tables, ignore_index=True))
+    whole = pd.concat(tables, ignore_index=True)
+    whole.attrs[TIMEZONE] = feeder_zone(table.attrs.get(TIMEZONE) for table in tables)
+    table, more = parse_readings(whole)
     return table, faults + [f"the tables together: {fault}" for fault in more]
 
 
@@ -180,6 +184,8 @@ def _parse(
     readings = _with_text_labels(readings)
     if is_by_index or table.cells.attrs.get(BY_INDEX):
         readings.attrs[BY_INDEX] = True
+    if zone := feeder_zone([timezone]) or table_zone(table.cells) or timestamps_zone(instants.cells, times):
+        readings.attrs[TIMEZONE] = zone
     return readings, joined_faults(faults + order_faults) + unit_faults + conflicts.faults()
 
 

@@ -19,6 +19,8 @@ POWERS = ("p_mw", "q_mvar")
 VOLTAGES = ("vm_pu", "va_degree")
 # In the `attrs` of a readings table whose labels are a pandapower net's indices, and not its names.
 BY_INDEX = "is_by_index"
+# The feeder's time zone: in the `attrs` of a parsed readings table, and a column of a file.
+TIMEZONE = "timezone"
 SIDES = ("from", "to")
 PHASE_ANGLES_DEGREE = {"a": 0.0, "b": -120.0, "c": 120.0}
 PHASES = tuple(PHASE_ANGLES_DEGREE)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from gridse.errors import InputError
 from gridse.tables.places import place_labels, place_numbers
-from gridse.tables.schema import BY_INDEX, PLACE_COLUMNS, QUANTITIES, Channel, Deviations, std_column
+from gridse.tables.schema import BY_INDEX, PLACE_COLUMNS, QUANTITIES, TIMEZONE, Channel, Deviations, std_column
 
 MAX_CELLS = 500_000_000
 
@@ -25,6 +25,8 @@ class Snapshots:
     """Whether the channels have the phases of a model's nodes already, and no longer those of the table."""
     is_by_index: bool = False
     """Whether their labels are a pandapower net's indices."""
+    timezone: str | None = None
+    """The feeder's, if the table gave it. The timestamps are in UTC or naive all the same."""
 
     def __len__(self) -> int:
         return len(self.timestamps)
@@ -61,6 +63,7 @@ class Snapshots:
             values[:spare].reshape(shape),
             stds[:spare].reshape(shape),
             is_by_index=BY_INDEX in readings.attrs,
+            timezone=readings.attrs.get(TIMEZONE),
         )
 
     @classmethod

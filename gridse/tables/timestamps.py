@@ -151,6 +151,16 @@ def parse_instants(
     return Instants(times, second, cells, zone, is_utc), faults
 
 
+def stated_offset(cell: object) -> timedelta:
+    """A timestamp's offset from UTC, or zero if it states none."""
+    return timedelta(minutes=_offset_minutes(_fields(_tidy(cell))))
+
+
+def _offset_minutes(found: dict[str, str]) -> int:
+    minutes = 60 * int(found.get("offset_hours", 0)) + int(found.get("offset_minutes", 0))
+    return -minutes if found.get("sign") == "-" else minutes
+
+
 def _as_iso_times(distinct: pd.Index) -> pd.Index:
     """Convert text that is all plain ISO 8601 at once, many times faster than cell by cell. Else leave it."""
     if len(distinct) and isinstance(distinct.dtype, pd.StringDtype):
@@ -236,6 +246,5 @@ def _ticks_ns(found: dict[str, str], order: DateOrder | None) -> int:
         days = (datetime(year, int(month), int(day)) - _UNIX_EPOCH).days
     except ValueError:
         return _NAT
-    offset_minutes = 60 * int(found.get("offset_hours", 0)) + int(found.get("offset_minutes", 0))
-    minute += offset_minutes if found.get("sign") == "-" else -offset_minutes
+    minute -= _offset_minutes(found)
     return (((days * 24 + hour) * 60 + minute) * 60 + second) * 10**9 + int(found.get("fraction", "").ljust(9, "0"))

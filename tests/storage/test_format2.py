@@ -56,6 +56,14 @@ def test_a_model_survives_being_saved_again(name, tmp_path):
     assert again.summary() == estimator.summary()
 
 
+def test_habits_that_went_by_utc_still_do_and_serve_no_times_without_a_zone():
+    estimator, readings = opened("utc_with_finding"), stored("utc_with_finding", "readings")
+    in_utc = estimator.estimate(readings).vm_pu
+    in_sydney = estimator.estimate(readings.assign(timestamp=readings.timestamp.dt.tz_convert("Australia/Sydney")))
+    naive = estimator.estimate(readings.assign(timestamp=readings.timestamp.dt.tz_localize(None)))
+    assert in_sydney.vm_pu.equals(in_utc) and not naive.vm_pu.equals(in_utc)
+
+
 def test_the_models_remember_what_training_found():
     assert opened("regulated").dipdnn_share == 1
     assert opened("utc_with_finding").findings()[["kind", "bus"]].to_numpy().tolist() == [["voltage-bias", "5"]]

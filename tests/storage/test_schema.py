@@ -77,6 +77,7 @@ def test_a_model_keeps_its_bytes(files, kind, tmp_path):
         ),
         ("balanced", lambda header, _: header["notes"].pop("snapshots"), "notes lack snapshots"),
         ("balanced", lambda header, _: header.update(format_version=0), "no format version"),
+        ("balanced", lambda header, _: header.update(timezone="Mars/Base"), "zone 'Mars/Base' is not known"),
         ("balanced", filled("dipdnn.fixed.picks", 99), "an equation for each unknown"),
         ("balanced", mapped("trust.to_shifts", lambda _: np.zeros((0, 3))), "must have 0 columns"),
         ("phases", lambda _, arrays: arrays.pop("mutual.z_pu"), "lacks the tensor mutual.z_pu"),

@@ -22,7 +22,9 @@ from gridse.solve.solver import Solver, is_settled
 from gridse.tables.weeks import Span, validation_rows
 
 
-def with_dipdnn(audited: Audited, span: Span, settings: Settings, device: torch.device) -> Learned:
+def with_dipdnn(
+    audited: Audited, span: Span, timezone: str | None, settings: Settings, device: torch.device
+) -> Learned:
     """Teach the DipDNN, weigh it against the twin, and note what the history covered."""
     fitted, times = audited.fitted, audited.timestamps
     layout, z, checks = fitted.twin.layout, fitted.z, validation_rows(times)
@@ -41,7 +43,8 @@ def with_dipdnn(audited: Audited, span: Span, settings: Settings, device: torch.
     as_read = read.y[:, : validation.voltages.shape[1]]
     examples = Examples(read.x, torch.where(as_read.isnan(), validation.voltages, as_read))
     notes = fitted.notes | {"settings": asdict(settings), "snapshots": len(z), "curve": asdict(taught.curve)}
-    weight, habits = twin_weight(layout, twin, taught.dipdnn, examples), fit_habits(twin.problem, z, std, times)
+    weight = twin_weight(layout, twin, taught.dipdnn, examples)
+    habits = fit_habits(twin.problem, z, std, times, timezone)
     return Learned(layout, twin, taught.dipdnn, weight, span, notes, habits, tuple(audited.faults))
 
 

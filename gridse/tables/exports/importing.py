@@ -22,8 +22,10 @@ from gridse.tables.exports.sources import UNNAMED
 from gridse.tables.exports.stamps import settle_clocks
 from gridse.tables.exports.totals import channel_means, readings_table
 from gridse.tables.exports.traces import Export, Trace, open_export, read_traces
+from gridse.tables.feeder_zone import feeder_zone
 from gridse.tables.numbers import DecimalMark
 from gridse.tables.readings import validate_readings
+from gridse.tables.schema import TIMEZONE
 from gridse.tables.timestamps import DateOrder
 
 
@@ -32,6 +34,7 @@ class Imported:
     """The result of an import."""
 
     readings: pd.DataFrame
+    """With the feeder's zone as `attrs["timezone"]`, if it is known."""
     notes: tuple[str, ...]
     """Sentences that say what was read, dropped and assumed."""
 
@@ -98,6 +101,9 @@ def import_exports(
     if not means:
         raise _nothing_usable(findings)
     readings = validate_readings(readings_table(means, grid, in_utc=traces[0].in_utc))
+    stated = feeder_zone(meter.timezone or timezone for meter in meters.meters.values())
+    if zone := stated or feeder_zone(trace.zone for trace in traces):
+        readings.attrs[TIMEZONE] = zone
     return Imported(readings, (*findings.notes, _summary(readings, grid.length_ns)))
 
 

@@ -20,6 +20,7 @@ from gridse.tables.exports.options import Options, Stamps
 from gridse.tables.exports.registers import Register, parse_register, stated_unit
 from gridse.tables.exports.sources import Sources, export_header, find_sources
 from gridse.tables.faults import quoted, row_faults
+from gridse.tables.feeder_zone import timestamps_zone
 from gridse.tables.labels import parse_labels
 from gridse.tables.numbers import parse_numbers
 from gridse.tables.opening import frame_table, read_table
@@ -44,9 +45,15 @@ class Trace:
     step_ns: int | None
     stamps: Stamps | None
     """What the header or the user says of the timestamps."""
-    in_utc: bool
+    zone: str | None
+    """That of the export's clock, if it is known. The times are then in UTC."""
     is_plain: bool = False
     """Whether the file's format says that its energy is each interval's."""
+
+    @property
+    def in_utc(self) -> bool:
+        """Or else on the export's own clock."""
+        return self.zone is not None
 
 
 @dataclass(frozen=True)
@@ -128,7 +135,7 @@ def read_traces(export: Export, meter_map: MeterMap, options: Options, findings:
     filled |= parse_labels(cells.iloc[:, export.time.positions[0]]).notna().to_numpy()
     if not filled.all():
         cells, group, numbers = cells[filled], group[filled], {p: values[filled] for p, values in numbers.items()}
-    times, in_utc = _instants(export, cells, group, meter_map, options, findings)
+    times, zones = _instants(export, cells, group, meter_map, options, findings)
     timed = np.flatnonzero(~np.isnat(times))
     traces = []
     for number, positions in pd.Series(timed).groupby(group[timed]).indices.items():
@@ -148,7 +155,7 @@ def read_traces(export: Export, meter_map: MeterMap, options: Options, findings:
                 numbers[s.column][own],
                 step_ns,
                 stamps,
-                in_utc[number],
+                zones[number],
                 export.is_standard,
             )
             for s in sources.by_group[number]
@@ -203,8 +210,8 @@ def _numbers(export: Export, cells: pd.DataFrame, options: Options, findings: Fi
 
 def _instants(
     export: Export, cells: pd.DataFrame, group: np.ndarray, meter_map: MeterMap, options: Options, findings: Findings
-) -> tuple[np.ndarray, Sequence[bool]]:
-    """Each row's time, and for each group whether that is UTC."""
+) -> tuple[np.ndarray, Sequence[str | None]]:
+    """Each row's time, and each group's zone. With a zone, the time is in UTC."""
     columns = [cells.iloc[:, position] for position in export.time.positions]
     stamps = columns[0] if len(columns) == 1 else joined_date_and_time(*columns)
     zones = [
@@ -224,7 +231,7 @@ def _instants(
     times = parsed.to_numpy("datetime64[ns]", copy=True)
     if has_offsets:
         findings.note(f"{export.file}: times carry their UTC offset.")
-        return times, [True] * len(zones)
+        return times, [timestamps_zone(stamps, parsed) or "UTC"] * len(zones)
     if len(columns) == 2 and (export.time.stamps or options.stamps) != "beginning":
         late = misdated_midnights(times, group)
         times[late] += np.timedelta64(1, "D")
@@ -233,4 +240,4 @@ def _instants(
         findings.note(f"{export.file}: times are taken as {zone}.")
         own = np.array([name == zone for name in zones])[group]
         times[own] = to_utc(times[own], zone, group[own], stamps[own], export.file, findings)
-    return times, [zone is not None for zone in zones]
+    return times, zones
