@@ -14,6 +14,8 @@ from torch import Tensor, nn
 SOLVED_TOGETHER = 32
 # A matrix fuller than this multiplies faster as a dense one.
 DENSE_SHARE = 0.1
+# The symmetric ordering takes time with the square of the fullest column, which is about 0.1 s at so many entries.
+LONG_COLUMN_ENTRIES = 8000
 
 
 class SparseMap(nn.Module):
@@ -66,7 +68,8 @@ class SparseMap(nn.Module):
 
         def solve() -> _Solve:
             known = self.picks[columns].numpy(force=True)
-            return _Solve(self.matrix, np.setdiff1d(np.arange(self.matrix.shape[1]), known), known)
+            # Equation i is no longer that of unknown i, so an order that takes the matrix as symmetric would fill it.
+            return _Solve(self.matrix, np.setdiff1d(np.arange(self.matrix.shape[1]), known), known, "COLAMD")
 
         return _Linear.apply(outputs, solve, False)[..., -self.inputs :]
 
@@ -92,7 +95,9 @@ class SparseMap(nn.Module):
 
     @cached_property
     def _onward(self) -> "_Solve":
-        return _Solve(self.matrix, np.arange(self.unknowns), self.unknowns + np.arange(self.inputs))
+        is_long = np.diff(self.matrix.indptr)[: self.unknowns].max() > LONG_COLUMN_ENTRIES
+        ordering = "COLAMD" if is_long else "MMD_AT_PLUS_A"
+        return _Solve(self.matrix, np.arange(self.unknowns), self.unknowns + np.arange(self.inputs), ordering)
 
     def __getstate__(self) -> dict[str, Any]:
         """Factors cannot be copied, and are soon made again."""
@@ -100,13 +105,13 @@ class SparseMap(nn.Module):
 
 
 class _Solve:
-    """Some columns of `matrix @ u = 0` from the others."""
+    """Some columns of `matrix @ u = 0` from the others. `ordering` is SuperLU's name for that of the columns."""
 
-    def __init__(self, matrix: sparse.csc_array, sought: np.ndarray, known: np.ndarray) -> None:
+    def __init__(self, matrix: sparse.csc_array, sought: np.ndarray, known: np.ndarray, ordering: str) -> None:
         drive = -matrix[:, known]
         self.drive = drive.toarray() if drive.nnz > DENSE_SHARE * np.prod(drive.shape) else drive
         # Pivots stay on the diagonal unless they are small, so that a tree is eliminated without new entries.
-        self.factors: SuperLU = splu(matrix[:, sought], "MMD_AT_PLUS_A", diag_pivot_thresh=0.1, relax=1, panel_size=1)
+        self.factors: SuperLU = splu(matrix[:, sought], ordering, diag_pivot_thresh=0.1, relax=1, panel_size=1)
 
     def __call__(self, columns: np.ndarray, transposed: bool) -> np.ndarray:
         return (

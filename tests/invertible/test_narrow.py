@@ -53,6 +53,11 @@ def test_a_sparse_map_and_its_list_of_sums_are_the_dense_solve(seed):
     np.testing.assert_allclose(np.array(values)[picks].T, matrix, atol=1e-10)
 
 
+def test_a_map_with_long_columns_is_ordered_otherwise_and_solves_alike(monkeypatch):
+    monkeypatch.setattr("gridse.invertible.sparse_map.LONG_COLUMN_ENTRIES", 0)
+    test_a_sparse_map_and_its_list_of_sums_are_the_dense_solve()
+
+
 @given(st.integers(0, 999))
 def test_round_trips_both_ways(seed):
     net, y = narrow(seed)
