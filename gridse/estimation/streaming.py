@@ -35,6 +35,8 @@ if TYPE_CHECKING:
 CHUNK_ROWS = 2**17
 BLOCK_CELLS = 500_000
 """Snapshots times channels or nodes: a chunk of sparse readings can stand for far more than its rows."""
+# Each block costs a pass over all labels, so blocks that shrank as feeders grow would take quadratic time.
+LEAST_BLOCK_SNAPSHOTS = 48
 
 
 def estimate_file(
@@ -58,14 +60,15 @@ def estimate_file(
     conventions = conventions or Conventions()
     spelling: dict[str, Any] = {"date_order": date_order, "decimal": decimal, "timezone": timezone}
     file = open_table(readings, HEADER)
-    if file.row_count <= CHUNK_ROWS:
+    chunk_rows = max(CHUNK_ROWS, LEAST_BLOCK_SNAPSHOTS * len(estimator.nodes))
+    if file.row_count <= chunk_rows:
         whole = estimator.checked(*parse_readings(readings, **spelling), conventions=conventions)
         size = _block_snapshots(estimator, len(whole.channels))
         parts = (whole.rows(slice(start, start + size)) for start in track(range(0, len(whole), size), "Estimating"))
         return write(parts, sample_of(whole), finest_times(whole.timestamps))
 
     with tempfile.TemporaryDirectory(prefix="gridse-") as folder:
-        long = read_long_readings(file, Path(folder), CHUNK_ROWS, **spelling)
+        long = read_long_readings(file, Path(folder), chunk_rows, **spelling)
         learned, indices = estimator.learned, estimator.notes.get("indices")
 
         def standard(some: Snapshots) -> Snapshots:
@@ -95,7 +98,8 @@ def output_paths(out: Path, flows: Path | None) -> list[Path]:
 
 
 def _block_snapshots(estimator: "Estimator", channel_count: int) -> int:
-    return max(1, BLOCK_CELLS // max(channel_count, len(estimator.channels), len(estimator.nodes)))
+    widest = max(channel_count, len(estimator.channels), len(estimator.nodes))
+    return max(LEAST_BLOCK_SNAPSHOTS, BLOCK_CELLS // widest)
 
 
 def _write(

@@ -37,6 +37,7 @@ def tiny_chunks(monkeypatch, tmp_path):
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
     monkeypatch.setattr(streaming, "CHUNK_ROWS", 50)
     monkeypatch.setattr(streaming, "BLOCK_CELLS", 150)
+    monkeypatch.setattr(streaming, "LEAST_BLOCK_SNAPSHOTS", 1)
     monkeypatch.setattr(csv_cells, "BLOCK_BYTES", 2000)
     yield
     assert not list(folder.iterdir())
