@@ -1,6 +1,7 @@
 """Measure the figures of docs/results.md for utility circuits: python scripts/utility_circuits.py FEEDER [MODEL...].
 
-The circuits are read from GRIDSE_DATA. Each has 13 weeks of synthetic smart meters, at its customers and its head.
+FEEDER is european_lv, ckt5 or 8500, which are read from GRIDSE_DATA, or town, which is a synthetic feeder of 34,603
+nodes with its low voltage. Each has 13 weeks of synthetic smart meters, at its customers and its head.
 """
 
 import os
@@ -21,6 +22,7 @@ from gridse.cli.benchmarking import LARGE_FEEDER_HOURS
 from gridse.evaluation.scores import Voltages, score
 from gridse.network.corrected import changes_table
 from gridse.network.dss.circuit import Circuit
+from gridse.simulation.dss.town import town_circuit
 from gridse.simulation.dss.wrong import wrong_circuit
 from gridse.tables.schema import Limits
 from gridse.tables.snapshots import Snapshots
@@ -29,8 +31,16 @@ from gridse.tables.weeks import Span
 FILES = {"european_lv": "european_lv/Master.dss", "ckt5": "epri_ckt5/Master_ckt5.dss", "8500": "ieee8500/Master.dss"}
 # Of the loads, the noise and the circuit's faults. Nothing was tuned on it.
 SEED = 201
+TOWN_SUBSTATIONS = 100
 # How wrong the circuit is that training gets. With "none" it gets none, and the meters have no phase labels either.
 MODELS = {"true": {"lengths": 0, "phases": 0}, "wrong": {}, "services": {"customers": 0.03}, "none": None}
+
+
+def open_circuit(feeder: str) -> Circuit:
+    """By its name on the command line."""
+    if feeder == "town":
+        return town_circuit(TOWN_SUBSTATIONS, SEED)
+    return Circuit.from_file(Path(os.environ["GRIDSE_DATA"], "feeders", FILES[feeder]))
 
 
 def without_labels(readings: Snapshots) -> Snapshots:
@@ -58,9 +68,9 @@ def show_meters(circuit: Circuit, estimator: Estimator) -> None:
     print(f"    phases {np.mean(meters.phase == pd.Series(single)):.1%}, transformers {right / len(true):.1%}")
 
 
-def measure(path: Path, model: str, history: Snapshots, truth: Snapshots, readings: Snapshots) -> None:
+def measure(feeder: str, model: str, history: Snapshots, truth: Snapshots, readings: Snapshots) -> None:
     """In a process of its own, so that the peak memory is that of training."""
-    circuit, faults = Circuit.from_file(path), MODELS[model]
+    circuit, faults = open_circuit(feeder), MODELS[model]
     given = None if faults is None else wrong_circuit(circuit, SEED, **faults)[0]
     start = time.perf_counter()
     estimator = train(history, circuit.source_buses, network=given)
@@ -89,12 +99,11 @@ def measure(path: Path, model: str, history: Snapshots, truth: Snapshots, readin
 
 
 if __name__ == "__main__":
-    file = Path(os.environ["GRIDSE_DATA"], "feeders", FILES[sys.argv[1]])
-    weeks = simulate(Circuit.from_file(file), Scenario(LARGE_FEEDER_HOURS, seed=SEED, noise_seed=SEED))
+    weeks = simulate(open_circuit(sys.argv[1]), Scenario(LARGE_FEEDER_HOURS, seed=SEED, noise_seed=SEED))
     smart = without_labels(weeks.read("smart"))
     held_out = Span.of(smart.timestamps).held_out(smart.timestamps)
     job = smart, weeks.exact.rows(held_out), smart.rows(held_out)
     del weeks
     for chosen in sys.argv[2:] or MODELS:
         with ProcessPoolExecutor(1, get_context("spawn")) as child:
-            child.submit(measure, file, chosen, *job).result()
+            child.submit(measure, sys.argv[1], chosen, *job).result()

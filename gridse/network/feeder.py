@@ -22,7 +22,8 @@ from gridse.network.arrays import Branches, Network
 from gridse.network.grid import FeederMap
 from gridse.tables.schema import Node
 
-MAX_BUSES = 20_000
+# As many as a model may have nodes.
+MAX_BUSES = 50_000
 # Beside loads and static generators. What the second kinds draw or carry counts as consumption at their buses too.
 OTHER_INJECTIONS = ("gen", "storage", "ward", "xward", "motor")
 CONTROLLED_ELEMENTS = ("dcline", "svc", "ssc", "tcsc", "vsc")

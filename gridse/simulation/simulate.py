@@ -28,8 +28,8 @@ from gridse.simulation.truth import exact_channels
 from gridse.tables.schema import Node
 from gridse.tables.snapshots import Snapshots
 
-# A year of the IEEE 8500-node feeder is 54 million.
-MAX_BUS_HOURS = 60_000_000
+# Thirteen weeks of the largest circuit are 109 million.
+MAX_BUS_HOURS = 110_000_000
 # The upper limit of EN 50160, which is wider than that of ANSI C84.1.
 HIGH_PU = 1.1
 AnyFeeder: TypeAlias = Feeder | Circuit
@@ -154,17 +154,18 @@ def simulate(feeder: FeederSource, scenario: Scenario | None = None, *, only: Ho
     chosen = operation.is_known & (True if only is None else only(operation.timestamps))
     later = np.arange(len(chosen)) >= scenario.switch_hour
     parts, differences_pu, sites = [], [0.0], plant_sites(feeder, scenario)
-    for state, hours in ((feeder, chosen & ~later), (switched, chosen & later)):
-        if hours.any() or state is switched:
-            some, regulate = operation.rows(hours), scenario.regulators == "active"
-            if isinstance(state, Circuit):
-                parts.append(solve_hours(state, some, feeder.head, regulate=regulate, given=scenario.given_buses))
-                continue
-            rated_mva = scenario.pv_scale * CAPACITY_SHARE * ratings(state).load_mva.real.sum() / max(len(sites), 1)
-            plants = Plants(sites, rated_mva, some.plant_sun[:, : len(sites)]) if len(sites) else None
-            flows = solve(state, some, regulate=regulate, plants=plants)
-            parts.append(exact_channels(state.network, flows, feeder.head, some.timestamps))
-            differences_pu.append(flows.runpp_difference_pu)
+    regulate = scenario.regulators == "active"
+    periods = [(feeder, chosen & ~later)] if (chosen & ~later).any() else []
+    for state, hours in [*periods, (switched, chosen & later)]:
+        some = operation.rows(hours)
+        if isinstance(state, Circuit):
+            parts.append(solve_hours(state, some, feeder.head, regulate=regulate, given=scenario.given_buses))
+            continue
+        rated_mva = scenario.pv_scale * CAPACITY_SHARE * ratings(state).load_mva.real.sum() / max(len(sites), 1)
+        plants = Plants(sites, rated_mva, some.plant_sun[:, : len(sites)]) if len(sites) else None
+        flows = solve(state, some, regulate=regulate, plants=plants)
+        parts.append(exact_channels(state.network, flows, feeder.head, some.timestamps))
+        differences_pu.append(flows.runpp_difference_pu)
     exact = Snapshots.joined(parts)
     solved = np.isfinite(exact.values).all(axis=1)
     if only is None and not solved.any():
@@ -173,7 +174,7 @@ def simulate(feeder: FeederSource, scenario: Scenario | None = None, *, only: Ho
     return Simulation(
         feeder,
         scenario,
-        exact.rows(solved),
+        exact if solved.all() else exact.rows(solved),
         exact.timestamps[~solved],
         max(differences_pu),
         unknown_hours,

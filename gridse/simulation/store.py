@@ -9,7 +9,8 @@ import pandas as pd
 
 from gridse.errors import InputError
 from gridse.simulation.scenario import Scenario
-from gridse.tables.writers import write_table
+from gridse.tables.snapshots import Snapshots
+from gridse.tables.writers import finest_times, table_writer
 
 # A stored simulation opens on a host without pandapower or pvlib.
 if TYPE_CHECKING:
@@ -27,6 +28,8 @@ ADDED_IN_2: dict[str, Any] = {
 ADDED_IN_2 |= {"meter_class": 0.0, "volt_step": 0.0, "faults": []}
 READINGS, TRUTH, SCENARIO, NETWORK = "readings.parquet", "truth.parquet", "scenario.json", "network.json"
 CIRCUIT = "circuit.json"
+# Snapshots times channels. As a table, so many take about half a gigabyte.
+BLOCK_CELLS = 8_000_000
 PROFILES = ("load_profile", "pv_profile")
 FILES = (READINGS, TRUTH, SCENARIO, NETWORK, CIRCUIT, *(f"{name}.parquet" for name in PROFILES))
 
@@ -59,8 +62,8 @@ def write_simulation(simulation: "Simulation", folder: Path) -> None:
 
     feeder = simulation.feeder
     folder.mkdir(exist_ok=True)
-    write_table(simulation.readings, folder / READINGS)
-    write_table(simulation.truth, folder / TRUTH)
+    _write_snapshots(simulation.read(simulation.scenario.meters), folder / READINGS)
+    _write_snapshots(simulation.exact, folder / TRUTH)
     if isinstance(feeder, Circuit):
         (folder / CIRCUIT).write_text(json.dumps(feeder.description.data()), encoding="utf-8")
     else:
@@ -104,6 +107,14 @@ def read_stored(folder: Path) -> Stored:
         raise
     except (ValueError, KeyError, TypeError, FileNotFoundError) as error:
         raise InputError(f"{path} is damaged ({type(error).__name__}: {error})") from error
+
+
+def _write_snapshots(snapshots: Snapshots, path: Path) -> None:
+    """In blocks, since a whole table would take many times the memory of its snapshots."""
+    size = max(1, BLOCK_CELLS // len(snapshots.channels))
+    with table_writer(path, finest_times(snapshots.timestamps)) as write:
+        for start in range(0, len(snapshots), size):
+            write(snapshots.rows(slice(start, start + size)).to_table())
 
 
 def _write_profile(profile: "Profile | Weather | None", path: Path) -> dict[str, Any] | None:

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from gridse.model.layout import FLOW_QUANTITIES
 from gridse.network.arrays import Network
 from gridse.simulation.powerflow import Flows
-from gridse.tables.schema import Channel, Node
+from gridse.tables.schema import POWERS, VOLTAGES, Channel, Node
 from gridse.tables.snapshots import Snapshots
 
 
@@ -19,22 +20,16 @@ def states(
     flows: Mapping[Channel, tuple[np.ndarray, np.ndarray]],
 ) -> Snapshots:
     """From each node's voltage and consumption, and each metered line end's power [MVA] and current [kA]."""
-    by_quantity = {
-        "p_mw": s_mva.real,
-        "q_mvar": s_mva.imag,
-        "vm_pu": np.abs(v_pu),
-        "va_degree": np.angle(v_pu, deg=True),
-    }
-    columns = {
-        Channel(quantity, node.bus, phase=node.phase): values[:, index]
-        for index, node in enumerate(nodes)
-        for quantity, values in by_quantity.items()
-    }
-    for place, (flow_mva, i_ka) in flows.items():
-        for quantity, values in (("p_mw", flow_mva.real), ("q_mvar", flow_mva.imag), ("i_ka", i_ka)):
-            columns[place._replace(quantity=quantity)] = values
-    values = np.column_stack(list(columns.values()))
-    return Snapshots(timestamps, tuple(columns), values, np.full(values.shape, np.nan))
+    channels = [node.channel(quantity) for node in nodes for quantity in (*POWERS, *VOLTAGES)]
+    channels += [place._replace(quantity=quantity) for place in flows for quantity in FLOW_QUANTITIES]
+    # This is a simulation's largest array, so it is filled in place, and the deviations that it lacks take no memory.
+    values, end = np.empty((len(timestamps), len(channels))), 4 * len(nodes)
+    values[:, 0:end:4], values[:, 1:end:4] = s_mva.real, s_mva.imag
+    values[:, 2:end:4] = np.abs(v_pu)
+    values[:, 3:end:4] = np.angle(v_pu, deg=True)
+    for start, (flow_mva, i_ka) in zip(range(end, len(channels), 3), flows.values(), strict=True):
+        values[:, start : start + 3] = np.column_stack([flow_mva.real, flow_mva.imag, i_ka])
+    return Snapshots(timestamps, tuple(channels), values, np.broadcast_to(np.nan, values.shape))
 
 
 def exact_channels(

@@ -88,5 +88,5 @@ def test_thin_histories_train_by_regions_too(kept, monkeypatch):
 
 def test_a_feeder_too_large_to_learn_needs_a_network(short_bus8, monkeypatch):
     monkeypatch.setattr(history, "MAX_LEARNED_NODES", 7)
-    with pytest.raises(InputError, match="20,000 with a network"):
+    with pytest.raises(InputError, match="50,000 with a network"):
         train(short_bus8.read("smart"), "1")
