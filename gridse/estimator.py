@@ -223,7 +223,9 @@ class Estimator:
 
     def meters(self) -> pd.DataFrame:
         """The meters table of a three-phase model: each meter's phase and service transformer. Else it has no rows."""
-        return pd.DataFrame(self.notes.get("meters", []), columns=METER_COLUMNS)
+        # The rows of an older model end before the probability.
+        rows = [dict(zip(METER_COLUMNS, row, strict=False)) for row in self.notes.get("meters", [])]
+        return pd.DataFrame(rows, columns=METER_COLUMNS).astype({"probability": float})
 
     def _snapshots(self, readings: pd.DataFrame | Snapshots, conventions: Conventions | None) -> Snapshots:
         if isinstance(readings, Snapshots):

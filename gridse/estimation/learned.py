@@ -11,7 +11,7 @@ from gridse.model.habits import Habits
 from gridse.model.layout import Layout
 from gridse.tables.weeks import Span
 
-METER_COLUMNS = ("bus", "label", "phase", "transformer")
+METER_COLUMNS = ("bus", "label", "phase", "transformer", "probability")
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +55,7 @@ class Learned:
             )
         if unread := [channel for channel, read in zip(layout.inputs, model.prior.is_read, strict=True) if not read]:
             lines.append(f"The history never read {listing(unread, 3)}; the bars allow for that.")
-        if found := sum(label is None and len(phase) == 1 for _, label, phase, _ in notes.get("meters", [])):
+        if found := sum(label is None and len(phase) == 1 for _, label, phase, *_ in notes.get("meters", [])):
             lines.append(f"Found the phase of {found:,} meters that had none.")
         if len(wrong := self.phase_warnings()) > MOST_NAMED:
             wrong = [*wrong[:MOST_NAMED], f"{len(wrong) - MOST_NAMED:,} more have a wrong phase; see the meters table."]

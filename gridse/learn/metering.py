@@ -1,7 +1,7 @@
 """A three-phase feeder without a network: find each meter's phase, and then fit the twin by node."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -37,9 +37,8 @@ def fit_phases(history: Snapshots, source_buses: list[str], fit: Fit) -> Fitted:
     vm_pu, va_rad = readings.voltages(readings.z).swapaxes(0, 1)
     labels = np.array([PHASES.index(meter.phase) if meter.phase else -1 for meter in meters])
     sites = np.unique(buses, return_inverse=True)[1]
-    found = find_phases(
-        vm_pu, va_rad, readings.s_mva, labels, sites, np.arange(len(sources)), _head_mva(known, source_buses[0])
-    )
+    flows_mw = _flows_mw(known, source_buses)
+    found = find_phases(vm_pu, va_rad, readings.s_mva, labels, sites, np.arange(len(sources)), flows_mw)
     del readings, known, vm_pu, va_rad, as_labelled
 
     # Legs of one service keep their labels, since they are on one phase. A source has only the phases that are used.
@@ -66,13 +65,21 @@ def fit_phases(history: Snapshots, source_buses: list[str], fit: Fit) -> Fitted:
     if not fitted.notes["has_angles"]:
         problem = _with_unseen_shifts(problem, feeding >= 0, SHIFT_STD_RAD if found.is_named else UNNAMED_STD_RAD)
     names = dict(zip(bundles, grid.labels, strict=True))
-    return with_meters(
-        replace(fitted, twin=replace(fitted.twin, problem=problem)), history.channels, [names.get(b) for b in feeding]
-    )
+    fitted = replace(fitted, twin=replace(fitted.twin, problem=problem))
+    probabilities = dict(zip(meters, found.probabilities.tolist(), strict=True))
+    return with_meters(fitted, history.channels, [names.get(bundle) for bundle in feeding], probabilities)
 
 
-def with_meters(fitted: Fitted, channels: Sequence[Channel], transformers: Sequence[str | None]) -> Fitted:
-    """Note where each meter is, given each node's transformer. How a total divides among phases stays in doubt."""
+def with_meters(
+    fitted: Fitted,
+    channels: Sequence[Channel],
+    transformers: Sequence[str | None],
+    probabilities: Mapping[Node, float] | None = None,
+) -> Fitted:
+    """Note where each meter is, given each node's transformer. How a total divides among phases stays in doubt.
+
+    `probabilities` are those of the meters' phases, by the bus and label that the history gives each meter.
+    """
     layout, problem = fitted.twin.layout, fitted.twin.problem
     index, variance = {node: place for place, node in enumerate(layout.nodes)}, problem.load_variance.copy()
     sizes_mva = dict(zip(layout.loads, problem.loads.size_mva, strict=False))
@@ -81,26 +88,25 @@ def with_meters(fitted: Fitted, channels: Sequence[Channel], transformers: Seque
     for place in dict.fromkeys(c.node for c in channels if c.node and c.bus not in layout.source_buses):
         nodes = [index[node] for node in layout.wiring.shares(place) if node in index]
         phases = "".join(sorted(PHASES[phase] for phase in problem.grid.coupling.phases[nodes]))
-        meters.append([*place, phases, transformers[nodes[0]] if nodes else None])
+        meters.append([*place, phases, transformers[nodes[0]] if nodes else None, (probabilities or {}).get(place)])
     mislabelled = [
         {"bus": bus, "label": label, "phase": phase}
-        for bus, label, phase, _ in meters
+        for bus, label, phase, *_ in meters
         if label and label != phase and Node(bus, label) not in layout.wiring.shares(Node(bus, label))
     ]
     twin = replace(fitted.twin, problem=replace(problem, load_variance=variance))
     return replace(fitted, twin=twin, notes=fitted.notes | {"meters": meters, "mislabelled": mislabelled})
 
 
-def _head_mva(history: Snapshots, source_bus: str) -> np.ndarray:
-    """By phase: the largest of the flows that are read on each phase, as what leaves the source."""
-    lines = {(c.line, c.side): c for c in history.channels if c.quantity == "p_mw" and c.line and c.phase}
-    places = [*lines.values(), Channel("p_mw", source_bus)]
-    flows = [
-        history.select([place._replace(quantity=name, phase=phase) for phase in PHASES for name in POWERS]).values
-        for place in places
-    ]
-    flow = max(flows, key=lambda one: abs(np.nansum(one[:, ::2])))
-    return np.sign(np.nansum(flow[:, ::2])) * np.ascontiguousarray(flow).view(complex)
+def _flows_mw(history: Snapshots, source_buses: list[str]) -> np.ndarray:
+    """What the meters of the sources and of the lines read by phase, shape (snapshots, meters, 3)."""
+    places = dict.fromkeys(
+        channel._replace(phase=None)
+        for channel in history.channels
+        if channel.quantity == "p_mw" and channel.phase and (channel.line or channel.bus in source_buses)
+    )
+    flows_mw = history.select([place._replace(phase=phase) for place in places for phase in PHASES]).values
+    return flows_mw.reshape(len(history), len(places), 3)
 
 
 def _with_unseen_shifts(problem: Problem, is_behind_transformer: np.ndarray, std_rad: float) -> Problem:

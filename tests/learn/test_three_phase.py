@@ -45,6 +45,13 @@ def test_each_phase_is_estimated_with_honest_bars_and_bad_readings_found(unbalan
     assert dirty["error_pu"] < 2.5 * clean["error_pu"] and (dirty["status"] != Status.ok).mean() > 0.8
 
 
+def test_the_meters_table_has_probabilities_unless_the_model_is_older(unbalanced, monkeypatch):
+    estimator = unbalanced.estimator
+    assert (estimator.meters().probability > 0.99).all()
+    monkeypatch.setitem(estimator.notes, "meters", [row[:4] for row in estimator.notes["meters"]])
+    assert len(estimator.meters()) and estimator.meters().probability.isna().all()
+
+
 def test_the_twin_learns_the_coupling_between_phases(unbalanced):
     layout, twin = unbalanced.estimator.layout, unbalanced.estimator.twin
     x = twin.prior.mean.repeat(2, 1)

@@ -1,30 +1,23 @@
-"""From the evidence to a phase for each meter."""
+"""From all the evidence to a phase for each meter, and its probability."""
 
 from dataclasses import dataclass
 from itertools import permutations, product
 
 import numpy as np
+from scipy.special import softmax
 
-from gridse.learn.start.phases.evidence import (
-    favouring,
-    from_angles,
-    from_drops,
-    from_head,
-    from_likeness,
-    has_double,
-    tempered,
-)
-from gridse.learn.start.phases.groups import MOST_ROUNDS, first_phases
-from gridse.learn.start.phases.series import Series
+from gridse.learn.start.phases.direct import from_angles, from_flows
+from gridse.learn.start.phases.groups import Groups
+from gridse.learn.start.phases.series import LEAST_SNAPSHOTS, Series
+from gridse.learn.start.phases.slopes import Slopes
+from gridse.learn.start.phases.turning import group_phases
 
-# The log-odds that overrule a label: five deviations, which chance gives to none of some thousand meters.
-PLAIN = 12.5
-# Few meters are between two phases, so three deviations rule that out.
-PLAIN_BETWEEN = 4.5
-# The drops repeat much of what the likeness says, and regulators mislead them. They decide for a meter without likes.
-DROPS_SHARE = 0.25
-# The log-odds of a source's label, and of what an angle shows: beyond all tempered evidence.
-CERTAIN = 1e4
+# Of a label's phase against each other one: about one label in twenty is wrong in a utility's records.
+LABEL_LOG_ODDS = np.log(0.95 / 0.025)
+# A label is overruled only if another phase is this much likelier. Chance then overrules one true label in a million.
+OVERRULING_LOG_ODDS = np.log(1e4)
+# The log-odds of what an angle shows: beyond all other evidence.
+CERTAIN = 1e9
 
 
 @dataclass(frozen=True)
@@ -33,6 +26,8 @@ class Phases:
 
     phases: np.ndarray
     """0, 1 or 2 for a, b or c."""
+    probabilities: np.ndarray
+    """That each phase is right. If the phases are not named, that it is right relative to most other meters'."""
     is_second_leg: np.ndarray
     """Whether it is the second of two legs of a centre tap, which both have the phase of their primary."""
     is_named: bool
@@ -46,69 +41,81 @@ def find_phases(
     labels: np.ndarray,
     sites: np.ndarray,
     sources: np.ndarray,
-    head_mva: np.ndarray,
+    flows_mw: np.ndarray,
 ) -> Phases:
     """Each meter's phase. A label is overruled only where the evidence is plain.
 
     Args:
-        vm_pu: Magnitudes, shape (snapshots, meters). NaN where not read, and without gross errors.
+        vm_pu: Magnitudes in time order, shape (snapshots, meters). NaN where not read, and without gross errors.
         va_rad: Angles likewise, from the source's phase a and with any shifts of transformers.
         s_mva: Complex consumption, without gaps; zero at meters that read no power.
         labels: The phase that each meter is said to be on, or -1.
         sites: A number that the meters of one bus share. They get different phases, unless they are a centre tap's.
         sources: The meters that supply the feeder. Their labels are right.
-        head_mva: What each phase supplies, shape (snapshots, 3). NaN where not read.
+        flows_mw: What any meters of a source or a line read by phase, shape (snapshots, meters, 3). NaN where not read.
     """
-    labels, sites = np.asarray(labels), np.unique(sites, return_inverse=True)[1]
+    labels = np.asarray(labels)
+    sites = np.unique(sites, return_inverse=True)[1]
     is_source = np.isin(np.arange(len(labels)), sources)
-    series = Series.of(vm_pu, s_mva * ~is_source, np.flatnonzero(is_source))
-    head = tempered(from_head(series, head_mva))
-    certain = favouring(np.where(is_source, labels, from_angles(va_rad, labels)), CERTAIN)
+    by_angle = from_angles(va_rad, labels)
     # The labels of two meters at one site may be those of legs, which say nothing of the primary's phase.
-    told = head[:, 0] + certain + favouring(np.where(np.bincount(sites)[sites] == 2, -1, labels), PLAIN)
+    by_label = LABEL_LOG_ODDS * _one_hot(np.where(np.bincount(sites)[sites] == 2, -1, labels))
+    told = by_label - CERTAIN * (1 - _one_hot(by_angle)) * (by_angle >= 0)[:, None]
+    # A source's voltmeters name no phase, since a transformer's shift and its X/R can together mimic any turn.
     told[is_source] = 0
-    phases = first_phases(series, told)
-    for _ in range(MOST_ROUNDS):
-        likeness, drops = tempered(from_likeness(series, phases, sites)), tempered(from_drops(series, phases))
-        against = _against(labels, head, likeness, drops, has_double(series, phases, sites))
-        scores = np.where(labels[:, None] < 0, head[:, 0] + likeness + DROPS_SHARE * drops[:, 0], against)
-        before, phases = phases, _by_site(scores + certain, sites)
-        if (before == phases).all():
-            break
+    log_odds, is_named = told, False
+    if len(vm_pu) >= LEAST_SNAPSHOTS:
+        s_mva = s_mva * ~(is_source | _is_share_of_total(s_mva, sites))
+        log_odds, is_named = _from_history(Series.of(vm_pu, s_mva, flows_mw), told, is_source)
+    phases, probabilities = _by_site(log_odds - by_label, labels, sites)
+    phases[is_source] = labels[is_source]
+    probabilities[is_source] = 1
     is_second_leg = np.ones(len(sites), dtype=bool)
     is_second_leg[np.unique(3 * sites + phases, return_index=True)[1]] = False
-    agreements = [told[np.arange(len(sites)), (phases + turn) % 3].sum() for turn in range(3)]
-    is_named = agreements[0] - max(agreements[1:]) > PLAIN / 2 or ((labels == phases) & ~is_source).any()
-    return Phases(phases, is_second_leg, bool(is_named))
+    is_named |= bool((((labels == phases) | (by_angle >= 0)) & ~is_source).any())
+    return Phases(phases, probabilities, is_second_leg, is_named)
 
 
-def _against(
-    labels: np.ndarray, head: np.ndarray, likeness: np.ndarray, drops: np.ndarray, is_double: np.ndarray
-) -> np.ndarray:
-    """The log-odds of each phase against the label, which is also right for a meter between it and another phase."""
-    is_label = labels[:, None] == np.arange(3)
-    by_head, by_likeness, by_drops = (
-        each - (each * is_label).sum(axis=1, keepdims=True) for each in (head[:, 0], likeness, drops[:, 0])
-    )
-    head_between, drops_between = (
-        each[:, 0] - np.where(is_label, -np.inf, each[:, 1]).max(axis=1, keepdims=True) for each in (head, drops)
-    )
-    # A meter between two phases may be most like the wrong one, which the drops reveal. But a regulator can undo
-    # the drops, so they only limit what the likeness counts for, and not at all for a double of another meter.
-    least = np.where(is_double, np.inf, 0)
-    against_label = by_head + np.minimum(by_likeness, np.maximum(by_drops, least))
-    against_between = head_between + np.minimum(by_likeness, np.maximum(drops_between, least))
-    return np.where(is_label, 0, np.minimum(against_label - PLAIN, against_between - PLAIN_BETWEEN))
+def _one_hot(phases: np.ndarray) -> np.ndarray:
+    """A row of zeros for the phase -1."""
+    return (phases[:, None] == np.arange(3)).astype(float)
 
 
-def _by_site(scores: np.ndarray, sites: np.ndarray) -> np.ndarray:
-    """The best phases that differ within each site, unless its two meters are plainly on one."""
-    phases, sizes, order = scores.argmax(axis=1), np.bincount(sites), np.argsort(sites, kind="stable")
-    for size, choices in (
-        (2, np.array(list(product(range(3), repeat=2)))),
-        (3, np.array(list(permutations(range(3))))),
-    ):
-        meters = order[sizes[sites[order]] == size].reshape(-1, size)
-        totals = scores[meters[:, None], choices].sum(axis=2) - PLAIN / 2 * (choices[:, 0] == choices[:, 1])
-        phases[meters] = choices[totals.argmax(axis=1)]
-    return phases
+def _is_share_of_total(s_mva: np.ndarray, sites: np.ndarray) -> np.ndarray:
+    """Whether all the meters of a site have one power, which then says nothing of their phases."""
+    sizes = np.abs(s_mva).sum(axis=0)
+    counts = np.bincount(sites)[sites]
+    return (counts > 1) & np.isclose(counts * sizes, np.bincount(sites, sizes)[sites], rtol=1e-6, atol=0)
+
+
+def _from_history(series: Series, told: np.ndarray, is_source: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The log-odds of each meter's phases, what is `told` included; and whether the phases are named."""
+    told = told + from_flows(series)
+    groups = Groups.of(series, is_source)
+    members = groups.members
+    pq = np.hstack([series.p_mw @ members, series.q_mvar @ members])
+    voltmeters = np.maximum(series.drops.any(axis=0) @ members, 1)
+    slopes = Slopes.of(series.drops @ members / voltmeters, pq, series.factors)
+    log_probabilities, is_named = group_phases(slopes, members.T @ told, is_source @ members > 0, series.own_z_pu)
+    return groups.meter_phases(log_probabilities, told), is_named
+
+
+def _by_site(evidence: np.ndarray, labels: np.ndarray, sites: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The likeliest phases and their probabilities. Those of one site differ, unless its two meters are legs."""
+    phases = np.empty(len(sites), dtype=int)
+    probabilities = np.empty(len(sites))
+    sizes = np.bincount(sites)[sites]
+    order = np.argsort(sites, kind="stable")
+    for size in np.unique(sizes):
+        together = size if size <= 3 else 1
+        choices = np.array(list(permutations(range(3)) if size == 3 else product(range(3), repeat=together)))
+        meters = order[sizes[order] == size].reshape(-1, together)
+        is_legs = (size == 2) & (choices[:, 0] == choices[:, -1])
+        wrong_labels = ((labels[meters][:, None] != choices) & (labels[meters][:, None] >= 0)).sum(axis=2)
+        # Legs are taken to be as rare as a wrong label, and need half as much proof.
+        scores = evidence[meters[:, None], choices].sum(axis=2) - LABEL_LOG_ODDS * np.where(is_legs, 1, wrong_labels)
+        best = (scores - OVERRULING_LOG_ODDS * np.where(is_legs, 0.5, wrong_labels > 0)).argmax(axis=1)
+        phases[meters] = choices[best]
+        agrees = choices == choices[best][:, None]
+        probabilities[meters] = (softmax(scores, axis=1)[..., None] * agrees).sum(axis=1)
+    return phases, probabilities

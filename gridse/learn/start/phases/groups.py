@@ -1,54 +1,109 @@
-"""A first guess of the phases, for whole groups of meters whose magnitudes move alike."""
+"""Where a history is too short to regress on every load, meters that move alike are taken together."""
 
-from itertools import permutations
+from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.spatial.distance import squareform
+from scipy.special import logsumexp
 
-from gridse.learn.start.phases.evidence import TRUSTED, favouring, from_drops, tempered
-from gridse.learn.start.phases.series import Series, dots
+from gridse.learn.start.patterns import Patterns, basis, dots, unit, without
+from gridse.learn.start.phases.connections import BETWEEN_LOG_ODDS
+from gridse.learn.start.phases.series import Series
 
-# The groups settle in a few rounds; this bounds those that go round in circles.
-MOST_ROUNDS = 8
-# Directions from which to split the meters into three, over the third of a turn that the split repeats in.
-STARTS = 12
-# A group has about this many meters at least. There are enough groups for three phases behind ten regulators.
-GROUP_METERS, MOST_GROUPS = 4, 30
-
-
-def first_phases(series: Series, told: np.ndarray) -> np.ndarray:
-    """Given the log-odds of each meter's phases from elsewhere. What is weak for one meter is plain for a group."""
-    is_read = series.swings.any(axis=0)
-    if is_read.sum() < 3:
-        return told.argmax(axis=1)
-    phases, groups = _named(series, _thirds(series), told), np.arange(len(told)) + MOST_GROUPS + 1
-    count = int(np.clip(is_read.sum() // GROUP_METERS, min(is_read.sum(), 3 * GROUP_METERS), MOST_GROUPS))
-    groups[is_read] = fcluster(linkage(series.directions[is_read], "ward"), count, "maxclust")
-    for _ in range(MOST_ROUNDS):
-        totals = np.zeros((groups.max() + 1, 3))
-        np.add.at(totals, groups, told + tempered(from_drops(series, phases))[:, 0] + favouring(phases, 0.1))
-        before, phases = phases, totals.argmax(axis=1)[groups]
-        if (before == phases).all():
-            break
-    return phases
+# A group has two slopes and a noise, so half of the snapshots are left to measure that noise.
+SNAPSHOTS_PER_GROUP = 6
+# The work grows with the cube of the groups, and takes some seconds at this number.
+MOST_GROUPS = 150
+# A connection that no group has, as between two phases, is 30 degrees from the nearest. Chance takes some off that.
+STRANGER_SHARE = np.sin(np.radians(25)) ** 2
+# A pattern with more than this share of its variance within the groups is that of some services, and shows no phase.
+LOCAL_SHARE = 0.25
+# The prior odds against one voltmeter being behind a load's transformer, and showing it, are its rivals times this.
+MATE_ODDS = 10.0
 
 
-def _thirds(series: Series) -> np.ndarray:
-    """Without what they share, the phases' swings lie in a plane, a third of a turn apart."""
-    products, plane, splits = series.correlations, series.patterns[:, -2:] @ [1, 1j], []
-    for start in np.arange(STARTS) / STARTS:
-        thirds = np.floor(np.angle(plane) * 3 / (2 * np.pi) + start).astype(int) % 3
-        for _ in range(MOST_ROUNDS):
-            members = favouring(thirds, 1.0)
-            sums = products @ members
-            lengths = np.sqrt(np.maximum(dots(members, sums), 1e-9))
-            thirds = ((sums - members * products.diagonal()[:, None]) / lengths).argmax(axis=1)
-        splits.append((-lengths.sum(), start, thirds))
-    return min(splits)[2]
+@dataclass(frozen=True)
+class Groups:
+    """Sets of meters that are taken to be on one phase. With few meters, each is a group of its own."""
+
+    numbers: np.ndarray
+    """The group of each meter."""
+    likeness: np.ndarray
+    """The log-likelihood that each meter is on the phase of each group, against its being like none."""
+
+    @classmethod
+    def of(cls, series: Series, is_source: np.ndarray) -> "Groups":
+        """Ward's clustering of the directions in which the magnitudes swing. A source's meters stay apart."""
+        meters = np.flatnonzero(~is_source)
+        is_read = series.drops.any(axis=0) & ~is_source
+        most = min(len(series.drops) // SNAPSHOTS_PER_GROUP, MOST_GROUPS)
+        if len(meters) <= most:
+            return cls(np.arange(len(is_source)), np.zeros((len(is_source), len(is_source))))
+        swings = _swings(series, is_read)
+        # Three phases make at least two patterns.
+        scores = unit(swings @ Patterns.of(swings.T, least=2).vectors)
+        rest = without(scores, swings)
+        loadings = swings.T @ scores / np.sqrt(np.maximum(dots(rest, rest), 1e-6) / len(rest))[:, None]
+        # A load without a voltmeter goes with the voltmeter that follows it most, as one behind its transformer does.
+        loads = unit(without(series.factors, series.p_mw[:, ~is_read]))
+        # With fine voltmeters, the transformer's drop is one of the strong patterns.
+        responses = np.sqrt(len(rest)) * np.maximum(loads.T @ unit(rest, swings), loads.T @ swings)
+        directions = unit(loadings.T).T
+        directions[~is_read] = directions[responses.argmax(axis=1)]
+        numbers = most + 1 + np.arange(len(is_source))
+        numbers[meters] = fcluster(linkage(_distances(directions[meters]), "ward"), most, "maxclust")
+        numbers = np.unique(numbers, return_inverse=True)[1]
+        likeness = _likeness(loadings, numbers)
+        mates = np.maximum(responses, 0) ** 2 / 2 - np.log(MATE_ODDS * max(is_read.sum(), 1))
+        for group in range(likeness.shape[1]):
+            likeness[~is_read, group] = logsumexp(mates[:, numbers == group], axis=1)
+        return cls(numbers, likeness)
+
+    @property
+    def members(self) -> sparse.csr_array:
+        """Shape (meters, groups)."""
+        return _members(self.numbers)
+
+    def meter_phases(self, log_probabilities: np.ndarray, told: np.ndarray) -> np.ndarray:
+        """The log-odds of each meter's phases, given those of the groups and what else is known of the meter."""
+        by_likeness = np.logaddexp(logsumexp(self.likeness[..., None] + log_probabilities, axis=1), -np.log(3))
+        is_alone = np.bincount(self.numbers)[self.numbers] == 1
+        return np.where(is_alone[:, None], log_probabilities[self.numbers], by_likeness + told)
 
 
-def _named(series: Series, thirds: np.ndarray, told: np.ndarray) -> np.ndarray:
-    """The names that agree best with what is told. The rotation also shows in how loads act on the other phases."""
-    names, each = [np.array(name)[thirds] for name in permutations(range(3))], np.arange(len(thirds))
-    rotations = [np.log1p(from_drops(series, phases)[each, 0, phases] / TRUSTED).sum() for phases in names[:2]]
-    return names[np.argmax(np.array(rotations)[[0, 1, 1, 0, 0, 1]] + [told[each, phases].sum() for phases in names])]
+def _members(numbers: np.ndarray) -> sparse.csr_array:
+    return sparse.csr_array((np.ones(len(numbers)), (np.arange(len(numbers)), numbers)))
+
+
+def _swings(series: Series, is_read: np.ndarray) -> np.ndarray:
+    """The drops without what all phases share, each with length one."""
+    shared = [series.drops[:, is_read].sum(axis=1), series.drops[:, ~is_read].sum(axis=1)]
+    shared += [series.p_mw.sum(axis=1), series.q_mvar.sum(axis=1)]
+    return unit(without(basis(np.column_stack([series.factors, *shared])), series.drops * is_read), series.drops)
+
+
+def _distances(directions: np.ndarray) -> np.ndarray:
+    """Between all pairs of unit vectors, as `pdist` gives them, but by one fast product."""
+    directions = directions.astype(np.float32)
+    cosines = squareform(directions @ directions.T, checks=False)
+    return np.sqrt(np.maximum(2 - 2 * cosines, 0))
+
+
+def _likeness(loadings: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """By how far a meter's loadings are from the direction of each group's other members."""
+    sums = _members(numbers).T @ loadings
+    within = loadings - (sums / np.bincount(numbers)[:, None])[numbers]
+    is_shared = dots(within, within) < LOCAL_SHARE * dots(loadings, loadings)
+    loadings = loadings[:, is_shared]
+    sums = sums[:, is_shared]
+    count = max(is_shared.sum(), 1)
+    along = loadings @ unit(sums.T)
+    along[np.arange(len(numbers)), numbers] = dots(loadings.T, unit((sums[numbers] - loadings).T, loadings.T))
+    squares = np.sum(loadings**2, axis=1, keepdims=True)
+    misses = squares - np.maximum(along, 0) ** 2
+    least = misses.min(axis=1, keepdims=True)
+    stranger = np.maximum(least, STRANGER_SHARE * squares + count)
+    # What even the likest group misses beyond the noise counts as more noise.
+    return (stranger - misses) / (2 * np.maximum(least / count, 1)) - BETWEEN_LOG_ODDS
