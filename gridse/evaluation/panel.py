@@ -11,7 +11,6 @@ from gridse.estimator import Branch, Estimator
 from gridse.evaluation.findings import Detail, Findings
 from gridse.evaluation.learned_baselines import train_baselines, twin_alone
 from gridse.evaluation.scores import Voltages, score
-from gridse.model.layout import MAX_LEARNED_NODES
 from gridse.network.arrays import Network
 from gridse.network.dss.circuit import Circuit
 from gridse.network.feeder import Feeder
@@ -26,6 +25,7 @@ Panel = dict[str, Callable[[Snapshots], Voltages]]
 WRONG_NETWORK_SPREAD = 0.3
 # A circuit of more nodes is a utility's, with most of them between its meters.
 LARGE_CIRCUIT_NODES = 1000
+LARGE_FEEDER_NODES = 3000
 # A planner's guess at a load without a meter, in shares of its rating.
 PSEUDO_MEAN, PSEUDO_STD = 0.5, 0.25
 
@@ -93,8 +93,8 @@ def wrong_network(feeder: Feeder, seed: int = 0) -> Feeder:
 
 
 def is_large(feeder: AnyFeeder) -> bool:
-    """Whether its every node is too many to learn without a network."""
-    return len(feeder.nodes) > (LARGE_CIRCUIT_NODES if isinstance(feeder, Circuit) else MAX_LEARNED_NODES)
+    """Whether its every node is too many to learn from a year without a network."""
+    return len(feeder.nodes) > (LARGE_CIRCUIT_NODES if isinstance(feeder, Circuit) else LARGE_FEEDER_NODES)
 
 
 def rough_network(feeder: AnyFeeder) -> Network | PhaseNetwork | None:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from gridse.learn.start.frames import SHIFT_STEP_RAD, frames
 from gridse.learn.start.graph import Graph, learn_graph, learn_phase_graph
@@ -36,8 +35,9 @@ class LearnedGrid:
         if phases is not None:
             is_first = np.isin(np.arange(len(sites)), np.unique(3 * sites + phases, return_index=True)[1])
             nominal_rad = NOMINAL_RAD[phases] + np.pi * ~is_first
-        frame_rad = frames(torch.tensor(voltages).flatten(1), torch.tensor(nominal_rad), torch.tensor(sources)).numpy()
-        voltages[:, 1] = (voltages[:, 1] - frame_rad + np.pi) % (2 * np.pi) - np.pi
+        frame_rad = frames(voltages[:, 0], voltages[:, 1], nominal_rad, sources)
+        voltages[:, 1] -= frame_rad
+        voltages[:, 1] -= 2 * np.pi * np.round(voltages[:, 1] / (2 * np.pi))
         sample = slice(None, None, 1 + len(voltages) // 500)
         stds = np.ma.masked_array(readings.voltages(readings.std[sample]), np.isnan(voltages[sample]))
         variances = np.square(np.ma.median(stds, axis=0).filled(1))

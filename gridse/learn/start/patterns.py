@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import eigh
 
 # The largest eigenvalue of pure noise (Marchenko and Pastur) gets this margin for heavy tails.
 EDGE_MARGIN = 1.1
@@ -11,6 +12,8 @@ FILLING_ROUNDS = 3
 # A meter that lacks this much more than the usual one would make a pattern of its gaps. It is regressed on the others',
 # with at least so many readings for each.
 THIN_SHARE, LEAST_PER_PATTERN = 0.1, 20
+# Enough rows for a fast product, in some tens of megabytes.
+DISTANCE_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -27,8 +30,8 @@ class Patterns:
         """From series without a mean, shape (series, snapshots). The `least` strongest count even if they are weak."""
         count, snapshots = series.shape
         is_wide = count <= snapshots
-        squares, vectors = np.linalg.eigh(series @ series.T if is_wide else series.T @ series)
-        variances = np.maximum(squares[::-1], 0) / snapshots
+        squares, vectors = _eigen(series if is_wide else series.T)
+        variances = squares.astype(float) / snapshots
         # The noise if 0, 1, 2, ... patterns are strong. One direction is taken to have been removed as the common one.
         directions = np.maximum(count - 1 - np.arange(len(variances)), 1)
         noises = np.maximum(variances[::-1].cumsum()[::-1] / directions, np.finfo(float).eps)
@@ -36,7 +39,7 @@ class Patterns:
         is_noise[min(count - 1, snapshots) // 2 :] = True
         is_noise[: min(least, len(variances) - 1)] = False
         strong = int(is_noise.argmax())
-        vectors = vectors[:, ::-1][:, :strong]
+        vectors = vectors[:, :strong]
         if not is_wide:
             vectors = unit(series @ vectors)
         return cls(np.ascontiguousarray(vectors), variances[:strong], float(noises[strong]))
@@ -45,6 +48,35 @@ class Patterns:
     def excess_variances(self) -> np.ndarray:
         """Beyond the noise."""
         return np.maximum(self.variances - self.noise_variance, 0)
+
+
+def principal_times(series: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sums of squares and the orthonormal courses in time of all principal components, the strongest first."""
+    is_wide = len(series) <= series.shape[1]
+    squares, vectors = _eigen(series if is_wide else series.T)
+    is_real = squares > 100 * np.finfo(series.dtype).eps * squares.max(initial=0)
+    return squares[is_real], unit(series.T @ vectors[:, is_real]) if is_wide else vectors[:, is_real]
+
+
+def _eigen(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of the rows' products, the largest first."""
+    squares, vectors = eigh(rows @ rows.T, driver="evd", overwrite_a=True, check_finite=False)
+    return np.maximum(squares[::-1], 0), np.ascontiguousarray(vectors[:, ::-1])
+
+
+def distances(points: np.ndarray) -> np.ndarray:
+    """Between all pairs of rows, as scipy's `pdist` gives them, but many times faster in many dimensions."""
+    points = points.astype(float)
+    squares = np.vecdot(points, points)
+    found = np.empty(len(points) * (len(points) - 1) // 2)
+    end = 0
+    for start in range(0, len(points), DISTANCE_ROWS):
+        rows = slice(start, start + DISTANCE_ROWS)
+        block = squares[rows, None] + squares[start:] - 2 * points[rows] @ points[start:].T
+        pairs = block[np.arange(len(block))[:, None] < np.arange(block.shape[1])]
+        found[end : end + len(pairs)] = np.sqrt(np.maximum(pairs, 0))
+        end += len(pairs)
+    return found
 
 
 def fill_gaps(values: np.ndarray, std: np.ndarray) -> None:
@@ -58,10 +90,10 @@ def fill_gaps(values: np.ndarray, std: np.ndarray) -> None:
     is_thin = gaps.mean(axis=1) > np.median(gaps.mean(axis=1)) + THIN_SHARE
     for _ in range(FILLING_ROUNDS):
         mean = values.mean(axis=1, keepdims=True)
-        scaled = (values - mean) * (~is_thin / std)[:, None]
+        scaled = (values - mean) * (~is_thin / std)[:, None].astype(values.dtype)
         vectors = Patterns.of(scaled).vectors
         scores = vectors.T @ scaled
-        np.copyto(values, (std[:, None] * vectors) @ scores + mean, where=gaps)
+        np.copyto(values, (std[:, None] * vectors).astype(values.dtype) @ scores + mean, where=gaps)
     regressors = np.vstack([np.ones(len(times)), scores]).T
     for meter in np.flatnonzero(is_thin).tolist():
         gap = gaps[meter]
@@ -83,7 +115,7 @@ def without(known: np.ndarray, columns: np.ndarray) -> np.ndarray:
 def unit(columns: np.ndarray, before: np.ndarray | None = None) -> np.ndarray:
     """Each column with length one, or zero where only rounding errors are left of what it was `before`."""
     lengths = np.sqrt(dots(columns, columns))
-    least = 0 if before is None else 1e-9 * np.sqrt(dots(before, before))
+    least = 0 if before is None else np.finfo(columns.dtype).eps ** 0.6 * np.sqrt(dots(before, before))
     return columns / np.where(lengths > least, lengths, np.inf)
 
 

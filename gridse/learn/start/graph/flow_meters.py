@@ -3,7 +3,7 @@
 import numpy as np
 
 from gridse.learn.start.graph.history import History
-from gridse.learn.start.graph.tree import Tree
+from gridse.learn.start.graph.tree import Tree, least_in_rows
 
 # A load counts in a meter's reading wholly or not at all. Losses add some percent; a loop gives any share.
 CLEAR_SHARE = 0.3
@@ -17,7 +17,7 @@ def with_metered_branches(history: History, tree: Tree, flows_mw: np.ndarray) ->
     usable = np.flatnonzero(is_read.sum(axis=0) >= SNAPSHOTS_PER_LOAD * (1 + len(loads)))
     if not len(usable):
         return tree
-    p_mw = np.column_stack([history.s_mva.real[:, loads], np.ones(len(flows_mw))])
+    p_mw = np.column_stack([history.s_mva.real[loads].T, np.ones(len(flows_mw))])
     products = p_mw.T @ p_mw
     for meter in usable:
         unread = p_mw[~is_read[:, meter]]
@@ -41,14 +41,13 @@ def _gathered(tree: Tree, inside: np.ndarray, outside: np.ndarray, supply: np.nd
     if not len(outside) or len(set(supply[inside])) > 1:
         return tree
     # Any other node goes with most of the known ones on the smallest subtree that has some.
-    is_inside, votes = np.zeros(tree.feeds.shape[1], dtype=bool), np.zeros(tree.feeds.shape[1])
-    votes[inside], votes[outside] = 1, -1
-    for feeds in tree.feeds[tree.downwards]:
-        if votes[feeds].any():
-            is_inside[feeds] = votes[feeds].sum() > 0
-    is_above = tree.feeds[:, inside].all(axis=1) & tree.feeds[:, outside].any(axis=1)
-    is_inside &= tree.feeds[is_above].all(axis=0) & (tree.feeds[~is_above].any(axis=0))
-    is_inside[inside], is_inside[outside] = True, False
-    others, z_pu = tree.feeds[~is_above], tree.z_pu[~is_above]
-    feeds = np.vstack([tree.feeds[is_above], others & is_inside, others & ~is_inside, is_inside])
-    return Tree.of(feeds, np.r_[tree.z_pu[is_above], z_pu, z_pu, 0])
+    is_known = np.zeros((len(supply), 2))
+    is_known[inside, 0] = is_known[outside, 1] = 1
+    insiders, outsiders = (tree.feeds @ is_known).T
+    voting = np.flatnonzero(insiders + outsiders)
+    is_inside = np.append((insiders > outsiders)[voting], False)[least_in_rows(tree.feeds[voting].T, -voting)]
+    is_above = (insiders == is_known[:, 0].sum()) & (outsiders > 0)
+    is_inside &= (is_above @ tree.feeds == is_above.sum()) & (~is_above @ tree.feeds > 0)
+    is_inside[inside] = True
+    is_inside[outside] = False
+    return tree.gathered(is_inside, is_above)

@@ -31,24 +31,26 @@ class Graph:
 
         A branch ends at a junction unless a node lies there that has all its phases.
         """
-        (parents, homes), points = tree.links, len(supplied_by)
-        ends = np.empty(len(parents), dtype=int)
-        wanted, held = wiring.carried(tree).sum(axis=1), (wiring.meters >= 0).sum(axis=1)
-        for branch in tree.downwards:
-            here = np.flatnonzero((homes == branch) & (held == wanted[branch]))
-            ends[branch], points = (here[0], points) if len(here) else (points, points + 1)
+        parents, homes = tree.links
+        wanted = np.append(wiring.carried(tree).sum(axis=1), -1)
+        whole = np.flatnonzero((wiring.meters >= 0).sum(axis=1) == wanted[homes])[::-1]
+        ends = np.full(len(parents), -1)
+        ends[homes[whole]] = whole
+        points = len(homes) + np.sum(ends < 0)
+        ends[ends < 0] = np.arange(len(homes), points)
         ends_or_none = np.r_[ends, -1]
-        starts = np.where(parents < 0, supplied_by[tree.feeds.argmax(axis=1)], ends_or_none[parents])
+        starts = np.where(parents < 0, supplied_by[tree.firsts], ends_or_none[parents])
         places = np.where(homes < 0, supplied_by, ends_or_none[homes])
         beside = np.flatnonzero(places != np.arange(len(homes)))
         # What a branch's r or x is below zero comes off those beyond it, so that their drops stay as fitted.
-        order, z_pu, owed_pu = tree.downwards, tree.z_pu.copy(), np.zeros(len(parents) + 1, dtype=complex)
-        for branch in order:
+        z_pu = tree.z_pu.copy()
+        owed_pu = np.zeros(len(parents) + 1, dtype=complex)
+        for branch in range(len(parents)):
             wanted_pu = z_pu[branch] + owed_pu[parents[branch]]
             z_pu[branch] = _passive(wanted_pu)
             owed_pu[branch] = wanted_pu - z_pu[branch]
-        from_points, to_points = np.r_[starts[order], places[beside]], np.r_[ends[order], beside]
-        return cls(points, from_points, to_points, np.pad(z_pu[order], (0, len(beside))), x_over_r)
+        from_points, to_points = np.r_[starts, places[beside]], np.r_[ends, beside]
+        return cls(int(points), from_points, to_points, np.pad(z_pu, (0, len(beside))), x_over_r)
 
     def closed(self, one: int, other: int, z_pu: complex) -> "Graph":
         """With one more branch."""

@@ -1,32 +1,31 @@
 """A feeder's readings, and the power flow of a tree under its loads."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from scipy import sparse
 
+from gridse.learn.start.graph.load_span import LoadSpan
 from gridse.learn.start.graph.tree import Tree
 from gridse.learn.start.graph.voltmeters import Voltmeters
 from gridse.learn.start.graph.wiring import Wiring, power_flow
-from gridse.threads import in_threads
-
-# Snapshots at a time: enough for fast matrix products, and some tens of megabytes on a thousand nodes.
-BATCH = 900
 
 
 @dataclass(frozen=True)
 class History:
-    """The readings, and what is so far believed of the sources and of the coupling."""
+    """The readings, and what is so far believed of the sources and of the coupling.
+
+    Single precision is enough for the series, and halves both their memory and the time.
+    """
 
     wiring: Wiring
     voltmeters: list[tuple[Voltmeters, Voltmeters]]
     """For each phase, those of ln|V| and of angles."""
     s_mva: np.ndarray
-    """Shape (snapshots, meters)."""
+    """Shape (meters, snapshots)."""
     loads: np.ndarray
     """The meters, other than the sources', that take or give power."""
+    load_span: LoadSpan
     source_vm_pu: np.ndarray
     """Shape (sources, phases, snapshots)."""
     supply: np.ndarray
@@ -43,7 +42,8 @@ class History:
         supply = np.zeros(len(wiring.meters), dtype=int)
         supply[sources] = np.arange(len(sources))
         loads = np.flatnonzero(s_mva.any(axis=0) & ~np.isin(wiring.nodes, sources))
-        return cls(wiring, voltmeters, s_mva, loads, source_vm_pu, supply)
+        s_mva = np.ascontiguousarray(s_mva.T, dtype=np.complex64)
+        return cls(wiring, voltmeters, s_mva, loads, LoadSpan.of(s_mva[loads]), source_vm_pu, supply)
 
     @property
     def is_read(self) -> np.ndarray:
@@ -51,18 +51,8 @@ class History:
         meters = np.concatenate([magnitudes.columns for magnitudes, _ in self.voltmeters])
         return np.isin(np.arange(len(self.supply)), self.wiring.nodes[meters])
 
-    def power_flows(self, tree: Tree) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-        """`power_flow` for one batch of snapshots after another."""
-        return in_threads(partial(self.power_flow, self.wiring.conductors(tree)), self.batches)
-
-    @property
-    def batches(self) -> list[slice]:
-        """Of the snapshots."""
-        return [slice(start, start + BATCH) for start in range(0, len(self.s_mva), BATCH)]
-
-    def power_flow(
-        self, conductors: tuple[Tree, sparse.csr_array], batch: slice
-    ) -> tuple[slice, np.ndarray, np.ndarray]:
-        """The batch, and its loads' admittances and drops."""
-        source_vm_pu = self.source_vm_pu[self.supply[self.wiring.nodes], self.wiring.phases, batch]
-        return batch, *power_flow(*conductors, self.s_mva[batch].T, source_vm_pu)
+    def power_flow(self, conductors: tuple[Tree, sparse.csr_array], batch: slice) -> tuple[np.ndarray, np.ndarray]:
+        """The loads' admittances and the drops in some snapshots."""
+        source_vm_pu = self.source_vm_pu[..., batch].astype(np.float32)
+        at_meters_pu = source_vm_pu[self.supply[self.wiring.nodes], self.wiring.phases]
+        return power_flow(*conductors, self.s_mva[:, batch], at_meters_pu)

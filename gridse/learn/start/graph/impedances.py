@@ -26,12 +26,12 @@ class Fit:
 
 def fit_impedances(misfit: Misfit, tree: Tree, prior: Prior) -> Fit:
     """Fit all r and x, then take out the least useful branch for as long as one is negative or not worth its cost."""
-    count = len(tree.feeds)
+    count = len(tree.z_pu)
     if not count:
         return Fit(tree, np.zeros((2, 0, 2, 0)), 0.0)
-    each, pull = np.arange(count), misfit.pull(tree.feeds).ravel()
-    curvature = misfit.curvature(tree.feeds, tree.feeds)
-    normal, usual_z_pu = curvature.copy(), prior.usual(tree.feeds)
+    each, pull = np.arange(count), misfit.pull(tree.dense).ravel()
+    curvature = misfit.curvature(tree.dense, tree.dense)
+    normal, usual_z_pu = curvature.copy(), prior.usual(tree.dense)
     normal[:, each, :, each] += precision(tree.z_pu, usual_z_pu)
     covariance = _inverse(normal.reshape(2 * count, -1))
     rx, kept = covariance @ pull, each

@@ -5,10 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from gridse.learn.start.graph.conductors import PhaseGraph
+from gridse.learn.start.graph.errors import Errors
 from gridse.learn.start.graph.flow_meters import with_metered_branches
 from gridse.learn.start.graph.graph import Graph
 from gridse.learn.start.graph.history import History
 from gridse.learn.start.graph.levels import (
+    levels_by_phase,
     regulated_heads,
     shared_out,
     with_implied_sources,
@@ -19,9 +21,9 @@ from gridse.learn.start.graph.loops import with_loops
 from gridse.learn.start.graph.mutuals import FIRST_MUTUAL_SHARE, with_mutual_share
 from gridse.learn.start.graph.primary import with_one_primary
 from gridse.learn.start.graph.prior import Prior
+from gridse.learn.start.graph.regions import Workbench
 from gridse.learn.start.graph.search import REGION_NODES, improved
 from gridse.learn.start.graph.start import first_tree
-from gridse.learn.start.graph.sums import Sums
 from gridse.learn.start.graph.taps import with_whole_zones, with_zones
 from gridse.learn.start.graph.through_nodes import with_through_nodes
 from gridse.learn.start.graph.tree import Tree
@@ -31,8 +33,8 @@ from gridse.progress import track
 
 # Each search has better losses, weights and prior than the last. By the fourth, little changes.
 PASSES = 4
-# Fine meters would make a region's search fit the faults of the rest of a rough tree, so the first passes take them
-# for usual ones, with this noise in pu or rad.
+# A region's search would fit the faults of the rest of a rough tree. So the first passes take fine meters for usual
+# ones, with this noise in pu or rad, and leave out the loads' common factors, through which all regions act on all.
 ROUGH_PASSES, ROUGH_NOISE = 2, 1e-3
 # The first guess of a branch: an X/R of 1, and this drop under the feeder's peak load.
 FIRST_DROP_PU = 0.01
@@ -104,7 +106,10 @@ def _voltmeters(
 def _learned(history: History, sources: np.ndarray, flows_mw: np.ndarray) -> tuple[Graph, Wiring]:
     """The graph over the nodes, and the wiring with the coupling that was found."""
     (nodes, phases), is_read = history.wiring.meters.shape, history.is_read
-    tree, peak_mva = Tree.bare(nodes), np.abs(history.s_mva[:, history.loads]).sum(axis=1).max(initial=0) / phases
+    tree, peak_mva = (
+        Tree.bare(nodes),
+        np.abs(history.s_mva[history.loads]).sum(axis=0, dtype=float).max(initial=0) / phases,
+    )
     prior = Prior.of(np.exp(1j * np.pi / 4) * FIRST_DROP_PU / (peak_mva or 1), history.wiring.meters >= 0)
     if not (len(history.loads) and is_read.any()):
         return Graph.of(tree, sources[history.supply], 1.0, history.wiring), history.wiring
@@ -112,38 +117,39 @@ def _learned(history: History, sources: np.ndarray, flows_mw: np.ndarray) -> tup
     movable = is_read | np.isin(np.arange(nodes), history.wiring.nodes[telling])
     movable[sources] = False
     unread = np.flatnonzero(~is_read[sources])
-    sums = Sums.of(history, tree)
-    tree = first_tree(sums, movable)
+    errors = Errors.of(history, tree)
+    errors = replace(errors, tree=first_tree(errors.without_factors(), movable))
     for number in track(range(PASSES), "Learning the feeder's graph"):
-        least_noise = ROUGH_NOISE if nodes > REGION_NODES and number < ROUGH_PASSES else LEAST_NOISE
-        is_joining = phases > 1 and nodes > REGION_NODES and 0 < number < PASSES - 1
-        tree = improved((sums.without_factors() if is_joining else sums).misfit(least_noise), tree, prior, movable)
+        if number < ROUGH_PASSES:
+            tree = improved(Workbench(errors.without_factors(), ROUGH_NOISE), prior, movable)
+        else:
+            tree = improved(Workbench(errors, LEAST_NOISE), prior, movable)
         prior = prior.learned(tree)
         if phases > 1:
             history, tree = _coupled(history, tree, prior, movable, sources, is_first=not number)
-        sums = Sums.of(history, tree)
-        tree, supply = shared_out(sums, sources)
-        history = with_implied_sources(replace(history, supply=supply), tree, unread)
-        tree = with_whole_zones(history, tree, sources)
+        errors = Errors.of(history, with_whole_zones(history, tree, sources))
+        tree, supply = shared_out(errors, sources)
+        history = with_implied_sources(errors, supply, unread)
+        if len(sources) > 1:
+            errors = Errors.of(history, tree)
+    levels = levels_by_phase(errors)
     tree = with_metered_branches(history, tree, flows_mw)
-    tree = with_through_nodes(history, with_regulators(sums, tree, sources))
+    tree = with_through_nodes(history, with_regulators(levels, tree, sources, history.supply))
     for source in unread:
         tree = with_trunk(history, tree, movable & (history.supply == source), prior)
     prior = prior.learned(tree)
     forest = Graph.of(tree, sources[history.supply], prior.common_z_pu.imag / prior.common_z_pu.real, history.wiring)
     graph = with_loops(history, forest, sources) if phases == 1 else forest
-    return regulated_heads(sums, tree, graph, sources) if graph is forest else graph, history.wiring
+    return regulated_heads(levels, history, tree, graph, sources) if graph is forest else graph, history.wiring
 
 
 def _coupled(
     history: History, tree: Tree, prior: Prior, movable: np.ndarray, sources: np.ndarray, *, is_first: bool
 ) -> tuple[History, Tree]:
     """What three phases need between two searches."""
-    sums = Sums.of(history, tree)
+    errors = Errors.of(history, tree)
     if is_first:
-        sums = replace(sums, history=with_zones(sums, sources))
+        errors = with_zones(errors, sources)
     if is_first and len(movable) > REGION_NODES:
-        history, tree = sums.history, with_one_primary(sums.history, tree, prior, movable, ROUGH_NOISE)
-    else:
-        history, tree = with_mutual_share(sums)
-    return history, tree
+        return errors.history, with_one_primary(errors.history, tree, prior, movable, ROUGH_NOISE)
+    return with_mutual_share(errors)

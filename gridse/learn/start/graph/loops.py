@@ -32,7 +32,7 @@ LEAST_GAIN = 0.01
 
 def with_loops(history: History, forest: Graph, sources: np.ndarray) -> Graph:
     """The forest, or a meshed graph that explains the history far better."""
-    (magnitudes, angles), (snapshots, nodes) = history.voltmeters[0], history.s_mva.shape
+    (magnitudes, angles), (nodes, snapshots) = history.voltmeters[0], history.s_mva.shape
     is_read = (
         np.isin(np.r_[history.loads, sources], magnitudes.columns).all()
         and np.isin(history.loads, angles.columns).all()

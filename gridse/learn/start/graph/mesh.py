@@ -48,7 +48,7 @@ class Regression:
         """For a history in which every load reads a phasor, and every source a magnitude."""
         (magnitudes, angles), loads = history.voltmeters[0], history.loads
         read, in_magnitudes, in_angles = np.intersect1d(magnitudes.columns, angles.columns, return_indices=True)
-        v_pu, s_mva = np.zeros(history.s_mva.T.shape, dtype=complex), history.s_mva.T[loads]
+        v_pu, s_mva = np.zeros(history.s_mva.shape, dtype=complex), history.s_mva[loads]
         v_pu[sources] = history.source_vm_pu[:, 0]
         v_pu[read] = np.exp(magnitudes.values[in_magnitudes] + 1j * angles.values[in_angles])
         meters, first = np.setdiff1d(read, sources), v_pu[sources[0]]

@@ -9,17 +9,16 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
 from gridse.learn.start.graph.tree import Tree
-
-# Up to this size a dense product is faster than making a sparse matrix.
-DENSE_NODES = 100
 
 
 @dataclass(frozen=True)
 class Misfit:
-    """The squared error is a constant, less twice `pull` times z, plus z times `curvature` times z."""
+    """The squared error is a constant, less twice `pull` times z, plus z times `curvature` times z.
+
+    Branches are given as rows of zeros and ones, which mark the nodes that they feed.
+    """
 
     products: np.ndarray
     """The weights of magnitudes and of angles, and the sums of PP, PQ, QP and QQ; (6, phases, nodes, nodes)."""
@@ -28,23 +27,27 @@ class Misfit:
 
     def pull(self, feeds: np.ndarray) -> np.ndarray:
         """How strongly the drops ask for r and x in each branch, shape (2, branches)."""
-        return (_summed(feeds, self.pulls) * feeds).sum(axis=2)
+        return np.vecdot(feeds @ self.pulls, feeds)
 
     def curvature(self, feeds: np.ndarray, others: np.ndarray) -> np.ndarray:
         """Between the r and x of two sets of branches, shape (2, branches, 2, other branches)."""
-        curvature = np.zeros((len(feeds), 2, 2, len(others)))
+        curvature = np.zeros((2, len(feeds), 2, len(others)))
         for products, is_read in self._phases:
-            rows = _rows(feeds, is_read)
-            sums = _summed(feeds[rows], _summed(others, products.mT).mT)
-            curvature[rows] += _blocks(*sums).transpose(2, 0, 1, 3)
-        return curvature.swapaxes(0, 1).copy()
+            rows = np.flatnonzero(feeds @ is_read)
+            columns = np.flatnonzero(others @ is_read)
+            blocks = _blocks(*(feeds[rows] @ (products @ others[columns].T)))
+            if len(rows) == len(feeds) and len(columns) == len(others):
+                curvature += blocks.swapaxes(1, 2)
+            else:
+                curvature.swapaxes(1, 2)[..., rows[:, None], columns] += blocks
+        return curvature
 
     def own_curvature(self, feeds: np.ndarray) -> np.ndarray:
         """Between each branch's own r and x, shape (branches, 2, 2)."""
         curvature = np.zeros((len(feeds), 2, 2))
         for products, is_read in self._phases:
-            rows = _rows(feeds, is_read)
-            curvature[rows] += _blocks(*np.vecdot(_summed(feeds[rows], products), feeds[rows])).transpose(2, 0, 1)
+            rows = np.flatnonzero(feeds @ is_read)
+            curvature[rows] += _blocks(*np.vecdot(feeds[rows] @ products, feeds[rows])).transpose(2, 0, 1)
         return curvature
 
     @cached_property
@@ -56,40 +59,30 @@ class Misfit:
             if each[:2].any()
         ]
 
-    def along(self, direction: complex) -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
-        """For impedances of one angle: the pulls, and the weights and load products of magnitudes and of angles."""
-        (vm, va, pp, pq, qp, qq), r, x = self.products, direction.real, direction.imag
+    def along(self, direction: complex) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For impedances of one angle: the weights and the load products, of magnitudes and of angles."""
+        vm, va, pp, pq, qp, qq = self.products
+        r, x = direction.real, direction.imag
         mixed = r * x * (pq + qp)
         factors = [*zip(vm, r * r * pp + mixed + x * x * qq, strict=True)]
         factors += zip(va, x * x * pp - mixed + r * r * qq, strict=True)
-        return r * self.pulls[0] + x * self.pulls[1], [pair for pair in factors if pair[0].any()]
+        return [pair for pair in factors if pair[0].any()]
 
-    def among(self, groups: np.ndarray, fixed: Tree) -> "Misfit":
-        """With each group of nodes as one node, and what some fixed branches explain taken out."""
-        rows = _summed(groups, self.products)
-        vm, va = _summed(fixed.feeds, rows[:2].mT).mT
-        pp, qp, pq, qq = _summed(fixed.feeds, rows[2:].mT)
-        r, x = fixed.z_pu.real[:, None], fixed.z_pu.imag[:, None]
-        explained = [vm @ (r * pp + x * qp) - va @ (x * pq - r * qq), vm @ (r * pq + x * qq) + va @ (x * pp - r * qp)]
-        products = _summed(groups, rows.mT).mT
-        return Misfit(products, _summed(groups, _summed(groups, self.pulls).mT).mT - np.sum(explained, axis=1))
-
-
-def _summed(feeds: np.ndarray, matrices: np.ndarray) -> np.ndarray:
-    """The rows of each matrix, added up over the nodes that each branch feeds."""
-    if feeds.shape[1] <= DENSE_NODES:
-        return feeds.astype(float) @ matrices
-    adder = sparse.csr_array(feeds, dtype=float)
-    sums = np.zeros((*matrices.shape[:-2], len(feeds), matrices.shape[-1]))
-    for index in np.ndindex(matrices.shape[:-2]):
-        sums[index] = adder @ matrices[index]
-    return sums
+    def explained(self, tree: Tree) -> np.ndarray:
+        """The part of the pulls that a tree's drops make."""
+        shared_z_pu = tree.shared_z_pu()
+        r, x = shared_z_pu.real.copy(), shared_z_pu.imag.copy()
+        pulls = np.zeros_like(self.pulls)
+        for (pp, pq, qp, qq, vm, *angles), _ in self._phases:
+            pulls += vm @ [r @ pp + x @ qp, r @ pq + x @ qq]
+            for va in angles:
+                pulls += va @ [r @ qq - x @ pq, x @ pp - r @ qp]
+        return pulls
 
 
-def _rows(feeds: np.ndarray, is_read: np.ndarray) -> np.ndarray | slice:
-    """The branches that feed a voltmeter."""
-    is_seen = feeds[:, is_read].any(axis=1)
-    return slice(None) if is_seen.all() else np.flatnonzero(is_seen)
+def drop_slopes(z_pu: np.ndarray, is_angle: bool) -> np.ndarray:
+    """How the drops across some impedances follow P and then Q."""
+    return np.hstack([z_pu.imag, -z_pu.real] if is_angle else [z_pu.real, z_pu.imag])
 
 
 def _blocks(

@@ -22,12 +22,15 @@ class Regrafts:
 
     def __init__(self, misfit: Misfit, fit: Fit, prior: Prior) -> None:
         self.tree = tree = fit.tree
-        (parts, hangs), direction = tree.parts, prior.common_z_pu / abs(prior.common_z_pu)
-        each, lengths, branches = np.arange(len(parts)), (tree.z_pu / direction).real, len(tree.feeds)
+        self.parts = parts = tree.parts[0].toarray()
+        hangs = tree.parts[1]
+        direction = prior.common_z_pu / abs(prior.common_z_pu)
+        each, lengths, branches = np.arange(len(parts)), (tree.z_pu / direction).real, len(tree.z_pu)
+        paths = tree.dense[:, tree.firsts].T * (tree.sizes >= tree.sizes[:, None])
         # The places are the branches' ends, then points along them, and last the source.
-        routes = np.vstack([*(tree.paths - np.eye(branches) * short for short in SHORT_OF_END), np.zeros(branches)])
-        shared = routes * lengths @ tree.feeds
-        pull, factors = misfit.among(np.eye(parts.shape[1], dtype=bool), tree).along(direction)
+        routes = np.vstack([*(paths - np.eye(branches) * short for short in SHORT_OF_END), np.zeros(branches)])
+        shared = routes * lengths @ tree.dense
+        pull = np.tensordot([direction.real, direction.imag], misfit.pulls - misfit.explained(tree), 1)
 
         def a_a(matrix: np.ndarray) -> np.ndarray:
             return (parts @ matrix * parts).sum(axis=1, keepdims=True)
@@ -42,7 +45,7 @@ class Regrafts:
             return squares + squares[hangs, None] - 2 * weighed[hangs] @ shared.T
 
         gains, slope, curvature = 2 * a_d(pull + pull.T), a_a(pull), np.finfo(float).eps
-        for weights, loads in factors:
+        for weights, loads in misfit.along(direction):
             w_aa, c_aa, w_ad, c_ad = a_a(weights), a_a(loads), a_d(weights), a_d(loads)
             gains -= w_aa * d_d(loads) + c_aa * d_d(weights) + 2 * w_ad * c_ad
             slope, curvature = slope - w_aa * c_ad - c_aa * w_ad, curvature + w_aa * c_aa
@@ -59,7 +62,7 @@ class Regrafts:
 
     def name(self, move: int) -> bytes:
         """What tells this move from others, on this tree or a later one."""
-        return self.tree.parts[0][move].tobytes() + self.tree.feeds[self.targets[move] :][:1].tobytes()
+        return self.parts[move].tobytes() + self.tree.dense[self.targets[move] :][:1].tobytes()
 
     def points(self, move: int) -> set[int]:
         """Where the move changes the tree."""
@@ -67,7 +70,7 @@ class Regrafts:
 
     def made(self, moves: list[int]) -> Tree:
         """The tree after these moves. Each subtree hangs from a junction that splits the target branch."""
-        (parts, hangs), branches = self.tree.parts, len(self.tree.feeds)
+        parts, hangs, branches = self.parts, self.tree.parts[1], len(self.tree.z_pu)
         parents, homes = np.pad(hangs, (0, len(moves)), constant_values=-1), self.tree.links[1].copy()
         z_pu = np.pad(self.tree.z_pu, (0, len(parents) - branches))
         for junction, move in enumerate(moves, len(parts)):
@@ -80,16 +83,28 @@ class Regrafts:
                 parents[[junction, target]] = parents[target], junction
                 z_pu[[junction, target]] = z_pu[target] * np.array([1 - short, short])
             parents[move], z_pu[move] = junction if short else target, self.z_pu[move]
-            homes[parts[move] & (move >= branches)] = move
+            homes[(parts[move] > 0) & (move >= branches)] = move
         return Tree.linked(parents, homes, z_pu)
 
 
 class Exchanges:
-    """New branches near the present ones, each added or put in the place of another."""
+    """New branches near the present ones, each added or put in the place of another.
 
-    def __init__(self, misfit: Misfit, fit: Fit, prior: Prior) -> None:
-        self.tree = fit.tree
-        self.feeds, self.replaced = _candidates(fit.tree)
+    Those whose `keys` are among the `hopeless` ones are left out. Most are, once a first round has judged them.
+    """
+
+    def __init__(self, misfit: Misfit, fit: Fit, prior: Prior, hopeless: np.ndarray) -> None:
+        self.tree = tree = fit.tree
+        feeds, replaced = _candidates(tree)
+        # Whole numbers whose sums are exact, and tell sets of nodes apart.
+        codes = np.random.default_rng(0).integers(2**40, size=(tree.feeds.shape[1], 2)).astype(float)
+        known = np.vstack([tree.feeds @ codes, [0, 0]])
+        new = feeds @ codes[:, 0]
+        keys, first = np.unique(new + known[replaced, 1], return_index=True)
+        is_fresh = ~np.isin(new[first], known[:, 0]) & ~np.isin(keys, hopeless)
+        self.keys = keys[is_fresh]
+        self.feeds = feeds[first[is_fresh]].astype(float)
+        self.replaced = replaced[first[is_fresh]]
         self.gains, self.z_pu = _gains(misfit, fit, prior, self.feeds, self.replaced)
 
     def name(self, move: int) -> bytes:
@@ -100,22 +115,22 @@ class Exchanges:
         """Where the move changes the tree."""
         if (replaced := self.replaced[move]) >= 0:
             return {replaced, self.tree.links[0][replaced]}
-        covering = np.flatnonzero(self.tree.feeds[:, self.feeds[move]].all(axis=1))
-        return {covering[self.tree.feeds[covering].sum(axis=1).argmin()] if len(covering) else -1}
+        return {np.flatnonzero(self.tree.dense @ self.feeds[move] == self.feeds[move].sum()).max(initial=-1)}
 
     def made(self, moves: list[int]) -> Tree:
         """The tree after these moves."""
-        kept = ~np.isin(np.arange(len(self.tree.feeds)), self.replaced[moves])
+        kept = ~np.isin(np.arange(len(self.tree.z_pu)), self.replaced[moves])
         return Tree.of(
-            np.vstack([self.tree.feeds[kept], self.feeds[moves]]), np.r_[self.tree.z_pu[kept], self.z_pu[moves]]
+            np.vstack([self.tree.dense[kept], self.feeds[moves]]), np.r_[self.tree.z_pu[kept], self.z_pu[moves]]
         )
 
 
 def _candidates(tree: Tree) -> tuple[np.ndarray, np.ndarray]:
     """Branches near those of the tree: what each would feed, and the branch that it replaces or -1."""
-    (parts, hangs), (branches, nodes) = tree.parts, tree.feeds.shape
+    parts, hangs = tree.parts[0].toarray() > 0, tree.parts[1]
+    branches, nodes = tree.feeds.shape
     # Row -1 is all that the source feeds, and nothing hangs from the -2 above it.
-    feeds, above = np.vstack([tree.feeds, np.ones(nodes, dtype=bool)]), np.r_[tree.links[0], -2][hangs]
+    feeds, above = np.vstack([parts[:branches], np.ones(nodes, dtype=bool)]), np.r_[tree.links[0], -2][hangs]
     one, sibling = _some(np.triu(hangs[:, None] == hangs, 1), PAIRS_PER_NODE * nodes)
     is_uncle = (above[:, None] == hangs) & (hangs[:, None] != np.arange(len(parts)))
     nephew, uncle = _some(is_uncle, PAIRS_PER_NODE * nodes)
@@ -137,10 +152,7 @@ def _candidates(tree: Tree) -> tuple[np.ndarray, np.ndarray]:
     ]
     new = np.vstack([rows for rows, _ in moves])
     replaced = np.concatenate([np.broadcast_to(branch, len(rows)) for rows, branch in moves])
-    known = {row.tobytes() for row in tree.feeds} | {bytes(nodes)}
-    fresh = {(row.tobytes(), replaced[move]): move for move, row in enumerate(new) if row.tobytes() not in known}
-    chosen = list(fresh.values())
-    return new[chosen], replaced[chosen]
+    return new, replaced
 
 
 def _some(is_pair: np.ndarray, most: int) -> np.ndarray:
@@ -154,9 +166,9 @@ def _gains(
 ) -> tuple[np.ndarray, np.ndarray]:
     """What each candidate takes off the cost once every impedance has followed, and its own impedance."""
     tree, count = fit.tree, len(feeds)
-    size, swaps = 2 * len(tree.feeds), np.flatnonzero(replaced >= 0)
+    size, swaps = 2 * len(tree.z_pu), np.flatnonzero(replaced >= 0)
     old, rx = replaced[swaps], np.array([tree.z_pu.real, tree.z_pu.imag])
-    coupling = misfit.curvature(feeds, tree.feeds).reshape(2, count, size)
+    coupling = misfit.curvature(feeds, tree.dense).reshape(2, count, size)
     response = coupling @ fit.covariance.reshape(size, size)
     pull = (misfit.pull(feeds) - coupling @ rx.ravel()).T
     curvature = misfit.own_curvature(feeds) * (1 + RIDGE) - np.einsum("icb,jcb->cij", response, coupling)
@@ -171,4 +183,4 @@ def _gains(
     curvature[swaps] += link @ held @ link.mT
     new_rx = np.linalg.solve(curvature, pull[:, :, None])[:, :, 0]
     z_pu = new_rx @ [1, 1j]
-    return np.where(is_forward(z_pu, usual_z_pu), (new_rx * pull).sum(axis=1) - loss, 0.0), z_pu
+    return np.where(is_forward(z_pu, usual_z_pu), (new_rx * pull).sum(axis=1) - loss, -loss), z_pu

@@ -4,16 +4,19 @@ Voltages are most alike within a phase, so a first search finds the services, un
 move leads from there to one tree, so all above the services is built afresh from the impedances that zones share.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
+from gridse.learn.start.graph.errors import Errors
 from gridse.learn.start.graph.history import History
 from gridse.learn.start.graph.misfit import Misfit
 from gridse.learn.start.graph.prior import MOST_CUSTOMERS, Prior
-from gridse.learn.start.graph.search import Region, zones
+from gridse.learn.start.graph.regions import Workbench
+from gridse.learn.start.graph.search import search, zones
 from gridse.learn.start.graph.start import first_tree
-from gridse.learn.start.graph.sums import Sums
-from gridse.learn.start.graph.tree import Tree
+from gridse.learn.start.graph.tree import Tree, least_in_rows, one_hot
 
 # A service or its transformer has at least this share of the impedance that is usual for a branch to a single node.
 # The primary's branches have about a hundredth.
@@ -28,21 +31,21 @@ TOLERANCE, MOST_STEPS = 1e-6, 1000
 
 def with_one_primary(history: History, tree: Tree, prior: Prior, movable: np.ndarray, least_noise: float) -> Tree:
     """The services of a tree, under a new primary."""
-    is_top = (np.abs(tree.z_pu) > SERVICE_SHARE * abs(prior.octave_z_pu[0])) & (
-        tree.feeds.sum(axis=1) <= MOST_CUSTOMERS
-    )
-    is_service = (tree.paths & is_top).any(axis=1)
-    sums = Sums.of(history, Tree(tree.feeds[is_service], tree.z_pu[is_service]))
-    tree = first_tree(sums, movable)
-    groups = zones(tree, np.eye(len(movable), dtype=bool)[movable], ZONES)
-    region = Region.of(sums.without_factors().misfit(least_noise), tree, prior, groups)
-    trunk_z_pu = prior.usual(np.ones((1, len(movable)), dtype=bool))[0]
-    return region.searched(_nested(*_shared(region.misfit, trunk_z_pu / abs(trunk_z_pu))))
+    is_top = (np.abs(tree.z_pu) > SERVICE_SHARE * abs(prior.octave_z_pu[0])) & (tree.sizes <= MOST_CUSTOMERS)
+    highest = least_in_rows(tree.feeds[is_top].T, np.arange(is_top.sum()))
+    is_service = tree.sizes <= np.append(tree.sizes[is_top], 0)[highest[tree.firsts]]
+    errors = Errors.of(history, tree.some(is_service))
+    bench = Workbench(replace(errors.without_factors(), tree=first_tree(errors, movable)), least_noise)
+    groups = zones(bench.tree, one_hot(np.flatnonzero(movable), len(movable)), ZONES)
+    trunk_z_pu = prior.usual(np.ones((1, len(movable))))[0]
+    search(bench, prior, groups, lambda misfit: _nested(*_shared(misfit, trunk_z_pu / abs(trunk_z_pu))))
+    return bench.tree
 
 
 def _shared(misfit: Misfit, direction: complex) -> tuple[np.ndarray, np.ndarray]:
     """The impedance that each two zones share, fitted without any tree; and the weight that each deserves."""
-    pull, factors = misfit.along(direction)
+    pull = np.tensordot([direction.real, direction.imag], misfit.pulls, 1)
+    factors = misfit.along(direction)
     weights = np.sum([np.outer(meters.diagonal(), loads.diagonal()) for meters, loads in factors], axis=0)
     weights = np.maximum(weights + weights.T, SHRINKAGE * np.median(weights) + np.finfo(float).eps)
 

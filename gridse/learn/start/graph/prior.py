@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import sparse
 
 from gridse.learn.start.graph.tree import Tree
 
@@ -41,14 +42,14 @@ class Prior:
 
     def learned(self, tree: Tree) -> "Prior":
         """From a fitted tree's medians. Branches that feed many nodes have the best known angles, and count more."""
-        z_pu, fed = tree.z_pu[tree.z_pu != 0], tree.feeds[tree.z_pu != 0].sum(axis=1)
+        z_pu, fed = tree.z_pu[tree.z_pu != 0], tree.sizes[tree.z_pu != 0]
         if not len(z_pu):
             return self
         apart = np.abs(np.log2(fed) - np.arange(np.log2(fed.max()) + 1)[:, None])
         alike = apart <= np.maximum(np.sort(apart)[:, :ALIKE_BRANCHES][:, -1:], 0.6)
         return Prior(np.array([_median(z_pu[each], fed[each]) for each in alike]), _median(z_pu, fed), self.counts)
 
-    def among(self, groups: np.ndarray) -> "Prior":
+    def among(self, groups: sparse.csr_array) -> "Prior":
         """With each group of nodes as one node."""
         return replace(self, counts=groups @ self.counts)
 

@@ -1,6 +1,6 @@
 """Improve a tree by moving subtrees and exchanging branches, for as long as that lowers its cost."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import numpy as np
 from scipy import sparse
@@ -9,99 +9,81 @@ from gridse.learn.start.graph.impedances import Fit, fit_impedances
 from gridse.learn.start.graph.misfit import Misfit
 from gridse.learn.start.graph.moves import Exchanges, Regrafts
 from gridse.learn.start.graph.prior import Prior
-from gridse.learn.start.graph.tree import Tree
+from gridse.learn.start.graph.regions import Region, Workbench, held_groups
+from gridse.learn.start.graph.tree import Tree, least_in_rows, one_hot
 from gridse.threads import one_blas_thread
 
-# A round costs the cube of the nodes; at this size it takes some tens of milliseconds.
-REGION_NODES = 160
+# A round costs the cube of the nodes; at this size it takes about ten milliseconds. Smaller regions lose accuracy.
+REGION_NODES = 130
 # A bound that only a search going round in circles meets.
 MOST_ROUNDS = 60
 # Less than one noise variance is not worth a round.
 LEAST_GAIN = 0.5
+# An exchange that loses this much is not judged again until the next pass, unless a move changes what it would feed.
+HOPELESS_LOSS = 2.0
 # So many subtrees of a finished region can still move: the tops of ten regions then make one.
 OPEN_GROUPS = 15
 # After so many moves in a row have disappointed, the rest are unlikely to do better.
 PATIENCE = 3
 
 
-def improved(misfit: Misfit, tree: Tree, prior: Prior, movable: np.ndarray) -> Tree:
-    """A better tree over the movable nodes. A large one is searched a region at a time, from its ends to the source."""
-    groups = np.eye(len(movable), dtype=bool)[movable]
-    if not misfit.pulls.any():
-        return Tree.bare(len(movable))
-    if len(groups) > REGION_NODES and not tree.z_pu.any():  # a region needs the rest to be roughly right
-        tree = Region.of(misfit, tree, prior, zones(tree, groups, REGION_NODES)).searched()
-    while len(groups) > REGION_NODES:
-        inside = _region(tree, groups)
-        tree = Region.of(misfit, tree, prior, groups[inside]).searched()
+def improved(bench: Workbench, prior: Prior, movable: np.ndarray) -> Tree:
+    """A better tree over the movable nodes, searched a region at a time from its ends to the source."""
+    groups = one_hot(np.flatnonzero(movable), len(movable))
+    while groups.shape[0] > REGION_NODES:
+        is_inside = _region(Tree.of(held_groups(bench.tree, groups), bench.tree.z_pu))
+        search(bench, prior, groups[is_inside])
         # The top of a region stays open, so that what does not belong there can leave it.
-        groups = np.vstack([groups[~inside], zones(tree, groups[inside], OPEN_GROUPS)])
-    return Region.of(misfit, tree, prior, groups).searched()
+        groups = sparse.vstack([groups[~is_inside], zones(bench.tree, groups[is_inside], OPEN_GROUPS)], format="csr")
+    search(bench, prior, groups)
+    return bench.tree
 
 
-def _held(tree: Tree, groups: np.ndarray) -> np.ndarray:
-    """Whether each branch feeds the whole of each group."""
-    return tree.feeds @ sparse.csr_array(groups, dtype=np.int16).T == groups.sum(axis=1)
+def search(
+    bench: Workbench, prior: Prior, groups: sparse.csr_array, start: Callable[[Misfit], Tree] | None = None
+) -> None:
+    """Rearrange some groups of nodes, from their present tree or from one that `start` proposes."""
+    region = Region(bench, groups)
+    with one_blas_thread():
+        tree = start(region.misfit) if start else region.tree
+        is_shown = region.misfit.pulls.any()
+        found = _descend(region.misfit, tree, prior.among(groups)) if is_shown else Tree.bare(groups.shape[0])
+    region.replace(found)
 
 
-def _region(tree: Tree, groups: np.ndarray) -> np.ndarray:
-    """The groups of the largest subtree that can be searched at once, or else some that hang from one crowded point."""
-    held = np.vstack([_held(tree, groups), np.ones(len(groups), dtype=bool)])
-    sizes = held.sum(axis=1)
-    fitting = sizes * (sizes <= REGION_NODES)
-    if fitting.max() > 1:
-        return held[fitting.argmax()]
-    crowded = held[np.where(sizes > 1, sizes, np.inf).argmin()]
-    return crowded & (crowded.cumsum() <= REGION_NODES)
+def _region(tree: Tree) -> np.ndarray:
+    """Mark as many nodes as fit in a region: the largest parts that hang from the lowest point with too many."""
+    parts, hangs = tree.parts
+    here = np.flatnonzero(hangs == np.sum(tree.sizes > REGION_NODES) - 1)
+    sizes = np.diff(parts.indptr)[here]
+    return parts[here[sizes.cumsum() <= REGION_NODES]].sum(axis=0) > 0
 
 
-def zones(tree: Tree, groups: np.ndarray, most: int) -> np.ndarray:
+def zones(tree: Tree, groups: sparse.csr_array, most: int) -> sparse.csr_array:
     """The groups, joined along the tree from its smallest subtrees up, until there are fewer and at most `most`."""
-    held, zone, most = _held(tree, groups), np.arange(len(groups)), min(most, len(groups) // 2)
-    sizes = held.sum(axis=1)
-    for row in held[np.argsort(sizes, kind="stable")[np.sum(sizes < 2) :]]:
-        zone[row] = zone[row.argmax()]
-        if len(np.unique(zone)) <= most:
-            break
-    zone = np.unique(zone, return_inverse=True)[1] % most  # any that are left over hang from one point
-    return np.array([groups[zone == each].any(axis=0) for each in np.unique(zone)])
-
-
-@dataclass(frozen=True)
-class Region:
-    """Some groups of nodes. Branches that feed less than a group, or anything else, stay as they are."""
-
-    groups: np.ndarray
-    fixed: Tree
-    tree: Tree
-    """The other branches. Like the misfit and the prior, it has each group as one node."""
-    misfit: Misfit
-    prior: Prior
-
-    @classmethod
-    def of(cls, misfit: Misfit, tree: Tree, prior: Prior, groups: np.ndarray) -> "Region":
-        """Cut from a whole tree."""
-        held = _held(tree, groups)
-        is_free = held @ groups.sum(axis=1) == tree.feeds.sum(axis=1)
-        fixed, free = Tree(tree.feeds[~is_free], tree.z_pu[~is_free]), Tree(held[is_free], tree.z_pu[is_free])
-        with one_blas_thread():
-            return cls(groups, fixed, free, misfit.among(groups, fixed), prior.among(groups))
-
-    def searched(self, start: Tree | None = None) -> Tree:
-        """The whole tree, with the groups rearranged."""
-        with one_blas_thread():
-            found = _descend(self.misfit, start or self.tree, self.prior)
-        feeds = found.feeds.astype(np.float32) @ self.groups > 0
-        return Tree.of(np.vstack([self.fixed.feeds, feeds]), np.r_[self.fixed.z_pu, found.z_pu])
+    most = min(most, groups.shape[0] // 2)
+    tree = Tree.of(held_groups(tree, groups), tree.z_pu)
+    parts, hangs = tree.parts
+    # How many zones are left once each branch, and every later one, has joined what it feeds.
+    saved = np.maximum(np.bincount(hangs + 1, minlength=len(tree.z_pu) + 1)[1:] - 1, 0)
+    left = groups.shape[0] - saved[::-1].cumsum()[::-1]
+    top = max(np.sum(left <= most) - 1, 0)
+    zone = np.unique(least_in_rows(parts[top:].T, np.arange(len(hangs) - top)), return_inverse=True)[1]
+    # Any that are left over hang from one point.
+    return (one_hot(zone % most, min(most, zone.max() + 1)).T @ groups).tocsr()
 
 
 def _descend(misfit: Misfit, tree: Tree, prior: Prior) -> Tree:
     """Make moves of both kinds in turn, until neither lowers the cost."""
-    fit, refused = fit_impedances(misfit, tree, prior), set[bytes]()
+    fit = fit_impedances(misfit, tree, prior)
+    refused: set[bytes] = set()
+    hopeless = np.zeros(0)
     for _ in range(MOST_ROUNDS):
         before = fit
-        for kind in (Regrafts, Exchanges):
-            fit = _attempt(misfit, fit, prior, kind(misfit, fit, prior), refused)
+        fit = _attempt(misfit, fit, prior, Regrafts(misfit, fit, prior), refused)
+        exchanges = Exchanges(misfit, fit, prior, hopeless)
+        hopeless = np.append(hopeless, exchanges.keys[exchanges.gains < -HOPELESS_LOSS])
+        fit = _attempt(misfit, fit, prior, exchanges, refused)
         if fit is before:
             break
     return fit.tree

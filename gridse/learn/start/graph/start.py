@@ -3,35 +3,40 @@
 import numpy as np
 from scipy.cluster.hierarchy import linkage
 
-from gridse.learn.start.graph.sums import Sums
-from gridse.learn.start.graph.tree import Tree
+from gridse.learn.start.graph.errors import Errors
+from gridse.learn.start.graph.tree import Tree, least_in_rows, one_hot
+from gridse.learn.start.patterns import distances, unit
 
 # Patterns count by this power of their variance. At a half, the daily curve would sort meters by depth alone.
 FLATTENING = 0.25
 
 
-def first_tree(sums: Sums, movable: np.ndarray) -> Tree:
-    """Ward's clustering of the strong patterns in each phase's errors, above the subtrees that `sums` are of."""
-    history, nodes, (parts, hangs) = sums.history, sums.history.wiring.nodes, sums.tree.parts
+def first_tree(errors: Errors, movable: np.ndarray) -> Tree:
+    """Ward's clustering of the directions in which each phase's errors swing, above the tree that left them."""
+    history, tree = errors.history, errors.tree
+    parts, hangs = tree.parts
     tops = parts[hangs < 0]
-    top, is_left, subtrees = tops.argmax(axis=0)[nodes], movable.copy(), [sums.tree.feeds]
-    unread = np.flatnonzero(~(tops @ history.is_read)[top[history.loads]])
-    for phase, is_angle, meters, errors in sums.kinds():
-        if is_angle or len(meters.columns) < 2:
+    count = tops.shape[0]
+    top = least_in_rows(tops.T, np.arange(count))[history.wiring.nodes]
+    is_left = tops @ movable > 0
+    unread = history.loads[(tops @ history.is_read)[top[history.loads]] == 0]
+    for kind in errors.magnitudes:
+        meters = len(kind.series)
+        if meters < 2:
             continue
-        patterns, variances, noise = meters.patterns(errors.products)
-        places = np.column_stack([0 * meters.std, meters.std[:, None] * patterns * (variances - noise) ** FLATTENING])
         # The meters of one subtree are put in one place, so that they stay together.
-        feeds, is_mate = tops[top[meters.columns]], top[meters.columns, None] == top[meters.columns]
-        places = is_mate @ places / is_mate.sum(axis=1, keepdims=True)
+        mates = one_hot(top[kind.meters.columns], count)
+        places = mates @ (mates.T @ kind.meters.swings(kind.series, FLATTENING))
+        homes = least_in_rows(mates.T, np.arange(meters))
         # A load without a voltmeter starts beside the meter whose drop follows it most.
-        if len(here := unread[history.wiring.phases[history.loads[unread]] == phase]):
-            strays, first = np.unique(top[history.loads[here]], return_index=True)
-            np.logical_or.at(feeds, sums.slopes(errors)[:, here[first]].argmax(axis=0), tops[strays])
-        clusters = list(feeds & is_left)
-        for one, other in linkage(places, "ward")[:, :2].astype(int):
-            clusters.append(clusters[one] | clusters[other])
-        is_left &= ~clusters[-1]
-        subtrees.append(np.array(clusters))
-    feeds = np.vstack(subtrees)
-    return Tree.of(feeds, np.pad(sums.tree.z_pu, (0, len(feeds) - len(sums.tree.z_pu))))
+        strays = unread[history.wiring.phases[unread] == kind.phase]
+        followers = history.load_span.slopes(kind.series, history.s_mva.real[strays]).argmax(axis=0)
+        homes[top[strays]] = homes[top[kind.meters.columns[followers]]]
+        homes[~is_left] = -1
+        is_left &= homes < 0
+        parents = np.full(2 * meters - 1, -1)
+        parents[linkage(distances(unit(places.T).T), "ward")[:, :2].astype(int)] = (
+            meters + np.arange(meters - 1)[:, None]
+        )
+        tree = tree.joined(Tree.linked(parents, homes, np.zeros(len(parents))).feeds @ tops)
+    return tree

@@ -7,12 +7,14 @@ zone show the impedances as they are.
 from dataclasses import replace
 
 import numpy as np
-from scipy.cluster.hierarchy import fclusterdata
+from scipy import sparse
+from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import cdist
 
+from gridse.learn.start.graph.errors import Errors
 from gridse.learn.start.graph.history import History
-from gridse.learn.start.graph.sums import Sums
 from gridse.learn.start.graph.tree import Tree
+from gridse.learn.start.patterns import distances
 
 # Steps of 0.625% leave at least 0.18% RMS that no load explains, and a short history's regression takes half of that.
 LEAST_GAP_PU = 1e-3
@@ -22,27 +24,27 @@ MEAN_SHARE = 0.1
 LEAST_METERS = 8
 
 
-def with_zones(sums: Sums, sources: np.ndarray) -> History:
+def with_zones(errors: Errors, sources: np.ndarray) -> Errors:
     """Part each phase's meters where there is a gap in what no load explains of their magnitudes."""
-    history, voltmeters = sums.history, list(sums.history.voltmeters)
-    for phase, (meters, angles) in enumerate(history.voltmeters):
+    history = errors.history
+    voltmeters = list(history.voltmeters)
+    for kind in errors.magnitudes:
+        meters = kind.meters
         if len(meters.columns) <= LEAST_METERS:
             continue
-        swings = _swings(sums, phase)
-        zones = fclusterdata(swings, LEAST_GAP_PU, "distance")
+        swings = np.column_stack([MEAN_SHARE * kind.mean, meters.swings(history.load_span.beyond(kind.series))])
+        zones = apart(swings, LEAST_GAP_PU)
         if (is_large := np.bincount(zones)[zones] >= LEAST_METERS).any():
-            nearest = zones[is_large][cdist(swings, swings[is_large]).argmin(axis=1)]
-            zones = np.where(np.isin(history.wiring.nodes[meters.columns], sources), zones, nearest)
-            voltmeters[phase] = replace(meters, zones=zones), angles
-    return replace(history, voltmeters=voltmeters)
+            is_stray = ~is_large & ~np.isin(history.wiring.nodes[meters.columns], sources)
+            zones[is_stray] = zones[is_large][cdist(swings[is_stray], swings[is_large]).argmin(axis=1)]
+            voltmeters[kind.phase] = replace(meters, zones=zones), voltmeters[kind.phase][1]
+    kinds = [replace(kind, meters=voltmeters[kind.phase][kind.is_angle]) for kind in errors.kinds]
+    return replace(errors, history=replace(history, voltmeters=voltmeters), kinds=kinds)
 
 
-def _swings(sums: Sums, phase: int) -> np.ndarray:
-    meters = sums.history.voltmeters[phase][0]
-    patterns, variances, noise = meters.patterns(sums.beyond_loads(sums.errors[phase][0]))
-    return np.column_stack(
-        [MEAN_SHARE * sums.errors[phase][0].mean, meters.std[:, None] * patterns * np.sqrt(variances - noise)]
-    )
+def apart(points: np.ndarray, gap: float) -> np.ndarray:
+    """A number for each set of points that a gap parts from the others."""
+    return fcluster(linkage(distances(points)), gap, "distance")
 
 
 def with_whole_zones(history: History, tree: Tree, sources: np.ndarray) -> Tree:
@@ -64,16 +66,16 @@ def _with_whole_zone(tree: Tree, is_fed: np.ndarray, nodes: np.ndarray, members:
 
     `members` says which regulated zone each of the `nodes` is in, if any.
     """
-    upwards, sizes = tree.downwards[::-1], members.sum(axis=0)
-    feeds = np.vstack([tree.feeds[upwards], is_fed])  # the last stands for the source
-    fed, unregulated = feeds[:, nodes] @ members.astype(float), feeds[:, nodes[~members.any(axis=1)]].sum(axis=1)
-    path = np.flatnonzero(feeds[:, feeds[np.argmax(2 * fed[:, zone] >= sizes[zone])]].all(axis=1))
+    sizes = members.sum(axis=0)
+    # From the ends upwards; the last stands for the source.
+    feeds = sparse.vstack([tree.feeds[::-1], sparse.csr_array(is_fed[None])], format="csr")
+    fed = feeds[:, nodes] @ members
+    unregulated = feeds[:, nodes] @ ~members.any(axis=1)
+    lowest = feeds[[np.argmax(2 * fed[:, zone] >= sizes[zone])]].toarray()[0]
+    path = np.flatnonzero(feeds @ lowest == lowest.sum())
     # A zone that the way up has passed through lies above, though at the source it is whole again.
     parted = np.maximum.accumulate(np.delete(np.minimum(fed, sizes - fed)[path], zone, axis=1).sum(axis=1))
     top = (parted + unregulated[path] - fed[path, zone]).argmin()
-    is_inside = feeds[path[top]]
+    is_inside = feeds[[path[top]]].toarray()[0] > 0
     is_inside[nodes] = members[:, zone] | members @ (2 * fed[path[top]] > sizes)
-    is_above = np.isin(np.arange(len(upwards)), upwards[path[top + 1 : -1]])
-    others, z_pu = tree.feeds[~is_above], tree.z_pu[~is_above]
-    feeds = np.vstack([tree.feeds[is_above] | is_inside, others & is_inside, others & ~is_inside, is_inside])
-    return Tree.of(feeds, np.r_[tree.z_pu[is_above], z_pu, z_pu, 0])
+    return tree.gathered(is_inside, np.isin(np.arange(len(tree.z_pu))[::-1], path[top + 1 : -1]))

@@ -15,21 +15,21 @@ def with_through_nodes(history: History, tree: Tree) -> Tree:
     wiring, is_read = history.wiring, history.is_read
     for node in np.setdiff1d(np.flatnonzero(is_read), wiring.nodes[history.loads]):
         parents, homes = tree.links
-        beside = np.setdiff1d(np.flatnonzero((homes == homes[node]) & is_read), node)
+        beside = np.flatnonzero((homes == homes[node]) & is_read & (np.arange(len(homes)) != node))
         branches = np.flatnonzero(parents == homes[node])
         if homes[node] < 0 or not len(beside) or not len(branches):
             continue
         meters = wiring.meters[node]
         others = wiring.meters[beside[(wiring.meters[beside][:, meters >= 0] >= 0).sum(axis=1).argmax()]]
         gains = np.zeros(len(branches))
-        for phase in np.flatnonzero((meters >= 0) & (others >= 0)):
-            for index, is_fed in enumerate(tree.feeds[branches][:, wiring.nodes] & (wiring.phases == phase)):
-                flow_mva = history.s_mva[:, is_fed].sum(axis=1)
-                gains[index] += _gain(history.voltmeters[phase], meters[phase], others[phase], flow_mva)
-        gains[wiring.carried(tree)[branches][:, meters < 0].any(axis=1)] = 0
+        for index, branch in enumerate(branches.tolist()):
+            fed = wiring.meters[tree.nodes(branch)]
+            if (fed[:, meters < 0] < 0).all():
+                for phase in np.flatnonzero((meters >= 0) & (others >= 0)):
+                    flow_mva = history.s_mva[fed[fed[:, phase] >= 0, phase]].sum(axis=0).astype(complex)
+                    gains[index] += _gain(history.voltmeters[phase], meters[phase], others[phase], flow_mva)
         if max(gains) > PLAIN:
-            feeds = tree.feeds[branches[np.argmax(gains)]] | (np.arange(len(homes)) == node)
-            tree = Tree.of(np.vstack([tree.feeds, feeds]), np.append(tree.z_pu, 0))
+            tree = tree.joined(np.isin(np.arange(len(homes)), [node, *tree.nodes(branches[gains.argmax()])])[None])
     return tree
 
 

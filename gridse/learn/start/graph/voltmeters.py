@@ -4,15 +4,27 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gridse.learn.start.patterns import Patterns, fill_gaps, unit, without
+
 # In pu or rad. With less noise than this, the capacitors and charging that trees leave out pass for junctions.
 LEAST_NOISE = 2e-4
-# The largest eigenvalue of pure noise (Marchenko and Pastur) gets this margin for heavy tails.
-EDGE_MARGIN = 1.1
-# Gaps start from a line between their neighbours in time, and each round shrinks that error by the share missing.
-FILLING_ROUNDS = 3
-# A meter that lacks this much more than the usual one would make a pattern of its gaps. It is regressed on the others',
-# with at least so many readings for each.
-THIN_SHARE, LEAST_PER_PATTERN = 0.1, 20
+# A pattern is fitted to the noise too, so the errors that it came from seem to lie wholly within it, and a tree would
+# mend only T / (T + meters) of a fault in a pass of T snapshots. With this many times the weight, it mends most.
+UNLOCKING = 5.0
+
+
+@dataclass(frozen=True)
+class Weights:
+    """An inverse covariance, as a diagonal less the product of a few columns with themselves."""
+
+    diagonal: np.ndarray
+    columns: np.ndarray
+
+    def products(self, rows: np.ndarray) -> np.ndarray:
+        """The weighted products of some arrays that are shaped (meters, snapshots), each with each."""
+        scores = (self.columns.T.astype(rows.dtype) @ rows).reshape(len(rows), -1).astype(float)
+        scaled = (np.sqrt(self.diagonal)[:, None] * rows).reshape(len(rows), -1)
+        return scaled @ scaled.T - scores @ scores.T
 
 
 @dataclass(frozen=True)
@@ -30,65 +42,42 @@ class Voltmeters:
     @classmethod
     def read(cls, values: np.ndarray, variance: np.ndarray, on_phase: np.ndarray) -> "Voltmeters":
         """From (snapshots, meters) readings. A gap gets what the other meters say of it."""
-        columns = np.flatnonzero(on_phase & (np.isfinite(values).sum(axis=0) >= 2))
-        values = np.ascontiguousarray(values.T[columns])
-        gaps, times = ~np.isfinite(values), np.arange(values.shape[1])
-        std = np.sqrt(np.fmax(variance[columns], LEAST_NOISE**2) / (1 - gaps.mean(axis=1)))
-        for row, gap in zip(values, gaps, strict=True):
-            row[gap] = np.interp(times[gap], times[~gap], row[~gap])
-        if not gaps.any():
-            return cls(columns, values, std, np.zeros(len(columns), dtype=int))
-        is_thin = gaps.mean(axis=1) > np.median(gaps.mean(axis=1)) + THIN_SHARE
-        for _ in range(FILLING_ROUNDS):
-            mean = values.mean(axis=1, keepdims=True)
-            scaled = (values - mean) / std[:, None] * ~is_thin[:, None]
-            patterns = strong_patterns(scaled @ scaled.T, len(times))[0]
-            np.copyto(values, (std[:, None] * patterns) @ (scores := patterns.T @ scaled) + mean, where=gaps)
-        basis = np.vstack([np.ones(len(times)), scores]).T
-        for meter in np.flatnonzero(is_thin).tolist():
-            gap = gaps[meter]
-            few = basis[:, np.r_[0, -min(len(scores), int((~gap).sum()) // LEAST_PER_PATTERN) : 0]]
-            values[meter, gap] = few[gap] @ np.linalg.lstsq(few[~gap], values[meter, ~gap])[0]
+        counts = np.isfinite(values).sum(axis=0)
+        columns = np.flatnonzero(on_phase & (counts >= 2))
+        std = np.sqrt(np.fmax(variance[columns], LEAST_NOISE**2) * len(values) / counts[columns])
+        values = values.astype(np.float32).T[columns]
+        fill_gaps(values, std)
         return cls(columns, values, std, np.zeros(len(columns), dtype=int))
 
-    def patterns(self, products: np.ndarray, *, by_zone: bool = False) -> tuple[np.ndarray, np.ndarray, float]:
-        """`strong_patterns` of sums of products over time, in units of the noise.
+    def patterns(self, errors: np.ndarray, *, by_zone: bool = False) -> Patterns:
+        """Of some series in units of the noise, without what all meters share, or those of each zone."""
+        common = self._common(self.zones * by_zone).astype(errors.dtype)
+        return Patterns.of(without(common, errors / self.std[:, None].astype(errors.dtype)))
 
-        They are without what all meters share, or those of each zone.
-        """
-        scaled, common = products / np.outer(self.std, self.std), self._common(self.zones * by_zone)
-        scaled -= common @ (common.T @ scaled)
-        return strong_patterns(scaled - scaled @ common @ common.T, self.values.shape[1])
+    def swings(self, errors: np.ndarray, power: float = 0.5) -> np.ndarray:
+        """Each meter's part in the strong patterns of some series. They count by this power of their variance."""
+        patterns = self.patterns(errors)
+        return self.std[:, None] * patterns.vectors * patterns.excess_variances**power
 
-    def weights(self, error_products: np.ndarray, least_noise: float) -> np.ndarray:
-        """The inverse covariance of errors with these sums of products.
+    def weights(self, errors: np.ndarray, least_noise: float) -> Weights:
+        """The inverse covariance of these errors.
 
         What a zone's meters share is the wandering of a source or a tap, and gets no weight. Other patterns that stand
         out of the noise, as unmetered loads leave them, get little.
         """
         if len(self.columns) < 2:
-            return np.zeros_like(error_products)
-        patterns, variances, noise = self.patterns(error_products, by_zone=True)
-        noise, common = max(noise, (least_noise / np.median(self.std)) ** 2), self._common(self.zones)
-        weights = np.eye(len(self.columns)) - common @ common.T
-        weights -= patterns * np.maximum(1 - noise / variances, 0) @ patterns.T
-        return weights / np.outer(self.std, self.std) / noise
+            return Weights(np.zeros_like(self.std), np.zeros((len(self.std), 0)))
+        patterns = self.patterns(errors, by_zone=True)
+        noise = max(patterns.noise_variance, (least_noise / np.median(self.std)) ** 2)
+        common = self._common(self.zones)
+        shares = noise / patterns.variances * (1 + UNLOCKING * errors.shape[0] / errors.shape[1])
+        is_strong = shares < 1
+        # In double precision, the columns must be orthonormal again for the weights to stay positive.
+        vectors = np.linalg.qr(without(common, patterns.vectors[:, is_strong]))[0]
+        columns = np.hstack([common, vectors * np.sqrt(1 - shares[is_strong])])
+        diagonal = 1 / (noise * self.std**2)
+        return Weights(diagonal, np.sqrt(diagonal)[:, None] * columns)
 
     def _common(self, zones: np.ndarray) -> np.ndarray:
         """The unit pattern of a change that each zone's meters share, in units of their noise."""
-        patterns = (zones[:, None] == np.unique(zones)) / self.std[:, None]
-        return patterns / np.linalg.norm(patterns, axis=0)
-
-
-def strong_patterns(products: np.ndarray, snapshots: int) -> tuple[np.ndarray, np.ndarray, float]:
-    """The eigenvectors that stand out of even noise, their variances, and the noise's."""
-    variances, patterns = np.linalg.eigh(products / snapshots)
-    meters = len(variances)
-    edge = EDGE_MARGIN * (1 + np.sqrt(meters / snapshots)) ** 2
-    # At least half of the directions that the history spans are taken for noise, and one is the common one.
-    weak, fewest = meters, meters - min(meters - 1, snapshots) // 2
-    while True:
-        noise = max(variances[:weak].sum() / max(weak - 1, 1), np.finfo(float).eps)
-        if weak <= fewest or variances[weak - 1] <= edge * noise:
-            return patterns[:, weak:], variances[weak:], float(noise)
-        weak -= 1
+        return unit((zones[:, None] == np.unique(zones)) / self.std[:, None])

@@ -1,12 +1,13 @@
 """Which phase of which node each meter reads, and how the phases of a branch act on each other."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
-from gridse.learn.start.graph.tree import Tree
+from gridse.learn.start.graph.tree import Tree, one_hot
 
 # The phasors of a, b and c.
 TURNS = np.exp(-2j * np.pi / 3 * np.arange(3))
@@ -47,26 +48,28 @@ class Wiring:
         meters[self.nodes, self.phases] = np.arange(len(self.nodes))
         return meters
 
-    def seen_from(self, phase: int, loads: np.ndarray, own: complex, mutual: complex) -> sparse.csr_array:
+    def seen_from(self, phase: int, loads: np.ndarray) -> sparse.csr_array:
         """The map from some meters' P and Q to the nodes' P and Q that drop this phase's voltage as they do."""
-        shares = np.where(self.phases[loads] == phase, own, mutual * TURNS[self.phases[loads]] / TURNS[phase])
+        shares = np.where(self.phases[loads] == phase, 1, self.mutual_share * TURNS[self.phases[loads]] / TURNS[phase])
         places, shape = (self.nodes[loads], np.arange(len(loads))), (len(self.meters), len(loads))
         real, imag = (sparse.csr_array((part, places), shape, dtype=float) for part in (shares.real, shares.imag))
         return sparse.block_array([[real, imag], [-imag, real]], format="csr")
 
     def carried(self, tree: Tree) -> np.ndarray:
         """Whether each branch has each phase."""
-        return tree.feeds @ (self.meters >= 0)
+        return tree.feeds @ (self.meters >= 0) > 0
 
     def conductors(self, tree: Tree) -> tuple[Tree, sparse.csr_array]:
         """The tree over the meters, and each conductor's mutual impedances, turned to its own phase's angle."""
-        order = tree.downwards
-        places, phases = np.nonzero(self.carried(tree)[order])
-        feeds, z_pu = tree.feeds[order[places]][:, self.nodes], tree.z_pu[order[places]]
+        places, phases = np.nonzero(self.carried(tree))
+        feeds = tree.feeds[places][:, self.nodes].tocoo()
+        is_own = phases[feeds.row] == self.phases[feeds.col]
+        z_pu = tree.z_pu[places]
         one, other = np.hstack([pairs(places).T, pairs(places).T[::-1]])
         mutual_z_pu = self.mutual_share * z_pu[one] * TURNS[phases[other]] / TURNS[phases[one]]
         mutuals = sparse.csr_array((mutual_z_pu, (one, other)), (len(places),) * 2)
-        return Tree(feeds & (phases[:, None] == self.phases), z_pu), mutuals
+        own = sparse.csr_array((feeds.data[is_own], (feeds.row[is_own], feeds.col[is_own])), feeds.shape)
+        return Tree(own, z_pu), mutuals.astype(np.complex64)
 
 
 def pairs(bundles: np.ndarray) -> np.ndarray:
@@ -79,25 +82,29 @@ def power_flow(
     tree: Tree, mutuals: sparse.csr_array, s_mva: np.ndarray, source_vm_pu: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The loads' admittances conj(S) / |V|^2, and the drops ln(V_source / V); all are (meters, snapshots)."""
-    (parents, homes), ends = tree.links, len(tree.feeds) + 1
-    at_ends = sparse.csr_array((np.ones(len(homes)), (homes % ends, np.arange(len(homes)))), (ends, len(homes)))
-    at_source_voltage = s_mva.conj() / source_vm_pu**2
-    lumped, coupled = at_ends @ at_source_voltage, np.flatnonzero(np.diff(mutuals.indptr))
-    divider, mutuals = np.ones_like(lumped), mutuals[coupled][:, coupled]
+    parents, homes = tree.links
+    at_source_voltage = s_mva.conj() * (1 / source_vm_pu**2)
+    lumped = one_hot(homes % (len(parents) + 1), len(parents) + 1).T.astype(np.float32) @ at_source_voltage
+    coupled = np.flatnonzero(np.diff(mutuals.indptr))
+    mutuals = mutuals[coupled][:, coupled]
+    # The source's voltage over that at each branch's end.
+    divider = np.ones_like(lumped)
+    branches = list(zip(range(len(parents)), parents.tolist(), tree.z_pu.tolist(), strict=True))
     # The other phases' currents are those of the sweep before.
     unloaded: dict[int, np.ndarray] = {}
-    following = np.ones(lumped.shape)
+    following = np.ones(lumped.shape, dtype=np.float32)
     for sweep in range(MOST_SWEEPS):
         gain = following
         admittance = lumped * gain
-        for branch in tree.downwards[::-1]:
-            divider[branch] = unloaded.get(branch, 1) + tree.z_pu[branch] * admittance[branch]
-            admittance[parents[branch]] += admittance[branch] / divider[branch]
-        for branch in tree.downwards:
-            divider[branch] *= divider[parents[branch]]
+        for branch, parent, z_pu in reversed(branches):
+            divider[branch] = unloaded.get(branch, 1) + z_pu * admittance[branch]
+            admittance[parent] += admittance[branch] / divider[branch]
+        for branch, parent, _ in branches:
+            divider[branch] *= divider[parent]
         induced = mutuals @ (admittance[coupled] / divider[coupled]) * divider[coupled]
-        unloaded = dict(zip(coupled, 1 + induced, strict=True))
-        following = np.minimum(divider.real**2 + divider.imag**2, np.exp(2 * LARGEST_DROP))
+        unloaded = dict(zip(coupled.tolist(), 1 + induced, strict=True))
+        following = np.minimum(divider.real**2 + divider.imag**2, math.exp(2 * LARGEST_DROP))
         if (sweep or not len(coupled)) and np.abs(following - gain).max() < SETTLED:
             break
-    return at_source_voltage * gain[homes], (np.log(np.abs(divider)) + 1j * np.angle(divider))[homes]
+    divider = divider[homes]
+    return at_source_voltage * gain[homes], np.log(np.abs(divider)) + 1j * np.angle(divider)

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 from scipy.cluster.hierarchy import fcluster, linkage
-from scipy.spatial.distance import squareform
 from scipy.special import logsumexp
 
-from gridse.learn.start.patterns import Patterns, basis, dots, unit, without
+from gridse.learn.start.patterns import Patterns, basis, distances, dots, unit, without
 from gridse.learn.start.phases.connections import BETWEEN_LOG_ODDS
 from gridse.learn.start.phases.series import Series
 
@@ -53,7 +52,7 @@ class Groups:
         directions = unit(loadings.T).T
         directions[~is_read] = directions[responses.argmax(axis=1)]
         numbers = most + 1 + np.arange(len(is_source))
-        numbers[meters] = fcluster(linkage(_distances(directions[meters]), "ward"), most, "maxclust")
+        numbers[meters] = fcluster(linkage(distances(directions[meters]), "ward"), most, "maxclust")
         numbers = np.unique(numbers, return_inverse=True)[1]
         likeness = _likeness(loadings, numbers)
         mates = np.maximum(responses, 0) ** 2 / 2 - np.log(MATE_ODDS * max(is_read.sum(), 1))
@@ -82,13 +81,6 @@ def _swings(series: Series, is_read: np.ndarray) -> np.ndarray:
     shared = [series.drops[:, is_read].sum(axis=1), series.drops[:, ~is_read].sum(axis=1)]
     shared += [series.p_mw.sum(axis=1), series.q_mvar.sum(axis=1)]
     return unit(without(basis(np.column_stack([series.factors, *shared])), series.drops * is_read), series.drops)
-
-
-def _distances(directions: np.ndarray) -> np.ndarray:
-    """Between all pairs of unit vectors, as `pdist` gives them, but by one fast product."""
-    directions = directions.astype(np.float32)
-    cosines = squareform(directions @ directions.T, checks=False)
-    return np.sqrt(np.maximum(2 - 2 * cosines, 0))
 
 
 def _likeness(loadings: np.ndarray, numbers: np.ndarray) -> np.ndarray:
