@@ -4,6 +4,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from gridse.learn.start.frames import SHIFT_STEP_RAD
+from gridse.learn.start.patterns import principal_times
 from gridse.learn.start.phases.connections import SHARES, by_phase
 from gridse.learn.start.phases.series import Series
 
@@ -25,12 +26,12 @@ def from_flows(series: Series) -> np.ndarray:
     if not (len(loads) and series.excess_mw.any()):
         return evidence
     p_mw = series.p_mw[:, loads]
-    times, sizes, directions = np.linalg.svd(p_mw, full_matrices=False)
-    loadings = directions.T * sizes
+    squares, times = principal_times(p_mw.T)
+    loadings = p_mw.T @ times
     for excess_mw in series.excess_mw.swapaxes(0, 1):
         if excess_mw.any():
             along_mw = times.T @ excess_mw
-            variances = _likeliest_variances(excess_mw, along_mw, SHARE_VARIANCE * sizes**2)
+            variances = _likeliest_variances(excess_mw, along_mw, SHARE_VARIANCE * squares)
             information = np.maximum(loadings**2 @ (1 / variances), np.finfo(float).eps)[:, None]
             excess = loadings @ (along_mw / variances[:, None]) / information
             # The load's own share is no noise. The three excesses add up to zero, which makes the usual 2 a 3.

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 from scipy.cluster.hierarchy import fcluster, linkage
-from scipy.special import logsumexp
+from scipy.sparse.csgraph import connected_components
+from scipy.special import log_softmax, logsumexp
 
 from gridse.learn.start.patterns import Patterns, basis, distances, dots, unit, without
 from gridse.learn.start.phases.connections import BETWEEN_LOG_ODDS
@@ -21,6 +22,8 @@ STRANGER_SHARE = np.sin(np.radians(25)) ** 2
 LOCAL_SHARE = 0.25
 # The prior odds against one voltmeter being behind a load's transformer, and showing it, are its rivals times this.
 MATE_ODDS = 10.0
+# By chance, one voltmeter among 10,000 follows a load so plainly for about this share of the loads.
+MATE_DEVIATIONS, FALSE_MATE_CHANCE = 6.0, 1e-5
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,8 @@ class Groups:
     """The group of each meter."""
     likeness: np.ndarray
     """The log-likelihood that each meter is on the phase of each group, against its being like none."""
+    services: np.ndarray
+    """A number that the voltmeters behind one transformer share, where their loads plainly show it."""
 
     @classmethod
     def of(cls, series: Series, is_source: np.ndarray) -> "Groups":
@@ -39,16 +44,17 @@ class Groups:
         is_read = series.drops.any(axis=0) & ~is_source
         most = min(len(series.drops) // SNAPSHOTS_PER_GROUP, MOST_GROUPS)
         if len(meters) <= most:
-            return cls(np.arange(len(is_source)), np.zeros((len(is_source), len(is_source))))
+            return cls(np.arange(len(is_source)), np.zeros((len(is_source),) * 2), np.arange(len(is_source)))
         swings = _swings(series, is_read)
         # Three phases make at least two patterns.
         scores = unit(swings @ Patterns.of(swings.T, least=2).vectors)
         rest = without(scores, swings)
         loadings = swings.T @ scores / np.sqrt(np.maximum(dots(rest, rest), 1e-6) / len(rest))[:, None]
+        loads = np.sqrt(len(rest)) * unit(without(series.factors, series.p_mw))
+        rest = unit(rest, swings)
         # A load without a voltmeter goes with the voltmeter that follows it most, as one behind its transformer does.
-        loads = unit(without(series.factors, series.p_mw[:, ~is_read]))
         # With fine voltmeters, the transformer's drop is one of the strong patterns.
-        responses = np.sqrt(len(rest)) * np.maximum(loads.T @ unit(rest, swings), loads.T @ swings)
+        responses = np.maximum(loads[:, ~is_read].T @ rest, loads[:, ~is_read].T @ swings)
         directions = unit(loadings.T).T
         directions[~is_read] = directions[responses.argmax(axis=1)]
         numbers = most + 1 + np.arange(len(is_source))
@@ -58,7 +64,7 @@ class Groups:
         mates = np.maximum(responses, 0) ** 2 / 2 - np.log(MATE_ODDS * max(is_read.sum(), 1))
         for group in range(likeness.shape[1]):
             likeness[~is_read, group] = logsumexp(mates[:, numbers == group], axis=1)
-        return cls(numbers, likeness)
+        return cls(numbers, likeness, _services(loads * is_read, rest))
 
     @property
     def members(self) -> sparse.csr_array:
@@ -69,7 +75,9 @@ class Groups:
         """The log-odds of each meter's phases, given those of the groups and what else is known of the meter."""
         by_likeness = np.logaddexp(logsumexp(self.likeness[..., None] + log_probabilities, axis=1), -np.log(3))
         is_alone = np.bincount(self.numbers)[self.numbers] == 1
-        return np.where(is_alone[:, None], log_probabilities[self.numbers], by_likeness + told)
+        own = log_softmax(np.where(is_alone[:, None], log_probabilities[self.numbers], by_likeness + told), axis=1)
+        by_mates = log_softmax((_members(self.services).T @ own)[self.services] - own, axis=1)
+        return own + np.logaddexp(by_mates, np.log(FALSE_MATE_CHANCE))
 
 
 def _members(numbers: np.ndarray) -> sparse.csr_array:
@@ -81,6 +89,15 @@ def _swings(series: Series, is_read: np.ndarray) -> np.ndarray:
     shared = [series.drops[:, is_read].sum(axis=1), series.drops[:, ~is_read].sum(axis=1)]
     shared += [series.p_mw.sum(axis=1), series.q_mvar.sum(axis=1)]
     return unit(without(basis(np.column_stack([series.factors, *shared])), series.drops * is_read), series.drops)
+
+
+def _services(loads: np.ndarray, drops: np.ndarray) -> np.ndarray:
+    """Join each load with the other voltmeter that follows it most. Their products are in deviations."""
+    responses = loads.T.astype(np.float32) @ drops.astype(np.float32)
+    np.fill_diagonal(responses, 0)
+    joined = np.flatnonzero(responses.max(axis=1) > MATE_DEVIATIONS)
+    links = sparse.csr_array((np.ones(len(joined)), (joined, responses.argmax(axis=1)[joined])), responses.shape)
+    return connected_components(links, directed=False)[1]
 
 
 def _likeness(loadings: np.ndarray, numbers: np.ndarray) -> np.ndarray:
