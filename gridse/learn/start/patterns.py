@@ -7,8 +7,9 @@ from scipy.linalg import eigh
 
 # The largest eigenvalue of pure noise (Marchenko and Pastur) gets this margin for heavy tails.
 EDGE_MARGIN = 1.1
-# Gaps start from a line between their neighbours in time, and each round shrinks that error by the share missing.
-FILLING_ROUNDS = 3
+# Gaps start from a line between their neighbours in time, and are then filled from so many patterns in turn. With all
+# of them at once, that line's error over a long gap would be a pattern itself, and stay.
+FILLING_PATTERNS = (2, 6, None)
 # A meter that lacks this much more than the usual one would make a pattern of its gaps. It is regressed on the others',
 # with at least so many readings for each.
 THIN_SHARE, LEAST_PER_PATTERN = 0.1, 20
@@ -88,10 +89,10 @@ def fill_gaps(values: np.ndarray, std: np.ndarray) -> None:
     for row, gap in zip(values, gaps, strict=True):
         row[gap] = np.interp(times[gap], times[~gap], row[~gap])
     is_thin = gaps.mean(axis=1) > np.median(gaps.mean(axis=1)) + THIN_SHARE
-    for _ in range(FILLING_ROUNDS):
+    for most in FILLING_PATTERNS:
         mean = values.mean(axis=1, keepdims=True)
         scaled = (values - mean) * (~is_thin / std)[:, None].astype(values.dtype)
-        vectors = Patterns.of(scaled).vectors
+        vectors = Patterns.of(scaled).vectors[:, :most]
         scores = vectors.T @ scaled
         np.copyto(values, (std[:, None] * vectors).astype(values.dtype) @ scores + mean, where=gaps)
     regressors = np.vstack([np.ones(len(times)), scores]).T
