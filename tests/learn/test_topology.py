@@ -139,6 +139,23 @@ def test_a_large_feeder_is_learned_a_region_at_a_time(monkeypatch):
     assert case.error(case.learn()) < 6e-5
 
 
+def test_many_feeders_on_one_bus_with_more_meters_than_snapshots():
+    feeders = [radial(30, seed) for seed in range(12)]
+    starts, ends = (
+        np.concatenate([np.where(points > 0, points + 29 * place, 0) for place, points in enumerate(side)])
+        for side in ([graph.from_points for graph, _ in feeders], [graph.to_points for graph, _ in feeders])
+    )
+    true = Graph(1 + len(ends), starts, ends, np.concatenate([graph.z_pu for graph, _ in feeders]), 1.3)
+    case = Case.of(true, np.concatenate([[0], *(rated_mva[1:] for _, rated_mva in feeders)]), hours=200).smart()
+    assert case.error(case.learn(), angles=False) < PHASOR_STD / 6
+
+
+def test_voltmeters_that_are_silent_for_whole_days():
+    case = Case.of(*radial(30), std=2e-4, hours=1200).smart()
+    case.vm_pu[:, 1:][(np.random.default_rng(1).random((50, 29)) < 0.15).repeat(24, axis=0)] = np.nan
+    assert case.error(case.learn(), angles=False) < 2e-4
+
+
 def test_gaps_lone_angles_and_loads_without_voltmeters():
     case, rng = Case.of(*radial(40)), np.random.default_rng(1)
     case.vm_pu[rng.random(case.vm_pu.shape) < 0.1] = np.nan

@@ -33,8 +33,8 @@ from gridse.progress import track
 
 # Each search has better losses, weights and prior than the last. By the fourth, little changes.
 PASSES = 4
-# A region's search would fit the faults of the rest of a rough tree. So the first passes take fine meters for usual
-# ones, with this noise in pu or rad, and leave out the loads' common factors, through which all regions act on all.
+# Fine meters would make a search fit the faults of the rest of a rough tree, so the first passes take them for usual
+# ones, with this noise in pu or rad.
 ROUGH_PASSES, ROUGH_NOISE = 2, 1e-3
 # The first guess of a branch: an X/R of 1, and this drop under the feeder's peak load.
 FIRST_DROP_PU = 0.01
@@ -118,12 +118,12 @@ def _learned(history: History, sources: np.ndarray, flows_mw: np.ndarray) -> tup
     movable[sources] = False
     unread = np.flatnonzero(~is_read[sources])
     errors = Errors.of(history, tree)
-    errors = replace(errors, tree=first_tree(errors.without_factors(), movable))
+    errors = replace(errors, tree=first_tree(errors, movable))
     for number in track(range(PASSES), "Learning the feeder's graph"):
-        if number < ROUGH_PASSES:
-            tree = improved(Workbench(errors.without_factors(), ROUGH_NOISE), prior, movable)
-        else:
-            tree = improved(Workbench(errors, LEAST_NOISE), prior, movable)
+        # One mutual share for all branches is a fault that the loads' common factors would make much of.
+        if phases > 1 and 0 < number < PASSES - 1:
+            errors = errors.without_factors()
+        tree = improved(Workbench(errors, ROUGH_NOISE if number < ROUGH_PASSES else LEAST_NOISE), prior, movable)
         prior = prior.learned(tree)
         if phases > 1:
             history, tree = _coupled(history, tree, prior, movable, sources, is_first=not number)

@@ -145,9 +145,13 @@ def regulated_heads(
     depths[sources] = np.inf
     for source in sources:
         heads = np.flatnonzero(graph.from_points == source)
-        nearest = np.where(history.supply == history.supply[source], depths, np.inf).argmin()
+        fed = np.flatnonzero((history.supply == history.supply[source]) & np.isfinite(depths))
+        if len(heads) != 1 or not len(fed):
+            continue
+        has_stepped = (np.abs(levels[fed] - levels[source]) > LEAST_STEP_PU).any(axis=1)
+        nearest = depths[fed].argmin()
         # A first node without load is most likely that bus already.
-        if len(heads) == 1 and is_load[nearest] and (np.abs(levels[nearest] - levels[source]) > LEAST_STEP_PU).any():
+        if is_load[fed[nearest]] and has_stepped[nearest] and has_stepped.mean() > 0.5:
             graph = graph.split(heads[0], REGULATOR_SHARE)
     return graph
 

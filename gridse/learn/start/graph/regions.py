@@ -66,7 +66,8 @@ class Region:
     """Some groups of nodes, each taken as one node. Branches that feed less than a group, or anything else, stay."""
 
     def __init__(self, bench: Workbench, groups: sparse.csr_array) -> None:
-        self._bench, self._groups = bench, groups
+        self._bench = bench
+        self._groups = groups
         count = groups.shape[0]
         held = held_groups(bench.tree, groups)
         self._is_free = held @ groups.sum(axis=1) == bench.tree.sizes
@@ -82,9 +83,8 @@ class Region:
             kind, weights = readout.kind, readout.weights
             members = groups[:, readout.nodes]
             columns = members @ weights.columns
-            products[int(kind.is_angle), kind.phase] = (
-                np.diag(members @ weights.diagonal * (1 + DAMPING)) - columns @ columns.T
-            )
+            diagonal = (1 + DAMPING) * (members @ weights.diagonal)
+            products[int(kind.is_angle), kind.phase] = np.diag(diagonal) - columns @ columns.T
             weighed = (members * weights.diagonal).astype(np.float32).tocsr() @ readout.errors
             weighed -= columns.astype(np.float32) @ readout.scores
             with_p, with_q = np.hsplit(weighed @ self._loads[kind.phase].T, 2)

@@ -30,6 +30,8 @@ PATIENCE = 3
 def improved(bench: Workbench, prior: Prior, movable: np.ndarray) -> Tree:
     """A better tree over the movable nodes, searched a region at a time from its ends to the source."""
     groups = one_hot(np.flatnonzero(movable), len(movable))
+    if groups.shape[0] > REGION_NODES and not bench.tree.z_pu.any():  # a region needs the rest to be roughly right
+        search(bench, prior, zones(bench.tree, groups, REGION_NODES))
     while groups.shape[0] > REGION_NODES:
         is_inside = _region(Tree.of(held_groups(bench.tree, groups), bench.tree.z_pu))
         search(bench, prior, groups[is_inside])

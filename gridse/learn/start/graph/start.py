@@ -5,14 +5,14 @@ from scipy.cluster.hierarchy import linkage
 
 from gridse.learn.start.graph.errors import Errors
 from gridse.learn.start.graph.tree import Tree, least_in_rows, one_hot
-from gridse.learn.start.patterns import distances, unit
+from gridse.learn.start.patterns import distances
 
 # Patterns count by this power of their variance. At a half, the daily curve would sort meters by depth alone.
 FLATTENING = 0.25
 
 
 def first_tree(errors: Errors, movable: np.ndarray) -> Tree:
-    """Ward's clustering of the directions in which each phase's errors swing, above the tree that left them."""
+    """Ward's clustering of the strong patterns in each phase's errors, above the tree that left them."""
     history, tree = errors.history, errors.tree
     parts, hangs = tree.parts
     tops = parts[hangs < 0]
@@ -27,6 +27,7 @@ def first_tree(errors: Errors, movable: np.ndarray) -> Tree:
         # The meters of one subtree are put in one place, so that they stay together.
         mates = one_hot(top[kind.meters.columns], count)
         places = mates @ (mates.T @ kind.meters.swings(kind.series, FLATTENING))
+        places /= (mates @ mates.sum(axis=0))[:, None]
         homes = least_in_rows(mates.T, np.arange(meters))
         # A load without a voltmeter starts beside the meter whose drop follows it most.
         strays = unread[history.wiring.phases[unread] == kind.phase]
@@ -35,8 +36,6 @@ def first_tree(errors: Errors, movable: np.ndarray) -> Tree:
         homes[~is_left] = -1
         is_left &= homes < 0
         parents = np.full(2 * meters - 1, -1)
-        parents[linkage(distances(unit(places.T).T), "ward")[:, :2].astype(int)] = (
-            meters + np.arange(meters - 1)[:, None]
-        )
+        parents[linkage(distances(places), "ward")[:, :2].astype(int)] = meters + np.arange(meters - 1)[:, None]
         tree = tree.joined(Tree.linked(parents, homes, np.zeros(len(parents))).feeds @ tops)
     return tree

@@ -67,7 +67,7 @@ class Slopes:
         weights = np.zeros_like(covariance)
         weights[among_read] = np.linalg.inv(covariance[among_read])
         # The inverse of a sample's covariance is too large by this share.
-        weights *= 1 - len(read) / (len(drops) - shown)
+        weights *= max(1 - len(read) / (len(drops) - shown), 1 / len(drops))
         disturbances = _disturbances(errors, weights)
         information = np.linalg.inv(inverse.reshape(2, groups, 2, groups)[:, each, :, each])
         own = without(factors, pq)
