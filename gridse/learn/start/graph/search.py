@@ -46,10 +46,10 @@ def search(
 ) -> None:
     """Rearrange some groups of nodes, from their present tree or from one that `start` proposes."""
     region = Region(bench, groups)
-    with one_blas_thread():
-        tree = start(region.misfit) if start else region.tree
-        is_shown = region.misfit.pulls.any()
-        found = _descend(region.misfit, tree, prior.among(groups)) if is_shown else Tree.bare(groups.shape[0])
+    found = Tree.bare(groups.shape[0])
+    if region.misfit.pulls.any():
+        with one_blas_thread():
+            found = _descend(region.misfit, start(region.misfit) if start else region.tree, prior.among(groups))
     region.replace(found)
 
 

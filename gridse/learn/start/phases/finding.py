@@ -16,6 +16,8 @@ from gridse.learn.start.phases.turning import group_phases
 LABEL_LOG_ODDS = np.log(0.95 / 0.025)
 # A label is overruled only if another phase is this much likelier. Chance then overrules one true label in a million.
 OVERRULING_LOG_ODDS = np.log(1e4)
+# Less than a week of hours measures its own noise too poorly, and counts only in proportion.
+TRUSTED_SNAPSHOTS = 168
 # The log-odds of what an angle shows: beyond all other evidence.
 CERTAIN = 1e9
 
@@ -63,10 +65,12 @@ def find_phases(
     told = by_label - CERTAIN * (1 - _one_hot(by_angle)) * (by_angle >= 0)[:, None]
     # A source's voltmeters name no phase, since a transformer's shift and its X/R can together mimic any turn.
     told[is_source] = 0
-    log_odds, is_named = told, False
+    log_odds = told
+    is_named = False
     if len(vm_pu) >= LEAST_SNAPSHOTS:
         s_mva = s_mva * ~(is_source | _is_share_of_total(s_mva, sites))
         log_odds, is_named = _from_history(Series.of(vm_pu, s_mva, flows_mw), told, is_source)
+        log_odds = told + min(len(vm_pu) / TRUSTED_SNAPSHOTS, 1) * (log_odds - told)
     phases, probabilities = _by_site(log_odds - by_label, labels, sites)
     phases[is_source] = labels[is_source]
     probabilities[is_source] = 1
