@@ -15,8 +15,6 @@ OWN_SHARE = 0.35
 # No real load strays this many deviations from what the other loads imply, nor does noise by chance.
 WILD_SIGMAS = 7.0
 ROUNDS, FACTOR_ROUNDS, POWER_ROUNDS = 3, 40, 10
-# With a smaller share of gaps and wild readings, a third round changes the prior by less than its own error.
-FEW_GAPS = 1e-3
 # Snapshots times loads at a time, so that the forecast's arrays stay in the cache.
 CHUNK_CELLS = 20_000
 
@@ -39,7 +37,7 @@ def fit_loads(buses: np.ndarray, read_mva: np.ndarray, *, screen: bool) -> Fitte
     gap_covariance = (
         np.eye(2) * (np.nan_to_num(read_mva - mean_mva).var(axis=0) * np.isnan(read_mva).mean(axis=0))[..., None]
     )
-    for number in range(ROUNDS):
+    for _ in range(ROUNDS):
         # A part that is never read follows the other, by the usual power factor.
         for part, ratio in enumerate((1 / USUAL_Q_OVER_P, USUAL_Q_OVER_P)):
             unread = ~is_read[:, part]
@@ -59,11 +57,8 @@ def fit_loads(buses: np.ndarray, read_mva: np.ndarray, *, screen: bool) -> Fitte
                 filled_mva[rows] = forecast.mean_mva
                 gap_covariance += forecast.covariance.sum(axis=0) / len(read_mva)
             if screen:
-                is_new = np.square(forecast.surprise_mva) > WILD_SIGMAS**2 * forecast.surprise_variance
-                is_wild[rows] |= is_new
-                if is_new.any():
-                    filled_mva[rows] -= is_new * forecast.surprise_mva
-        if (was_complete and not is_wild.any()) or (number and 1 - is_kept[:, is_read].mean() < FEW_GAPS):
+                is_wild[rows] |= np.square(forecast.surprise_mva) > WILD_SIGMAS**2 * forecast.surprise_variance
+        if was_complete and not is_wild.any():
             break
     return FittedLoads(prior, filled_mva, factors, is_wild)
 
@@ -82,6 +77,7 @@ def factor_analysis(buses: np.ndarray, filled_mva: np.ndarray, gap_covariance: n
     added = gap_covariance / np.square(size_mva)[:, None, None] + LEAST_OWN_SHARE**2 * np.eye(2)
     blocks = np.einsum("tlp,tlq->lpq", *[scaled.reshape(count, loads, 2)] * 2) / count + added
     gram = scaled.T @ scaled if 2 * loads < count else None
+    # Reading the history is all the work of a product with it, and single precision halves that.
     rounded = scaled.astype(np.float32)
 
     def spread(columns: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from gridse.learn.start.patterns import principal_times, unit
 # The daily curve, how unevenly customers follow it, and the sun.
 COMMON_FACTORS = 3
 # A factor is told from single loads only where there are so many P and Q for each.
-COURSES_PER_FACTOR = 20
+COURSES_PER_FACTOR = 40
 
 
 @dataclass(frozen=True)
