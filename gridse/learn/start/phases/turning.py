@@ -14,6 +14,8 @@ from gridse.learn.start.phases.slopes import FIRST_COUPLING, Model, Slopes
 PROPOSALS = 8
 # The log-odds with which a proposal keeps to the phases so far. More would keep their faults as well.
 KEEPING = 1.0
+# Enough for a label to outweigh what any one join shows.
+INSISTING = 1000.0
 # A proposal needs a few turns at most; this bounds those that go round in circles.
 MOST_TURNS = 20
 # A smaller gain in log-likelihood is a tie.
@@ -30,7 +32,7 @@ def group_phases(slopes: Slopes, told: np.ndarray, is_source: np.ndarray, own_z_
     known = told
     best = None
     regression = slopes
-    for _ in range(PROPOSALS):
+    for number in range(PROPOSALS):
         # Two meters share less than all of their own impedance.
         subtrees, phases = joined(*rows, slopes.information, coupling, known, own_z_pu / 2)
         model = _turned(slopes, Model.fitted(slopes, subtrees, phases, coupling), told)
@@ -39,7 +41,8 @@ def group_phases(slopes: Slopes, told: np.ndarray, is_source: np.ndarray, own_z_
         coupling = best.coupling
         slopes = regression.allowing_for(best.z_pu)
         rows = slopes.cleaned(best.z_pu)
-        known = told + KEEPING * np.eye(3)[best.phases]
+        # Every other proposal keeps to what is told, so that labels are overruled only by a tree that beats theirs.
+        known = told * (INSISTING if number % 2 else 1) + KEEPING * np.eye(3)[best.phases]
     assert best is not None
     return _marginals(best, best.turn_evidence(slopes), told)
 
