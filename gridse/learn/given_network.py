@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from gridse.errors import listing
-from gridse.estimation.twin import Twin
 from gridse.learn.single_phase_loads import look_single_phase
 from gridse.learn.twin import Fit, Fitted
 from gridse.model.layout import Layout
@@ -69,7 +68,7 @@ def fit_network(history: Snapshots, source_buses: list[str], network: Network, f
     layout = Layout.of([*history.channels, *network_channels(network.nodes, network.injecting)], source_buses)
     known, given = layout.known(history), _as_one_phase(network, layout)
     fitted = fit(layout, given, known.values, known.stds, None)
-    corrections = _corrections(network, fitted.twin)
+    corrections = _corrections(network, fitted)
     if look_single_phase(given.grid, fitted.twin, fitted.z):
         # The twin keeps what fits the readings best, but that says nothing of the lines.
         corrections |= {name: [1.0] * len(corrections[name]) for name in ("r_factor", "x_factor", "ratio_factor")}
@@ -83,6 +82,9 @@ def _as_one_phase(network: Network, layout: Layout) -> PhaseNetwork:
     for ends in ("from_points", "to_points"):
         base_kv[getattr(grid.branches, ends)[: len(network.labels)]] = network.base_kv[getattr(network.branches, ends)]
     source_pu = dict(zip(network.sources, np.abs(network.source_v_pu), strict=True))
+    # A substation's transformer has a tap changer, and one between equal voltages is there for nothing else.
+    buses = np.array([grid.branches.from_points, grid.branches.to_points])[:, network.transformers]
+    is_regulator = np.isin(buses, grid.sources).any(axis=0) | np.isclose(base_kv[buses[0]], base_kv[buses[1]])
     return PhaseNetwork(
         nodes=layout.nodes,
         grid=grid,
@@ -91,20 +93,20 @@ def _as_one_phase(network: Network, layout: Layout) -> PhaseNetwork:
         rated_mva=network.rated_mva[order],
         lines=np.arange(len(network.lines)),
         transformers=network.transformers,
-        regulators=network.transformers,
+        regulators=network.transformers[is_regulator],
         capacitor_mvar=np.zeros(len(base_kv)),
         switchable=order[:0],
     )
 
 
-def _corrections(network: Network, twin: Twin) -> dict[str, list]:
+def _corrections(network: Network, fitted: Fitted) -> dict[str, list]:
     """Factors on each line's R and X and on each transformer's ratio, with the deviations of the lines'."""
+    twin, transformers = fitted.twin, network.transformers
     given, found, lines = network.branches, twin.problem.grid.branches, slice(len(network.lines))
     corrections: dict[str, list] = {"line": list(network.lines)}
     for name, part, std in zip("rx", (np.real, np.imag), twin.branch_stds.T, strict=False):
         before = np.where(part(given.z_pu[lines]) != 0, part(given.z_pu[lines]), np.inf)
         corrections[f"{name}_factor"] = (1 + part(found.z_pu[lines] - given.z_pu[lines]) / before).tolist()
         corrections[f"{name}_factor_std"] = np.abs(std[lines] / before).tolist()
-    return corrections | {
-        "ratio_factor": np.abs(found.turns[network.transformers] / given.turns[network.transformers]).round(12).tolist()
-    }
+    factors = np.abs(found.turns[transformers] / given.turns[transformers])
+    return corrections | {"ratio_factor": np.where(fitted.has_other_ratio[transformers], factors, 1.0).tolist()}

@@ -1,8 +1,7 @@
-"""The steps of fitting a twin: screen the history, fit, test the history with that twin, and fit again."""
+"""The steps of fitting a twin: screen the history, fit, test the history with that twin, and go on without bad data."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,42 +9,51 @@ import torch
 
 from gridse.device import CPU
 from gridse.estimation.twin import Twin
-from gridse.learn.fit.meter_errors import with_lone_noise
-from gridse.learn.fit.piecewise import Piecewise
+from gridse.learn.fit.calibration import as_estimator, calibrated, fine_factors, fitted
+from gridse.learn.fit.guess import Guess, Priors
+from gridse.learn.fit.likelihood import History
+from gridse.learn.fit.objective import Objective
+from gridse.learn.fit.optimiser import Descent
+from gridse.learn.fit.posterior import SURE
+from gridse.learn.fit.priors.varying import VaryingPrior
+from gridse.learn.start import flow_meters
 from gridse.learn.start.first_twin import from_history, from_network
 from gridse.learn.start.readings import Readings
 from gridse.learn.start.signs import check_signs
+from gridse.learn.voltmeters import shared_variance, with_lone_noise
 from gridse.model.layout import Layout
-from gridse.model.problem import Figure, Problem
+from gridse.model.problem import Figure
 from gridse.model.tensors import row_chunks
 from gridse.model.trust import Trust
 from gridse.network.phase_network import PhaseNetwork
+from gridse.progress import log
 from gridse.solve.bad_data import judge
 from gridse.solve.solver import Solver
 from gridse.tables.conventions import Conventions
 from gridse.threads import one_blas_thread
 
-# If a region had a bad reading in more than this share of the snapshots, the graph may have suffered, and is learned
-# again.
+# If the screen missed a bad reading in more than this share of the snapshots, the fit also starts afresh without them.
 DIRTY_SHARE = 0.02
 # Of the default deviations. Against a finer meter, the first twin's own faults would pass for bad readings.
 LEAST_STD_SHARE = 0.25
 # Snapshots times nodes at a time, so that a long history's states need not all be held.
 CHUNK_CELLS = 1_000_000
-# On a smaller feeder, no matrix of the graph's search is large enough for more than one BLAS thread.
-THREADED_NODES = 500
 
 
 @dataclass(frozen=True)
 class Fitted:
-    """A twin without its DipDNN, the history without its bad readings, their deviations, and a factor on those."""
+    """A twin without its DipDNN, the history without its bad readings, and their deviations."""
 
     twin: Twin
     z: np.ndarray
     std: np.ndarray
-    std_factor: float
-    length_spreads: np.ndarray
-    """As in `Calibrated`."""
+    std_factors: np.ndarray
+    length_spread: float
+    """These two are as in `Calibrated`."""
+    has_other_ratio: np.ndarray
+    """For each branch, whether the history shows that its ratio is not the given one."""
+    has_other_capacitor: np.ndarray
+    """The same for each bus's capacitors."""
     notes: dict[str, Any]
 
 
@@ -67,52 +75,72 @@ def fit_twin(
 
     A `network` has the layout's nodes. Without one, a three-phase feeder needs its nodes' `phases`.
     """
+
+    def afresh(readings: Readings) -> Descent[Objective]:
+        priors = from_history(readings, phases, device) if network is None else from_network(readings, network, device)
+        with one_blas_thread():
+            return fitted(priors, Guess.first(priors))
+
     readings = Readings.screened(layout, z, std)
     check_signs(readings, conventions)
-    fit = _first_fit(readings, network, phases, device)
-    first = fit.run(readings, rng)
-
-    clean = _without_gross_errors(z, readings, first.problem, first.std_factor)
+    first = afresh(readings).best
+    clean = _without_gross_errors(z, readings, first)
     is_aside = np.isnan(clean) & ~np.isnan(z)
-    was_dirty = (is_aside & ~np.isnan(readings.z)).any(axis=1).mean() > DIRTY_SHARE * len(fit.parts)
-    del readings
+    was_dirty = (is_aside & ~np.isnan(readings.z)).any(axis=1).mean() > DIRTY_SHARE
     readings = Readings.of(layout, clean, std, screen=False)
-    found = fit.run(readings, rng)
-    if was_dirty:
-        found = min(
-            _first_fit(readings, network, phases, device).run(readings, rng), found, key=lambda one: one.residual_pu
-        )
+    priors, guess = _going_on(first, readings), first.guess
+    del first
+    with one_blas_thread():
+        descent = fitted(priors, guess)
+    if was_dirty and network is None:
+        descent = min(descent, afresh(readings), key=lambda one: one.best.cost)
+    log.info("The fit ended because %s", descent.stop.value)
+    with one_blas_thread():
+        found = calibrated(descent.best, rng)
 
-    problem, stds, is_read = (
-        with_lone_noise(found.problem, readings.z, std),
-        found.branch_stds,
-        ~np.isnan(z).all(axis=0),
+    is_read = descent.best.priors.equipment.is_read
+    problem = with_lone_noise(found.problem, readings.z, std)
+    shared = shared_variance(found.gain_std, readings.z[:, problem.voltage_columns[is_read[:, 0], 0]])
+    meters = replace(problem.node_meters, blind_variance=problem.node_meters.blind_variance + shared)
+    is_known = np.append(~np.isnan(z).all(axis=0), False)[layout.input_columns] | (network is not None)
+    trust = Trust.none(2 * len(layout.nodes))
+    twin = Twin(layout, replace(problem, node_meters=meters), is_known, found.branch_stds, np.inf, trust)
+    notes = {
+        "readings_set_aside": int(is_aside.sum()),
+        "has_angles": network is not None or bool(np.delete(is_read[:, 1], layout.sources).any()),
+        "fit": {"stop": descent.stop.name, "objective": float(descent.best.cost)},
+    }
+    sure = found.tap_odds > SURE, found.capacitor_odds > SURE
+    # What follows must see the noise that the fit went without, as it will in use.
+    return Fitted(
+        twin, np.where(np.isnan(readings.z), np.nan, z), std, found.std_factors, found.length_spread, *sure, notes
     )
-    stds[:, 2] *= np.abs(problem.grid.branches.turns)
-    is_known = np.append(is_read, False)[layout.input_columns] | (network is not None)
-    twin = Twin(layout, problem, is_known, stds, np.inf, Trust.none(2 * len(layout.nodes)))
-    has_angles = bool(np.append(is_read, False)[np.delete(problem.voltage_columns[:, 1], layout.sources)].any())
-    notes: dict[str, Any] = {"readings_set_aside": int(is_aside.sum()), "has_angles": has_angles or network is not None}
-    return Fitted(twin, readings.z, std, found.std_factor, found.length_spreads, notes)
 
 
-def _without_gross_errors(z: np.ndarray, screened: Readings, problem: Problem, std_factor: float) -> np.ndarray:
+def _going_on(first: Objective, readings: Readings) -> Priors:
+    """For a cleaner history, with the loads as that shows them. A learned graph's flow meters are placed again."""
+    equipment = first.priors.equipment
+    start, known = equipment.start, equipment.start.loads
+    loads = known.joined([readings.loads, known.some(~np.isin(known.buses, readings.loads.buses))])
+    start = replace(start, loads=loads.starting_at(known.buses))
+    if equipment.is_learned:
+        meters = flow_meters.located(first.problem, readings.z, readings.std * first.guess.std_factors(first.priors))
+        is_moved = (meters.buses != start.meters.buses) | (meters.branches != start.meters.branches)
+        start = replace(start, meters=replace(meters, units=np.where(is_moved, meters.units, start.meters.units)))
+    equipment = replace(
+        equipment, start=start, history=History.of(start, readings.z, readings.std, equipment.history.device)
+    )
+    return replace(first.priors, equipment=equipment, varying=VaryingPrior.of(equipment, is_first=False))
+
+
+def _without_gross_errors(z: np.ndarray, screened: Readings, first: Objective) -> np.ndarray:
     """The history, less the readings that the twin's bad-data test sets aside."""
-    clean, solver = z.copy(), Solver(problem)
+    problem = as_estimator(first)
+    clean, solver, factors = z.copy(), Solver(problem), fine_factors(first, problem)
     for rows in row_chunks(len(z), len(problem.nodes), CHUNK_CELLS):
         usual_std = np.fmax(problem.std_rules[:, 0] * np.abs(z[rows]), problem.std_rules[:, 1])
-        std = problem.stds(z[rows], screened.std[rows]) if std_factor == 1 else screened.std[rows] * std_factor
-        judged = judge(solver, z[rows], np.maximum(std, LEAST_STD_SHARE * usual_std))
+        judged = judge(solver, z[rows], np.maximum(screened.std[rows] * factors, LEAST_STD_SHARE * usual_std))
         # Where the twin cannot say which reading is wrong, the screen's word stands.
         is_open = judged.is_suspect | (judged.figures[:, Figure.redundancy] == 0)
         clean[rows] = np.where(is_open[:, None] & np.isnan(screened.z[rows]), np.nan, judged.without_bad(z[rows]))
     return clean
-
-
-def _first_fit(
-    readings: Readings, network: PhaseNetwork | None, phases: np.ndarray | None, device: torch.device
-) -> Piecewise:
-    with one_blas_thread() if len(readings.layout.nodes) < THREADED_NODES else nullcontext():
-        return Piecewise(
-            from_history(readings, phases) if network is None else from_network(readings, network), readings.z, device
-        )

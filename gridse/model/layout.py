@@ -22,7 +22,8 @@ from gridse.tables.schema import POWERS, VOLTAGES, Channel, Deviations, Node
 from gridse.tables.snapshots import Snapshots
 
 FLOW_QUANTITIES = (*POWERS, "i_ka")
-MAX_NODES = 20_000
+# A medium-voltage feeder that is modelled down to its customers has 22,000 to 34,000.
+MAX_NODES = 50_000
 # A graph's first tree takes the distance between every two voltmeters: 1.2 GB at this size.
 MAX_LEARNED_NODES = 12_000
 

@@ -12,8 +12,6 @@ CLASS_STD = CLASS_LIMIT / math.sqrt(3)
 OUTLIER_LIMITS = (0.003, 0.009)
 # No real voltmeter is finer: this is 5 mV at 240 V. Finer readings come from a power flow, and have no meter to learn.
 FINEST_PU = 2e-5
-# A deviation within this share of the history's is the same claim, which the history has tested.
-SAME_STD_SHARE = 0.25
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import splu
+from scipy.sparse.linalg import SuperLU, splu
 
 from gridse.model.loads import FACTORS, Forecast
 from gridse.model.problem import TIE_PU, WEAK_SOURCE_PU, Problem, growths
@@ -32,10 +32,10 @@ class Unknowns:
     def __init__(self, problem: Problem) -> None:
         tree = problem.tree
         shapes = [(len(tree.parent), 2)] * 2 + [(len(tree.load_points), 2), (len(tree.ties), 2)]
-        shapes += [(len(tree.parent), 1), (1, FACTORS)]
+        shapes += [(len(tree.parent), 1), (1, FACTORS), (1, len(problem.remainder.warming))]
         ends = np.cumsum([math.prod(shape) for shape in shapes])
         parts = (part.reshape(shape) for part, shape in zip(np.split(np.arange(ends[-1]), ends), shapes, strict=False))
-        self.v, self.i, self.s, self.tie, self.ratio, self.factors = parts
+        self.v, self.i, self.s, self.tie, self.ratio, self.factors, self.remainder = parts
         self.flat_start = np.zeros(ends[-1])
         self.flat_start[self.v[:, 0]] = self.flat_start[self.ratio] = 1
 
@@ -68,7 +68,7 @@ def objective(problem: Problem, snapshot: Snapshot, at: Unknowns, state: np.ndar
     """The estimate minimises the sum of these terms' squared misfits, each weighed by its inverse covariance.
 
     The unknowns are each point's voltage V, the current I in its branch and that branch's ratio t, each load's power
-    S, the factors f that move all loads, and the current in each tie.
+    S, the factors f that move all loads, the current in each tie, and the size g of each direction of the remainder.
     """
     tree, forecast = problem.tree, snapshot.forecast
     v, i, s, tie = (state[places] @ [1, 1j] for places in (at.v, at.i, at.s, at.tie))
@@ -84,11 +84,17 @@ def objective(problem: Problem, snapshot: Snapshot, at: Unknowns, state: np.ndar
     drop[sources] += problem.source_pu
     is_firm = variance[problem.voltage_columns[problem.grid.sources, 0]] <= WEAK_SOURCE_PU**2
     drop_variance[sources, 0] = np.where(is_firm, np.inf, problem.source_variance * problem.source_phases.sum(axis=1))
-    drop_variance[sources, 1] = problem.angle_variance
     voltage_law = [(points, at.v, times(1 + 0 * v)), (points, at.i, times(tree.z_pu))]
     voltage_law += [(fed, at.v[above], times(-ratio[fed] * shares))]
     voltage_law += [(fed, at.ratio[fed], -pairs(shares * v[above])[..., None])]
     voltage_law += [(mutual_z.row, at.i[mutual_z.col], times(mutual_z.data))]
+
+    # Each direction of the remainder adds a voltage in every branch.
+    added = problem.remainder_steps * v - np.outer(problem.remainder.warming, tree.z_pu.real * i)
+    remainder = state[at.remainder]
+    drop += remainder[0] @ added
+    voltage_law += [(points, at.remainder.repeat(len(v), axis=0), -pairs(added.T).mT)]
+    unit = np.eye(len(added))[None]
 
     # The phases of a source move together.
     apart = np.eye(len(sources)) - problem.source_phases / problem.source_phases.sum(axis=1)
@@ -143,6 +149,7 @@ def objective(problem: Problem, snapshot: Snapshot, at: Unknowns, state: np.ndar
         "taps": _scalars(expected_ratio - ratio, tap_variance, [(points, at.ratio, np.ones((len(v), 1, 1)))]),
         "loads": Term(expected_mva + loadings @ factors - pairs(s), load_covariance, load_slopes),
         "factors": Term(-factors[None], forecast.factor_covariance, [(points[:1], at.factors, np.eye(FACTORS)[None])]),
+        "remainder": Term(-remainder, unit, [(points[:1], at.remainder, unit)]),
         "voltmeters": Term(
             misread, _diagonal(variance[columns] * to_radians**2 + snapshot.doubt(problem)), voltage_slopes
         ),
@@ -183,42 +190,61 @@ def metered_flows(problem: Problem, at: Unknowns, state: np.ndarray) -> tuple[np
     return np.bincount(meters, flows, len(tree.meter_points)), [(meters, *slope[1:]) for slope in slopes]
 
 
-class System:
-    """The conditions for the least of linearised terms: `[0 H'; H -C] [step; multipliers] = [0; misfits]`.
-
-    Its inverse holds the unknowns' covariance, and minus that of the multipliers.
-    """
+class Stack:
+    """The rows of all terms, numbered on from the unknowns. Its matrices are square."""
 
     def __init__(self, terms: dict[str, Term], unknowns: int) -> None:
         self.rows, self.size, self.terms = {}, unknowns, terms
         for name, term in terms.items():
             self.rows[name] = self.size + np.arange(term.misfit.size).reshape(term.misfit.shape)
             self.size += term.misfit.size
-        self.present, misfits = np.ones(self.size), np.zeros(self.size)
+        self.present, self.misfits = np.ones(self.size), np.zeros(self.size)
         slopes: Slopes = []
         spreads: Slopes = []
         for rows, term in zip(self.rows.values(), terms.values(), strict=True):
             self.present[rows] = np.isfinite(np.diagonal(term.covariance, axis1=1, axis2=2))
-            misfits[rows] = term.misfit * self.present[rows]
-            slopes += [(rows[i], places, part * self.present[rows[i], None]) for i, places, part in term.slopes]
+            self.misfits[rows] = term.misfit * self.present[rows]
+            slopes += [(rows[items], places, part) for items, places, part in term.slopes]
             spreads += [(rows, rows, np.nan_to_num(term.covariance, posinf=1.0))]
-        h, self.covariance = (_assembled(part, (self.size, self.size)) for part in (slopes, spreads))
-        matrix = sparse.csc_array(h + h.T - self.covariance)
-        if not np.isfinite(matrix.data).all():
-            raise RuntimeError("the matrix is not finite")
-        self.solve = splu(matrix, relax=1, panel_size=1).solve  # a tree has no dense blocks to gather
-        self.solution = self.solve(misfits)
-        # Variances differ by twenty orders of magnitude, so one more pass is needed for the last digits.
-        self.solution += self.solve(misfits - matrix @ self.solution)
+        self.all_slopes, self.covariance = (_assembled(part, (self.size, self.size)) for part in (slopes, spreads))
+        self.slopes = sparse.diags_array(self.present) @ self.all_slopes
+        """Without those of the absent rows."""
 
     def picking(self, slopes: Slopes, count: int) -> sparse.csr_array:
         """The matrix of linear figures of the solution, a row for each row of `count` items."""
         rows = np.arange(count * slopes[0][2].shape[1]).reshape(count, slopes[0][2].shape[1])
         return _assembled([(rows[items], places, part) for items, places, part in slopes], (rows.size, self.size))
 
+
+class System(Stack):
+    """The conditions for the least of linearised terms: `[0 H'; H -C] [step; multipliers] = [0; misfits]`.
+
+    Its inverse holds the unknowns' covariance, and minus that of the multipliers.
+    """
+
+    def __init__(self, terms: dict[str, Term], unknowns: int) -> None:
+        super().__init__(terms, unknowns)
+        self.matrix = self.slopes + self.slopes.T - self.covariance
+        self.solve = _factored(self.matrix).solve
+        self.solution = self.solve(self.misfits)
+        # Variances differ by twenty orders of magnitude, so one more pass is needed for the last digits.
+        self.solution += self.solve(self.misfits - self.matrix @ self.solution)
+
     def responses(self, picking: sparse.csr_array) -> np.ndarray:
         """The diagonal of the inverse between such figures: their variances, or minus those of multipliers."""
         return picking.multiply(self.solve(picking.T.toarray()).T).sum(axis=1)
+
+
+def log_determinant(matrix: sparse.sparray) -> float:
+    """Of its absolute value."""
+    return float(np.log(np.abs(_factored(matrix).U.diagonal())).sum())
+
+
+def _factored(matrix: sparse.sparray) -> SuperLU:
+    matrix = sparse.csc_array(matrix)
+    if not np.isfinite(matrix.data).all():
+        raise RuntimeError("the matrix is not finite")
+    return splu(matrix, relax=1, panel_size=1)  # a tree has no dense blocks to gather
 
 
 def pairs(phasors: np.ndarray) -> np.ndarray:

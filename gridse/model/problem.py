@@ -8,7 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from gridse.model.loads import FACTORS, LoadPrior
-from gridse.model.node_meters import SAME_STD_SHARE, NodeMeters
+from gridse.model.node_meters import NodeMeters
+from gridse.model.remainder import Remainder
 from gridse.network.grid import Grid
 from gridse.network.tree import FlowMeter, Role, Tree
 from gridse.network.tree_builder import tree_of
@@ -49,6 +50,8 @@ class Figure(IntEnum):
     """The size of the last step [pu]."""
     finest = 11
     """The least deviation of a reading, as a share of that reading; negative if some reading is impossible."""
+    log_determinant = 12
+    """Of the redundant readings' covariance, plus twice that of the laws' slopes. It comes only with the details."""
 
 
 class Detail(IntEnum):
@@ -72,7 +75,9 @@ class Detail(IntEnum):
     vm_score = 16
     va_score = 18
     meter_score = 20
-    count = 22
+    nu = 22
+    """The score of a voltage in series with the point's branch, as a phasor."""
+    count = 24
 
 
 @dataclass(frozen=True)
@@ -131,8 +136,7 @@ class Problem:
     """The history's lowest and highest magnitudes, and angles from each point's base; shape (2, nodes, 2)."""
     shifted_loads: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=int))
     """The loads without a meter whose prior the DipDNN may move."""
-    angle_variance: float = 0.0
-    """Of a source's angle. It is zero, except where a region of a feeder is fitted by itself."""
+    remainder: Remainder = field(default_factory=Remainder)
     unbalance_variance: float = 1.0
     """Of the magnitude of each phase of a source, beside their mean and their usual difference from it."""
     _trees: list[tuple[tuple[object, ...], Tree]] = field(default_factory=list, repr=False)
@@ -212,12 +216,20 @@ class Problem:
 
     @cached_property
     def corrections(self) -> np.ndarray:
-        """For each channel: a factor on its readings, a deviation that is known to be wrong, and a factor on that."""
-        meters, corrections = self.node_meters, np.tile([1.0, 0, 1], (len(self.channels) + 1, 1))
-        assumed_pu = meters.assumed_pu * (meters.noise_pu != meters.assumed_pu)
-        factors = np.divide(meters.noise_pu, assumed_pu, out=np.ones(len(assumed_pu)), where=assumed_pu > 0)
-        corrections[self.voltage_columns[:, 0]] = np.column_stack([1 / (1 + meters.gains), assumed_pu, factors])
+        """For each channel: a factor on its readings, its variance beyond the stated one, and that whole variance."""
+        meters, corrections = self.node_meters, np.tile([1.0, 0, 0], (len(self.channels) + 1, 1))
+        variance = np.square(meters.noise_pu) * (meters.noise_pu != meters.assumed_pu)
+        excess = np.square(meters.noise_pu) - np.square(meters.assumed_pu)
+        corrections[self.voltage_columns[:, 0]] = np.column_stack([1 / (1 + meters.gains), excess, variance])
         return corrections[:-1]
+
+    @cached_property
+    def remainder_steps(self) -> np.ndarray:
+        """The remainder's steps at the tree's points, shape (directions, points)."""
+        steps = np.zeros((len(self.remainder.warming), len(self.tree.parent)))
+        if len(steps):
+            steps[:, self.tree.branch_points] = self.remainder.steps
+        return steps
 
     @cached_property
     def stray_variance(self) -> np.ndarray:
@@ -246,11 +258,15 @@ class Problem:
         return np.array([position.get(channel, -1) for channel in wanted], dtype=int)
 
     def stds(self, z: np.ndarray, std: np.ndarray | None) -> np.ndarray:
-        """The readings' deviations: as stated or by default, unless the history showed that to be wrong."""
+        """The readings' deviations, as stated or by default, with the variance added that the history showed.
+
+        Where the history was finer than it said, that takes none below the noise that it showed.
+        """
         default = np.maximum(self.std_rules[:, 0] * np.abs(z), self.std_rules[:, 1])
         std = default if std is None else np.where(np.isnan(std), default, std)
-        _, assumed, factors = self.corrections.T
-        return np.where(np.abs(std - assumed) < SAME_STD_SHARE * assumed, std * factors, std)
+        _, excess, noise = self.corrections.T
+        stated = np.square(std, dtype=float)
+        return np.where(noise > 0, np.sqrt(np.maximum(stated + excess, np.minimum(stated, noise))), std)
 
     def weights(self, z: np.ndarray, std: np.ndarray | None) -> np.ndarray:
         """The readings' inverse variances, with zero for none, and a last column of zeros for the column -1."""

@@ -27,32 +27,43 @@ class GpuKernel:
         self.problem, self.analytic, self.device = problem, analytic, device
         self._kept: list[Tensor] = []
         self._feeder = self._place(packed(problem, analytic, np.float32, self._place))
-        size = torch.zeros(1, dtype=torch.int64, device=device)
-        cuda.launch("gridse_size", np.array([*[0] * 5, self._feeder, 0, 0, 0, size.data_ptr(), 0, 0]), 1, device)
-        self._size = int(size)
+        self._sizes = [self._memory_size(has_details) for has_details in (False, True)]
         self._limits = torch.tensor(limits(len(problem.channels), len(problem.loads.buses)), device=device)
 
     def __reduce__(self) -> tuple:
         """A copy must not share the tables' addresses."""
         return GpuKernel, (self.problem, self.analytic, self.device)
 
-    def __call__(self, z: Tensor, std: Tensor | None, shifts: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
-        """The states, the figures, and which snapshots raise no doubt. `std` has the shape of `z` or of one row."""
+    def __call__(
+        self, z: Tensor, std: Tensor | None, shifts: Tensor | None, details: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The states, the figures, and which snapshots raise no doubt. `std` has the shape of `z` or of one row.
+
+        Any `details` are filled, in float32 and in the shape that a `Solution` has.
+        """
+        size = self._sizes[details is not None]
         z, std = z.contiguous(), None if std is None else std.to(z).contiguous()
         states = z.new_empty(len(State), len(z), len(self.problem.nodes))
         figures = z.new_empty(len(z), len(Figure), dtype=torch.float32)
-        threads = max(1, min(len(z), cuda.most_threads(self.device), MOST_MEMORY // self._size))
+        threads = max(1, min(len(z), cuda.most_threads(self.device), MOST_MEMORY // size))
         blocks = math.ceil(threads / cuda.BLOCK_THREADS)
-        memory = figures.new_empty(blocks * cuda.BLOCK_THREADS * self._size)
+        memory = figures.new_empty(blocks * cuda.BLOCK_THREADS * size)
         job = [z.dtype == torch.float64, MOST_STEPS, len(z), 0 if std is None or std.ndim == 1 else z.shape[1]]
-        addresses = (0 if part is None else part.data_ptr() for part in (z, std, shifts, states, figures, memory))
-        cuda.launch("gridse_estimate", np.array([*job, self._size, self._feeder, *addresses]), blocks, self.device)
+        tables = z, std, shifts, states, figures, memory, details
+        addresses = (0 if part is None else part.data_ptr() for part in tables)
+        cuda.launch("gridse_estimate", np.array([*job, size, self._feeder, *addresses]), blocks, self.device)
 
         redundancy = figures[:, Figure.redundancy].long().clamp(0, len(self._limits) - 1)
         is_usual = (figures[:, TESTED.tolist()] * figures.new_tensor(SIGNS) <= self._limits[redundancy]).all(dim=1)
         if self.analytic is not None:
             is_usual &= figures[:, Figure.residual] <= NO_SOLUTION_PU
         return states, figures, is_usual & ((redundancy > 0) | ~z.isnan().all(dim=1))
+
+    def _memory_size(self, has_details: bool) -> int:
+        size = torch.zeros(1, dtype=torch.int64, device=self.device)
+        job = [*[0] * 5, self._feeder, 0, 0, 0, size.data_ptr(), 0, 0, has_details]
+        cuda.launch("gridse_size", np.array(job), 1, self.device)
+        return int(size)
 
     def _place(self, array: np.ndarray) -> int:
         self._kept.append(torch.tensor(np.ascontiguousarray(array).ravel().view(np.uint8), device=self.device))

@@ -6,7 +6,6 @@ from collections.abc import Callable
 import numpy as np
 
 from gridse.model.loads import CHANCE_SIGMAS, TAIL_DEGREES, WEAK_SHARE
-from gridse.model.node_meters import SAME_STD_SHARE
 from gridse.model.objective import pairs
 from gridse.model.problem import LEAST_EVIDENCE, TIE_PU, WEAK_SOURCE_PU, Problem
 from gridse.network.tree import Role, Tree
@@ -39,8 +38,8 @@ def packed(problem: Problem, analytic: Analytic | None, real: type[np.floating],
     shift[problem.shifted_loads] = np.arange(len(tree.tap_branches), problem.shift_count, 2)
     tolerances_pu = TOLERANCE_PU[real], SWEEP_TOLERANCE_PU[real]
     rules: tuple[float, ...] = TAIL_DEGREES, CHANCE_SIGMAS, WEAK_SHARE, WEAK_SOURCE_PU, LEAST_EVIDENCE, *tolerances_pu
-    rules += TIE_PU, SAME_STD_SHARE
-    variances = problem.angle_variance, problem.unbalance_variance
+    rules += TIE_PU, problem.unbalance_variance
+    remainder = np.column_stack([problem.remainder.warming, problem.remainder_steps])
     bundle, bundles = _bundles(tree, real)
     # A sweep takes the phases of a place to have one voltage, since an earthing transformer would make it diverge.
     shunt_pu = tree.shunt_pu + tree.mutual_shunt_pu.sum(axis=1)
@@ -60,10 +59,10 @@ def packed(problem: Problem, analytic: Analytic | None, real: type[np.floating],
         ),
         _table(real, [tree.ties], [pairs(tree.tie_ratios)]),
         bundles,
-        *(np.ascontiguousarray(part, real) for part in (channels, pairs(tree.tie_admittance_pu()), rules + variances)),
+        *(np.ascontiguousarray(part, real) for part in (channels, pairs(tree.tie_admittance_pu()), remainder, rules)),
     ]
     counts = [len(tree.parent), len(problem.nodes), len(loads.buses), is_scalar.sum(), len(tree.ties)]
-    counts += [len(bundles), len(problem.channels), problem.shift_count, MOST_SWEEPS]
+    counts += [len(bundles), len(problem.channels), problem.shift_count, len(remainder), MOST_SWEEPS]
     inverse = [0] * 11 if analytic is None else _inverse(analytic, len(problem.nodes), real, place)
     return np.array([*counts, *map(place, tables), *inverse], dtype=np.int64)
 

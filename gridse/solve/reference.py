@@ -12,6 +12,7 @@ from gridse.model.objective import (
     System,
     Unknowns,
     flows_at,
+    log_determinant,
     metered_flows,
     objective,
     pairs,
@@ -157,6 +158,10 @@ class _Result:
         misread = np.square(score / weight)[weight > 0]
         figures[Figure.residual] = math.sqrt(moved + misread.sum() / max(1, len(misread)))
         figures[[Figure.step, Figure.finest]] = np.abs(self.final_v - self.v).max(), 1
+        priors = system.terms["voltage law"].covariance[sources, 0, 0], system.terms["balance"].covariance.ravel()
+        units = np.square(problem.meter_units)[flow_weight[:, 0] > 0]
+        log_priors = np.log(np.nan_to_num(np.concatenate(priors), posinf=1)).sum()
+        figures[Figure.log_determinant] = log_determinant(system.matrix) + np.log(units).sum() - log_priors
 
     def _test_loads(self) -> tuple[np.ndarray, np.ndarray]:
         """A load's reading is wrong if the redundant readings say so. The prior picks among those that fit alike."""
@@ -188,7 +193,8 @@ class _Result:
             details[first : first + 2 * score.shape[1], places] = (
                 pairs(score + 1j * variance).reshape(len(places), 2 * score.shape[1]).T
             )
-        details[Detail.meter_score :, tree.meter_points] /= [problem.meter_units, problem.meter_units**2]
+        details[Detail.meter_score : Detail.nu, tree.meter_points] /= [problem.meter_units, problem.meter_units**2]
+        details[Detail.nu :] = system.solution[system.rows["voltage law"]].T
 
 
 def _test(score: np.ndarray, variance: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -146,7 +146,7 @@ def _tested(twin: Twin, history: SyntheticHistory, rng: np.random.Generator) -> 
 
 def _hybrid(fitted: Fitted, old: Taught, std: np.ndarray) -> Twin:
     """The draws follow the DipDNN as far as it was trusted, so it earns that again."""
-    guesses, trust, std = Guesses.of(fitted.twin, fitted.z), old.trust, std * fitted.std_factor
+    guesses, trust, std = Guesses.of(fitted.twin, fitted.z), old.trust, std * fitted.std_factors
     if len(trust.shares):
         states = estimated_states(fitted.twin, fitted.z, std)
         trust = earned_trust(

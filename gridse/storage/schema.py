@@ -122,6 +122,8 @@ TWIN = {
     "habit.own_means_mva": _real("slots", "loads", 2),
     "habit.own_shares": _real("slots", "loads", rule=POSITIVE),
     "habit.is_utc": _flags(),  # whether the history gave no zone but UTC
+    "remainder.warming": _real("remainder directions"),
+    "remainder.steps": _real("remainder directions", "branches"),
     "trust.to_shifts": _real("directions", "shifts"),
     "meter.channel": _indices("meters", into="channels"),
     "meter.bus": _indices("meters", into="buses"),

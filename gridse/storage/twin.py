@@ -14,6 +14,7 @@ from gridse.model.layout import Layout
 from gridse.model.loads import LoadPrior
 from gridse.model.node_meters import NodeMeters
 from gridse.model.problem import METER_ROLES, Meters, Problem
+from gridse.model.remainder import Remainder
 from gridse.model.trust import Trust
 from gridse.network.arrays import Branches
 from gridse.network.coupling import Coupling
@@ -47,6 +48,8 @@ def twin_arrays(twin: Twin) -> Arrays:
         "load.own_covariance": loads.own_covariance,
         "load.size_mva": loads.size_mva,
         "load.shifted": problem.shifted_loads,
+        "remainder.warming": problem.remainder.warming,
+        "remainder.steps": problem.remainder.steps.reshape(len(problem.remainder.warming), len(grid.labels)),
         "trust.to_shifts": twin.to_shifts,
         "meter.channel": problem.meter_columns,
         "meter.bus": meters.buses,
@@ -87,6 +90,7 @@ def read_twin(layout: Layout, arrays: Arrays, labels: Sequence[str], trust: Trus
         load_variance=arrays["node.load_variance"],
         usual_range=arrays["envelope.range"],
         shifted_loads=arrays["load.shifted"],
+        remainder=Remainder(arrays["remainder.warming"], arrays["remainder.steps"]),
         unbalance_variance=1.0 if layout.is_balanced else float(arrays["source.unbalance_variance"]),
     )
     shifts = np.count_nonzero(grid.tap_std) + 2 * len(problem.shifted_loads)

@@ -14,6 +14,7 @@ from gridse.learn.start.flow_meters import meters_at, named
 from gridse.model.loads import FACTORS, LoadPrior
 from gridse.model.node_meters import NodeMeters
 from gridse.model.problem import GROWTHS, Detail, Figure, Problem, State
+from gridse.model.remainder import Remainder
 from gridse.network.dss.circuit import Circuit
 from gridse.network.feeder import Feeder
 from gridse.network.grid import Grid
@@ -163,7 +164,7 @@ def noisy(name, count, missing):
         ),
         load_variance=problem.load_variance + 1e-8,
         shifted_loads=np.arange(len(problem.loads.buses)),
-        angle_variance=float(name == "bus8"),
+        remainder=Remainder(np.array([0.03, 0]), rng.normal(0, 3e-4, (2, len(tap_std)))) if missing else Remainder(),
     )
     std = np.maximum(problem.std_rules[:, 0] * np.abs(true), problem.std_rules[:, 1]) * np.ones((count, 1))
     std[rng.random(std.shape) < missing / 2] *= 20
@@ -180,10 +181,12 @@ def test_the_kernel_holds_to_the_reference(name, missing):
     plain, double, single = found.values()
     np.testing.assert_allclose(double.states, plain.states, rtol=2e-3, atol=2e-5)
     np.testing.assert_allclose(double.figures[:, : Figure.step], plain.figures[:, : Figure.step], rtol=0.01, atol=1e-4)
+    np.testing.assert_allclose(*(one.figures[:, Figure.log_determinant] for one in (double, plain)), atol=0.02)
     # The reference has no nu above a source, and at a tap it is that of the far side.
-    points = np.flatnonzero(problem.tree.role == 1)
-    size = np.abs(plain.details[:, points]).max(axis=(1, 2), keepdims=True) + 1e-12
-    np.testing.assert_allclose(double.details[:, points] / size, plain.details[:, points] / size, atol=0.01)
+    for rows, points in ((slice(Detail.nu), problem.tree.role == 1), (slice(None), problem.tree.branch_points)):
+        ours, theirs = (one.details[rows, points] for one in (double, plain))
+        size = np.abs(theirs).max(axis=(1, 2), keepdims=True) + 1e-12
+        np.testing.assert_allclose(ours / size, theirs / size, atol=0.01)
     meters = np.ix_([Detail.metered, Detail.meter_score, Detail.meter_score + 1], problem.tree.meter_points)
     np.testing.assert_allclose(double.details[meters], plain.details[meters], rtol=0.02, atol=1e-3)
     if not len(problem.tree.ties):

@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gridse.learn.circuit.reduction import Reduction
-from gridse.learn.fit.likeness import first_conductors
 from gridse.learn.twin import Fitted
 from gridse.model.problem import Problem, growths
-from gridse.network.grid import Grid
+from gridse.network.grid import Grid, places
 from gridse.network.tree import INFEED
 
 # A fit may find no impedance at all in a short line, but OpenDSS needs a length.
@@ -27,10 +26,7 @@ class Lengths:
     def of(cls, reduction: Reduction, fitted: Fitted) -> "Lengths":
         """The history shows only the sum of a row, and a long line more likely holds its error than a short one."""
         given, rows, sizes_pu = reduction.network.grid, reduction.rows, reduction.sizes_pu
-        first = np.zeros(given.coupling.bundles.max() + 1, dtype=int)
-        lines = first_conductors(given, np.arange(len(given.labels)))
-        first[given.coupling.bundles[lines]] = lines
-        first = first[given.coupling.bundles]
+        first = places(given.coupling.bundles, given.coupling.bundles.max() + 1)[given.coupling.bundles]
         z_pu = np.where(given.branches.z_pu[first] != 0, given.branches.z_pu[first], np.inf)
         changes = ((fitted.twin.problem.grid.branches.z_pu[first] - given.branches.z_pu[first]) / z_pu).real
         stds = np.hypot(*fitted.twin.branch_stds[first, :2].T) / np.abs(z_pu)
@@ -40,7 +36,7 @@ class Lengths:
         )
         shares = np.divide(sizes_pu, doubt_pu, out=np.zeros(len(rows)), where=doubt_pu > 0)
         weights = np.divide(shares, spreads, out=np.zeros(len(rows)), where=shares > 0)
-        usual = np.append(fitted.length_spreads, np.median(fitted.length_spreads))[rows] * (sizes_pu > 0)
+        usual = fitted.length_spread * (sizes_pu > 0)
         stds = np.sqrt(np.square(usual) * np.maximum(1 - np.square(shares), 0) + np.square(weights * stds))
         return cls(np.maximum(1 + weights * changes, LEAST_FACTOR), stds, usual)
 
@@ -61,6 +57,7 @@ def expanded(reduction: Reduction, fitted: Fitted, lengths: Lengths, z: np.ndarr
             meters, buses=buses[meters.buses], branches=np.append(reduction.branches, INFEED)[meters.branches]
         ),
         node_meters=small.node_meters.placed(buses, len(layout.nodes)),
+        remainder=replace(small.remainder, steps=_placed(small.remainder.steps, reduction.branches, len(grid.labels))),
         doubt=doubt,
         load_variance=load_variance,
         usual_range=np.zeros((2, len(layout.nodes), 2)),
@@ -73,7 +70,24 @@ def expanded(reduction: Reduction, fitted: Fitted, lengths: Lengths, z: np.ndarr
     )
     trust, z[:, reduction.columns] = fitted.twin.trust.none(2 * len(layout.nodes)), fitted.z
     twin = replace(fitted.twin, layout=layout, problem=problem, branch_stds=stds, trust=trust)
-    return replace(fitted, twin=twin, z=z, std=std, length_spreads=lengths.spreads)
+    std_factors = np.ones(len(layout.channels))
+    std_factors[reduction.columns] = fitted.std_factors
+    return replace(
+        fitted,
+        twin=twin,
+        z=z,
+        std=std,
+        std_factors=std_factors,
+        has_other_ratio=_placed(fitted.has_other_ratio, reduction.branches, len(grid.labels)),
+        has_other_capacitor=_placed(fitted.has_other_capacitor, buses, len(layout.nodes)),
+    )
+
+
+def _placed(values: np.ndarray, at: np.ndarray, count: int) -> np.ndarray:
+    """Along a longer last axis, with zero elsewhere."""
+    whole = np.zeros((*values.shape[:-1], count), values.dtype)
+    whole[..., at] = values
+    return whole
 
 
 def _grid(reduction: Reduction, found: Grid, factors: np.ndarray) -> Grid:

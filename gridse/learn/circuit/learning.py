@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from gridse.device import CPU
 from gridse.learn.circuit.expansion import Lengths, expanded
 from gridse.learn.circuit.moves import Followed, rehung, rephased
 from gridse.learn.circuit.parts import Parts
 from gridse.learn.circuit.placement import Placement
 from gridse.learn.circuit.reduction import Reduction
+from gridse.learn.fit.guess import Guess
 from gridse.learn.metering import with_meters
-from gridse.learn.start.first_twin import from_network
+from gridse.learn.start.first_twin import from_network, rough
 from gridse.learn.start.readings import Readings
 from gridse.learn.twin import Fit, Fitted
 from gridse.model.problem import Problem
@@ -21,6 +23,8 @@ from gridse.tables.snapshots import Snapshots
 
 # Rounds of moves on the circuit as it came, which are quick, and fits, which are not. Each round finds far fewer.
 MOST_ROUGH_ROUNDS, MOST_FITS = 6, 3
+# About how wrong a circuit is before its fit: at a voltmeter, and between the phases of its source.
+ROUGH_PU, ROUGH_UNBALANCE_PU = 0.004, 0.001
 
 
 def fit_circuit(history: Snapshots, given: PhaseNetwork, fit: Fit) -> Fitted:
@@ -34,27 +38,27 @@ def fit_circuit(history: Snapshots, given: PhaseNetwork, fit: Fit) -> Fitted:
         fitted = fit(reduction.layout, reduction.network, z, std, None)
         lengths = Lengths.of(reduction, fitted)
         fitted = expanded(reduction, fitted, lengths, known.values, known.stds)
-        if not left or (moved := _moved(placement, fitted.twin.problem, history, is_rough=False)) is placement:
+        if not left or (moved := _moved(placement, fitted.twin.problem, history)) is placement:
             break
         placement = moved
     labels, windings = given.grid.labels, Parts(placement.network).transformers
     fitted = with_meters(fitted, history.channels, [labels[winding] if winding >= 0 else None for winding in windings])
-    return replace(fitted, notes=fitted.notes | {"calibration": _corrections(placement, fitted.twin.problem, lengths)})
+    return replace(fitted, notes=fitted.notes | {"calibration": _corrections(placement, fitted, lengths)})
 
 
 def _roughly_placed(placement: Placement, history: Snapshots) -> Placement:
     for _ in range(MOST_ROUGH_ROUNDS):
-        if (moved := _moved(placement, None, history, is_rough=True)) is placement:
+        if (moved := _moved(placement, None, history)) is placement:
             break
         placement = moved
     return placement
 
 
-def _moved(placement: Placement, problem: Problem | None, history: Snapshots, *, is_rough: bool) -> Placement:
+def _moved(placement: Placement, problem: Problem | None, history: Snapshots) -> Placement:
     """Itself, if nothing moves. Phases come first, since a customer on the wrong one fits no transformer."""
     known = placement.layout.known(history)
     readings = Readings.screened(placement.layout, known.values, known.stds)
-    followed = Followed(problem or from_network(readings, placement.network).rough(), readings, is_rough=is_rough)
+    followed = Followed(problem or _rough(readings, placement.network), readings, placement.network.capacitor_mvar > 0)
     for move in (rephased, rehung):
         moved = move(placement, followed)
         if changes := len(moved.seats.items() - placement.seats.items()) + len(
@@ -65,9 +69,18 @@ def _moved(placement: Placement, problem: Problem | None, history: Snapshots, *,
     return placement
 
 
-def _corrections(placement: Placement, problem: Problem, lengths: Lengths) -> dict[str, Any]:
+def _rough(readings: Readings, network: PhaseNetwork) -> Problem:
+    """The circuit as it came, free to follow the voltmeters wherever it has a regulator or a capacitor."""
+    priors = from_network(readings, network, CPU)
+    problem = rough(Guess.first(priors).problem(priors), ROUGH_PU)
+    problem.doubt[network.grid.sources] = 0
+    return replace(problem, unbalance_variance=ROUGH_UNBALANCE_PU**2)
+
+
+def _corrections(placement: Placement, fitted: Fitted, lengths: Lengths) -> dict[str, Any]:
     """By the names of the circuit as it came."""
-    given, found = placement.given, problem.grid
+    given, problem = placement.given, fitted.twin.problem
+    found = problem.grid
     labels, nodes = given.grid.labels, given.nodes
     lines = {labels[branch]: branch for branch in given.lines[::-1]}
     lines = dict(sorted(lines.items(), key=lambda item: item[1]))
@@ -75,10 +88,12 @@ def _corrections(placement: Placement, problem: Problem, lengths: Lengths) -> di
     for winding in given.transformers:
         ratios.setdefault(labels[winding], []).append(
             abs(found.branches.turns[winding] / given.grid.branches.turns[winding])
+            if fitted.has_other_ratio[winding]
+            else 1.0
         )
     switching = problem.loads.buses[len(placement.layout.loads) :]
     switching = switching[given.capacitor_mvar[switching] > 0]
-    more_mvar = (found.shunt_pu - given.grid.shunt_pu).imag.round(9)
+    more_mvar = (found.shunt_pu - given.grid.shunt_pu).imag * fitted.has_other_capacitor
     return {
         "line": list(lines),
         "length_factor": lengths.factors[list(lines.values())].tolist(),

@@ -1,9 +1,11 @@
 """Move each meter, lateral and service to the node whose voltage it follows, if the history singles that out."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from scipy.linalg import orth
 from scipy.optimize import linear_sum_assignment
 
 from gridse.learn.circuit.parts import Movable, Parts
@@ -11,6 +13,7 @@ from gridse.learn.circuit.placement import Placement
 from gridse.learn.start.readings import Readings
 from gridse.learn.twin import CHUNK_CELLS
 from gridse.model.problem import Problem, State
+from gridse.model.remainder import Remainder
 from gridse.model.tensors import row_chunks
 from gridse.network.tree_builder import grouped
 from gridse.solve.solver import Solver, is_settled
@@ -18,8 +21,10 @@ from gridse.tables.schema import Node
 
 # In chi-square: five deviations, since there are thousands of places to try.
 MARGIN = 25.0
+# Of a load's own variance. It is as good as none, and keeps the factors' estimate regular.
+STILL_SHARE = 1e-3
 # More snapshots would add little, and take memory.
-MOST_SNAPSHOTS = 4000
+MOST_SNAPSHOTS, PARTS_AT_ONCE = 4000, 256
 # An angle is within this of the twin's, however wrong its lines are, so one reading of it settles a phase.
 ANGLE_STD_RAD = 0.1
 
@@ -27,32 +32,38 @@ ANGLE_STD_RAD = 0.1
 class Followed:
     """The twin's magnitudes and the meters' readings, about their means. Arrays are (snapshots, nodes)."""
 
-    def __init__(self, problem: Problem, readings: Readings, *, is_rough: bool) -> None:
-        """A rough twin errs with the level of load, so all that follows the loads' common factors is left out."""
+    def __init__(self, problem: Problem, readings: Readings, has_capacitor: np.ndarray) -> None:
+        """A twin errs with the level of load and as its capacitors switch, so all that follows those is left out.
+
+        Only the source and the taps follow the voltmeters. A load or a capacitor that did so on one phase would carry a
+        meter's own misfit over to the twin, and the meter would then seem to follow whichever phase it is on.
+        """
         rows = np.arange(len(readings.z))[:: 1 + len(readings.z) // MOST_SNAPSHOTS]
-        # A voltmeter in doubt counts for less, but its node's estimate must not follow it.
-        doubt = np.zeros(len(problem.channels) + 1)
-        doubt[problem.voltage_columns] = problem.doubt[..., 0].clip(0) * np.square([1, np.degrees(1)])
-        solver, parts = Solver(replace(problem, doubt=0 * problem.doubt)), []
-        for some in row_chunks(len(rows), len(problem.nodes), CHUNK_CELLS):
-            z = np.where(problem.is_impossible(readings.z[rows[some]]), np.nan, readings.z[rows[some]])
-            z[:, problem.voltage_columns[:, 1]] = np.nan
-            found = solver(z, np.sqrt(np.square(readings.std[rows[some]]) + doubt[:-1]))
-            parts.append(np.where(is_settled(found.figures)[:, None], found.states[State.vm_pu], np.nan))
-        vm_pu = np.vstack(parts)
-        rows, vm_pu = rows[is_solved := ~np.isnan(vm_pu).any(axis=1)], vm_pu[is_solved]
+        z, std, sites = readings.z[rows], readings.std[rows], problem.grid.coupling.sites[: len(has_capacitor)]
+        vm_pu = _estimated(problem, z, std, np.zeros_like(has_capacitor), State.vm_pu)
+        levels = np.column_stack([np.ones(len(rows)), readings.factors[rows]])
+        if has_capacitor.any():
+            banks = (sites[:, None] == np.unique(sites[has_capacitor])) & has_capacitor[:, None]
+            levels = np.hstack([levels, _estimated(problem, z, std, has_capacitor, State.q_mvar) @ banks])
+        is_solved = np.isfinite(vm_pu.sum(axis=1) + levels.sum(axis=1))
+        rows, vm_pu = rows[is_solved], vm_pu[is_solved]
         read_pu, read_rad = readings.voltages(readings.z[rows]).swapaxes(0, 1)
         self.is_read = ~np.isnan(read_pu).all(axis=0)
         self.angles = np.nansum(np.exp(1j * read_rad), axis=0)
         self.frames = problem.tree.base_pu[problem.node_points]
-        basis = np.linalg.qr(np.column_stack([np.ones(len(rows)), readings.factors[rows, : None if is_rough else 0]]))[
-            0
-        ]
+        basis = orth(levels[is_solved])
         series = vm_pu, np.nan_to_num(read_pu - vm_pu), readings.s_mva[rows]
         self.vm_pu, self.misses_pu, self.s_mva = (part - basis @ (basis.T @ part) for part in series)
 
-    def misfits(self, parts: list[Movable], nodes: np.ndarray) -> np.ndarray:
-        """The sum of squares of each part's voltmeters if it hung from each node, at any impedance; (parts, nodes)."""
+    def misfits(self, parts: list[Movable], options: list[np.ndarray]) -> Iterator[np.ndarray]:
+        """For each part, the sum of squares of its voltmeters if it hung from each of its options, at any impedance."""
+        for first in range(0, len(parts), PARTS_AT_ONCE):
+            some = slice(first, first + PARTS_AT_ONCE)
+            nodes = np.unique(np.concatenate(options[some]))
+            for row, own in zip(self._table(parts[some], nodes), options[some], strict=True):
+                yield row[nodes.searchsorted(own)]
+
+    def _table(self, parts: list[Movable], nodes: np.ndarray) -> np.ndarray:
         implied_pu, powers = np.zeros((len(parts), len(self.vm_pu))), np.zeros((len(parts), len(self.vm_pu), 2))
         for row, part in enumerate(parts):
             if len(read := part.nodes[self.is_read[part.nodes]]):
@@ -74,20 +85,33 @@ class Followed:
         return len(self.vm_pu) * (misfits / misfits.min() - 1) + by_angle
 
 
+def _estimated(problem: Problem, z: np.ndarray, std: np.ndarray, is_free: np.ndarray, state: State) -> np.ndarray:
+    """One of the states, if only the loads at some buses are free to follow the voltmeters."""
+    own = problem.loads.own_covariance * np.where(is_free[problem.loads.buses], 1, STILL_SHARE)[:, None, None]
+    # A voltmeter in doubt counts for less, but its node's estimate must not follow it.
+    doubt, parts = np.zeros(len(problem.channels) + 1), []
+    doubt[problem.voltage_columns] = problem.doubt[..., 0].clip(0) * np.square([1, np.degrees(1)])
+    loads = replace(problem.loads, own_covariance=own)
+    solver = Solver(replace(problem, loads=loads, remainder=Remainder(), doubt=0 * problem.doubt))
+    for rows in row_chunks(len(z), len(problem.nodes), CHUNK_CELLS):
+        some = np.where(problem.is_impossible(z[rows]), np.nan, z[rows])
+        some[:, problem.voltage_columns[problem.voltage_columns[:, 1] >= 0, 1]] = np.nan
+        found = solver(some, np.sqrt(np.square(std[rows]) + doubt[:-1]))
+        parts.append(np.where(is_settled(found.figures)[:, None], found.states[state], np.nan))
+    return np.vstack(parts)
+
+
 def rephased(placement: Placement, followed: Followed) -> Placement:
     """With each single-phase meter and lateral on its best phase."""
     network, given_near = placement.network, placement.given_tree.ends(placement.given.grid)[0]
     sites = network.grid.coupling.sites
     meters = [Movable(-1, node, np.array([node])) for node in placement.seats.values()]
     laterals, at_site = Parts(network).laterals(), grouped(sites)
-    nodes = np.flatnonzero(np.isin(sites, sites[[part.top for part in meters + laterals]]))
-    if not len(nodes):
-        return placement
-    misfits = followed.misfits(meters + laterals, nodes)
+    parts = meters + laterals
+    misfits = list(followed.misfits(parts, [np.array(at_site[sites[part.top]]) for part in parts]))
 
     def costs(row: int) -> np.ndarray:
-        part = (meters + laterals)[row]
-        return followed.costs(part, options := at_site[sites[part.top]], misfits[row, nodes.searchsorted(options)])
+        return followed.costs(parts[row], at_site[sites[parts[row].top]], misfits[row])
 
     rows, seats, hangs = (
         dict(zip(placement.seats, range(len(meters)), strict=True)),
@@ -122,19 +146,21 @@ def rehung(placement: Placement, followed: Followed) -> Placement:
         return placement
     nodes = np.concatenate(list(secondaries.values()))
     homes = parts.transformers[[service.top for service in services]]
-    candidates = np.append(nodes, parts.near[homes])
-    misfits, mates, offers = followed.misfits(services, candidates), Counter(homes.tolist()), []
-    for row, service in enumerate(services):
-        costs = len(followed.vm_pu) * (misfits[row] / misfits[row, : len(nodes)].min() - 1)
+    mates, offers, count = Counter(homes.tolist()), [], len(followed.vm_pu)
+    # One that clearly feels its own transformer's load need not be tried on all the others.
+    ends = [np.array([service.top, parts.near[home]]) for service, home in zip(services, homes, strict=True)]
+    below, above = np.transpose(list(followed.misfits(services, ends)))
+    rows = np.flatnonzero(count * (above / below - 1) < MARGIN)
+    for row, misfits in zip(rows, followed.misfits([services[row] for row in rows], [nodes] * len(rows)), strict=True):
         # One of two customers may be alone on its transformer, because the other does not belong there.
-        alone = costs[len(nodes) + row] if mates[homes[row]] == 2 else np.inf
-        costs = costs[: len(nodes)] - MARGIN * (nodes == given_near[service.branch])
+        service, alone = services[row], count * (above[row] / misfits.min() - 1) if mates[homes[row]] == 2 else np.inf
+        costs = count * (misfits / misfits.min() - 1) - MARGIN * (nodes == given_near[service.branch])
         costs[~np.isclose(network.base_kv[nodes], network.base_kv[service.top], rtol=0.02)] = np.inf
         best = nodes[costs.argmin()]
         winding = parts.transformers[best]
         rival = min(costs[parts.transformers[nodes] != winding].min(), alone)
         if winding != homes[row] and (rival > costs.min() + MARGIN / 2 or best == given_near[service.branch]):
-            offers.append((misfits[row, costs.argmin()], service.branch, int(best), {winding, homes[row]}))
+            offers.append((misfits[costs.argmin()], service.branch, int(best), {winding, homes[row]}))
     hangs, touched = dict(placement.hangs), set[int]()
     for _, branch, top, pair in sorted(offers, key=lambda offer: offer[:2]):
         if touched.isdisjoint(pair):

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gridse.estimation.twin import Twin
 from gridse.invertible.narrow import NarrowDipDNN
-from gridse.model.problem import Detail, Problem
+from gridse.model.problem import Detail, Figure, Problem
 from gridse.model.trust import Trust
 from gridse.network.tree import Role
 from gridse.solve.solver import Solver, is_settled
@@ -43,9 +43,10 @@ class Guesses:
 
     def hybrid(self, dipdnn: NarrowDipDNN, trust: Trust, z: np.ndarray, std: np.ndarray) -> Twin:
         """The twin with its DipDNN. Where that says how the unknowns stand, they stray less from what is expected."""
+        problem = replace(self.twin.problem, shifted_loads=np.zeros(0, dtype=int))
+        alone = replace(self.twin, problem=problem, dipdnn=dipdnn, to_shifts=np.zeros((0, problem.shift_count)))
         if not len(trust.shares):
-            problem = replace(self.twin.problem, shifted_loads=np.zeros(0, dtype=int))
-            return replace(self.twin, problem=problem, dipdnn=dipdnn, to_shifts=np.zeros((0, problem.shift_count)))
+            return alone
         # The likeliest shifts that move the voltages along each direction.
         to_shifts = (trust.directions @ torch.linalg.pinv(self.effects, rtol=1e-6) * self.stds).numpy()
         twin = replace(self.twin, dipdnn=dipdnn, trust=trust, to_shifts=to_shifts)
@@ -53,6 +54,10 @@ class Guesses:
         z, std, problem = z[sample], std[sample], twin.problem
         shifts = twin.expected_shifts(z, std)
         assert shifts is not None
+        # Voltages alone have earned the trust. The shifts that go with them must suit the other readings too.
+        shifted, unshifted = (Solver(problem)(z, std, some).figures[:, Figure.chi_square] for some in (shifts, None))
+        if not np.nansum(shifted - unshifted) < 0:
+            return alone
         for _ in range(ROUNDS):
             problem = _narrowed(problem, z, std, shifts, self.stds.numpy() > 0)
         return replace(twin, problem=problem)

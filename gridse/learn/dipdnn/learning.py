@@ -19,7 +19,7 @@ from gridse.model.problem import Figure
 from gridse.model.tensors import row_chunks
 from gridse.progress import log
 from gridse.solve.solver import Solver, is_settled
-from gridse.tables.weeks import Span, validation_rows
+from gridse.tables.weeks import DAY, Span, usual_step, validation_rows
 
 
 def with_dipdnn(
@@ -28,7 +28,7 @@ def with_dipdnn(
     """Teach the DipDNN, weigh it against the twin, and note what the history covered."""
     fitted, times = audited.fitted, audited.timestamps
     layout, z, checks = fitted.twin.layout, fitted.z, validation_rows(times)
-    std = fitted.std if fitted.std_factor == 1 else fitted.std * fitted.std_factor
+    std = fitted.std * fitted.std_factors
     states = estimated_states(fitted.twin, z, std)
     is_checked = torch.tensor(checks[states.rows])
 
@@ -36,7 +36,8 @@ def with_dipdnn(
     seen, validation = (Examples(states.x[rows], states.voltages[rows]) for rows in (~is_checked, is_checked))
     guesses = Guesses.of(fitted.twin, z)
     taught = teach(layout, fitted.twin, seen, validation, guesses.effects, settings, device)
-    twin = with_envelope(guesses.hybrid(taught.dipdnn, taught.trust, z, std), states, is_checked)
+    days = len(times) * usual_step(times) / DAY
+    twin = with_envelope(guesses.hybrid(taught.dipdnn, taught.trust, z, std), states, is_checked, days)
 
     values, stds = (torch.tensor(part[states.rows[is_checked]]) for part in (z, fitted.std))
     read = layout.split(values, stds, twin.frame_rad)
@@ -72,13 +73,13 @@ def estimated_states(twin: Twin, z: np.ndarray, std: np.ndarray) -> States:
             x = twin.fill(torch.tensor(z[rows]), torch.tensor(std[rows])).where(is_unread, x)
         parts.append((x, twin.voltages_of(found.states), distance))
     x, voltages, distance = (torch.cat(part) for part in zip(*parts, strict=True))
-    is_solved = x.isfinite().all(dim=1) & distance.isfinite()
+    is_solved = x.isfinite().all(dim=1) & voltages.isfinite().all(dim=1) & distance.isfinite()
     return States(np.flatnonzero(is_solved), x[is_solved], voltages[is_solved], distance[is_solved])
 
 
-def with_envelope(twin: Twin, states: States, is_checked: torch.Tensor) -> Twin:
+def with_envelope(twin: Twin, states: States, is_checked: torch.Tensor, days: float) -> Twin:
     """The twin, knowing what its history covered."""
-    envelope = Envelope.of(states.voltages, states.distance, is_checked)
+    envelope = Envelope.of(states.voltages, states.distance, is_checked, days)
     usual_range = (
         torch.stack([envelope.centre - envelope.reach, envelope.centre + envelope.reach]).unflatten(1, (2, -1)).mT
     )

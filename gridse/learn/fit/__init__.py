@@ -1,1 +1,1 @@
-"""The fit of a twin's parameters to a history."""
+"""The one fit of a twin. `objective.py` states it, `optimiser.py` solves it, and `priors/` has its priors."""

@@ -1,25 +1,21 @@
-"""The twin that the fit starts from: a given network, or the graph that the history shows."""
+"""The twin that the fit starts from, and its priors: of a given network, or of the graph that the history shows."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+import torch
 
-from gridse.auditing.balance import Balance
-from gridse.learn.fit.beliefs import Beliefs, ImpedancePrior
-from gridse.learn.fit.calibration import UNREAD_SOURCE_STD_PU, Calibration
-from gridse.learn.fit.gains import GainPrior
-from gridse.learn.fit.likeness import Likeness, first_conductors
-from gridse.learn.fit.noise import Noise
-from gridse.learn.fit.parameters import Parameters
-from gridse.learn.fit.regions import USUAL_BUSES
-from gridse.learn.fit.taps import Taps
+from gridse.learn.fit.guess import Priors
+from gridse.learn.fit.likelihood import History
+from gridse.learn.fit.priors.equipment import UNREAD_SOURCE_STD_PU, Equipment
+from gridse.learn.fit.priors.impedances import CIRCUIT_STDS, GIVEN_STDS, ImpedancePrior
+from gridse.learn.fit.priors.varying import FIRST_FLOW_SHARE, FIRST_VOLTAGE_PU
 from gridse.learn.start import flow_meters
 from gridse.learn.start.learned_grid import LearnedGrid
 from gridse.learn.start.load_prior import USUAL_Q_OVER_P, share_of, typical_load
 from gridse.learn.start.readings import Readings, taken
-from gridse.learn.start.steps import DRIFT_PU, with_steps
 from gridse.learn.start.windings import with_windings
+from gridse.model.loads import LoadPrior
 from gridse.model.node_meters import NodeMeters
 from gridse.model.problem import GROWTHS, Meters, Problem
 from gridse.network.grid import Grid
@@ -29,17 +25,32 @@ from gridse.tables.schema import POWERS
 
 # If the history shows no impedance at all, a branch is taken to drop what it could not show, and at least this.
 LEAST_DROP_PU = 1e-4
-# On a smaller feeder calibration finds the ratios by itself, and too few voltmeters would hold each free tap.
-STEPPED_NODES = 500
 # Without Q, a history shows only r + x Q/P. Where the customers are houses, X/R is taken to lie between that of a
-# street's cable, 0.15, and that of a service with its transformer, about 1. Either r is then within 15%.
-HOUSE_MVA, SERVICE_X_OVER_R = 0.03, 0.4
+# street's cable, 0.15, and that of a service with its transformer, about 1. Elsewhere it is that of an overhead line.
+HOUSE_MVA, SERVICE_X_OVER_R, LINE_X_OVER_R = 0.01, 0.4, 1.2
 
 
-def from_network(readings: Readings, network: PhaseNetwork) -> Calibration:
-    """Its lines, ratios and capacitors may be wrong. Its loads without a meter are like those with one."""
-    layout, metered, grid = readings.layout, readings.loads, network.grid
-    meters, rated_mva = flow_meters.named(readings.flow_channels, network), np.zeros(len(grid.shunt_pu))
+def from_network(readings: Readings, network: PhaseNetwork, device: torch.device) -> Priors:
+    """Its lines, ratios and capacitors may be wrong."""
+    grid, start = network.grid, given_twin(readings, network)
+    lines = network.lines[grid.branches.z_pu[network.lines] != 0]
+    spreads = np.broadcast_to(network.spreads, len(grid.labels))
+    equipment = Equipment(
+        start,
+        History.of(start, readings.z, readings.std, device),
+        False,
+        network.transformers,
+        network.regulators,
+        network.capacitor_mvar,
+    )
+    stds = GIVEN_STDS if readings.layout.is_balanced else CIRCUIT_STDS
+    return Priors.of(equipment, ImpedancePrior.given(grid, lines, spreads, stds))
+
+
+def given_twin(readings: Readings, network: PhaseNetwork) -> Problem:
+    """A network as it came. Its loads without a meter are like those with one."""
+    layout, metered = readings.layout, readings.loads
+    meters, rated_mva = flow_meters.named(readings.flow_channels, network), np.zeros(len(network.grid.shunt_pu))
     rated_mva[list(layout.loads)] = [
         network.rated_mva[node] or network.rated_mva.mean() + 1e-9 for node in layout.loads
     ]
@@ -48,143 +59,93 @@ def from_network(readings: Readings, network: PhaseNetwork) -> Calibration:
     else:
         typical, size_mva = share_of(_infeed_mva(readings, meters))
         per_rating = size_mva / rated_mva.sum()
-    rated_mva[metered.buses] = 0
-    lines = first_conductors(grid, network.lines[grid.branches.z_pu[network.lines] != 0])
-    spreads = np.broadcast_to(network.spreads, len(grid.labels))[lines]
-    start = _problem(readings, grid, meters, network.source_pu)
-    beliefs = _beliefs(
-        readings,
-        start,
-        lines=lines,
-        impedances=ImpedancePrior.given(grid.branches.z_pu[lines], spreads, lengths_only=not layout.is_balanced),
-        likeness=Likeness.of(grid, lines),
-        transformers=_not_hidden(start, readings, network),
-        regulators=lines[:0],
-        capacitor_mvar=network.capacitor_mvar,
-        taps=Taps.free(network.regulators),
-        switchable=network.switchable,
-        buses=lines[:0],
-        expected_mva=per_rating * rated_mva,
-    )
-    return Calibration(Parameters(start, np.array(layout.loads), typical, beliefs.without_q), beliefs)
+    buses = np.setdiff1d(layout.loads, metered.buses).astype(int)
+    size_mva = per_rating * rated_mva[buses]
+    unmetered = typical.some(0 * buses).turned(size_mva[:, None, None] * np.eye(2))
+    loads = LoadPrior.joined([metered, replace(unmetered, buses=buses, size_mva=size_mva)])
+    return _problem(readings, network.grid, loads.starting_at(np.array(layout.loads)), meters, network.source_pu)
 
 
-def from_history(readings: Readings, phases: np.ndarray | None) -> Calibration:
+def from_history(readings: Readings, phases: np.ndarray | None, device: torch.device) -> Priors:
     """Any branch of the learned graph may have a ratio, and any bus a shunt or a load without a meter."""
-    layout, metered, learned = readings.layout, readings.loads, LearnedGrid.of(readings, phases)
-    grid, count = learned.grid, len(layout.nodes)
+    layout, loads, learned = readings.layout, readings.loads, LearnedGrid.of(readings, phases)
+    grid, x_over_r = learned.grid, learned.x_over_r
     # A learned graph has no base current, and without any Q nothing else gives an ammeter its scale.
     has_q = any(channel.quantity == "q_mvar" for channel in layout.channels)
     flows = [channel for channel in readings.flow_channels if has_q or channel.quantity != "i_ka"]
-    if is_angle_held := not has_q and np.median(metered.size_mva) < HOUSE_MVA:
-        shown_pu = grid.impedances_pu.real + USUAL_Q_OVER_P * grid.impedances_pu.imag
-        grid = grid.with_impedances(shown_pu * (1 + 1j * SERVICE_X_OVER_R) / (1 + USUAL_Q_OVER_P * SERVICE_X_OVER_R))
-        learned = replace(learned, grid=grid, x_over_r=SERVICE_X_OVER_R)
+    if np.isnan(taken(readings.z, layout.input_columns[-len(layout.loads) :].numpy())).all():
+        x_over_r = SERVICE_X_OVER_R if np.median(loads.size_mva) < HOUSE_MVA else LINE_X_OVER_R
+        grid = grid.with_impedances(
+            _shown_pu(grid.impedances_pu) * (1 + 1j * x_over_r) / (1 + USUAL_Q_OVER_P * x_over_r)
+        )
     meters = flow_meters.meters_at(dict.fromkeys(flows, (grid.sources[0], INFEED, 1.0)))
-    start = _problem(readings, grid, meters, np.full(len(grid.sources), learned.usual_pu))
-    rough = Noise.wide(start, metered.size_mva.sum()).apply(start)
-    steps = np.zeros(0, dtype=int)
-    if is_stepped := phases is not None and count > STEPPED_NODES:
-        grid = with_steps(replace(rough, meters=flow_meters.meters_at({})), readings)
-        steps = np.flatnonzero(~np.isclose(grid.branches.turns, learned.grid.branches.turns))
+    start = _problem(readings, grid, loads, meters, np.full(len(grid.sources), learned.usual_pu))
     if phases is not None:
-        grid = with_windings(replace(rough, grid=grid), readings)
-        start, rough = replace(start, grid=grid), replace(rough, grid=grid)
-    start = replace(start, meters=flow_meters.located(rough, readings.z, readings.std))
-    branches, buses = np.arange(len(grid.labels)), np.arange(len(grid.shunt_pu))
-    lines, least_pu = first_conductors(grid, branches), max(learned.unseen_pu, LEAST_DROP_PU) / metered.size_mva.sum()
-    impedances = ImpedancePrior.learned(z_pu := grid.branches.z_pu[lines], learned.x_over_r, least_pu)
-    if phases is not None and count > USUAL_BUSES:
-        tree, drawn = start.tree, np.zeros((len(start.tree.parent), 1), dtype=complex)
-        np.add.at(drawn[:, 0], tree.bus_points[metered.buses], metered.size_mva)
-        fed_mva = np.abs(tree.currents(drawn)[tree.branch_points[lines], 0])
-        impedances = ImpedancePrior.graded(z_pu, learned.x_over_r, np.maximum(fed_mva, np.median(metered.size_mva)))
-    beliefs = _beliefs(
-        readings,
-        start,
-        lines=lines,
-        impedances=replace(impedances, is_angle_held=bool(is_angle_held)),
-        likeness=Likeness.of(grid, lines, learned.mutual_share),
-        transformers=branches,
-        regulators=branches,
-        capacitor_mvar=np.zeros(len(buses)),
-        taps=Taps.free(steps),
-        most_ratio=2 * DRIFT_PU if is_stepped else np.inf,
-        most_load_mva=Balance.of(start, readings.z).room_mva,
-        switchable=buses[:0],
-        buses=np.setdiff1d(buses, [*grid.sources, *flow_meters.metering_junctions(grid, count)]),
-        expected_mva=np.zeros(len(buses)),
+        start = replace(start, grid=with_windings(rough(start), readings))
+    start = replace(start, meters=flow_meters.located(rough(start), readings.z, readings.std))
+    none = np.zeros(0, dtype=int)
+    equipment = Equipment(
+        start, History.of(start, readings.z, readings.std, device), True, none, none, np.zeros(len(grid.shunt_pu))
     )
-    return Calibration(Parameters(start, np.array(layout.loads), typical_load(metered), beliefs.without_q), beliefs)
-
-
-def _not_hidden(start: Problem, readings: Readings, network: PhaseNetwork) -> np.ndarray:
-    """The transformers, less those that only feed regulators. Nothing would tell their ratio from those taps."""
-    tree, is_read = start.tree, ~np.isnan(taken(readings.z, start.voltage_columns[:, 0])).all(axis=0)
-    is_seen, is_regulator = np.zeros((2, len(tree.parent)), dtype=bool)
-    is_seen[tree.first[start.node_points[is_read]]] = is_regulator[tree.branch_points[network.regulators]] = True
-    for point in np.flatnonzero((tree.parent >= 0) & ~is_regulator)[::-1]:
-        is_seen[tree.first[tree.parent[point]]] |= is_seen[tree.first[point]]
-    return np.union1d(
-        network.regulators, network.transformers[is_seen[tree.first[tree.branch_points[network.transformers]]]]
+    is_x_shown = (
+        not equipment.is_unread[:, 1].all() or equipment.is_read[equipment.is_fed[: len(layout.nodes)], 1].any()
+    )
+    least_pu = max(learned.unseen_pu, LEAST_DROP_PU) / loads.size_mva.sum()
+    usual_pu = _usual_sizes_pu(start, least_pu) * np.sign(1 + 1j * x_over_r)
+    # Nothing but the search's own guess shows the trunk below a source without a voltmeter.
+    is_trunk = np.isin(grid.branches.from_points, grid.sources[~equipment.is_read[grid.sources, 0]])
+    is_trunk &= (equipment.voltmeters_fed == equipment.is_read[:, 0].sum()) & (grid.branches.z_pu != 0)
+    usual_pu[is_trunk] *= _shown_pu(grid.branches.z_pu[is_trunk]) / _shown_pu(usual_pu[is_trunk])
+    return Priors.of(
+        equipment,
+        ImpedancePrior.learned(start.grid, usual_pu, learned.mutual_share, has_q=is_x_shown, is_trunk=is_trunk),
     )
 
 
-def _problem(readings: Readings, grid: Grid, meters: Meters, guess_pu: np.ndarray) -> Problem:
+def rough(problem: Problem, voltage_pu: float = FIRST_VOLTAGE_PU) -> Problem:
+    """A twin that is not fitted yet, so that the estimator does not bend the loads to meet the readings."""
+    doubt = np.zeros_like(problem.doubt)
+    doubt[..., 0] = voltage_pu**2
+    variance = np.square(FIRST_FLOW_SHARE * problem.loads.size_mva.sum() * problem.meters.units)
+    return replace(problem, doubt=doubt, meters=replace(problem.meters, variance=variance))
+
+
+def _shown_pu(z_pu: np.ndarray) -> np.ndarray:
+    """The drop for each MW at the usual power factor."""
+    return z_pu.real + USUAL_Q_OVER_P * z_pu.imag
+
+
+def _usual_sizes_pu(problem: Problem, least_pu: float) -> np.ndarray:
+    """A branch is like those that feed about as much: in per unit, a service is some hundred times the primary's."""
+    tree, sizes_pu = problem.tree, np.abs(problem.grid.branches.z_pu)
+    drawn = np.zeros((len(tree.parent), 1), dtype=complex)
+    drawn[tree.load_points, 0] = problem.loads.size_mva
+    fed = np.log(np.maximum(np.abs(tree.currents(drawn)[tree.branch_points, 0]), np.median(problem.loads.size_mva)))
+    if not (is_found := sizes_pu > 0).any():
+        return np.full(len(fed), least_pu)
+    fed, sizes = fed - fed[is_found].mean(), np.log(sizes_pu[is_found])
+    slope = np.clip(fed[is_found] @ sizes / (fed[is_found] @ fed[is_found] + 1), -1, 0)
+    return np.exp(sizes.mean() + slope * fed)
+
+
+def _problem(readings: Readings, grid: Grid, loads: LoadPrior, meters: Meters, guess_pu: np.ndarray) -> Problem:
+    """A source is never taken to be steady, as long as any voltmeter can show what it does."""
     layout, count = readings.layout, len(readings.layout.nodes)
     read_pu = np.ma.masked_invalid(taken(readings.z, layout.input_columns[: len(guess_pu)].numpy()))
+    has_voltmeter = np.isfinite(readings.z[:, [channel.quantity == "vm_pu" for channel in layout.channels]]).any()
     return Problem(
         nodes=layout.nodes,
         channels=layout.channels,
         grid=grid,
-        loads=readings.loads,
+        loads=loads,
         meters=meters,
         node_meters=NodeMeters.ideal(count),
         source_pu=read_pu.mean(axis=0).filled(guess_pu),
-        source_variance=np.full(len(guess_pu), UNREAD_SOURCE_STD_PU**2),
+        source_variance=np.full(len(guess_pu), 1.0 if has_voltmeter else UNREAD_SOURCE_STD_PU**2),
         doubt=np.zeros((count, 2, GROWTHS)),
         load_variance=np.zeros(count),
         usual_range=np.zeros((2, count, 2)),
     )
-
-
-def _beliefs(readings: Readings, start: Problem, **parts: Any) -> Beliefs:
-    """Those that the caller gives, and those that follow from which readings there are."""
-    layout, grid, sources = readings.layout, start.grid, len(start.grid.sources)
-    is_never = np.isnan(taken(readings.z, layout.input_columns.numpy())).all(axis=0)
-    is_unread = np.zeros((len(grid.shunt_pu), 2), dtype=bool)
-    is_unread[list(layout.loads)] = is_never[sources:].reshape(2, -1).T
-    # Nothing tells a ratio next to a source without a voltmeter from that source's own magnitude.
-    ends = np.array([grid.branches.from_points, grid.branches.to_points])
-    is_shown = np.isin(ends, grid.sources[is_never[:sources]]).sum(axis=0) == 0
-    parts["taps"] = Taps.free(parts["taps"].branches[is_shown[parts["taps"].branches]])
-    parts |= {name: parts[name][is_shown[parts[name]]] for name in ("transformers", "regulators")}
-    read = np.flatnonzero(~np.isnan(taken(readings.z, start.voltage_columns[:, 0])).all(axis=0))
-    lone, lone_nodes = _lone(start, read, np.setdiff1d(parts["transformers"], parts["taps"].branches))
-    parts["regulators"] = np.setdiff1d(parts["regulators"], lone)
-    return Beliefs(
-        **parts,
-        gains=GainPrior.of(read),
-        lone=lone,
-        lone_nodes=lone_nodes,
-        splits=layout.split_loads,
-        is_unread=is_unread,
-        free_sources=np.flatnonzero(is_never[:sources]),
-        total_mva=readings.loads.size_mva.sum() + parts["expected_mva"].sum(),
-    )
-
-
-def _lone(problem: Problem, voltmeters: np.ndarray, branches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Those of the branches that feed just one of these nodes, and those nodes."""
-    tree = problem.tree
-    counts, sums = np.zeros((2, len(tree.parent) + 1), dtype=int)
-    np.add.at(counts, problem.node_points[voltmeters], 1)
-    np.add.at(sums, problem.node_points[voltmeters], voltmeters)
-    for point, parent in reversed(list(enumerate(tree.parent))):
-        counts[parent] += counts[point]
-        sums[parent] += sums[point]
-    lone = branches[counts[tree.branch_points[branches]] == 1]
-    return lone, np.unique(sums[tree.branch_points[lone]])
 
 
 def _infeed_mva(readings: Readings, meters: Meters) -> np.ndarray:

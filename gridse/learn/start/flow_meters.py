@@ -57,13 +57,8 @@ def metering_junctions(grid: Grid, nodes: int) -> np.ndarray:
     return np.flatnonzero(ends[sites] == 2)
 
 
-def located(
-    problem: Problem, z: np.ndarray, std: np.ndarray, lines: np.ndarray | None = None, is_cut: bool = False
-) -> Meters:
-    """A line's meter goes to the branch end whose flow varies most like its readings.
-
-    In a region, only some branches are real `lines`, and the source is none if the region `is_cut`.
-    """
+def located(problem: Problem, z: np.ndarray, std: np.ndarray) -> Meters:
+    """A line's meter goes to the branch end whose flow varies most like its readings."""
     if not (channels := problem.meters.channels):
         return problem.meters
     bare, step = replace(problem, meters=meters_at({})), 1 + len(z) // SNAPSHOTS
@@ -84,7 +79,6 @@ def located(
     is_barred = np.concatenate([np.isin(grid.sources, near[is_halved]), is_halved, is_halved]) & ~np.isin(
         buses, middles
     )
-    is_barred |= np.where(branches == INFEED, is_cut, lines is not None and ~np.isin(branches, lines))
     at = np.concatenate([sources, tree.parent[tree.branch_points], tree.branch_points])
     leaving = np.vstack([i[sources], i[tree.branch_points], -i[tree.branch_points]])
     s_mva = v[at] * leaving.conj()

@@ -54,8 +54,9 @@ template <class T> struct Matrix {
     }
     INLINE Matrix transposed() const { return {a, c, b, d}; }
     INLINE Matrix plus_one() const { return {a + 1, b, c, d + 1}; }
+    INLINE T determinant() const { return a * d - b * c; }
     INLINE Matrix inverse() const {
-        T k = 1 / (a * d - b * c);
+        T k = 1 / determinant();
         return {d * k, -b * k, -c * k, a * k};
     }
 };
@@ -93,8 +94,9 @@ template <class T> struct Block {
     INLINE Block operator-(const Block &o) const { return {a - o.a, b - o.b, c - o.c, d - o.d}; }
     INLINE Block adjoint() const { return {d.transposed(), b.transposed(), c.transposed(), a.transposed()}; }
     INLINE Block plus_one() const { return {a.plus_one(), b, c, d.plus_one()}; }
-    INLINE Block inverse() const {
-        Matrix<T> first = a.inverse(), right = first * b, below = c * first, last = (d - c * right).inverse();
+    INLINE Block inverse(T &determinant) const {
+        Matrix<T> first = a.inverse(), right = first * b, below = c * first, left = d - c * right, last = left.inverse();
+        determinant = a.determinant() * left.determinant();
         Matrix<T> corner = -(right * last);
         return {first - corner * below, corner, -(last * below), last};
     }
@@ -127,28 +129,36 @@ template <class T> struct Port {
     static INLINE Port outer_of(Dual<T> left, Dual<T> right) { return of(Block<T>::outer_of(left, right)); }
 };
 
-// Gauss-Jordan elimination with row exchanges lane by lane. `matrix` is destroyed.
-template <class T> INLINE void invert(T *matrix, T *inverse, int size) {
-    for (int i = 0; i < size * size; i++) inverse[i] = T{} + (i % (size + 1) ? 0 : 1);
-    T *halves[] = {matrix, inverse};
+// Gaussian elimination with row exchanges lane by lane. The `count` columns of `right` become their solutions, `matrix`
+// is destroyed, and `pivot` is told of each pivot.
+template <class T, class Pivot> INLINE void solve_dense(T *matrix, T *right, int size, int count, Pivot pivot) {
+    auto each_pair = [&](int k, int i, auto act) {
+        for (int j = k; j < size; j++) act(matrix[k * size + j], matrix[i * size + j]);
+        for (int j = 0; j < count; j++) act(right[k * count + j], right[i * count + j]);
+    };
     for (int k = 0; k < size; k++) {
         for (int i = k + 1; i < size; i++) {
             auto exchange = absolute(matrix[i * size + k]) > absolute(matrix[k * size + k]);
-            if (!any_lane(exchange)) continue;
-            for (T *half : halves)
-                for (int j = 0; j < size; j++) {
-                    T upper = half[k * size + j], lower = half[i * size + j];
-                    half[k * size + j] = exchange ? lower : upper, half[i * size + j] = exchange ? upper : lower;
-                }
+            if (any_lane(exchange))
+                each_pair(k, i, [&](T &upper, T &lower) {
+                    T was = upper;
+                    upper = exchange ? lower : upper, lower = exchange ? was : lower;
+                });
         }
-        T scale = 1 / matrix[k * size + k];
-        for (T *half : halves)
-            for (int j = 0; j < size; j++) half[k * size + j] *= scale;
-        for (int i = 0; i < size; i++) {
-            T share = matrix[i * size + k];
-            if (i != k)
-                for (T *half : halves)
-                    for (int j = 0; j < size; j++) half[i * size + j] -= share * half[k * size + j];
-        }
+        pivot(matrix[k * size + k]);
+        const T scale = 1 / matrix[k * size + k];
+        each_pair(k, k, [&](T &cell, T &) { cell *= scale; });
+        for (int i = k + 1; i < size; i++)
+            if (const T share = matrix[i * size + k]; any_lane(share != 0))
+                each_pair(k, i, [&](T &upper, T &lower) { lower -= share * upper; });
     }
+    for (int i = size - 2; i >= 0; i--)
+        for (int k = i + 1; k < size; k++)
+            if (const T share = matrix[i * size + k]; any_lane(share != 0))
+                for (int j = 0; j < count; j++) right[i * count + j] -= share * right[k * count + j];
+}
+
+template <class T, class Pivot> INLINE void invert(T *matrix, T *inverse, int size, Pivot pivot) {
+    for (int i = 0; i < size * size; i++) inverse[i] = T{} + (i % (size + 1) ? 0 : 1);
+    solve_dense(matrix, inverse, size, size, pivot);
 }

@@ -10,13 +10,14 @@ constexpr int PANEL = 8, PHASES = 3;
 enum Role { SOURCE, BRANCH, WINDING, TAP, P_METER, Q_METER, CURRENT_METER };
 enum State { VM, VA, VM_STD, VA_STD, P, Q, P_STD, Q_STD, STATES };
 enum Figure {
-    CHI_SQUARE, REDUNDANCY, MISFIT, EVIDENCE, WORST, ODDNESS, ODDEST, DISTANCE, BEYOND, RESIDUAL, STEP, FINEST, FIGURES
+    CHI_SQUARE, REDUNDANCY, MISFIT, EVIDENCE, WORST, ODDNESS, ODDEST, DISTANCE, BEYOND, RESIDUAL, STEP, FINEST,
+    LOG_DETERMINANT, FIGURES
 };
 enum Detail {
     V_REAL, V_IMAG, I_REAL, I_IMAG, START_I_REAL, START_I_IMAG, P_VARIANCE, Q_VARIANCE, I_VARIANCE, METERED,
     // Each of these is a score, and is followed by its variance.
     RATIO_SCORE, P_SCORE = RATIO_SCORE + 2, Q_SCORE = P_SCORE + 2, VM_SCORE = Q_SCORE + 2, VA_SCORE = VM_SCORE + 2,
-    METER_SCORE = VA_SCORE + 2, DETAILS = METER_SCORE + 2
+    METER_SCORE = VA_SCORE + 2, NU_REAL = METER_SCORE + 2, NU_IMAG, DETAILS
 };
 
 // An index or a column of -1 is none. Indices are whole figures of the width of `Real`, so that nothing is padded.
@@ -54,12 +55,12 @@ template <class Real> struct Feeder {
         Pair<Real> ratio;
     };
     struct Channel {
-        Real std_share, std_floor, lowest, highest, per_gain, assumed_std, std_factor;
+        Real std_share, std_floor, lowest, highest, per_gain, excess_variance, noise_variance;
     };
     struct Rules {
         Real tail_degrees, chance_sigmas;
         Real weak_share, weak_source_pu, least_evidence, tolerance_pu, sweep_tolerance_pu, tie_pu;
-        Real same_std_share, angle_variance, unbalance_variance;
+        Real unbalance_variance;
     };
     // The DipDNN, whose counts are all zero unless its inverse is wanted.
     struct Inverse {
@@ -82,7 +83,7 @@ template <class Real> struct Feeder {
         const int *ends, *picks;
     };
     long point_count, node_count, load_count, scalar_count, tie_count;
-    long bundle_count, channel_count, shift_count, most_sweeps;
+    long bundle_count, channel_count, shift_count, remainder_count, most_sweeps;
     const Point *points;
     const Node *nodes;
     const Load *loads;
@@ -90,6 +91,7 @@ template <class Real> struct Feeder {
     const Bundle *bundles;
     const Channel *channels;
     const Pair<Real> *tie_admittance_pu;
+    const Real *remainder;  // for each direction: its warming, then its step at each point
     const Rules *rules;
     Inverse inverse;
 };

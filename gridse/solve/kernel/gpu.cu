@@ -8,7 +8,7 @@ struct Job {
     const void *values, *stds;
     float *shifts;  // read, or written if the feeder has a DipDNN
     void *states;
-    float *figures, *memory;
+    float *figures, *memory, *details;  // the last is (detail, point, snapshot), if it is wanted
 };
 
 INLINE float stored(const Job &job, const void *table, long cell) {
@@ -16,13 +16,13 @@ INLINE float stored(const Job &job, const void *table, long cell) {
 }
 
 extern "C" __global__ void gridse_size(Job job) {
-    *static_cast<long *>(job.states) = Tile<Lane, float>(*job.feeder, nullptr, 0, false).size;
+    *static_cast<long *>(job.states) = Tile<Lane, float>(*job.feeder, nullptr, 0, job.details).size;
 }
 
 extern "C" __global__ void gridse_estimate(Job job) {
     const Feeder<float> f = *job.feeder;
     const long thread = long(blockIdx.x) * blockDim.x + threadIdx.x, lane = thread % WARP;
-    Tile<Lane, float> tile(f, reinterpret_cast<Lane *>(job.memory + (thread - lane) * job.size + lane), 0, false);
+    Tile<Lane, float> tile(f, reinterpret_cast<Lane *>(job.memory + (thread - lane) * job.size + lane), 0, job.details);
     if (!job.stds) tile.stds = nullptr;
     tile.has_shifts = job.shifts && !f.inverse.width;
     for (long row = thread; row < job.snapshots; row += long(gridDim.x) * blockDim.x) {
@@ -38,6 +38,7 @@ extern "C" __global__ void gridse_estimate(Job job) {
                 else static_cast<float *>(job.states)[cell] = value;
             }
         for (int n = 0; n < FIGURES; n++) job.figures[row * FIGURES + n] = tile.figures[n].value;
+        for (long n = 0; job.details && n < DETAILS * f.point_count; n++) job.details[n * job.snapshots + row] = tile.details[n].value;
         for (int n = 0; job.shifts && !tile.has_shifts && n < f.shift_count; n++)
             job.shifts[row * f.shift_count + n] = tile.shifts[n].value;
     }

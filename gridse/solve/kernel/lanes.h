@@ -27,6 +27,11 @@ template <class T> INLINE T square_root(T x) {
     return x;
 }
 
+template <class T> OUTLINE T logarithm(T x) {
+    for (unsigned lane = 0; lane < sizeof(x) / sizeof(x[0]); lane++) x[lane] = __builtin_log(x[lane]);
+    return x;
+}
+
 template <class Mask> INLINE bool any_lane(Mask mask) {
 #if defined(__AVX512F__)
     return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask);

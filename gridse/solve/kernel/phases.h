@@ -10,7 +10,7 @@ template <class T, class Real> struct Phases {
     const Feeder<Real> &f;
     const typename Feeder<Real>::Bundle &bundle;
     typename Tile<T, Real>::AtBundle &at;
-    const int width;
+    const int width, remainder_count;
 
     INLINE const auto &point(int i) const { return f.points[bundle.first + i]; }
     INLINE Column *columns(int k) const { return t.columns + (long)k * (1 + width); }
@@ -97,7 +97,9 @@ template <class T, class Real> struct Phases {
         Block<T> &pivot = t.front->second[0][0], &row = t.front->second[0][1];
         through_impedance(admittance, 1, matrix);
         for (int k = 0; k < bundle.count; k++) {
-            pivot = matrix[k][k].inverse();
+            T determinant;
+            pivot = matrix[k][k].inverse(determinant);
+            t.pivot(determinant);
             for (int j = k + 1; j < bundle.count; j++) multiply<0>(matrix[k][j], pivot, row = matrix[k][j]);
             for (int j = 0; j < bundle.count; j++) multiply<0>(admittance[k][j], pivot, row = admittance[k][j]);
             for (int c = 0; c <= width; c++) column(k, c).y = pivot * column(k, c).y;
@@ -128,6 +130,7 @@ template <class T, class Real> struct Phases {
             response += at.along[i].with(inside), at.pull[i] = at.pull[i] + inside * ratio(i);
         }
         one.gain = 1 / response, one.along = at.along[bundle.acting];
+        t.scalar_pivot(point(bundle.acting));
         for (int i = 0; i < bundle.count; i++)
             for (int j = i; j < bundle.count; j++)
                 admittance[i][j] = admittance[i][j] * (ratio(i) * ratio(j)) - Block<T>::outer_of(at.pull[i] * one.gain, at.pull[j]);
@@ -144,11 +147,11 @@ template <class T, class Real> struct Phases {
         Block<T> &part = t.front->second[0][0];
         const bool is_wound = point(0).role == WINDING;
         gather(admittance);
-        for (int j = 0; j < bundle.count; j++) {
-            const Pair<T> offset = t.gap(bundle.first + j);
-            for (int i = 0; i < bundle.count; i++)
-                column(i, 0).y = column(i, 0).y + Dual<T>{admittance[i][j].a * offset, admittance[i][j].c * offset};
-        }
+        for (int j = 0; j < bundle.count; j++)
+            t.each_offset(bundle.first + j, remainder_count, [&](int c, Pair<T> offset) {
+                for (int i = 0; i < bundle.count; i++)
+                    column(i, c).y = column(i, c).y + Dual<T>{admittance[i][j].a * offset, admittance[i][j].c * offset};
+            });
         if (bundle.acting >= 0) eliminate_scalar(admittance);
         else if (bundle.has_impedance) eliminate_impedance(admittance);
         keep(admittance);
@@ -170,37 +173,29 @@ template <class T, class Real> struct Phases {
             }
     }
 
-    // The covariance of a source's phasors, from its prior and all that reached it. It goes in `t.front->inverse`.
-    OUTLINE void weigh_source(const Blocks &admittance) const {
-        const int size = 2 * bundle.count;
+    // The covariance of a source's magnitudes, from its prior and all that reached it. It goes in `t.front->inverse`.
+    template <class Pivot> INLINE void weigh_source(const Blocks &admittance, Pivot pivot) const {
         for (int i = 0; i < bundle.count; i++)
             for (int j = 0; j < bundle.count; j++) {
-                const Matrix<T> &seen = admittance[i][j].c;
-                T *cell = t.front->matrix + 2 * (i * size + j);
-                cell[0] = balance(i, j) - seen.a, cell[1] = -seen.b, cell[size] = -seen.c, cell[size + 1] = -seen.d;
-                if (i == j) cell[0] += t.scalars[point(i).scalar].gain, cell[size + 1] += per_angle_variance();
+                const T prior = i == j ? t.scalars[point(i).scalar].gain : T{};
+                t.front->matrix[i * bundle.count + j] = balance(i, j) - admittance[i][j].c.a + prior;
             }
-        invert(t.front->matrix, t.front->inverse, size);
+        invert(t.front->matrix, t.front->inverse, bundle.count, pivot);
     }
     INLINE Real balance(int i, int j) const { return ((i == j) - Real(1) / bundle.count) / f.rules->unbalance_variance; }
-    INLINE Real per_angle_variance() const { return 1 / (f.rules->angle_variance + t.TINY); }
-    INLINE Matrix<T> source_covariance(int i, int j) const {
-        const T *cell = t.front->inverse + 2 * (2 * i * bundle.count + j), *below = cell + 2 * bundle.count;
-        return {cell[0], cell[1], below[0], below[1]};
-    }
+    INLINE T source_covariance(int i, int j) const { return t.front->inverse[i * bundle.count + j]; }
 
     // The x at the top of place i's branch. At a source that is its own.
     INLINE Dual<T> top(int i, int c) const {
         Dual<T> x = {};
         if (point(0).role == SOURCE) {
             for (int j = 0; j < bundle.count; j++) {
-                Pair<T> pull = column(j, c).y.multiplier;
+                T pull = column(j, c).y.multiplier.x;
                 for (int l = 0; !c && l < bundle.count; l++) {
-                    const Pair<T> v = t.points[bundle.first + l].v;
-                    pull.x += balance(j, l) * (point(l).size - v.x);
-                    if (l == j) pull = pull + Pair<T>{t.scalars[point(l).scalar].gain * (point(l).size - v.x), -v.y * per_angle_variance()};
+                    const T offset = point(l).size - t.points[bundle.first + l].v.x;
+                    pull += (balance(j, l) + (l == j ? t.scalars[point(l).scalar].gain : T{})) * offset;
                 }
-                x.phasor = x.phasor + source_covariance(i, j) * pull;
+                x.phasor.x += source_covariance(i, j) * pull;
             }
         } else if (point(0).role == WINDING) {
             for (int n = 0; n < bundle.above_count; n++) x = x + columns(bundle.above + n)[c].x.times(bundle.feeds[i][n]);
@@ -214,7 +209,7 @@ template <class T, class Real> struct Phases {
         Blocks &admittance = t.front->admittance;
         const bool is_source = point(0).role == SOURCE;
         gather(admittance);
-        if (is_source) weigh_source(admittance);
+        if (is_source) weigh_source(admittance, [&](T pivot) { t.pivot(pivot); });
         for (int c = 0; c <= width; c++) {
             for (int i = 0; i < bundle.count; i++) column(i, c).x = top(i, c);
             for (int i = 0; i < bundle.count; i++) {
@@ -230,9 +225,12 @@ template <class T, class Real> struct Phases {
                     const Dual<T> &y = column(j, c).y;
                     x = x - Dual<T>{y.phasor.times(bundle.z_pu[i][j]), y.multiplier.times(bundle.z_pu[j][i].conj())};
                 }
-                if (!c) x.phasor = x.phasor + t.gap(bundle.first + i);
                 column(i, c).x = x;
             }
         }
+        for (int i = 0; i < bundle.count && !is_source; i++)
+            t.each_offset(bundle.first + i, remainder_count, [&](int c, Pair<T> offset) {
+                column(i, c).x.phasor = column(i, c).x.phasor + offset;
+            });
     }
 };

@@ -12,7 +12,7 @@ template <class T, class Real> struct PhasesGreen : Phases<T, Real> {
         for (int i = 0; i < bundle.count; i++)
             for (int j = 0; j < bundle.count; j++) {
                 if (point(0).role == SOURCE) {
-                    green[i][j] = Block<T>{{}, this->source_covariance(i, j), {}, {}};
+                    green[i][j] = Block<T>{{}, {this->source_covariance(i, j), T{}, T{}, T{}}, {}, {}};
                 } else if (point(0).role != WINDING) {
                     this->get(point(i).parent, point(j).parent, green[i][j]);
                 } else {
@@ -66,7 +66,7 @@ template <class T, class Real> struct PhasesGreen : Phases<T, Real> {
     OUTLINE T descend() const {
         T own = {};
         this->gather(t.front->admittance);
-        if (point(0).role == SOURCE) this->weigh_source(t.front->admittance);
+        if (point(0).role == SOURCE) this->weigh_source(t.front->admittance, [](T) {});
         gather_above(t.front->above);
         if (bundle.acting >= 0) own = cross_scalar(t.front->above);
         else if (bundle.has_impedance) cross_impedance(t.front->above);

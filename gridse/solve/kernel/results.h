@@ -8,6 +8,8 @@ template <class T, class Real, int WIDTH> struct Results : Step<T, Real, WIDTH> 
     using Base::columns, Base::f, Base::mus, Base::t, Base::width;
     using Point = typename Feeder<Real>::Point;
 
+    // Voltmeters' variances count towards the determinant in this unit, so that their product seldom leaves its range.
+    static constexpr Real USUAL_VARIANCE = 1e-6;
     T chi_square = {}, misfit = {}, evidence = {}, worst = {}, oddness = {}, oddest = {};
     T beyond = {}, moved = {}, misread = {}, voltmeters = {};
 
@@ -80,7 +82,7 @@ template <class T, class Real, int WIDTH> struct Results : Step<T, Real, WIDTH> 
             }
             return t.points[k].port;
         }
-        if (point.role == SOURCE) return Port<T>{{}, this->source_covariance(k), {}};
+        if (point.role == SOURCE) return Port<T>{{}, {this->source_variance(k), T{}, T{}}, {}};
         const Port<T> &above = t.points[point.parent].port;
         if (point.role == BRANCH) {
             Block<T> back = admittance.full().times_impedance(point.z_pu * Real(-1)).plus_one(), inner = above.full() * back;
@@ -115,6 +117,7 @@ template <class T, class Real, int WIDTH> struct Results : Step<T, Real, WIDTH> 
                 T score_variance = weight - square(weight) * variance, kept = larger(1 - weight * doubt, T{});
                 chi_square += score * left, misread += square(left), voltmeters += weight > 0 ? t.all(1) : T{};
                 test(node.columns[part], score, score_variance, weight);
+                t.pivot(weight > 0 ? 1 / (weight * USUAL_VARIANCE) : t.all(1));
                 if (t.details) detail(VM_SCORE + 2 * part, k, score, score_variance);
                 // The voltmeter also shows some of the twin's own error at this node.
                 estimate[part] += doubt * score, variance *= square(kept), doubt *= kept;
@@ -177,7 +180,8 @@ template <class T, class Real, int WIDTH> struct Results : Step<T, Real, WIDTH> 
         const T metered = role < P_METER ? T{} : f.points[k].bundle < 0 ? figures[role - P_METER].x : phases(k).metered();
         detail(I_VARIANCE, k, figures[2].y, metered * f.points[k].size);
         detail(RATIO_SCORE, k, ratio.x, -ratio.y);
-        for (int which = VM_SCORE; which < DETAILS; which += 2)
+        detail(NU_REAL, k, solved.y.multiplier.x, solved.y.multiplier.y);
+        for (int which = VM_SCORE; which <= METER_SCORE; which += 2)
             if (which < METER_SCORE || role < P_METER) detail(which, k, T{}, T{});
     }
 
@@ -203,7 +207,9 @@ template <class T, class Real, int WIDTH> struct Results : Step<T, Real, WIDTH> 
         for (int row = 0; WIDTH && row < FACTORS; row++)
             for (int c = 0; c < FACTORS; c++)
                 chi_square += t.unknowns[row] * t.factor_precision[row * FACTORS + c] * t.unknowns[c];
+        for (int row = FACTORS; row < this->first_tie(); row++) chi_square += square(t.unknowns[row]);
         T *figures = t.figures;
+        if (t.details) figures[LOG_DETERMINANT] = t.log_pivots + logarithm(t.pivots) + voltmeters * logarithm(t.all(USUAL_VARIANCE));
         figures[CHI_SQUARE] = chi_square, figures[MISFIT] = misfit, figures[EVIDENCE] = evidence, figures[WORST] = worst;
         figures[ODDNESS] = oddness, figures[ODDEST] = oddest, figures[BEYOND] = beyond;
         figures[RESIDUAL] = square_root(moved / Real(f.node_count) + misread / larger(voltmeters, t.all(1)));

@@ -10,7 +10,7 @@ template <class T, class Real> INLINE bool is_plain(const Tile<T, Real> &t) {
         const auto &point = f.points[k];
         if (point.role == TAP || (point.role == SOURCE && any_lane(t.scalars[point.scalar].gain != 0))) return false;
     }
-    return !f.tie_count && !f.bundle_count;
+    return !f.tie_count && !f.bundle_count && !f.remainder_count;
 }
 
 // A subtree draws A dV + n. Its `port.a` holds A, and its `port.b` the covariance of n.

@@ -32,7 +32,8 @@ template <class T, class Real> INLINE bool forecast(Tile<T, Real> &t, T *growth)
         for (int j = 0; j <= k; j++)
             matrix[k * FACTORS + j] = matrix[j * FACTORS + k] = precision[j * FACTORS + k] = precision[k * FACTORS + j];
     }
-    invert(matrix, covariance, FACTORS);
+    t.factor_volume = t.all(1);
+    invert(matrix, covariance, FACTORS, [&](T pivot) { t.factor_volume /= pivot; });
     T common = {};
     for (int k = 0; k < FACTORS; k++) {
         for (int j = 0; j < FACTORS; j++) factors[k] += covariance[k * FACTORS + j] * pull[j];
@@ -43,6 +44,7 @@ template <class T, class Real> INLINE bool forecast(Tile<T, Real> &t, T *growth)
     T chance = f.rules->chance_sigmas * square_root(2 / (degrees + count)), per_other = 1 / (degrees - 1 + count);
     T widening = larger((degrees + distance) / (degrees + count) - chance, t.all(1));
     for (int k = 0; k < FACTORS * FACTORS; k++) t.factor_precision[k] = precision[k] / widening;
+    for (int k = 0; k < FACTORS; k++) t.factor_volume *= widening;
     for (int k = 0; k <= FACTORS; k++)
         for (int j = k; j <= FACTORS; j++) *growth++ = level[k] * level[j];
     *growth = (degrees + larger(distance - common, T{})) / (degrees + count);

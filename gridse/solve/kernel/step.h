@@ -1,8 +1,9 @@
 // One Gauss-Newton step on the problem of `objective.py`, by elimination along the tree.
 //
 // A subtree answers its point's x = (voltage step, lambda) with y = (current, nu) = y0 + Y x. What is not a tree is a
-// border of a few unknowns: the loads' common factors, then each tie's current and multiplier. Each is one more column
-// of x and y. `WIDTH` is the border's size where that is known at compile time, and otherwise -1.
+// border of a few unknowns: the loads' common factors, the remainder's directions, then each tie's current and
+// multiplier. Each is one more column of x and y.
+// `WIDTH` is the border's size where that is known at compile time, and otherwise -1.
 #pragma once
 #include "phases.h"
 
@@ -12,12 +13,14 @@ template <class T, class Real, int WIDTH> struct Step {
     Tile<T, Real> &t;
     const Feeder<Real> &f;
 
-    INLINE int width() const { return WIDTH < 0 ? FACTORS + 4 * f.tie_count : WIDTH; }
+    INLINE int width() const { return WIDTH < 0 ? first_tie() + 4 * f.tie_count : WIDTH; }
+    INLINE int remainder_count() const { return WIDTH < 0 ? f.remainder_count : 0; }
+    INLINE int first_tie() const { return FACTORS + remainder_count(); }
     INLINE int tie_count() const { return WIDTH < 0 ? f.tie_count : 0; }
     INLINE Column *columns(int k) const { return t.columns + (long)k * (1 + width()); }
     INLINE T *mus(const Point &point) const { return t.mus + point.scalar * (1 + width()); }
 
-    INLINE Phases<T, Real> phases(const Point &point) const { return {t, f, f.bundles[point.bundle], t.bundles[point.bundle], width()}; }
+    INLINE Phases<T, Real> phases(const Point &point) const { return {t, f, f.bundles[point.bundle], t.bundles[point.bundle], width(), remainder_count()}; }
     INLINE bool is_first(int k) const { return k == f.bundles[f.points[k].bundle].first; }
 
     // How a load's power follows a common factor.
@@ -65,7 +68,9 @@ template <class T, class Real, int WIDTH> struct Step {
     }
 
     INLINE void eliminate_branch(int k, Port<T> &port) const {
-        Block<T> y_block = port.full(), transfer = y_block.times_impedance(f.points[k].z_pu).plus_one().inverse();
+        T determinant;
+        Block<T> y_block = port.full(), transfer = y_block.times_impedance(f.points[k].z_pu).plus_one().inverse(determinant);
+        t.pivot(determinant);
         port = Port<T>::of(transfer * y_block);
         Column *column = columns(k);
         for (int c = 0; c <= width(); c++) column[c].y = transfer * column[c].y;
@@ -81,6 +86,7 @@ template <class T, class Real, int WIDTH> struct Step {
         bool is_tap = point.role == TAP;
         T target = is_tap ? (at.ratio - at.read) / at.variance : at.read;
         at.gain = 1 / (at.along.with(inside) + (is_tap ? -1 / at.variance : at.variance));
+        t.scalar_pivot(point);
         at.pull = inside * at.ratio + also;
         port = port * square(at.ratio) + Port<T>::outer_of(at.pull * -at.gain, at.pull);
         Column *column = columns(k);
@@ -91,12 +97,13 @@ template <class T, class Real, int WIDTH> struct Step {
     }
 
     INLINE void up() const {
+        t.pivots = t.all(1), t.log_pivots = T{};
         for (int k = 0; k < f.point_count; k++) linearise(k);
         for (int n = 0; n < f.bundle_count; n++) phases(f.points[f.bundles[n].first]).linearise();
         for (int n = 0; n < tie_count(); n++)
             for (int part = 0; part < 4; part++)
-                tie_ends(n, part, columns(f.ties[n].from)[1 + FACTORS + 4 * n + part].y,
-                         columns(f.ties[n].to)[1 + FACTORS + 4 * n + part].y);
+                tie_ends(n, part, columns(f.ties[n].from)[1 + first_tie() + 4 * n + part].y,
+                         columns(f.ties[n].to)[1 + first_tie() + 4 * n + part].y);
         for (int k = f.point_count - 1; k >= 0; k--) {
             const Point &point = f.points[k];
             if (point.role == SOURCE) continue;
@@ -106,8 +113,9 @@ template <class T, class Real, int WIDTH> struct Step {
             }
             Port<T> port = t.points[k].port;
             Column *column = columns(k), *above = columns(point.parent);
-            Pair<T> offset = t.gap(k);
-            column[0].y = column[0].y + Dual<T>{port.a * offset, port.c.full() * offset};
+            t.each_offset(k, remainder_count(), [&](int c, Pair<T> offset) {
+                column[c].y = column[c].y + Dual<T>{port.a * offset, port.c.full() * offset};
+            });
             if (point.role == BRANCH) eliminate_branch(k, port);
             else eliminate_scalar(k, port);
             t.points[k].port = port, t.points[point.parent].port = t.points[point.parent].port + port;
@@ -115,13 +123,8 @@ template <class T, class Real, int WIDTH> struct Step {
         }
     }
 
-    // Of a source's phasor, from its prior and all that reached it. Its angle's prior variance is usually zero.
-    INLINE Symmetric<T> source_covariance(int k) const {
-        const Symmetric<T> &seen = t.points[k].port.c;
-        const Real free = f.rules->angle_variance;
-        T a = t.scalars[f.points[k].scalar].gain - seen.a, d = 1 - seen.d * free, scale = 1 / (a * d - square(seen.b) * free);
-        return {d * scale, seen.b * free * scale, a * free * scale};
-    }
+    // Of a source's magnitude, from its prior and all that reached it. Its angle is fixed.
+    INLINE T source_variance(int k) const { return 1 / (t.scalars[f.points[k].scalar].gain - t.points[k].port.c.a); }
 
     INLINE void down() const {
         for (int k = 0; k < f.point_count; k++) {
@@ -133,11 +136,10 @@ template <class T, class Real, int WIDTH> struct Step {
             const Port<T> port = t.points[k].port;
             Column *column = columns(k);
             if (point.role == SOURCE) {
-                const Pair<T> v = t.points[k].v;
-                const Matrix<T> covariance = source_covariance(k).full();
-                Pair<T> prior_pull = {t.scalars[point.scalar].gain * (point.size - v.x), -v.y / (f.rules->angle_variance + t.TINY)};
+                const T variance = source_variance(k), prior_pull = t.scalars[point.scalar].gain * (point.size - t.points[k].v.x);
+                t.pivot(1 / variance);
                 for (int c = 0; c <= width(); c++) {
-                    column[c].x = Dual<T>{covariance * (c ? column[c].y.multiplier : column[c].y.multiplier + prior_pull), {}};
+                    column[c].x = Dual<T>{{variance * (column[c].y.multiplier.x + (c ? T{} : prior_pull)), T{}}, {}};
                     column[c].y = column[c].y + port * column[c].x;
                 }
                 continue;
@@ -152,16 +154,16 @@ template <class T, class Real, int WIDTH> struct Step {
                     mus(point)[c] -= at.gain * at.pull.with(x);
                     x = x * at.ratio + at.along * mus(point)[c];
                 }
-                if (!c) x.phasor = x.phasor + t.gap(k);
                 column[c] = {x, y};
             }
+            t.each_offset(k, remainder_count(), [&](int c, Pair<T> offset) { column[c].x.phasor = column[c].x.phasor + offset; });
         }
     }
 
     // Finds the border's unknowns, and adds their columns to the solution.
     INLINE void close_border() const {
         const int size = width();
-        auto equation = [&](int row, int c) -> T & { return c ? t.border[row * size + c - 1] : t.border_rest[row]; };
+        auto equation = [&](int row, int c) -> T & { return c ? t.border[row * size + c - 1] : t.unknowns[row]; };
         for (int row = 0; row < size; row++)
             for (int c = 0; c <= size; c++)
                 equation(row, c) = row < FACTORS && c && c <= FACTORS ? -t.factor_precision[row * FACTORS + c - 1] : T{};
@@ -173,23 +175,30 @@ template <class T, class Real, int WIDTH> struct Step {
                 for (int c = 0; c <= size; c++) equation(row, c) += current.dot(columns(k)[c].x.multiplier);
             }
         }
+        for (int row = FACTORS; row < first_tie(); row++) {
+            equation(row, 1 + row) = t.all(-1);
+            for (int k = 0; k < f.point_count; k++) {
+                const Pair<T> offset = t.remainder(k, row - FACTORS);
+                for (int c = 0; c <= size; c++) equation(row, c) += offset.dot(columns(k)[c].y.multiplier);
+            }
+        }
         for (int n = 0; n < tie_count(); n++) {
             const auto &tie = f.ties[n];
             for (int part = 0; part < 4; part++) {
-                const int row = FACTORS + 4 * n + part;
+                const int row = first_tie() + 4 * n + part;
                 Dual<T> from, to;
                 tie_ends(n, part, from, to);
                 for (int c = 0; c <= size; c++)
                     equation(row, c) = from.with(columns(tie.from)[c].x) + to.with(columns(tie.to)[c].x);
                 equation(row, 0) += from.multiplier.dot(t.points[tie.from].v) + to.multiplier.dot(t.points[tie.to].v);
-                equation(row, 1 + FACTORS + 4 * n + (part ^ 2)) -= f.rules->tie_pu;
+                equation(row, 1 + first_tie() + 4 * n + (part ^ 2)) -= f.rules->tie_pu;
             }
         }
-        invert(t.border, t.border_inverse, size);
-        for (int row = 0; row < size; row++) {
-            t.unknowns[row] = T{};
-            for (int c = 0; c < size; c++) t.unknowns[row] -= t.border_inverse[row * size + c] * t.border_rest[c];
-        }
+        // Only the last step's border is inverted, so each step solves a copy.
+        for (int cell = 0; cell < size * size; cell++) t.border_inverse[cell] = t.border[cell];
+        solve_dense(t.border_inverse, t.unknowns, size, 1, [&](T pivot) { t.pivot(pivot); });
+        t.pivot(t.factor_volume);
+        for (int row = 0; row < size; row++) t.unknowns[row] = -t.unknowns[row];
         for (int k = 0; k < f.point_count; k++) {
             Column *column = columns(k), sum = column[0];
             for (int c = 0; c < size; c++)

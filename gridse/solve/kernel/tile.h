@@ -35,7 +35,7 @@ template <class T, class Real> struct Tile {
     struct Front {  // the bundle that is being worked on
         Block<T> admittance[PHASES][PHASES], above[PHASES][PHASES], green[PHASES][PHASES];
         Block<T> first[PHASES][PHASES], second[PHASES][PHASES];
-        T matrix[4 * PHASES * PHASES], inverse[4 * PHASES * PHASES];
+        T matrix[PHASES * PHASES], inverse[PHASES * PHASES];
     };
 
     const Feeder<Real> &feeder;
@@ -49,9 +49,10 @@ template <class T, class Real> struct Tile {
     AtBundle *bundles;
     Front *front;
     Column *columns;  // for each point: the solution, then the response to each unknown of the border
-    T *mus, *border, *border_inverse, *border_rest, *unknowns, *response;
+    T *mus, *border, *border_inverse, *unknowns, *response;
     Pair<T> *tie_currents;
-    T factor_precision[FACTORS * FACTORS];
+    T factor_precision[FACTORS * FACTORS], factor_volume;  // the latter is the determinant of their covariance
+    T pivots, log_pivots;  // their product so far, in two parts, since logarithms are slow
     long size = 0;
 
     // With no memory, this only counts the `size` that is needed, in units of T. Tables are padded to whole `lanes`.
@@ -60,14 +61,14 @@ template <class T, class Real> struct Tile {
             part = reinterpret_cast<decltype(+part)>(memory ? memory + size : memory);
             size += count * (sizeof(*part) / sizeof(T));
         };
-        long width = FACTORS + 4 * f.tie_count;
+        long width = FACTORS + f.remainder_count + 4 * f.tie_count;
         take(values, f.channel_count + lanes), take(stds, f.channel_count + lanes), take(shifts, f.shift_count + lanes + PANEL);
         take(states, STATES * f.node_count + lanes), take(figures, FIGURES + lanes);
         take(points, f.point_count), take(nodes, f.node_count), take(loads, f.load_count);
         take(scalars, f.scalar_count), take(mus, f.scalar_count * (1 + width)), take(tie_currents, f.tie_count);
         take(bundles, f.bundle_count), take(front, f.bundle_count > 0);
         take(border, width * width), take(border_inverse, width * width);
-        take(border_rest, width), take(unknowns, width), take(response, width);
+        take(unknowns, width), take(response, width);
         take(columns, f.point_count * (1 + width));
         const auto &net = f.inverse;
         take(sums, net.input_count + net.sum_count), take(hidden, 3 * (net.width + PANEL) + net.direction_count);
@@ -90,9 +91,9 @@ template <class T, class Real> struct Tile {
         const auto &rule = feeder.channels[column];
         T std = larger(size * rule.std_share, all(rule.std_floor));
         if (stds) std = stds[column] == stds[column] ? stds[column] : std;
-        if (rule.assumed_std > 0) {
-            auto is_assumed = absolute(std - rule.assumed_std) < feeder.rules->same_std_share * rule.assumed_std;
-            std = is_assumed ? std * rule.std_factor : std;
+        if (rule.noise_variance > 0) {
+            const T stated = square(std), least = stated < rule.noise_variance ? stated : all(rule.noise_variance);
+            std = square_root(larger(stated + rule.excess_variance, least));
         }
         T fineness = std / larger(size, all(TINY));
         figures[FINEST] = is_read & (fineness < figures[FINEST]) ? fineness : figures[FINEST];
@@ -136,6 +137,31 @@ template <class T, class Real> struct Tile {
         const Point &point = feeder.points[k];
         return (point.role == TAP ? fed(k) * scalars[point.scalar].ratio : fed(k)) - points[k].v;
     }
+    // The voltage that one direction of the remainder adds in a point's branch.
+    INLINE Pair<T> remainder(int k, int direction) const {
+        const Real *row = feeder.remainder + direction * (1 + feeder.point_count);
+        return points[k].v * row[1 + k] - points[k].i * (row[0] * feeder.points[k].z_pu.x);
+    }
+
+    // Calls `use` with each column that has a voltage in series with a point's branch, and that voltage.
+    template <class Use> INLINE void each_offset(int k, int directions, Use use) const {
+        use(0, gap(k));
+        for (int direction = 0; direction < directions; direction++) use(1 + FACTORS + direction, remainder(k, direction));
+    }
+
+    // Counts a pivot towards the log-determinant, which goes with the details.
+    INLINE void pivot(T value) {
+        if (!details) return;
+        pivots *= absolute(value);
+        if (any_lane((pivots > Real(1e6)) | (pivots < Real(1e-6)))) log_pivots += logarithm(pivots), pivots = all(1);
+    }
+
+    // That of a tap, or of a flow meter that is read, in the reading's own unit.
+    INLINE void scalar_pivot(const Point &point) {
+        const AtScalar &at = scalars[point.scalar];
+        pivot(point.role == TAP ? at.variance / at.gain : at.gain != 0 ? square(point.size) / at.gain : all(1));
+    }
+
     // A figure at the top of a branch is `along.with(y) + also.with(x)`, with the parent's x.
     static INLINE void figure_at(int role, Pair<T> v, Pair<T> i, Dual<T> &along, Dual<T> &also) {
         along = also = Dual<T>{};

@@ -22,4 +22,5 @@ struct Lane {
 };
 
 INLINE Lane square_root(const Lane &x) { return sqrtf(x.value); }
+INLINE Lane logarithm(const Lane &x) { return logf(x.value); }
 INLINE bool any_lane(bool mask) { return mask; }

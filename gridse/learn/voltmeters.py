@@ -1,11 +1,9 @@
-"""What a fit found of the meters: their noise, and the lasting error that no reading can show."""
+"""What the fit cannot see of the voltmeters: the error that they all share, and the noise of a lone one."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from gridse.learn.fit.calibration import Calibration
-from gridse.model.node_meters import CLASS_LIMIT, CLASS_STD, FINEST_PU
 from gridse.model.problem import Problem, State
 from gridse.solve.solver import Solver
 
@@ -13,27 +11,10 @@ from gridse.solve.solver import Solver
 BATCH_SHARE = 0.2
 # A meter that rounds reads right in the mean, and one that truncates half a step low. The 95% bars reach that far.
 STEP_SHARE = 1 / 3
-# An offset that may be the meter's or the voltage's gets bars that reach either.
-EITHER_SIGMAS = 1.8
 # A step below this is far inside any meter's class.
 LEAST_STEP_PU = 2e-4
 # Of its stated deviation. A source that moves smoothly hides some of a lone voltmeter's noise.
 LEAST_LONE_SHARE = 0.25
-
-
-def with_noise(problem: Problem, calibration: Calibration) -> Problem:
-    """What most voltmeters vary by is their noise. What only one does may as well be the twin's error, and is split."""
-    gains, meters, doubt = calibration.beliefs.gains, problem.node_meters, problem.doubt.copy()
-    assumed_pu, noise_pu = np.zeros((2, len(problem.nodes)))
-    nodes = gains.nodes[np.isnan(gains.known_stds)]
-    nodes = nodes[meters.noise_pu[nodes] >= FINEST_PU]
-    if len(nodes):
-        excess = calibration.noise.voltmeters[nodes, 0]
-        own = np.minimum((excess + np.minimum(excess, np.median(excess))) / 2, np.abs(doubt[nodes, 0, 0]))
-        doubt[nodes, 0, 0] -= own
-        assumed_pu[nodes] = meters.assumed_pu[nodes] / calibration.std_factor
-        noise_pu[nodes] = np.sqrt(np.square(meters.noise_pu[nodes]) + own)
-    return replace(problem, doubt=doubt, node_meters=replace(meters, assumed_pu=assumed_pu, noise_pu=noise_pu))
 
 
 def with_lone_noise(problem: Problem, z: np.ndarray, std: np.ndarray) -> Problem:
@@ -50,22 +31,6 @@ def with_lone_noise(problem: Problem, z: np.ndarray, std: np.ndarray) -> Problem
     shown_pu = np.sqrt(max(-np.nansum(steps_pu[1:] * steps_pu[:-1]) / max(len(steps_pu), 1), 0))
     noise_pu[nodes] = np.clip(shown_pu, LEAST_LONE_SHARE * stated_pu, stated_pu)
     return replace(problem, node_meters=replace(problem.node_meters, assumed_pu=assumed_pu, noise_pu=noise_pu))
-
-
-def either_variance(calibration: Calibration, problem: Problem) -> np.ndarray:
-    """For each node: nothing tells a lone customer's gain from the tap of its transformer."""
-    beliefs, parameters, variance = calibration.beliefs, calibration.parameters, np.zeros(len(problem.nodes))
-    nodes, tree = beliefs.gains.nodes, problem.tree
-    gains = np.abs(calibration.values[parameters.gain[nodes]]) * np.isnan(beliefs.gains.known_stds)
-    is_open = np.isin(nodes, beliefs.lone_nodes) & (gains > CLASS_LIMIT)
-    variance[nodes] = np.square(is_open * gains / EITHER_SIGMAS)
-    by_taps = np.zeros(len(tree.parent) + 1)
-    if not beliefs.is_ideal:
-        variance += beliefs.gains.is_given_up * CLASS_STD**2
-        by_taps[tree.branch_points[beliefs.lone]] = calibration.values[parameters.ratio[beliefs.lone]]
-    for point, parent in enumerate(tree.parent):
-        by_taps[point] += by_taps[parent]
-    return variance + np.square(by_taps[problem.node_points] / EITHER_SIGMAS)
 
 
 def shared_variance(gain_std: float, vm_pu: np.ndarray) -> float:
