@@ -44,6 +44,9 @@ def first_state(problem: Problem, history: Snapshots) -> tuple[np.ndarray, dict[
                 spoilt[examiner.voltmeter(lead.place)] = rows
             elif is_kept.all() and lead.rows.stop - lead.rows.start >= least:  # the later state must serve
                 is_kept = np.isin(np.arange(len(history)), np.arange(lead.rows.start, lead.rows.stop))
+    # A meter that changed its sign must keep some readings, and may well be all that has changed.
+    if any(is_kept.sum() - is_kept[rows].sum() < LEAST_HISTORY for rows in spoilt.values()):
+        is_kept[:] = True
     return is_kept, spoilt
 
 

@@ -14,6 +14,7 @@ from gridse.auditing.standing import hidden_loads, reversed_meters, with_biases
 from gridse.estimation.checks import LEAST_HISTORY
 from gridse.learn.twin import Fitted
 from gridse.model.faults import Fault, Period, Remedy, without_faults
+from gridse.model.problem import Problem
 from gridse.progress import log
 from gridse.tables.snapshots import Snapshots
 
@@ -55,27 +56,38 @@ def fit_audited(history: Snapshots, source_buses: Collection[str], fit: Callable
 
 
 def _audit(fitted: Fitted, history: Snapshots, fit: Callable[[Snapshots], Fitted]) -> list[Fault]:
-    known = examinable(fitted.twin.problem, fitted.twin.layout.known(history))
-    if found := reversed_meters(fitted.twin.problem, known):
+    problem = fitted.twin.problem
+    known = examinable(problem, fitted.twin.layout.known(history))
+    if found := reversed_meters(problem, known):
         return found
-    (is_kept, spoilt), times = first_state(fitted.twin.problem, known), history.timestamps
+    (is_kept, spoilt), times = first_state(problem, known), history.timestamps
     if has_changed := bool(spoilt) or not is_kept.all():
         log.info("The history changes, so its first state is fitted alone")
         gaps = [
             Fault("", (), Period.of(times, rows), None, None, 0, "", Remedy((one,))) for one, rows in spoilt.items()
         ]
         fitted = fit(without_faults(history, gaps).rows(is_kept).without_empty_channels())
-        known = fitted.twin.layout.known(history)
-    found = find_faults(fitted.twin.problem, known, len(fitted.z))
+        known, problem = fitted.twin.layout.known(history), fitted.twin.problem
+        if any(channel.quantity == "p_mw" for channel in spoilt):
+            problem = _without_hidden_p(problem, len(fitted.twin.layout.loads))
+        if found := reversed_meters(problem, known):
+            return found
+    found = find_faults(problem, known, len(fitted.z))
     # A learned graph may lack a loop, and then shares the power wrongly between the metered lines.
     lines = {channel.line for channel in known.channels} - {None}
-    may_lack_loop = len(lines) > 1 and np.isnan(fitted.twin.problem.grid.ka_per_pu).all()
+    may_lack_loop = len(lines) > 1 and np.isnan(problem.grid.ka_per_pu).all()
     return [
         fault
         for fault in found
         if not (fault.kind in NEEDS_A_START or (may_lack_loop and any(one.line for one in fault.remedy.channels)))
         or fault.period.holds(times).mean() < (1 if has_changed else MOST_UNCHANGED_SHARE)
     ]
+
+
+def _without_hidden_p(problem: Problem, known: int) -> Problem:
+    """Where a power meter's readings were left out, a load without a meter may have taken their place."""
+    loads = problem.loads
+    return replace(problem, loads=loads.some((np.arange(len(loads.buses)) < known) | (loads.mean_mva[:, 0] == 0)))
 
 
 def _as_moved(fault: Fault, times: pd.DatetimeIndex) -> Fault:

@@ -265,7 +265,7 @@ class Problem:
         default = np.maximum(self.std_rules[:, 0] * np.abs(z), self.std_rules[:, 1])
         std = default if std is None else np.where(np.isnan(std), default, std)
         _, excess, noise = self.corrections.T
-        stated = np.square(std, dtype=float)
+        stated = np.square(np.minimum(std, 1e100, dtype=float))  # which cannot overflow
         return np.where(noise > 0, np.sqrt(np.maximum(stated + excess, np.minimum(stated, noise))), std)
 
     def weights(self, z: np.ndarray, std: np.ndarray | None) -> np.ndarray:

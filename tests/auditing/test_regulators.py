@@ -25,9 +25,7 @@ def later_readings(whole, *faults):
     return replace(whole.rows(slice(HISTORY, None)), scenario=replace(whole.scenario, faults=faults)).readings
 
 
-def test_a_sound_history_gives_no_finding(model, request):
-    if not model.calibration:
-        request.applymarker(pytest.mark.xfail(reason="a learned twin of this feeder invents an unmetered load"))
+def test_a_sound_history_gives_no_finding(model):
     assert model.findings().empty
 
 

@@ -56,7 +56,8 @@ def test_readings_count_by_their_deviations(bus8):
     stds[:, index] = 1e-12
     exact = bus8.held_out.exact.values[:, column(bus8.held_out.exact, "vm_pu", "6")]
     pinned = bus8.estimator.assess(replace(changed(readings, "vm_pu", "6", lambda vm: exact), stds=stds)).estimate
-    assert np.median(np.abs(pinned.vm_pu[:, 5] - exact)) < 1e-7
+    gain = bus8.estimator.twin.problem.node_meters.gains[5]
+    assert np.median(np.abs(pinned.vm_pu[:, 5] * (1 + gain) - exact)) < 1e-7
 
 
 @pytest.mark.parametrize("method", ["refined", "analytic"])

@@ -166,7 +166,7 @@ def test_the_dipdnn_learns_a_saturating_control_that_the_twin_and_regression_can
         )
 
     history, held_out = boosted(bus8.history).read("phasor"), boosted(bus8.held_out)
-    estimator, readings = train(history, "1", settings=Settings(steps=400)), held_out.read("injections", noise=0)
+    estimator, readings = train(history, "1", settings=Settings(steps=1000)), held_out.read("injections", noise=0)
     regression = train_baselines(estimator, history.rows(~estimator.held_out(history.timestamps)))["regression"]
     ours = scored(estimator, held_out, readings)["error_pu"]
     assert all(
