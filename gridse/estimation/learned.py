@@ -37,6 +37,8 @@ class Learned:
             f"Learned {len(layout.nodes):,} nodes and {len(layout.flows):,} metered flows from {notes['snapshots']:,} "
             f"snapshots, with {notes['readings_set_aside']:,} readings set aside."
         ]
+        if unfinished := notes.get("unfinished"):
+            lines.append(f"The fit of the twin ended early, because {unfinished}.")
         if not notes["has_angles"]:
             shifts = (
                 "leave out transformer shifts" if layout.is_balanced else "their bars allow for a transformer's shift"

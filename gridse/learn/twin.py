@@ -13,7 +13,7 @@ from gridse.learn.fit.calibration import as_estimator, calibrated, fine_factors,
 from gridse.learn.fit.guess import Guess, Priors
 from gridse.learn.fit.likelihood import History
 from gridse.learn.fit.objective import Objective
-from gridse.learn.fit.optimiser import Descent
+from gridse.learn.fit.optimiser import Descent, Stop
 from gridse.learn.fit.posterior import SURE
 from gridse.learn.fit.priors.varying import VaryingPrior
 from gridse.learn.start import flow_meters
@@ -108,7 +108,7 @@ def fit_twin(
     notes = {
         "readings_set_aside": int(is_aside.sum()),
         "has_angles": network is not None or bool(np.delete(is_read[:, 1], layout.sources).any()),
-        "fit": {"stop": descent.stop.name, "objective": float(descent.best.cost)},
+        "unfinished": None if descent.stop is Stop.converged else descent.stop.value,
     }
     sure = found.tap_odds > SURE, found.capacitor_odds > SURE
     # What follows must see the noise that the fit went without, as it will in use.
