@@ -49,8 +49,13 @@ class Posterior:
             offsets[-1][: curvature.split] += objective.priors.impedances.unseen(
                 impedances, USUAL_Q_OVER_P, DRAWS_AT_ONCE, rng
             )
-        # The draws are linear and the feeder is not, so their mean needs correcting as a long step does.
-        moved = replace(guess, impedances=impedances, lasting=guess.lasting + lasting, centres=shifts[:, 0])
+        # The draws are linear and the feeder is not, so their mean needs correcting as a long step does. An error that
+        # is wide in only some of them is meanwhile held at its mean.
+        lasting, centres = guess.lasting + lasting, shifts[:, 0]
+        is_held = guess.is_wide & (centres != 0)
+        wide_shares = is_held * prior.wide / (guess.lasting_variance(objective.priors) + 1e-300)
+        centres = centres + wide_shares * (lasting - centres)
+        moved = replace(guess, impedances=impedances, lasting=lasting, centres=centres, is_wide=guess.is_wide & ~is_held)
         mean = objective.at(objective.priors, moved)
         mean = mean and mean.corrected(1)
         return cls(mean or objective, np.hstack(offsets), probabilities)
