@@ -125,8 +125,8 @@ def _going_on(first: Objective, readings: Readings) -> Priors:
     start = replace(start, loads=loads.starting_at(known.buses))
     if equipment.is_learned:
         meters = flow_meters.located(first.problem, readings.z, readings.std * first.guess.std_factors(first.priors))
-        is_moved = (meters.buses != start.meters.buses) | (meters.branches != start.meters.branches)
-        start = replace(start, meters=replace(meters, units=np.where(is_moved, meters.units, start.meters.units)))
+        # A meter may now face the other way, but the gain that was found is of its first unit.
+        start = replace(start, meters=replace(meters, units=np.copysign(start.meters.units, meters.units)))
     equipment = replace(
         equipment, start=start, history=History.of(start, readings.z, readings.std, equipment.history.device)
     )

@@ -19,12 +19,25 @@ from gridse.learn.fit.places import meter_tops, points_by_kind
 from gridse.learn.fit.standin import Standin
 from gridse.learn.fit.switches import Switches
 
+# A pinned step is met to about this share of itself, unless the history is surer still.
+PIN_SHARE = 1e-3
+
 
 class Curvature:
     """At one guess of the values and the variances. Its parameters are the impedances', then the lasting errors."""
 
-    def __init__(self, priors: Priors, standin: Standin, guess: Guess, damping: tuple[float, float] = (0, 0)) -> None:
-        """The priors' precision counts `1 + damping` times, which shortens the step as in Levenberg's method."""
+    def __init__(
+        self,
+        priors: Priors,
+        standin: Standin,
+        guess: Guess,
+        damping: tuple[float, float] = (0, 0),
+        pinned: dict[int, float] | None = None,
+    ) -> None:
+        """The priors' precision counts `1 + damping` times, which shortens the step as in Levenberg's method.
+
+        `pinned` gives the step of some of the impedances' parameters. The others then make up for them.
+        """
         self.standin, self.priors, own = standin, priors, standin.own
         variance, (misfits, slopes) = guess.lasting_variance(priors), priors.impedances.misfits(guess.impedances)
         self.split, self._is_free = len(misfits), variance > 0
@@ -34,19 +47,21 @@ class Curvature:
         self._misfits = np.append(misfits, (guess.lasting - guess.centres)[self._is_free])
         self._variance = np.append(guess.impedance_variance(priors), variance[self._is_free])
         self._dropped = np.append(np.zeros(self.split), (guess.centres - guess.lasting) * ~self._is_free)
-        self._effects = sparse.vstack(standin.effects, format="csc")
+        self._effects = sparse.vstack([*standin.effects, standin.own_effects], format="csc")
 
         self._own_root = sparse.vstack([own.root, sparse.csr_array((self._is_free.sum(), self.split))], format="csr")
         precision = (
             self._prior_slopes.T * ((1 + np.repeat(damping, [self.split, self._is_free.sum()])) / self._variance)
         ) @ self._prior_slopes
-        precision += self._own_root @ self._own_root.T
+        steps = np.array(list((pinned := pinned or {}).values()))
+        pins = self._from_unknowns[list(pinned)] / (PIN_SHARE * steps[:, None])
+        precision += self._own_root @ self._own_root.T + pins.T @ pins
+        self._pull = pins.sum(axis=0) / PIN_SHARE
         effects, usual, copies = self._effects @ self._from_unknowns, standin.usual, len(standin.effects)
-        states = sparse.block_diag([usual.matrix] * copies)
-        errors = np.concatenate([*points_by_kind(usual.problem)[:-1], meter_tops(usual.problem), [-1]])[
-            priors.lasting.places[self._is_free]
-        ]
-        points = np.concatenate([np.tile(usual.points, copies), own.points, errors])
+        meters = meter_tops(usual.problem)
+        states = sparse.block_diag([*[usual.matrix] * copies, -sparse.eye_array(len(meters))])
+        errors = np.concatenate([*points_by_kind(usual.problem)[:-1], meters, [-1]])[priors.lasting.places]
+        points = np.concatenate([np.tile(usual.points, copies), meters, own.points, errors[self._is_free]])
         matrix = sparse.block_array([[states, effects], [effects.T, precision]])
         self._system = Elimination(matrix, front_groups(usual.problem, 1 + copies)[points])
         self._states = states.shape[0]
@@ -63,7 +78,7 @@ class Curvature:
     @cached_property
     def _right(self) -> np.ndarray:
         slope = self._from_unknowns.T @ self.standin.slope - self._prior_slopes.T @ (self._misfits / self._variance)
-        return np.append(-self._effects @ self._dropped, slope)
+        return np.append(-self._effects @ self._dropped, slope + self._pull)
 
     @cached_property
     def _solution(self) -> np.ndarray:
@@ -117,15 +132,17 @@ class Curvature:
     def left_over(self, shifts: np.ndarray) -> np.ndarray:
         """Each snapshot's solution after the step, if the lasting errors' priors are so shifted."""
         solution = self._solution - (self._system.solve_closely(self._lasting.T @ shifts) if shifts.any() else 0)
-        return self.standin.responses + solution[: self._states].reshape(len(self.standin.effects), -1).T
+        responses = self.standin.responses
+        return responses + solution[: responses.size].reshape(responses.shape, order="F")
 
     def changes(self, shifts: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
         """What each column of shifts of the lasting errors' priors adds to the step. `rng` adds a draw."""
         right = -self._lasting.T @ shifts
         if rng is not None:
-            noise = np.vstack([self.standin.usual.noise(shifts.shape[1], rng) for _ in self.standin.effects])
+            noise = [self.standin.usual.noise(shifts.shape[1], rng) for _ in self.standin.effects]
+            noise.append(rng.standard_normal((self.standin.own_effects.shape[0], shifts.shape[1])))
             roots = sparse.hstack([self._prior_slopes.T / np.sqrt(self._variance), self._own_root])
-            right += np.vstack([noise, roots @ rng.standard_normal((roots.shape[1], shifts.shape[1]))])
+            right += np.vstack([*noise, roots @ rng.standard_normal((roots.shape[1], shifts.shape[1]))])
         found = self._from_unknowns @ self._system.solve_closely(right)[self._states :]
         found[self.split :] += shifts
         return found

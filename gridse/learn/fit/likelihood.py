@@ -103,6 +103,8 @@ class Likelihood:
     """The same for a constant and for each factor. The first series is the constant one."""
     own_scores: np.ndarray
     """From the rest, for each of `Grid.impedances_pu`: the score of its r, less j times that of its x."""
+    gain_scores: np.ndarray
+    """From the rest, each flow meter's score times the two parts of its current."""
     information: np.ndarray
     """At each of the `Places`, in the mean over time."""
     unevenness: np.ndarray
@@ -115,6 +117,8 @@ class Likelihood:
     """The rest of the sample's; shape (places, snapshots)."""
     currents: np.ndarray
     """The same for each branch's current."""
+    meter_currents: np.ndarray
+    """And for the two parts of each flow meter's; shape (2, meters, snapshots)."""
     source_pu: np.ndarray
     """The estimates of the sources' magnitudes, and their deviations; shape (2, snapshots, sources)."""
 
@@ -130,7 +134,7 @@ def likelihood(problem: Problem, history: History, std_factors: np.ndarray, last
     """
     tree, entries = problem.tree, Entries.of(problem)
     one, other = tree.branch_points[entries.dropping], tree.branch_points[entries.carrying]
-    score_rows = _score_rows(problem)
+    score_rows, meters = _score_rows(problem), tree.meter_points
     totals: list[Tensor] = []
     kept: list[list[Tensor]] = []
     solved = []
@@ -142,11 +146,12 @@ def likelihood(problem: Problem, history: History, std_factors: np.ndarray, last
         parts = [
             details @ levels,
             torch.einsum("apt,bpt->pab", nu[:, one], current[:, other]),
+            (details[Detail.meter_score, meters] * current[:, meters]).sum(dim=2),
             torch.linalg.vector_norm(details, dim=2).flatten()[score_rows + len(tree.parent)].double().square(),
         ]
         totals = [part.double() + (totals[n] if totals else 0) for n, part in enumerate(parts)]
         sampled = np.flatnonzero(is_solved & (np.arange(len(history.z))[rows] % history.stride == 0))
-        series = [details.flatten(0, 1)[score_rows], current[:, tree.branch_points], levels.T]
+        series = [details.flatten(0, 1)[score_rows], current[:, tree.branch_points], current[:, meters], levels.T]
         kept.append([part[..., sampled] for part in series])
         solved.append((is_solved, figures[:, Figure.chi_square] + figures[:, Figure.log_determinant], source_pu))
     is_solved, costs, source_pu = (
@@ -155,15 +160,16 @@ def likelihood(problem: Problem, history: History, std_factors: np.ndarray, last
     if np.mean(~is_solved) > MOST_UNSOLVED_SHARE:
         return None
 
-    sums, products, squared = (total.numpy(force=True) for total in totals)
+    sums, products, gain_scores, squared = (total.numpy(force=True) for total in totals)
     levels, whitening = history.levels[is_solved], _whitening(history.levels[is_solved])
     patterns = sums @ whitening
     products -= np.einsum("aps,bps->pab", patterns[Detail.nu :, one], patterns[Detail.start_i :][:2, other])
+    gain_scores -= np.vecdot(patterns[Detail.meter_score, meters], patterns[Detail.start_i :][:2, meters])
     own_scores = np.zeros(len(problem.grid.impedances_pu), dtype=complex)
     np.add.at(own_scores, entries.impedances, -products @ [1, 1j] @ [1, -1j] * entries.frames)
     *series, sampled_levels = (torch.cat(part, dim=-1) for part in zip(*kept, strict=True))
     basis = sampled_levels.T @ sampled_levels.new_tensor(_whitening(sampled_levels.T.double().numpy(force=True)))
-    scores, currents = (part.sub_(part @ basis @ basis.T).numpy(force=True) for part in series)
+    scores, currents, meter_currents = (part.sub_(part @ basis @ basis.T).numpy(force=True) for part in series)
     # A snapshot without a solution costs what the worst of the others do. The solver divides readings by their gain.
     cost = costs[is_solved].sum() + (~is_solved).sum() * np.quantile(costs[is_solved], 0.99)
     cost += 2 * history.counts[problem.voltage_columns[:, 0]] @ np.log1p(problem.node_meters.gains)
@@ -176,12 +182,14 @@ def likelihood(problem: Problem, history: History, std_factors: np.ndarray, last
         patterns=patterns,
         levels=levels.T @ levels @ whitening,
         own_scores=own_scores,
+        gain_scores=gain_scores.T,
         information=information,
         unevenness=np.clip(squared / len(levels) / (information**2 + 1e-300), 1, len(levels)),
         sample=np.flatnonzero(is_solved & (np.arange(len(is_solved)) % history.stride == 0)),
         series=whitening.T @ sampled_levels.numpy(force=True),
         scores=scores * float(np.sqrt(len(basis) / (len(basis) - basis.shape[1]))),
         currents=currents[0] + 1j * currents[1],
+        meter_currents=meter_currents,
         source_pu=source_pu[:, is_solved],
     )
 

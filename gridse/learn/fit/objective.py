@@ -31,6 +31,8 @@ from gridse.progress import log
 TOLERANCE = 0.05
 # Times the priors' precision. It holds still what the history does not show three times as well as the priors do.
 CORRECTION_DAMPING = 10.0
+# A step that would make an impedance negative is cut short there. If that is by this share, it is solved once more.
+CUT_SHARE, MOST_PINNINGS = 0.2, 2
 
 
 @dataclass(frozen=True)
@@ -101,11 +103,16 @@ class Objective:
 
     def _after(self, guess: Guess, reach: float, damping: float) -> "Objective | None":
         stale = max(min(self.guess.noise_factors[0] / guess.noise_factors[0] - 1, CORRECTION_DAMPING), damping)
-        curvature = Curvature(self.priors, self.curvature.standin, guess, (stale, damping))
-        impedances, lasting = np.split(reach * curvature.step, [curvature.split])
+        prior, pinned = self.priors.impedances, dict[int, float]()
+        for _ in range(MOST_PINNINGS):
+            step = reach * Curvature(self.priors, self.curvature.standin, guess, (stale, damping), pinned).step
+            wanted, lasting = np.split(step, [self.curvature.split])
+            impedances = prior.moved(guess.impedances, wanted)
+            allowed = impedances - guess.impedances
+            if not len(cut := np.flatnonzero(allowed - wanted > CUT_SHARE * np.abs(allowed) + 1e-12)):
+                break
+            pinned |= dict(zip(cut.tolist(), allowed[cut] / reach, strict=True))
         lasting = np.where(guess.lasting_variance(self.priors) > 0, guess.lasting + lasting, guess.centres)
-        del curvature
-        impedances = self.priors.impedances.moved(guess.impedances, impedances)
         return self.at(self.priors, replace(guess, impedances=impedances, lasting=lasting))
 
     @cached_property

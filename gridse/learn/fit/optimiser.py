@@ -74,14 +74,26 @@ def minimise(start: SomePoint, description: str) -> Descent[SomePoint]:
         if trial and fall > 0:
             best = trial
             costs.append(best.cost)
-        if abs(fall) < best.tolerance or (fall < 0 and best.hope < FEW * best.tolerance):
+        is_flat = abs(fall) < best.tolerance and (reach < 1 or best.promise < FEW * best.tolerance)
+        if is_flat or (fall < 0 and best.hope < FEW * best.tolerance):
             return Descent(best, Stop.converged, costs)
+        fall *= fall > best.tolerance
         # A whole step can hold one bad choice, and would again. So each setback lengthens the wait for the next one.
         setbacks, since = (setbacks, since + 1) if fall > 0 else (setbacks + (reach == 1), 0)
         reach = min(reach / SHORTER, 1.0 if since >= setbacks**2 else NEARLY) if fall > 0 else reach * SHORTER
         if reach < LEAST_REACH:
-            return Descent(best, Stop.stalled, costs)
+            return Descent(settled(best), Stop.stalled, costs)
     return Descent(best, Stop.exhausted, costs)
+
+
+def settled(point: SomePoint) -> SomePoint:
+    """After those corrections that lower its cost, for as long as they promise much."""
+    for count in range(1, MOST_CORRECTIONS + 1):
+        if point.promise < FEW * point.tolerance:
+            break
+        if (trial := point.corrected(count)) and trial.cost < point.cost:
+            point = trial
+    return point
 
 
 def _corrected(trial: SomePoint | None, best: SomePoint) -> SomePoint | None:

@@ -1,4 +1,4 @@
-"""The curvature in the impedances that comes from each load's own variation, in a form that is sparse.
+"""What each load's own variation shows of the impedances and of the flow meters' gains, in a form that is sparse.
 
 Loads vary by themselves independently, so two lines are coupled only if one feeds the other, and that coupling fades
 along the way. The curvature is then diagonal in `sums[k] = change[k] + shares[k] @ sums[above k]`. This is exact where
@@ -11,8 +11,9 @@ import numpy as np
 from scipy import sparse
 
 from gridse.learn.fit.elimination import Elimination
+from gridse.learn.fit.likelihood import Likelihood
 from gridse.learn.fit.linear import Linear, front_groups
-from gridse.learn.fit.places import Entries, padded
+from gridse.learn.fit.places import Entries, Places, meter_tops, padded
 from gridse.learn.fit.priors.impedances import ImpedancePrior
 from gridse.network.tree_builder import grouped
 
@@ -103,6 +104,21 @@ class OwnPart:
         from_sums = sparse.eye_array(size) - _blocks(shares, lines.parameters, above, size)
         # A line with fewer parameters than the most has its curvature in the last of its eigenvectors.
         return cls(from_sums, _blocks(root[..., ::-1], lines.parameters, lines.parameters, size), points[:-1])
+
+
+def flow_gains(usual: Linear, system: Elimination, found: Likelihood) -> tuple[np.ndarray, sparse.csr_array]:
+    """The slope in each flow meter's gain, and a root of the curvature. It joins only the channels of one meter."""
+    problem = usual.problem
+    per_current = usual.metered(np.outer(np.ones(len(usual.v)), [1, 1j]))
+    channels = padded(list(grouped(meter_tops(problem)).values()))
+    left, right = np.broadcast_arrays(channels[:, :, None], channels[:, None])
+    is_there, information = (left >= 0) & (right >= 0), np.zeros(left.shape)
+    errors = usual.errors[:, Places.of(problem).flow].T.tocsr()
+    information[is_there] = -system.between(errors[left[is_there]], errors[right[is_there]])
+    flows = np.einsum("ma,amt->mt", per_current, found.meter_currents)[channels]
+    values, vectors = np.linalg.eigh(information * (flows @ flows.mT) * found.count / len(found.sample))
+    root = (vectors * np.sqrt(values.clip(0))[:, None])[..., ::-1]
+    return np.vecdot(per_current, found.gain_scores), _blocks(root, channels, channels, len(per_current))
 
 
 def _drops(usual: Linear, lines: Lines, prior: ImpedancePrior) -> np.ndarray:

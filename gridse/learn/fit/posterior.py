@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gridse.learn.fit.objective import Objective
+from gridse.learn.fit.optimiser import settled
 from gridse.learn.fit.switches import Switches, gain_of
 from gridse.learn.start.load_prior import USUAL_Q_OVER_P
 
@@ -57,8 +58,7 @@ class Posterior:
         centres = centres + wide_shares * (lasting - centres)
         moved = replace(guess, impedances=impedances, lasting=lasting, centres=centres, is_wide=guess.is_wide & ~is_held)
         mean = objective.at(objective.priors, moved)
-        mean = mean and mean.corrected(1)
-        return cls(mean or objective, np.hstack(offsets), probabilities)
+        return cls(settled(mean) if mean else objective, np.hstack(offsets), probabilities)
 
 
 def _shortlist(switches: Switches, is_wide: np.ndarray, wide: np.ndarray, prices: np.ndarray) -> np.ndarray:

@@ -1,8 +1,9 @@
 """A few linear snapshots that stand in for a whole history.
 
 There is one for the history's mean, and one for each way in which the loads move together. What the loads do by
-themselves shows only impedances, and is the `OwnPart`. The slope of the fit and its curvature are both taken from this
-one view. Otherwise noise would pass for a slope wherever the view has no curvature, as between a tap and the gains.
+themselves shows only impedances and flow meters' gains, and is in own_part.py. The slope of the fit and its curvature
+are both taken from this one view. Otherwise noise would pass for a slope wherever the view has no curvature, as between
+a tap and the gains.
 """
 
 from dataclasses import dataclass
@@ -14,8 +15,8 @@ from gridse.learn.fit.elimination import Elimination
 from gridse.learn.fit.guess import Priors
 from gridse.learn.fit.likelihood import History, Likelihood
 from gridse.learn.fit.linear import Linear
-from gridse.learn.fit.own_part import Lines, OwnPart, factored
-from gridse.learn.fit.places import MEAN, SERIES, Entries, Places
+from gridse.learn.fit.own_part import Lines, OwnPart, factored, flow_gains
+from gridse.learn.fit.places import MEAN, SCALED, SERIES, Entries, Places
 from gridse.model.problem import Detail, Problem
 
 
@@ -29,6 +30,8 @@ class Standin:
     own: OwnPart
     effects: list[sparse.csr_array]
     """For each snapshot, each parameter's column."""
+    own_effects: sparse.csr_array
+    """The same in one further row for each flow meter. It has a variance of 1, and stands for the loads' own part."""
     responses: np.ndarray
     """Each snapshot's solution, as a column."""
     slope: np.ndarray
@@ -54,8 +57,11 @@ class Standin:
             effects.append(sparse.hstack([usual.in_series(-drops), lasting], format="csr"))
         responses = usual.responses(found.patterns, system)
         slope = -sparse.vstack(effects).T @ responses.T.ravel()
-        slope[: len(priors.impedances.start)] += (found.own_scores @ priors.impedances.basis_pu).real
-        return cls(usual, system, own, effects, responses, slope)
+        gains = priors.lasting.at(priors.equipment.places.flow, SCALED)
+        gain_slope, gain_root = flow_gains(usual, system, found)
+        slope += np.append((found.own_scores @ priors.impedances.basis_pu).real, gain_slope @ gains)
+        none = sparse.csr_array((gains.shape[0], len(priors.impedances.start)))
+        return cls(usual, system, own, effects, sparse.hstack([none, gain_root.T @ gains], "csr"), responses, slope)
 
 
 def drops_at(problem: Problem, currents: np.ndarray) -> sparse.csr_array:
