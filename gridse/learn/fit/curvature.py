@@ -16,7 +16,7 @@ from gridse.learn.fit.elimination import Elimination
 from gridse.learn.fit.guess import Guess, Priors
 from gridse.learn.fit.linear import front_groups
 from gridse.learn.fit.places import meter_tops, points_by_kind
-from gridse.learn.fit.standin import Standin
+from gridse.learn.fit.standin import Standin, drops_at
 from gridse.learn.fit.switches import Switches
 
 # A pinned step is met to about this share of itself, unless the history is surer still.
@@ -84,10 +84,18 @@ class Curvature:
     def _solution(self) -> np.ndarray:
         return self._system.solve_closely(self._right)
 
-    @property
-    def step(self) -> np.ndarray:
-        """Gauss-Newton's."""
-        return self._from_unknowns @ self._solution[self._states :] + self._dropped
+    def step(self, reach: float) -> np.ndarray:
+        """A share of Gauss-Newton's, bent to allow for each change of an impedance times that of its current."""
+        usual, unknowns, right = self.standin.usual, self._solution[self._states :], np.zeros(len(self._solution))
+        z_pu = reach * self.priors.impedances.basis_pu @ (self._from_unknowns @ unknowns)[: self.split]
+        currents = usual.currents(self._by_snapshot(self._solution))
+        drops = np.transpose([drops_at(usual.problem, current) @ z_pu for current in currents.T])
+        self._by_snapshot(right)[:] = usual.in_series(drops).toarray()
+        bend = self._system.solve_closely(right)[self._states :]
+        return reach * (self._from_unknowns @ (unknowns + bend) + self._dropped)
+
+    def _by_snapshot(self, solution: np.ndarray) -> np.ndarray:
+        return solution[: self.standin.responses.size].reshape(self.standin.responses.shape, order="F")
 
     @property
     def gain(self) -> float:
@@ -132,8 +140,7 @@ class Curvature:
     def left_over(self, shifts: np.ndarray) -> np.ndarray:
         """Each snapshot's solution after the step, if the lasting errors' priors are so shifted."""
         solution = self._solution - (self._system.solve_closely(self._lasting.T @ shifts) if shifts.any() else 0)
-        responses = self.standin.responses
-        return responses + solution[: responses.size].reshape(responses.shape, order="F")
+        return self.standin.responses + self._by_snapshot(solution)
 
     def changes(self, shifts: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
         """What each column of shifts of the lasting errors' priors adds to the step. `rng` adds a draw."""

@@ -127,6 +127,10 @@ class Linear:
         slopes = polar(self.problem, self._at, self.v)[1]
         return self._stack.picking(slopes, len(self.problem.nodes)) @ self._keep.T
 
+    def currents(self, solutions: np.ndarray) -> np.ndarray:
+        """Each branch's, in each column."""
+        return [1, 1j] @ (self._keep.T @ solutions)[self._at.i[self.problem.tree.branch_points]]
+
     @property
     def laws_log_determinant(self) -> float:
         """Of the slopes of the power flow's equations."""

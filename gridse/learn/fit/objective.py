@@ -105,7 +105,7 @@ class Objective:
         stale = max(min(self.guess.noise_factors[0] / guess.noise_factors[0] - 1, CORRECTION_DAMPING), damping)
         prior, pinned = self.priors.impedances, dict[int, float]()
         for _ in range(MOST_PINNINGS):
-            step = reach * Curvature(self.priors, self.curvature.standin, guess, (stale, damping), pinned).step
+            step = Curvature(self.priors, self.curvature.standin, guess, (stale, damping), pinned).step(reach)
             wanted, lasting = np.split(step, [self.curvature.split])
             impedances = prior.moved(guess.impedances, wanted)
             allowed = impedances - guess.impedances

@@ -77,10 +77,10 @@ def minimise(start: SomePoint, description: str) -> Descent[SomePoint]:
         is_flat = abs(fall) < best.tolerance and (reach < 1 or best.promise < FEW * best.tolerance)
         if is_flat or (fall < 0 and best.hope < FEW * best.tolerance):
             return Descent(best, Stop.converged, costs)
-        fall *= fall > best.tolerance
         # A whole step can hold one bad choice, and would again. So each setback lengthens the wait for the next one.
-        setbacks, since = (setbacks, since + 1) if fall > 0 else (setbacks + (reach == 1), 0)
-        reach = min(reach / SHORTER, 1.0 if since >= setbacks**2 else NEARLY) if fall > 0 else reach * SHORTER
+        has_paid = fall > best.tolerance
+        setbacks, since = (setbacks, since + 1) if has_paid else (setbacks + (reach == 1), 0)
+        reach = min(reach / SHORTER, 1.0 if since >= setbacks**2 else NEARLY) if has_paid else reach * SHORTER
         if reach < LEAST_REACH:
             return Descent(settled(best), Stop.stalled, costs)
     return Descent(best, Stop.exhausted, costs)
