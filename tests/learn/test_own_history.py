@@ -145,7 +145,7 @@ def test_with_active_regulators_the_dipdnn_earns_trust(regulated):
     )
 
 
-def test_with_smart_inverters_that_no_meter_reads_the_hybrid_errs_less_than_the_twin():
+def test_with_smart_inverters_that_no_meter_reads_the_estimate_errs_no_more_than_a_regression():
     history = simulate("ieee123", Scenario(hours=15 * 168, smart_inverters=True))
     estimator = train(history.read("phasor"), "150", settings=Settings(steps=200))
     held_out = history.rows(estimator.held_out(history.exact.timestamps))

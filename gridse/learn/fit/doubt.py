@@ -9,6 +9,7 @@ from gridse.learn.fit.objective import Objective
 from gridse.learn.fit.places import LEVELS, SCALED
 from gridse.learn.fit.posterior import Posterior
 from gridse.learn.fit.standin import drops_at
+from gridse.model.node_meters import CLASS_STD
 from gridse.model.problem import Problem
 from gridse.network.tree import Role
 
@@ -41,6 +42,7 @@ def with_doubt(problem: Problem, objective: Objective, posterior: Posterior, rng
     if priors.equipment.is_learned:
         doubt += graph_doubt(objective)
     blind_variance = np.square(_without_rare(shared[:, None])).mean(axis=(1, 2))
+    blind_variance += CLASS_STD**2 * priors.equipment.is_learned_mesh  # whose gains are not fitted
     return replace(
         problem, doubt=problem.doubt + doubt, node_meters=replace(problem.node_meters, blind_variance=blind_variance)
     )

@@ -67,7 +67,7 @@ class Guess:
             lasting=np.zeros(len(lasting.wide)),
             centres=np.zeros(len(lasting.wide)),
             lasting_factors=np.ones(len(lasting.classes.spreads)),
-            is_wide=np.zeros(len(lasting.wide), dtype=bool),
+            is_wide=lasting.starts_wide,
             varying=priors.varying.first_variance,
             noise_factors=priors.varying.first_factors,
             unread_shares=np.ones(len(priors.equipment.is_unread)),

@@ -31,6 +31,11 @@ class Equipment:
         """Of the twin."""
         return Places.of(self.start)
 
+    @property
+    def is_learned_mesh(self) -> bool:
+        """Whether the graph is learned, and has loops."""
+        return self.is_learned and len(self.start.tree.ties) > 0
+
     @cached_property
     def is_unread(self) -> np.ndarray:
         """For each known load, whether the history lacks its P, and its Q."""

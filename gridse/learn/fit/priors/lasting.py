@@ -81,6 +81,7 @@ class Errors:
     """The share of what varies at its first place that its own variance also has."""
     of_class: Shared | None = None
     is_local: bool = True
+    starts_wide: bool = False
     banks: np.ndarray | None = None
     """Errors of a kind that share this number are the phases of one piece of equipment."""
 
@@ -101,6 +102,7 @@ class LastingPrior:
     wide: np.ndarray
     odds: np.ndarray
     """That it is wide, on a usual feeder."""
+    starts_wide: np.ndarray
     kinds: np.ndarray
     banks: np.ndarray
 
@@ -138,6 +140,7 @@ class LastingPrior:
             beside=beside[is_kept],
             wide=np.square(listed("wide_std"))[is_kept],
             odds=listed("odds")[is_kept] + 1e-300,
+            starts_wide=listed("starts_wide")[is_kept],
             kinds=np.repeat(np.arange(len(kinds)), [len(kind.places) for kind in kinds])[is_kept],
         )
 
@@ -174,7 +177,9 @@ class LastingPrior:
 
 def _meters(equipment: Equipment) -> Iterator[Errors]:
     voltmeters = equipment.places.voltage[0, equipment.is_read[:, 0], None]
-    yield Errors(voltmeters, SCALED, 1, CLASS_STD, FAULTY_GAIN_STD, FAULTY_ODDS, of_class=Shared.gains)
+    # Where every ratio is free, a gain would only trade with the ratios around its bus.
+    if not equipment.is_learned_mesh:
+        yield Errors(voltmeters, SCALED, 1, CLASS_STD, FAULTY_GAIN_STD, FAULTY_ODDS, of_class=Shared.gains)
     size, variance = (part[equipment.start.meter_columns] for part in equipment.history.usual)
     stds = np.minimum(FLOW_GAIN_STD, FLOW_GAIN_SIGMAS * np.sqrt(variance) / (size + 1e-30))
     if equipment.is_learned:  # an ammeter's unit is a guess there, which is as wrong as the voltage that it was made at
@@ -200,8 +205,12 @@ def _taps(equipment: Equipment) -> Iterator[Errors]:
         wide_std=stds,
         odds=odds,
         beside=(3 * BESIDE_SIGMAS[MEAN]) ** 2,
+        # In a mesh several transformers feed one part, and no one of their ratios would gain much by itself.
+        starts_wide=equipment.is_learned_mesh,
         banks=equipment.start.grid.coupling.bundles,
     )
+    ganged = _threes(equipment.start.grid.coupling.bundles)
+    yield Errors(steps[ganged], MEAN, wide_std=stds[ganged[:, 0]], odds=odds[ganged[:, 0]])
     for level in range(1, LEVELS):
         yield Errors(steps[:, None], level, beside=(1.5 * BESIDE_SIGMAS[level]) ** 2)
 
@@ -212,10 +221,9 @@ def _shunts(equipment: Equipment) -> Iterator[Errors]:
     stds = np.where(known_mvar > 0, known_mvar, CAPACITOR_SHARE * equipment.total_mva)
     odds = np.where(known_mvar > 0, CONTROL_ODDS, UNNAMED[equipment.is_learned] / max(len(q), 1))
     yield Errors(q, SCALED, 1, usual_pu, stds, odds, of_class=Shared.susceptances)
-    banks = [buses for buses in grouped(equipment.start.grid.coupling.sites).values() if len(buses) == len(PHASES)]
-    banks_q = equipment.places.power[1, np.array(banks, dtype=int).reshape(-1, len(PHASES))]
+    banks = equipment.places.power[1, _threes(equipment.start.grid.coupling.sites)]
     unnamed, loads = UNNAMED[equipment.is_learned], equipment.start.loads
-    yield Errors(banks_q, SCALED, wide_std=CAPACITOR_SHARE * equipment.total_mva, odds=unnamed / max(len(banks), 1))
+    yield Errors(banks, SCALED, wide_std=CAPACITOR_SHARE * equipment.total_mva, odds=unnamed / max(len(banks), 1))
     yield Errors(p, SCALED, 1, usual_pu / 4, of_class=Shared.conductances)
     loads_p = equipment.places.power[:1, loads.buses]
     yield Errors(loads_p, SCALED, loads.size_mva, wide_std=CORE_LOSS_SHARE, odds=unnamed, is_local=False)
@@ -261,3 +269,9 @@ def _misses(equipment: Equipment) -> Iterator[Errors]:
     for level in range(1, LEVELS):
         yield Errors(voltmeters, level, 1, MISS_PU, of_class=Shared.misses)
         yield Errors(voltmeters.T, level, drops_pu[equipment.is_read[:, 0]], WARMING_STD, is_local=False)
+
+
+def _threes(groups: np.ndarray) -> np.ndarray:
+    """A row for the members of each group that has all three phases."""
+    rows = [members for members in grouped(groups).values() if len(members) == len(PHASES)]
+    return np.array(rows, dtype=int).reshape(-1, len(PHASES))
