@@ -36,6 +36,9 @@ ALLOWED_RATIO = 1.1
 # The old twin knows the draws' unexplained part exactly, as it never knew the feeder's. On bus8 and ieee123, twins with
 # taps or hidden loads that beat the old one on the feeder erred up to 1.2 times as much on the draws.
 ALLOWED_UNEXPLAINED_RATIO = 1.22
+# A dense twin took its regulators' mean response for impedance, so its losses are no feeder's. With so many times
+# their noise, its flows still show where their meters are.
+FLOW_DOUBT = 50.0
 # Enough to settle one weight.
 MIXTURE_DRAWS = 200
 
@@ -98,6 +101,10 @@ def _best_attempt(
     attempts = []
     for number, share in enumerate(NOISE_SHARES):
         z, std = history.readings(share, rng)
+        if len(old.trust.shares):
+            is_flow = [channel.line is not None for channel in history.layout.channels]
+            std[:, is_flow] *= FLOW_DOUBT
+            z[:, is_flow] += rng.normal(0, std[:, is_flow])
         if number == 0 and len(old.trust.shares):
             # A dense twin took in its regulators' mean response, which can pass for a loop. Loops are sought only
             # where every load reads an angle, so this tries a tree first.

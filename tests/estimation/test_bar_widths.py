@@ -13,7 +13,7 @@ from gridse.network.dss.circuit import Circuit
 from gridse.simulation.radial import radial_net
 
 HOURS = 10 * 168
-# At the median place, a bar may be this many times the error. Wider ones would waste half of a planner's margin.
+# In the mean over the places, a bar may be this many times the error. Wider ones would waste half of a planner's margin.
 USUAL_WIDTH = 2.0
 # The same for the widest bar of a feeder, against the error of its worst place.
 WIDEST_WIDTH = 3.0
@@ -58,7 +58,7 @@ def assert_narrow(table, quantity, luck=1.0):
     squares = pd.DataFrame({"error": table[quantity] - table[f"{quantity}_true"], "bar": table[f"{quantity}_std"]}) ** 2
     places = [table[name] for name in ("bus", "phase", "from_bus", "to_bus") if name in table]
     by_place = np.sqrt(squares.groupby(places).mean()).query("error > @ROUNDING")
-    assert (by_place.bar / by_place.error).median() < luck * USUAL_WIDTH
+    assert by_place.bar.mean() < luck * USUAL_WIDTH * by_place.error.mean()
     assert by_place.bar.max() < luck * WIDEST_WIDTH * by_place.error.max()
 
 

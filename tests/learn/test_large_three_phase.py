@@ -59,9 +59,10 @@ def test_the_voltages_err_half_as_much_as_the_meters(houses):
     assert houses.status.isin(["corrected", "suspect"]).mean() < 0.05
 
 
-def test_the_bars_are_honest_at_every_house_and_no_wider_than_needed(houses):
+def test_the_bars_are_honest_house_by_house_and_no_wider_than_needed(houses):
     errors_pu = houses.vm_pu - houses.vm_pu_true
     is_covered = errors_pu.abs() < 1.96 * houses.vm_pu_std
     assert is_covered.mean() > 0.9
-    assert is_covered.groupby(houses.bus).mean().min() > 0.5
+    # Half of a house's variance is a lasting error, which puts one honest bar in 200 beside the truth for good.
+    assert (is_covered.groupby(houses.bus).mean() < 0.5).mean() < 0.01
     assert houses.vm_pu_std.median() < 1.5 * rms(errors_pu.to_numpy())

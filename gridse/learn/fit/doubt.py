@@ -5,9 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from gridse.learn.fit.graph_doubt import as_doubt, graph_doubt
+from gridse.learn.fit.guess import with_steps
 from gridse.learn.fit.objective import Objective
-from gridse.learn.fit.places import LEVELS, SCALED
+from gridse.learn.fit.places import LEVELS, MEAN, SCALED
 from gridse.learn.fit.posterior import Posterior
+from gridse.learn.fit.remainder import as_steps
 from gridse.learn.fit.standin import drops_at
 from gridse.model.node_meters import CLASS_STD
 from gridse.model.problem import Problem
@@ -37,7 +39,12 @@ def with_doubt(problem: Problem, objective: Objective, posterior: Posterior, rng
     drops = np.transpose([drops_at(objective.problem, i) @ z for i, z in zip(currents.T, z_pu.T, strict=True)])
     own = errors(standin.usual.in_series(drops).toarray())
 
-    by_level[:, 0] += priors.lasting.by_place(posterior.mean.guess.lasting)[places.voltage[0], :LEVELS, None]
+    # What the twin misses at a voltmeter is an error of its own, but a learned one can take the mean into its ratios.
+    misses = priors.lasting.by_place(posterior.mean.guess.lasting)[places.voltage[0], :LEVELS]
+    if priors.equipment.is_learned:
+        steps = as_steps(priors, misses[priors.equipment.is_read[:, 0], MEAN, None])
+        problem, misses[:, MEAN] = replace(problem, grid=with_steps(problem, steps[:, 0])), 0
+    by_level[:, 0] += misses[..., None]
     doubt = as_doubt(_without_rare(by_level), own)
     if priors.equipment.is_learned:
         doubt += graph_doubt(objective)

@@ -19,6 +19,10 @@ def graph_doubt(objective: Objective) -> np.ndarray:
     doubt[~equipment.is_read[:, 0]] = _usual_drop(objective)
     doubt[is_fed, :, -1] += _by_steady_loads(objective)
     doubt[is_fed & ~equipment.is_read[:, 1], 1, 0] += np.square(GUESSED_ANGLE_RAD * _guessed_share(objective))
+    # A further source's angle is the mean of its readings.
+    sources, history = objective.problem.grid.sources[1:], equipment.history
+    columns = objective.problem.voltage_columns[sources, 1]
+    doubt[sources, 1, 0] += np.radians(1) ** 2 * history.usual[1][columns] / np.maximum(history.counts[columns], 1)
     return doubt
 
 
@@ -48,7 +52,8 @@ def _by_steady_loads(objective: Objective) -> float:
         own - 2 * np.square(LEAST_OWN_SHARE * loads.size_mva),
     )
     unseen = 1 / (1 + objective.found.count * varied.clip(0) * information.max() * usual_pu**2)
-    return float(np.square(unseen * usual_pu) @ own)
+    # The doubt grows with the mean over all the loads' P and Q, of which these may be the only ones to vary.
+    return float(np.square(unseen * usual_pu) @ own * 2 * len(own) / max(unseen @ unseen, 1))
 
 
 def _guessed_share(objective: Objective) -> float:

@@ -12,6 +12,7 @@ from gridse.learn.fit.priors.varying import FIRST_STRAY_SHARE, Noise, VaryingPri
 from gridse.model.loads import FACTORS, LoadPrior
 from gridse.model.problem import Problem
 from gridse.model.remainder import Remainder
+from gridse.network.grid import Grid
 
 # Of a usual load: the least deviation of one without a meter, which keeps its covariance regular.
 LEAST_HIDDEN_SHARE = 1e-9
@@ -91,11 +92,9 @@ class Guess:
         """The twin, for readings whose deviations have their `std_factors`."""
         start, places, lasting = priors.equipment.start, priors.equipment.places, priors.lasting.by_place(self.lasting)
         grid, meters = start.grid, start.meters
-        turns = grid.branches.turns * np.exp(np.where(start.tree.is_reversed, 1, -1) * lasting[places.step, MEAN])
         grid = replace(
-            grid,
+            with_steps(start, lasting[places.step, MEAN]),
             shunt_pu=grid.shunt_pu + [1, -1j] @ lasting[places.power, SCALED],
-            branches=replace(grid.branches, turns=turns),
             tap_std=np.sqrt(self.varying[places.step]),
         )
         doubt = np.zeros_like(start.doubt)
@@ -144,3 +143,9 @@ class Guess:
             own_covariance=added[..., None] * np.eye(2) + np.vstack([own, np.zeros((len(further), 2, 2))]),
             size_mva=np.append(known.size_mva, sizes_mva),
         )
+
+
+def with_steps(problem: Problem, steps: np.ndarray) -> Grid:
+    """Its grid, if each branch raised the voltage by a further share."""
+    branches, signs = problem.grid.branches, np.where(problem.tree.is_reversed, 1, -1)
+    return replace(problem.grid, branches=replace(branches, turns=branches.turns * np.exp(signs * steps)))

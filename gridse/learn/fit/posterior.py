@@ -56,7 +56,9 @@ class Posterior:
         is_held = guess.is_wide & (centres != 0)
         wide_shares = is_held * prior.wide / (guess.lasting_variance(objective.priors) + 1e-300)
         centres = centres + wide_shares * (lasting - centres)
-        moved = replace(guess, impedances=impedances, lasting=lasting, centres=centres, is_wide=guess.is_wide & ~is_held)
+        moved = replace(
+            guess, impedances=impedances, lasting=lasting, centres=centres, is_wide=guess.is_wide & ~is_held
+        )
         mean = objective.at(objective.priors, moved)
         return cls(settled(mean) if mean else objective, np.hstack(offsets), probabilities)
 

@@ -68,7 +68,7 @@ def directions(priors: Priors, now: np.ndarray, standin: Standin, found: Likelih
     scale = np.sqrt(found.information[places.voltage[0, is_read]])
     scale = np.maximum(scale, 1e-3 * scale.max(initial=0) + 1e-30)[:, None]
     patterns = _strongest(whole_scores(places.voltage[0, is_read]) / scale) / scale
-    basis = np.vstack([now, _as_steps(priors, patterns).T])
+    basis = np.vstack([now, as_steps(priors, patterns).T])
     columns = standin.usual.errors[:, places.step] @ basis.T
     values, vectors = np.linalg.eigh(-columns.T @ standin.system.solve(columns))
     whitening = (vectors / np.sqrt(np.abs(values) + 1e-300))[:, values > 1e-6 * max(values.max(initial=0), 1)]
@@ -94,7 +94,7 @@ def _strongest(series: np.ndarray) -> np.ndarray:
     return patterns.astype(float)
 
 
-def _as_steps(priors: Priors, patterns: np.ndarray) -> np.ndarray:
+def as_steps(priors: Priors, patterns: np.ndarray) -> np.ndarray:
     """The least steps in the branches that make some patterns at the voltmeters. The sources take what all share."""
     start, is_read = priors.equipment.start, priors.equipment.is_read[:, 0]
     buses = sparse.eye_array(len(start.grid.shunt_pu), format="csr")

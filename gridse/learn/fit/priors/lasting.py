@@ -51,6 +51,8 @@ BESIDE_SIGMAS = np.array([1.5, *[1.0] * (LEVELS - 1)])
 MISS_PU = 3e-5
 # Its mean error is larger as the mean load is, up to so many times. Where that is large, an offset need be no gain.
 MOST_MEAN_RATIO = 10.0
+# A learned graph has about one voltmeter in a hundred on the wrong side of a capacitor or of a load without a meter.
+MISPLACED_PU, MISPLACED_ODDS = 0.002, 0.01
 # The weather follows the loads' factors too. Copper gains 0.4% a kelvin, and a day's swing has a deviation of 5 K.
 WARMING_STD = 0.02
 # Of the logarithm of a class's variance, and the bounds of the factor on that variance.
@@ -263,9 +265,9 @@ def _misses(equipment: Equipment) -> Iterator[Errors]:
     drops_pu = tree.along_paths(tree.z_pu.real * tree.currents(drawn)[:, 0].real)[equipment.start.node_points]
     voltmeters = equipment.places.voltage[0, equipment.is_read[:, 0], None]
     mean_mva, varying_mva = np.linalg.norm(loads.mean_mva), np.linalg.norm(loads.loadings_mva)
-    yield Errors(
-        voltmeters, MEAN, 1, MISS_PU * min(mean_mva / (varying_mva + 1e-30), MOST_MEAN_RATIO), of_class=Shared.misses
-    )
+    mean_pu = MISS_PU * min(mean_mva / (varying_mva + 1e-30), MOST_MEAN_RATIO)
+    wide_pu = MISPLACED_PU * equipment.is_learned
+    yield Errors(voltmeters, MEAN, 1, mean_pu, wide_pu, MISPLACED_ODDS, of_class=Shared.misses)
     for level in range(1, LEVELS):
         yield Errors(voltmeters, level, 1, MISS_PU, of_class=Shared.misses)
         yield Errors(voltmeters.T, level, drops_pu[equipment.is_read[:, 0]], WARMING_STD, is_local=False)
