@@ -13,7 +13,7 @@ from gridse.network.dss.circuit import Circuit
 from gridse.simulation.radial import radial_net
 
 HOURS = 10 * 168
-# In the mean over the places, a bar may be this many times the error. Wider ones would waste half of a planner's margin.
+# In the mean over places, a bar may be this many times the error. Wider ones would waste half of a planner's margin.
 USUAL_WIDTH = 2.0
 # The same for the widest bar of a feeder, against the error of its worst place.
 WIDEST_WIDTH = 3.0

@@ -10,8 +10,11 @@ import torch
 from support import QUICK, assert_alike, faulty_arrays
 
 from gridse import train
+from gridse.model.problem import Figure
 from gridse.solve import cuda
 from gridse.solve.estimate import Estimate
+from gridse.solve.on_gpu import GpuKernel
+from gridse.solve.solver import Solver
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 ON_THE_HOST = """
@@ -66,6 +69,22 @@ def test_its_threads_give_the_cpus_answer(name, method, host_launch, request, mo
         assert len(found.aside_rows) < len(z) / 2
     usual = values[np.setdiff1d(np.arange(len(z)), found.aside_rows)[:3]]
     assert not len(world.estimator.twin.estimate_on_gpu(usual, None, method).aside_rows)
+
+
+@pytest.mark.parametrize("name", ["regulated", "unbalanced"])
+def test_its_threads_give_the_fit_the_cpus_scores(name, host_launch, request, monkeypatch):
+    monkeypatch.setattr(cuda, "launch", host_launch)
+    monkeypatch.setattr(cuda, "most_threads", lambda _: 2 * cuda.BLOCK_THREADS)
+    world = request.getfixturevalue(name)
+    problem, known = world.estimator.twin.problem, world.estimator.layout.known(world.held_out.read("smart"))
+    z, std = known.values[:70], known.stds[:70]
+    shifts, expected = np.zeros((len(z), problem.shift_count)), Solver(problem)(z, std, details=True)
+    details = torch.empty(expected.details.shape)
+    given = (torch.tensor(part, dtype=torch.float32) for part in (z, std, shifts))
+    figures = GpuKernel(problem, None, torch.device("cpu"))(*given, details)[1]
+    np.testing.assert_allclose(figures[:, Figure.log_determinant], expected.figures[:, Figure.log_determinant], 1e-4)
+    for found, wanted in zip(details.numpy(), expected.details, strict=True):
+        assert np.linalg.norm(found - wanted) <= 0.01 * np.linalg.norm(wanted)
 
 
 @needs_cuda
