@@ -166,11 +166,12 @@ class Twin:
         x = self.inputs_of(self._refined(*_arrays(z, std)).states)
         return torch.where(x.isnan(), self.prior.mean, x)
 
-    def power_flow(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def power_flow(self, x: Tensor, most_steps: int = MOST_STEPS) -> tuple[Tensor, Tensor]:
         """The voltages that exact inputs give, and which snapshots have a solution."""
         voltages, is_solved = x.new_empty(len(x), 2 * len(self.layout.nodes)), torch.empty(len(x), dtype=torch.bool)
+        solver, std = self._solvers["exact", False], np.full(x.shape[1], EXACT_STD)
         for rows in row_chunks(len(x), len(self.layout.nodes), CHUNK_CELLS):
-            solution = self._solvers["exact", False](x[rows].numpy(), np.full(x.shape[1], EXACT_STD), in_float64=True)
+            solution = solver(x[rows].numpy(), std, in_float64=True, most_steps=most_steps)
             voltages[rows], is_solved[rows] = (
                 self.voltages_of(solution.states),
                 torch.tensor(is_settled(solution.figures)),

@@ -15,6 +15,8 @@ CHUNK_CELLS = 4_000_000
 # Multiples of a snapshot, and of the difference between two. A year at 3x PV lies within them.
 LEVEL_RANGE, SWING_RANGE = (0.0, 3.5), (0.0, 2.5)
 PLAUSIBLE_PU = (0.7, 1.3)
+# After the sweeps, a power flow that needs more steps than this is too near the feeder's collapse to teach anything.
+LESSON_STEPS = 5
 # How many of the loads' main shapes the twin's miss may follow.
 SHAPE_COUNTS = (2, 4, 8, 16, 32, 64)
 
@@ -75,7 +77,7 @@ class Teacher:
             x = torch.where(prior.is_source, first, level * first) + swing * (second - third)
             # Some independent variation too, for the directions that the history never took.
             x += 0.1 * reach * prior.scale * prior.is_read * torch.randn_like(x)
-            voltages, solved = self.twin.power_flow(x)
+            voltages, solved = self.twin.power_flow(x, LESSON_STEPS)
             voltages = voltages + (x @ self.slope + self.offset) @ self.directions
             vm_pu = voltages.chunk(2, dim=1)[0]
             is_plausible = ((vm_pu > PLAUSIBLE_PU[0]) & (vm_pu < PLAUSIBLE_PU[1])).all(dim=1)
