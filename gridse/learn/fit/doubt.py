@@ -17,6 +17,8 @@ from gridse.network.tree import Role
 
 # A 95% bar need not reach what is rarer than this, such as a tap at one of a thousand places.
 RARE_SHARE = 0.04
+# A thousandth of a volt at 120 V, which only a laboratory's voltmeter resolves.
+FINEST_METER_PU = 1e-5
 
 
 def with_doubt(problem: Problem, objective: Objective, posterior: Posterior, rng: np.random.Generator) -> Problem:
@@ -42,17 +44,26 @@ def with_doubt(problem: Problem, objective: Objective, posterior: Posterior, rng
     # What the twin misses at a voltmeter is an error of its own, but a learned one can take the mean into its ratios.
     misses = priors.lasting.by_place(posterior.mean.guess.lasting)[places.voltage[0], :LEVELS]
     if priors.equipment.is_learned:
-        steps = as_steps(priors, misses[priors.equipment.is_read[:, 0], MEAN, None])
-        problem, misses[:, MEAN] = replace(problem, grid=with_steps(problem, steps[:, 0])), 0
+        problem, misses[:, MEAN] = _with_mean_misses(problem, objective, misses[:, MEAN]), 0
     by_level[:, 0] += misses[..., None]
     doubt = as_doubt(_without_rare(by_level), own)
     if priors.equipment.is_learned:
         doubt += graph_doubt(objective)
-    blind_variance = np.square(_without_rare(shared[:, None])).mean(axis=(1, 2))
+    blind_variance = problem.node_meters.blind_variance + np.square(_without_rare(shared[:, None])).mean(axis=(1, 2))
     blind_variance += CLASS_STD**2 * priors.equipment.is_learned_mesh  # whose gains are not fitted
     return replace(
         problem, doubt=problem.doubt + doubt, node_meters=replace(problem.node_meters, blind_variance=blind_variance)
     )
+
+
+def _with_mean_misses(problem: Problem, objective: Objective, misses: np.ndarray) -> Problem:
+    """Voltmeters without noise are a power flow's, so what looks like their gains is more likely missed too."""
+    priors, meters, is_read = objective.priors, problem.node_meters, objective.priors.equipment.is_read[:, 0]
+    noise_pu = objective.guess.std_factors(priors) * np.sqrt(priors.equipment.history.usual[1][:-1])
+    gains = meters.gains * (noise_pu[problem.voltage_columns[is_read, 0]] < FINEST_METER_PU).all()
+    steps = as_steps(priors, (misses + np.log1p(gains))[is_read, None])[:, 0]
+    meters = replace(meters, gains=meters.gains - gains, blind_variance=meters.blind_variance + gains**2)
+    return replace(problem, grid=with_steps(problem, steps), node_meters=meters)
 
 
 def _zone_means(objective: Objective, values: np.ndarray) -> np.ndarray:
