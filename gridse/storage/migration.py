@@ -38,7 +38,7 @@ ALLOWED_RATIO = 1.1
 ALLOWED_UNEXPLAINED_RATIO = 1.22
 # A dense twin took its regulators' mean response for impedance, so its losses are no feeder's. With so many times
 # their noise, its flows still show where their meters are.
-FLOW_DOUBT = 50.0
+FLOW_DOUBT = 40.0
 # Enough to settle one weight.
 MIXTURE_DRAWS = 200
 

@@ -25,25 +25,32 @@ from gridse.tables.snapshots import Snapshots
 MOST_ROUGH_ROUNDS, MOST_FITS = 6, 3
 # About how wrong a circuit is before its fit: at a voltmeter, and between the phases of its source.
 ROUGH_PU, ROUGH_UNBALANCE_PU = 0.004, 0.001
+# Enough to show which meters there are.
+ROUGH_SNAPSHOTS = 100
 
 
 def fit_circuit(history: Snapshots, given: PhaseNetwork, fit: Fit) -> Fitted:
     """The twin has all the circuit's nodes. Its notes say what was changed."""
     placement = _roughly_placed(Placement.of(given, history.channels), history)
     for left in range(MOST_FITS)[::-1]:
-        layout, known = placement.layout, placement.layout.known(history)
-        reduction = Reduction(placement.network, layout, ~np.isnan(known.values).all(axis=0))
-        log.info("Fitting %d of the circuit's %d nodes", len(reduction.buses), len(layout.nodes))
-        z, std = (part[:, reduction.columns] for part in (known.values, known.stds))
-        fitted = fit(reduction.layout, reduction.network, z, std, None)
-        lengths = Lengths.of(reduction, fitted)
-        fitted = expanded(reduction, fitted, lengths, known.values, known.stds)
+        fitted, lengths = _fitted(placement, history, fit)
         if not left or (moved := _moved(placement, fitted.twin.problem, history)) is placement:
             break
         placement = moved
     labels, windings = given.grid.labels, Parts(placement.network).transformers
     fitted = with_meters(fitted, history.channels, [labels[winding] if winding >= 0 else None for winding in windings])
     return replace(fitted, notes=fitted.notes | {"calibration": _corrections(placement, fitted, lengths)})
+
+
+def _fitted(placement: Placement, history: Snapshots, fit: Fit) -> tuple[Fitted, Lengths]:
+    layout, known = placement.layout, placement.layout.known(history)
+    reduction = Reduction(placement.network, layout, ~np.isnan(known.values).all(axis=0))
+    log.info("Fitting %d of the circuit's %d nodes", len(reduction.buses), len(layout.nodes))
+    z, std = (part.take(reduction.columns, axis=1) for part in (known.values, known.stds))
+    del known  # which takes a gigabyte for a town
+    fitted = fit(reduction.layout, reduction.network, z, std, None)
+    lengths, known = Lengths.of(reduction, fitted), layout.known(history)
+    return expanded(reduction, fitted, lengths, known.values, known.stds), lengths
 
 
 def _roughly_placed(placement: Placement, history: Snapshots) -> Placement:
@@ -71,7 +78,8 @@ def _moved(placement: Placement, problem: Problem | None, history: Snapshots) ->
 
 def _rough(readings: Readings, network: PhaseNetwork) -> Problem:
     """The circuit as it came, free to follow the voltmeters wherever it has a regulator or a capacitor."""
-    priors = from_network(readings, network, CPU)
+    rows = slice(None, None, len(readings.z) // ROUGH_SNAPSHOTS | 1)
+    priors = from_network(replace(readings, z=readings.z[rows], std=readings.std[rows]), network, CPU)
     problem = rough(Guess.first(priors).problem(priors), ROUGH_PU)
     problem.doubt[network.grid.sources] = 0
     return replace(problem, unbalance_variance=ROUGH_UNBALANCE_PU**2)

@@ -88,6 +88,11 @@ class History:
         size, variance = np.pad(sums / np.maximum(np.isfinite(z).sum(axis=0), 1), ((0, 0), (0, 1)))
         return size, variance
 
+    def dtype(self, std_factors: np.ndarray) -> type[np.floating]:
+        """The precision that its readings need, at these factors on their deviations."""
+        size, variance = (part[:-1] for part in self.usual)
+        return np.float64 if (np.sqrt(variance) * std_factors < FLOAT32_SHARE * size).any() else np.float32
+
 
 @dataclass(frozen=True)
 class Likelihood:
@@ -135,8 +140,10 @@ def likelihood(problem: Problem, history: History, std_factors: np.ndarray, last
     tree, entries = problem.tree, Entries.of(problem)
     one, other = tree.branch_points[entries.dropping], tree.branch_points[entries.carrying]
     score_rows, meters = _score_rows(problem), tree.meter_points
+    parts_rows = len(tree.parent) * (Detail.start_i + np.arange(2)[:, None])
+    kept_rows = np.concatenate([score_rows, parts_rows + tree.branch_points, parts_rows + meters], axis=None)
+    kept, filled = np.empty((len(kept_rows), len(history.z[:: history.stride])), dtype=history.dtype(std_factors)), 0
     totals: list[Tensor] = []
-    kept: list[list[Tensor]] = []
     solved = []
     for rows, figures, source_pu, details in _solutions(problem, history, std_factors, lasting):
         is_solved = is_settled(figures) & np.isfinite(figures[:, Figure.log_determinant])
@@ -151,8 +158,9 @@ def likelihood(problem: Problem, history: History, std_factors: np.ndarray, last
         ]
         totals = [part.double() + (totals[n] if totals else 0) for n, part in enumerate(parts)]
         sampled = np.flatnonzero(is_solved & (np.arange(len(history.z))[rows] % history.stride == 0))
-        series = [details.flatten(0, 1)[score_rows], current[:, tree.branch_points], current[:, meters], levels.T]
-        kept.append([part[..., sampled] for part in series])
+        if len(sampled) < len(is_solved):
+            details = details[..., sampled]
+        kept[:, filled : (filled := filled + len(sampled))] = details.flatten(0, 1)[kept_rows].numpy(force=True)
         solved.append((is_solved, figures[:, Figure.chi_square] + figures[:, Figure.log_determinant], source_pu))
     is_solved, costs, source_pu = (
         np.concatenate(part, axis=-min(part[0].ndim, 2)) for part in zip(*solved, strict=True)
@@ -167,9 +175,11 @@ def likelihood(problem: Problem, history: History, std_factors: np.ndarray, last
     gain_scores -= np.vecdot(patterns[Detail.meter_score, meters], patterns[Detail.start_i :][:2, meters])
     own_scores = np.zeros(len(problem.grid.impedances_pu), dtype=complex)
     np.add.at(own_scores, entries.impedances, -products @ [1, 1j] @ [1, -1j] * entries.frames)
-    *series, sampled_levels = (torch.cat(part, dim=-1) for part in zip(*kept, strict=True))
-    basis = sampled_levels.T @ sampled_levels.new_tensor(_whitening(sampled_levels.T.double().numpy(force=True)))
-    scores, currents, meter_currents = (part.sub_(part @ basis @ basis.T).numpy(force=True) for part in series)
+    sample = np.flatnonzero(is_solved & (np.arange(len(is_solved)) % history.stride == 0))
+    rest = _beyond(kept[:, :filled], history.levels[sample])
+    scores, currents, meter_currents = np.split(rest, np.cumsum([len(score_rows), 2 * len(tree.branch_points)]))
+    scores *= np.sqrt(filled / (filled - whitening.shape[1]))
+    currents = currents.reshape(2, -1, filled)
     # A snapshot without a solution costs what the worst of the others do. The solver divides readings by their gain.
     cost = costs[is_solved].sum() + (~is_solved).sum() * np.quantile(costs[is_solved], 0.99)
     cost += 2 * history.counts[problem.voltage_columns[:, 0]] @ np.log1p(problem.node_meters.gains)
@@ -185,11 +195,11 @@ def likelihood(problem: Problem, history: History, std_factors: np.ndarray, last
         gain_scores=gain_scores.T,
         information=information,
         unevenness=np.clip(squared / len(levels) / (information**2 + 1e-300), 1, len(levels)),
-        sample=np.flatnonzero(is_solved & (np.arange(len(is_solved)) % history.stride == 0)),
-        series=whitening.T @ sampled_levels.numpy(force=True),
-        scores=scores * float(np.sqrt(len(basis) / (len(basis) - basis.shape[1]))),
+        sample=sample,
+        series=(history.levels[sample] @ whitening).T,
+        scores=scores,
         currents=currents[0] + 1j * currents[1],
-        meter_currents=meter_currents,
+        meter_currents=meter_currents.reshape(2, -1, filled),
         source_pu=source_pu[:, is_solved],
     )
 
@@ -198,14 +208,13 @@ def _solutions(
     problem: Problem, history: History, std_factors: np.ndarray, lasting: np.ndarray
 ) -> Iterator[tuple[slice, np.ndarray, np.ndarray, Tensor]]:
     """Some snapshots at a time: their figures, their sources' magnitudes with deviations, and their details."""
-    size, variance = (part[:-1] for part in history.usual)
-    in_float64 = bool((np.sqrt(variance) * std_factors < FLOAT32_SHARE * size).any())
+    in_float64 = history.dtype(std_factors) is np.float64
     on_gpu = history.device.type == "cuda" and cuda.is_available() and not in_float64
     std_factors = std_factors * problem.corrections[:, 0]
     solver, points = Solver(problem), len(problem.tree.parent)
     kernel = GpuKernel(problem, None, history.device) if on_gpu else None
     # A twin knows how its loads follow the factors, but not how its taps do, or what it misses at its voltmeters.
-    places, misread = Places.of(problem), np.zeros((len(size) + 1, lasting.shape[1]))
+    places, misread = Places.of(problem), np.zeros((len(std_factors) + 1, lasting.shape[1]))
     misread[problem.voltage_columns[:, 0]] = lasting[places.voltage[0]]
     for rows in row_chunks(len(history.z), points, CHUNK_CELLS):
         shifts = history.factors[rows] @ lasting[places.step[problem.tree.tap_branches], FOLLOWING].T
@@ -219,6 +228,13 @@ def _solutions(
             states, figures = (part.numpy(force=True) for part in kernel(z, std, shifts, details)[:2])
         source_pu = states[..., problem.grid.sources][[State.vm_pu, State.vm_pu_std]]
         yield rows, figures.astype(float), source_pu, details.to(history.device)
+
+
+def _beyond(series: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """Some rows, from which all that follows the levels is taken away in place."""
+    rows = torch.from_numpy(series)
+    basis = rows.new_tensor(levels @ _whitening(levels))
+    return rows.addmm_(rows @ basis, basis.T, alpha=-1).numpy()
 
 
 def _score_rows(problem: Problem) -> np.ndarray:
