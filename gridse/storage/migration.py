@@ -13,6 +13,7 @@ from gridse.learn.dipdnn.hybrid import Guesses
 from gridse.learn.dipdnn.learning import estimated_states
 from gridse.learn.dipdnn.teaching import Examples
 from gridse.learn.dipdnn.weighing import Taught, earned_trust, main_directions, twin_weight
+from gridse.learn.fit.steps import without_gains
 from gridse.learn.twin import Fitted, fit_twin
 from gridse.model.layout import Layout
 from gridse.model.tensors import wrapped
@@ -114,6 +115,9 @@ def _best_attempt(
         except InputError as error:
             log.debug("No twin fits the made-up history: %s", error)
             continue
+        # Made-up voltmeters have no gains.
+        problem = without_gains(fitted.twin.problem, history.is_known[: len(history.layout.nodes)])
+        fitted = replace(fitted, twin=replace(fitted.twin, problem=problem))
         attempt = _tested(_hybrid(fitted, old, std), history, rng)
         log.debug("The twin has %.2f of the squared error that is allowed", attempt.excess)
         if attempt.excess <= 1:

@@ -5,12 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from gridse.learn.fit.graph_doubt import as_doubt, graph_doubt
-from gridse.learn.fit.guess import with_steps
 from gridse.learn.fit.objective import Objective
 from gridse.learn.fit.places import LEVELS, MEAN, SCALED
 from gridse.learn.fit.posterior import Posterior
-from gridse.learn.fit.remainder import as_steps
 from gridse.learn.fit.standin import drops_at
+from gridse.learn.fit.steps import raised, without_gains
 from gridse.model.node_meters import CLASS_STD
 from gridse.model.problem import Problem
 from gridse.network.tree import Role
@@ -19,6 +18,8 @@ from gridse.network.tree import Role
 RARE_SHARE = 0.04
 # A thousandth of a volt at 120 V, which only a laboratory's voltmeter resolves.
 FINEST_METER_PU = 1e-5
+# Of a line's power. A tree that has the right loads below that line misses by a tenth of this.
+MOST_FLOW_MISS = 0.02
 
 
 def with_doubt(problem: Problem, objective: Objective, posterior: Posterior, rng: np.random.Generator) -> Problem:
@@ -57,13 +58,22 @@ def with_doubt(problem: Problem, objective: Objective, posterior: Posterior, rng
 
 
 def _with_mean_misses(problem: Problem, objective: Objective, misses: np.ndarray) -> Problem:
-    """Voltmeters without noise are a power flow's, so what looks like their gains is more likely missed too."""
-    priors, meters, is_read = objective.priors, problem.node_meters, objective.priors.equipment.is_read[:, 0]
-    noise_pu = objective.guess.std_factors(priors) * np.sqrt(priors.equipment.history.usual[1][:-1])
-    gains = meters.gains * (noise_pu[problem.voltage_columns[is_read, 0]] < FINEST_METER_PU).all()
-    steps = as_steps(priors, (misses + np.log1p(gains))[is_read, None])[:, 0]
-    meters = replace(meters, gains=meters.gains - gains, blind_variance=meters.blind_variance + gains**2)
-    return replace(problem, grid=with_steps(problem, steps), node_meters=meters)
+    is_read, gains = objective.priors.equipment.is_read[:, 0], problem.node_meters.gains
+    if _has_false_gains(problem, objective):
+        problem = without_gains(problem, is_read)
+        problem = replace(problem, node_meters=replace(problem.node_meters, blind_variance=gains**2))
+    return raised(problem, is_read, misses)
+
+
+def _has_false_gains(problem: Problem, objective: Objective) -> bool:
+    """A tree that stands for a mesh bends the gains to fit. Its lines' meters show that, or an exact history."""
+    equipment, std_factors = objective.priors.equipment, objective.guess.std_factors(objective.priors)
+    (size, variance), channels = equipment.history.usual, problem.meters.channels
+    magnitudes, flows = problem.voltage_columns[equipment.is_read[:, 0], 0], problem.meter_columns
+    is_off = np.sqrt(problem.meters.variance) > MOST_FLOW_MISS * size[flows]
+    lines = [channel.line for channel in channels if channel.quantity == "p_mw"]
+    lacks_loop = len(set(lines) - {None}) > 1 and is_off[[channel.quantity == "p_mw" for channel in channels]].any()
+    return bool(lacks_loop or (std_factors[magnitudes] * np.sqrt(variance[magnitudes]) < FINEST_METER_PU).all())
 
 
 def _zone_means(objective: Objective, values: np.ndarray) -> np.ndarray:

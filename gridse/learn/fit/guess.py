@@ -9,10 +9,10 @@ from gridse.learn.fit.priors.equipment import Equipment
 from gridse.learn.fit.priors.impedances import ImpedancePrior
 from gridse.learn.fit.priors.lasting import LastingPrior
 from gridse.learn.fit.priors.varying import FIRST_STRAY_SHARE, Noise, VaryingPrior
+from gridse.learn.fit.steps import with_steps
 from gridse.model.loads import FACTORS, LoadPrior
 from gridse.model.problem import Problem
 from gridse.model.remainder import Remainder
-from gridse.network.grid import Grid
 
 # Of a usual load: the least deviation of one without a meter, which keeps its covariance regular.
 LEAST_HIDDEN_SHARE = 1e-9
@@ -143,9 +143,3 @@ class Guess:
             own_covariance=added[..., None] * np.eye(2) + np.vstack([own, np.zeros((len(further), 2, 2))]),
             size_mva=np.append(known.size_mva, sizes_mva),
         )
-
-
-def with_steps(problem: Problem, steps: np.ndarray) -> Grid:
-    """Its grid, if each branch raised the voltage by a further share."""
-    branches, signs = problem.grid.branches, np.where(problem.tree.is_reversed, 1, -1)
-    return replace(problem.grid, branches=replace(branches, turns=branches.turns * np.exp(signs * steps)))

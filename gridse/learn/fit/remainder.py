@@ -1,14 +1,13 @@
 """Learn the remainder: how far the weather moves all resistances, and a few free directions for what is left."""
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.linalg import spsolve
 
 from gridse.learn.fit.guess import Guess, Priors
 from gridse.learn.fit.likelihood import Likelihood
 from gridse.learn.fit.places import Places
 from gridse.learn.fit.priors.varying import price_of
 from gridse.learn.fit.standin import Standin
+from gridse.learn.fit.steps import as_steps
 from gridse.learn.fit.switches import gain_of
 from gridse.model.problem import Detail
 
@@ -68,7 +67,7 @@ def directions(priors: Priors, now: np.ndarray, standin: Standin, found: Likelih
     scale = np.sqrt(found.information[places.voltage[0, is_read]])
     scale = np.maximum(scale, 1e-3 * scale.max(initial=0) + 1e-30)[:, None]
     patterns = _strongest(whole_scores(places.voltage[0, is_read]) / scale) / scale
-    basis = np.vstack([now, as_steps(priors, patterns).T])
+    basis = np.vstack([now, as_steps(priors.equipment.start, is_read, patterns).T])
     columns = standin.usual.errors[:, places.step] @ basis.T
     values, vectors = np.linalg.eigh(-columns.T @ standin.system.solve(columns))
     whitening = (vectors / np.sqrt(np.abs(values) + 1e-300))[:, values > 1e-6 * max(values.max(initial=0), 1)]
@@ -92,14 +91,3 @@ def _strongest(series: np.ndarray) -> np.ndarray:
     for _ in range(POWER_ROUNDS):
         patterns = np.linalg.qr(series @ (series.T @ patterns))[0]
     return patterns.astype(float)
-
-
-def as_steps(priors: Priors, patterns: np.ndarray) -> np.ndarray:
-    """The least steps in the branches that make some patterns at the voltmeters. The sources take what all share."""
-    start, is_read = priors.equipment.start, priors.equipment.is_read[:, 0]
-    buses = sparse.eye_array(len(start.grid.shunt_pu), format="csr")
-    near, far = start.tree.ends(start.grid)
-    across, read = buses[far] - buses[near], buses[np.flatnonzero(is_read)]
-    matrix = sparse.block_array([[across.T @ across + 1e-9 * buses, read.T], [read, None]], format="csc")
-    levels = spsolve(matrix, np.vstack([np.zeros((buses.shape[0], patterns.shape[1])), patterns]))
-    return across @ levels.reshape(matrix.shape[0], -1)[: buses.shape[0]]

@@ -11,6 +11,10 @@ from gridse.model.problem import Problem
 
 # A source that no voltmeter shows is somewhere in its band.
 UNREAD_SOURCE_STD_PU = 0.03
+# Steadier loads than this would make any offset seem the twin's own.
+MOST_MEAN_RATIO = 10.0
+# Planners let no one capacitor or customer move a voltage by more than about this.
+LARGE_SHIFT_PU = 0.03
 
 
 @dataclass(frozen=True)
@@ -66,9 +70,21 @@ class Equipment:
         return counts[tree.first[tree.branch_points]]
 
     @property
+    def mean_ratio(self) -> float:
+        """The loads' mean over what the factors move them by. A twin's mean error is so many times its changes."""
+        mean_mva, varying_mva = map(np.linalg.norm, (self.start.loads.mean_mva, self.start.loads.loadings_mva))
+        return min(float(mean_mva / (varying_mva + 1e-30)), MOST_MEAN_RATIO)
+
+    @property
     def usual_mva(self) -> float:
         """The size of a load."""
         return float(np.median(self.start.loads.size_mva))
+
+    @cached_property
+    def strength_mva(self) -> np.ndarray:
+        """At each bus, the power that would move its voltage by `LARGE_SHIFT_PU`. No equipment there is much larger."""
+        tree = self.start.tree
+        return LARGE_SHIFT_PU / (tree.along_paths(np.abs(tree.z_pu))[tree.bus_points].real + 1e-30)
 
     @property
     def total_mva(self) -> float:

@@ -49,8 +49,6 @@ UNTYPICAL_SHARES = np.array([[0.25, *[0.15] * (LEVELS - 1)], [0.15, *[0.06] * (L
 BESIDE_SIGMAS = np.array([1.5, *[1.0] * (LEVELS - 1)])
 # How far a twin's own error at a voltmeter follows a factor, for whatever cause it has no word for.
 MISS_PU = 3e-5
-# Its mean error is larger as the mean load is, up to so many times. Where that is large, an offset need be no gain.
-MOST_MEAN_RATIO = 10.0
 # A learned graph has about one voltmeter in a hundred on the wrong side of a capacitor or of a load without a meter.
 MISPLACED_PU, MISPLACED_ODDS = 0.002, 0.01
 # The weather follows the loads' factors too. Copper gains 0.4% a kelvin, and a day's swing has a deviation of 5 K.
@@ -220,12 +218,15 @@ def _taps(equipment: Equipment) -> Iterator[Errors]:
 def _shunts(equipment: Equipment) -> Iterator[Errors]:
     (p, q), usual_pu = equipment.places.power[:, equipment.is_fed, None], SHUNT_SHARE * equipment.usual_mva
     known_mvar = equipment.capacitor_mvar[equipment.is_fed]
-    stds = np.where(known_mvar > 0, known_mvar, CAPACITOR_SHARE * equipment.total_mva)
+    unnamed_mvar = np.minimum(CAPACITOR_SHARE * equipment.total_mva, equipment.strength_mva)
+    stds = np.where(known_mvar > 0, known_mvar, unnamed_mvar[equipment.is_fed])
     odds = np.where(known_mvar > 0, CONTROL_ODDS, UNNAMED[equipment.is_learned] / max(len(q), 1))
     yield Errors(q, SCALED, 1, usual_pu, stds, odds, of_class=Shared.susceptances)
-    banks = equipment.places.power[1, _threes(equipment.start.grid.coupling.sites)]
+    banks = _threes(equipment.start.grid.coupling.sites)
     unnamed, loads = UNNAMED[equipment.is_learned], equipment.start.loads
-    yield Errors(banks, SCALED, wide_std=CAPACITOR_SHARE * equipment.total_mva, odds=unnamed / max(len(banks), 1))
+    yield Errors(
+        equipment.places.power[1, banks], SCALED, 1, 0, unnamed_mvar[banks[:, 0]], unnamed / max(len(banks), 1)
+    )
     yield Errors(p, SCALED, 1, usual_pu / 4, of_class=Shared.conductances)
     loads_p = equipment.places.power[:1, loads.buses]
     yield Errors(loads_p, SCALED, loads.size_mva, wide_std=CORE_LOSS_SHARE, odds=unnamed, is_local=False)
@@ -240,12 +241,14 @@ def _loads(equipment: Equipment) -> Iterator[Errors]:
     unread_mva = np.zeros(powers.shape)
     unread_mva[:, loads.buses] = loads.size_mva * equipment.is_unread.T
     fed, unread_mva = powers[:, equipment.is_fed], unread_mva[:, equipment.is_fed]
-    unnamed_mva = np.sqrt(equipment.usual_mva * equipment.total_mva)
+    unnamed_mva = np.minimum(
+        np.sqrt(equipment.usual_mva * equipment.total_mva), equipment.strength_mva[equipment.is_fed]
+    )
     odds = UNNAMED[equipment.is_learned] / max(fed.shape[1], 1)
     cells = fed.T.repeat(LEVELS, axis=1), np.tile(levels, 2), typical.ravel()
     yield Errors(*cells, SIZE_STD * unread_mva[0], unnamed_mva, odds, beside=1 / own_share)
     for part, level in np.ndindex(2, LEVELS):
-        stds = UNTYPICAL_SHARES[part, level] * np.array([unread_mva[part], np.full(fed.shape[1], 2 * unnamed_mva)])
+        stds = UNTYPICAL_SHARES[part, level] * np.array([unread_mva[part], 2 * unnamed_mva])
         stds[1] *= (part, level) != (1, MEAN)  # a steady Q by itself is a capacitor's
         yield Errors(fed[part, :, None], level, 1, stds[0], stds[1], odds / LEVELS, beside=BESIDE_SIGMAS[level] ** 2)
         guessed_mva = levels_mva[:, part, level] * equipment.is_unread[:, part]
@@ -264,9 +267,7 @@ def _misses(equipment: Equipment) -> Iterator[Errors]:
     drawn[tree.load_points, 0] = loads.mean_mva @ [1, -1j]
     drops_pu = tree.along_paths(tree.z_pu.real * tree.currents(drawn)[:, 0].real)[equipment.start.node_points]
     voltmeters = equipment.places.voltage[0, equipment.is_read[:, 0], None]
-    mean_mva, varying_mva = np.linalg.norm(loads.mean_mva), np.linalg.norm(loads.loadings_mva)
-    mean_pu = MISS_PU * min(mean_mva / (varying_mva + 1e-30), MOST_MEAN_RATIO)
-    wide_pu = MISPLACED_PU * equipment.is_learned
+    mean_pu, wide_pu = MISS_PU * equipment.mean_ratio, MISPLACED_PU * equipment.is_learned
     yield Errors(voltmeters, MEAN, 1, mean_pu, wide_pu, MISPLACED_ODDS, of_class=Shared.misses)
     for level in range(1, LEVELS):
         yield Errors(voltmeters, level, 1, MISS_PU, of_class=Shared.misses)
