@@ -43,26 +43,22 @@ def with_doubt(problem: Problem, objective: Objective, posterior: Posterior, rng
     own = errors(standin.usual.in_series(drops).toarray())
 
     # What the twin misses at a voltmeter is an error of its own, but a learned one can take the mean into its ratios.
+    equipment, is_read = priors.equipment, priors.equipment.is_read[:, 0]
     misses = priors.lasting.by_place(posterior.mean.guess.lasting)[places.voltage[0], :LEVELS]
-    if priors.equipment.is_learned:
-        problem, misses[:, MEAN] = _with_mean_misses(problem, objective, misses[:, MEAN]), 0
+    if equipment.is_learned:
+        problem, misses[:, MEAN] = raised(problem, is_read, misses[:, MEAN]), 0
     by_level[:, 0] += misses[..., None]
-    doubt = as_doubt(_without_rare(by_level), own)
-    if priors.equipment.is_learned:
+    doubt = problem.doubt + as_doubt(_without_rare(by_level), own)
+    blind_variance = np.square(_without_rare(shared[:, None])).mean(axis=(1, 2))
+    if equipment.is_learned:
         doubt += graph_doubt(objective)
-    blind_variance = problem.node_meters.blind_variance + np.square(_without_rare(shared[:, None])).mean(axis=(1, 2))
-    blind_variance += CLASS_STD**2 * priors.equipment.is_learned_mesh  # whose gains are not fitted
-    return replace(
-        problem, doubt=problem.doubt + doubt, node_meters=replace(problem.node_meters, blind_variance=blind_variance)
-    )
-
-
-def _with_mean_misses(problem: Problem, objective: Objective, misses: np.ndarray) -> Problem:
-    is_read, gains = objective.priors.equipment.is_read[:, 0], problem.node_meters.gains
-    if _has_false_gains(problem, objective):
-        problem = without_gains(problem, is_read)
-        problem = replace(problem, node_meters=replace(problem.node_meters, blind_variance=gains**2))
-    return raised(problem, is_read, misses)
+        blind_variance += CLASS_STD**2 * equipment.is_learned_mesh  # whose gains are not fitted
+        if _has_false_gains(problem, objective):
+            # Such a twin is also as wrong in its angles as its voltmeters show it to be in its magnitudes.
+            doubt[:, 1] += doubt[:, 0] * equipment.is_fed[: len(doubt), None]
+            blind_variance += problem.node_meters.gains**2
+            problem = without_gains(problem, is_read)
+    return replace(problem, doubt=doubt, node_meters=replace(problem.node_meters, blind_variance=blind_variance))
 
 
 def _has_false_gains(problem: Problem, objective: Objective) -> bool:
