@@ -47,9 +47,13 @@ class Calibrated:
 
 def fitted(priors: Priors, guess: Guess) -> Descent[Objective]:
     """The least of the objective."""
+    return minimise(_start(priors, guess), "Fitting the twin")
+
+
+def _start(priors: Priors, guess: Guess) -> Objective:
     if (start := Objective.at(priors, guess)) is None:
         raise InputError("no power flow fits the history; check its units, its source bus, and any network given")
-    return minimise(start, "Fitting the twin")
+    return start
 
 
 def as_estimator(objective: Objective) -> Problem:

@@ -20,6 +20,8 @@ RARE_SHARE = 0.04
 FINEST_METER_PU = 1e-5
 # Of a line's power. A tree that has the right loads below that line misses by a tenth of this.
 MOST_FLOW_MISS = 0.02
+# A real gain that is so far beyond its class would have been taken for a faulty one.
+STRAINED_SIGMAS = 5.0
 
 
 def with_doubt(problem: Problem, objective: Objective, posterior: Posterior, rng: np.random.Generator) -> Problem:
@@ -58,7 +60,16 @@ def with_doubt(problem: Problem, objective: Objective, posterior: Posterior, rng
             doubt[:, 1] += doubt[:, 0] * equipment.is_fed[: len(doubt), None]
             blind_variance += problem.node_meters.gains**2
             problem = without_gains(problem, is_read)
+        problem = without_gains(problem, is_read, _is_strained(posterior.mean))
     return replace(problem, doubt=doubt, node_meters=replace(problem.node_meters, blind_variance=blind_variance))
+
+
+def _is_strained(objective: Objective) -> np.ndarray:
+    """Whether each node's gain is far beyond its own prior. A fit that stalls can leave a ratio's work to a gain."""
+    guess, places = objective.guess, objective.priors.equipment.places
+    gains = objective.priors.lasting.at(places.voltage[0], SCALED)
+    variance = gains @ guess.lasting_variance(objective.priors)
+    return np.square(gains @ (guess.lasting - guess.centres)) > STRAINED_SIGMAS**2 * variance
 
 
 def _has_false_gains(problem: Problem, objective: Objective) -> bool:

@@ -29,8 +29,8 @@ from gridse.progress import log
 
 # For each line and voltmeter. Chance alone moves the cost by about 1 for each, so less than this changes no estimate.
 TOLERANCE = 0.05
-# Times the priors' precision. It holds still what the history does not show three times as well as the priors do.
-CORRECTION_DAMPING = 10.0
+# Times the priors' precision. The first holds still what the history hardly shows, and the second holds anything.
+CORRECTION_DAMPING, HOLDING_DAMPING = 10.0, 1e9
 # A step that would make an impedance negative is cut short there. If that is by this share, it is solved once more.
 CUT_SHARE, MOST_PINNINGS = 0.2, 2
 
@@ -95,17 +95,22 @@ class Objective:
 
     def stepped(self, reach: float) -> "Objective | None":
         """New variances, and then the values that go with them."""
-        return self._after(_between(self.guess, self._proposal[0], reach), reach, 1 / reach - 1)
+        guess, damping = _between(self.guess, self._proposal[0], reach), 1 / reach - 1
+        stale = min(self.guess.noise_factors[0] / guess.noise_factors[0] - 1, CORRECTION_DAMPING)
+        return self._after(guess, reach, (max(stale, damping), damping))
 
     def corrected(self, count: int) -> "Objective | None":
         """As in `Point`."""
-        return self._after(self.guess, 1.0, CORRECTION_DAMPING**count)
+        return self._after(self.guess, 1.0, (CORRECTION_DAMPING**count,) * 2)
 
-    def _after(self, guess: Guess, reach: float, damping: float) -> "Objective | None":
-        stale = max(min(self.guess.noise_factors[0] / guess.noise_factors[0] - 1, CORRECTION_DAMPING), damping)
+    def with_errors_refitted(self) -> "Objective | None":
+        """The impedances stay."""
+        return self._after(self.guess, 1.0, (HOLDING_DAMPING, 0))
+
+    def _after(self, guess: Guess, reach: float, damping: tuple[float, float]) -> "Objective | None":
         prior, pinned = self.priors.impedances, dict[int, float]()
         for _ in range(MOST_PINNINGS):
-            step = Curvature(self.priors, self.curvature.standin, guess, (stale, damping), pinned).step(reach)
+            step = Curvature(self.priors, self.curvature.standin, guess, damping, pinned).step(reach)
             wanted, lasting = np.split(step, [self.curvature.split])
             impedances = prior.moved(guess.impedances, wanted)
             allowed = impedances - guess.impedances

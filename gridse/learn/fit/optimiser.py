@@ -64,9 +64,9 @@ class Descent(Generic[SomePoint]):
     costs: list[float]
 
 
-def minimise(start: SomePoint, description: str) -> Descent[SomePoint]:
+def minimise(best: SomePoint, description: str) -> Descent[SomePoint]:
     """A step stands if it lowers the cost, by itself or with its corrections. Otherwise a shorter one is tried."""
-    best, reach, costs, setbacks, since = start, 1.0, [start.cost], 0, 0
+    reach, costs, setbacks, since = 1.0, [best.cost], 0, 0
     for _ in track(range(MOST_ROUNDS), description):
         trial = _corrected(best.stepped(reach), best)
         fall = best.cost - trial.cost if trial else -float("inf")
@@ -74,6 +74,7 @@ def minimise(start: SomePoint, description: str) -> Descent[SomePoint]:
         if trial and fall > 0:
             best = trial
             costs.append(best.cost)
+        del trial  # A point of a large feeder takes gigabytes.
         is_flat = abs(fall) < best.tolerance and (reach < 1 or best.promise < FEW * best.tolerance)
         if is_flat or (fall < 0 and best.hope < FEW * best.tolerance):
             return Descent(best, Stop.converged, costs)
@@ -82,11 +83,11 @@ def minimise(start: SomePoint, description: str) -> Descent[SomePoint]:
         setbacks, since = (setbacks, since + 1) if has_paid else (setbacks + (reach == 1), 0)
         reach = min(reach / SHORTER, 1.0 if since >= setbacks**2 else NEARLY) if has_paid else reach * SHORTER
         if reach < LEAST_REACH:
-            return Descent(settled(best), Stop.stalled, costs)
+            return Descent(_settled(best), Stop.stalled, costs)
     return Descent(best, Stop.exhausted, costs)
 
 
-def settled(point: SomePoint) -> SomePoint:
+def _settled(point: SomePoint) -> SomePoint:
     """After those corrections that lower its cost, for as long as they promise much."""
     for count in range(1, MOST_CORRECTIONS + 1):
         if point.promise < FEW * point.tolerance:

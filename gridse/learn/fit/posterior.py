@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gridse.learn.fit.objective import Objective
-from gridse.learn.fit.optimiser import settled
 from gridse.learn.fit.switches import Switches, gain_of
 from gridse.learn.start.load_prior import USUAL_Q_OVER_P
 
@@ -15,6 +14,8 @@ DRAWS, DRAWS_AT_ONCE = 160, 40
 LIKELIEST, RIVALS = 200, 16
 # An error that is wide with this probability is claimed. What is less likely than the rest is left to the bars.
 SURE = 0.9
+# For each snapshot. If the draws' mean costs this much more than the least, its misfit would show, and it is not kept.
+MOST_RISE = 1.0
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,12 @@ class Posterior:
             guess, impedances=impedances, lasting=lasting, centres=centres, is_wide=guess.is_wide & ~is_held
         )
         mean = objective.at(objective.priors, moved)
-        return cls(settled(mean) if mean else objective, np.hstack(offsets), probabilities)
+        if mean and mean.promise > mean.tolerance:
+            corrections = filter(None, (mean.with_errors_refitted(), mean.corrected(1)))
+            mean = min(corrections, key=lambda one: one.cost, default=None)
+        if mean is None or mean.cost > objective.cost + MOST_RISE * objective.found.count:
+            mean = objective
+        return cls(mean, np.hstack(offsets), probabilities)
 
 
 def _shortlist(switches: Switches, is_wide: np.ndarray, wide: np.ndarray, prices: np.ndarray) -> np.ndarray:

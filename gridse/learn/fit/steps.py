@@ -28,10 +28,12 @@ def as_steps(problem: Problem, is_read: np.ndarray, patterns: np.ndarray) -> np.
 
 def raised(problem: Problem, is_read: np.ndarray, shares: np.ndarray) -> Problem:
     """With the voltage of each node that has a voltmeter higher by its share."""
-    return replace(problem, grid=with_steps(problem, as_steps(problem, is_read, shares[is_read, None])[:, 0]))
+    grid = with_steps(problem, as_steps(problem, is_read, shares[is_read, None])[:, 0])
+    return replace(problem, grid=grid, source_pu=problem.source_pu * np.exp(shares[grid.sources]))
 
 
-def without_gains(problem: Problem, is_read: np.ndarray) -> Problem:
-    """The twin that gives the same readings through true voltmeters."""
-    gains = problem.node_meters.gains
-    return replace(raised(problem, is_read, np.log1p(gains)), node_meters=replace(problem.node_meters, gains=0 * gains))
+def without_gains(problem: Problem, is_read: np.ndarray, which: np.ndarray | bool = True) -> Problem:
+    """The twin that gives the same readings if some voltmeters are true."""
+    meters, dropped = problem.node_meters, problem.node_meters.gains * which
+    problem = raised(problem, is_read, np.log1p(dropped))
+    return replace(problem, node_meters=replace(meters, gains=meters.gains - dropped))
