@@ -130,7 +130,10 @@ def rephased(placement: Placement, followed: Followed) -> Placement:
         support = (options == given_near[lateral.branch]) + np.array(
             [network.nodes[node].phase == label for node in options]
         ) / 2
-        hangs[lateral.branch] = int(options[(costs(row) - MARGIN * support).argmin()])
+        # If both other phases fit alike, the lateral follows neither, and its own has something that the twin lacks.
+        weighed = costs(row) - MARGIN * support
+        is_singled_out = (weighed < weighed.min() + MARGIN / 2).sum() == 1
+        hangs[lateral.branch] = int(options[weighed.argmin()]) if is_singled_out else lateral.top
     return replace(
         placement, seats=seats, hangs={branch: top for branch, top in hangs.items() if top != given_near[branch]}
     )
