@@ -17,7 +17,7 @@ def graph_doubt(objective: Objective) -> np.ndarray:
     equipment, doubt = objective.priors.equipment, np.zeros_like(objective.problem.doubt)
     is_fed = equipment.is_fed[: len(doubt)]
     doubt[~equipment.is_read[:, 0]] = _usual_drop(objective)
-    doubt[is_fed, :, -1] += _by_steady_loads(objective)
+    doubt[is_fed, :, -1] += _by_steady_loads(objective)[is_fed, None]
     doubt[is_fed & ~equipment.is_read[:, 1], 1, 0] += np.square(GUESSED_ANGLE_RAD * _guessed_share(objective))
     # A further source's angle is the mean of its readings.
     sources, history = objective.problem.grid.sources[1:], equipment.history
@@ -42,7 +42,7 @@ def _usual_drop(objective: Objective) -> np.ndarray:
     return as_doubt(np.stack([by_level.real, by_level.imag]), np.stack([own.real, own.imag]))
 
 
-def _by_steady_loads(objective: Objective) -> float:
+def _by_steady_loads(objective: Objective) -> np.ndarray:
     """A load that never varied by itself may hang a branch away from its place, which shows once it does vary."""
     problem, loads = objective.problem, objective.priors.equipment.start.loads
     sizes_pu, own = np.abs(problem.tree.z_pu), loads.own_covariance[:, 0, 0]
@@ -52,8 +52,10 @@ def _by_steady_loads(objective: Objective) -> float:
         own - 2 * np.square(LEAST_OWN_SHARE * loads.size_mva),
     )
     unseen = 1 / (1 + objective.found.count * varied.clip(0) * information.max() * usual_pu**2)
-    # The doubt grows with the mean over all the loads' P and Q, of which these may be the only ones to vary.
-    return float(np.square(unseen * usual_pu) @ own * 2 * len(own) / max(unseen @ unseen, 1))
+    doubt = np.full(len(problem.nodes), np.square(unseen * usual_pu) @ own)
+    # The doubt grows with the mean over all the loads' P and Q, of which one that stood still may be alone in moving.
+    doubt[loads.buses] += (varied <= 0) * usual_pu**2 * own * 2 * len(own) / max((varied <= 0).sum(), 1)
+    return doubt
 
 
 def _guessed_share(objective: Objective) -> float:
