@@ -18,8 +18,8 @@ from gridse.network.tree import Role
 RARE_SHARE = 0.04
 # A thousandth of a volt at 120 V, which only a laboratory's voltmeter resolves.
 FINEST_METER_PU = 1e-5
-# Of a line's power. A tree that has the right loads below that line misses by a tenth of this.
-MOST_FLOW_MISS = 0.02
+# Of the P in one of several metered lines, and of any other flow. The right tree misses them by a tenth of this.
+MOST_LINE_MISS, MOST_FLOW_MISS = 0.02, 0.15
 # A real gain that is so far beyond its class would have been taken for a faulty one.
 STRAINED_SIGMAS = 5.0
 
@@ -73,13 +73,14 @@ def _is_strained(objective: Objective) -> np.ndarray:
 
 
 def _has_false_gains(problem: Problem, objective: Objective) -> bool:
-    """A tree that stands for a mesh bends the gains to fit. Its lines' meters show that, or an exact history."""
+    """A tree that stands for a mesh bends the gains to fit. Its flow meters show that, or an exact history."""
     equipment, std_factors = objective.priors.equipment, objective.guess.std_factors(objective.priors)
     (size, variance), channels = equipment.history.usual, problem.meters.channels
     magnitudes, flows = problem.voltage_columns[equipment.is_read[:, 0], 0], problem.meter_columns
-    is_off = np.sqrt(problem.meters.variance) > MOST_FLOW_MISS * size[flows]
-    lines = [channel.line for channel in channels if channel.quantity == "p_mw"]
-    lacks_loop = len(set(lines) - {None}) > 1 and is_off[[channel.quantity == "p_mw" for channel in channels]].any()
+    shares = np.sqrt(problem.meters.variance) / (size[flows] + 1e-30)
+    has_lines = len({channel.line for channel in channels} - {None}) > 1
+    is_line_p = np.array([has_lines and channel.quantity == "p_mw" for channel in channels], dtype=bool)
+    lacks_loop = (shares > np.where(is_line_p, MOST_LINE_MISS, MOST_FLOW_MISS)).any()
     return bool(lacks_loop or (std_factors[magnitudes] * np.sqrt(variance[magnitudes]) < FINEST_METER_PU).all())
 
 

@@ -13,8 +13,8 @@ from gridse.model.problem import Problem
 UNREAD_SOURCE_STD_PU = 0.03
 # Steadier loads than this would make any offset seem the twin's own.
 MOST_MEAN_RATIO = 10.0
-# Planners let no one capacitor or customer move a voltage by more than about this.
-LARGE_SHIFT_PU = 0.03
+# Planners let no one capacitor or customer move a voltage by more than about twice this.
+LARGE_SHIFT_PU = 0.015
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Equipment:
 
     @cached_property
     def strength_mva(self) -> np.ndarray:
-        """At each bus, the power that would move its voltage by `LARGE_SHIFT_PU`. No equipment there is much larger."""
+        """At each bus, the power that would move its voltage by `LARGE_SHIFT_PU`. Few things there are larger."""
         tree = self.start.tree
         return LARGE_SHIFT_PU / (tree.along_paths(np.abs(tree.z_pu))[tree.bus_points].real + 1e-30)
 
