@@ -13,8 +13,8 @@ from gridse.model.problem import Problem
 UNREAD_SOURCE_STD_PU = 0.03
 # Steadier loads than this would make any offset seem the twin's own.
 MOST_MEAN_RATIO = 10.0
-# Planners let no one capacitor or customer move a voltage by more than about twice this.
-LARGE_SHIFT_PU = 0.015
+# Planners let no one capacitor move a voltage by much more than this, and no one customer by half of it.
+LARGE_SHIFT_PU = 0.03
 
 
 @dataclass(frozen=True)

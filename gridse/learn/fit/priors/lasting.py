@@ -242,7 +242,7 @@ def _loads(equipment: Equipment) -> Iterator[Errors]:
     unread_mva[:, loads.buses] = loads.size_mva * equipment.is_unread.T
     fed, unread_mva = powers[:, equipment.is_fed], unread_mva[:, equipment.is_fed]
     unnamed_mva = np.minimum(
-        np.sqrt(equipment.usual_mva * equipment.total_mva), equipment.strength_mva[equipment.is_fed]
+        np.sqrt(equipment.usual_mva * equipment.total_mva), equipment.strength_mva[equipment.is_fed] / 2
     )
     odds = UNNAMED[equipment.is_learned] / max(fed.shape[1], 1)
     cells = fed.T.repeat(LEVELS, axis=1), np.tile(levels, 2), typical.ravel()
