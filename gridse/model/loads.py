@@ -49,11 +49,6 @@ class LoadPrior:
         mean_mva, own = np.matvec(turns, self.mean_mva), turns @ self.own_covariance @ turns.mT
         return LoadPrior(self.buses, mean_mva, turns @ self.loadings_mva, own, self.size_mva)
 
-    def last_at(self, buses: np.ndarray) -> np.ndarray:
-        """The last load at each of these buses, which is the one without a meter if there is any."""
-        last = {bus: load for load, bus in enumerate(self.buses.tolist())}
-        return np.array([last[bus] for bus in buses.tolist()], dtype=int)
-
     def forecast(self, read_mva: np.ndarray, weight: np.ndarray, *, widening: float | None = None) -> "Forecast":
         """Condition on readings with these inverse variances, which are zero where there is none."""
         return Forecast(self, read_mva, weight, widening)

@@ -26,8 +26,3 @@ def row_chunks(rows: int, columns: int, cells: int) -> list[slice]:
 def wrapped(angle_rad: Tensor) -> Tensor:
     """The same angle, from -pi to pi."""
     return torch.add(angle_rad, (angle_rad / (2 * math.pi)).round_(), alpha=-2 * math.pi)
-
-
-def column_means(values: Tensor, default: float = 0.0) -> Tensor:
-    """The mean of each column's present values."""
-    return values.nanmean(dim=0).nan_to_num(default)

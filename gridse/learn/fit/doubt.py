@@ -55,12 +55,11 @@ def with_doubt(problem: Problem, objective: Objective, posterior: Posterior, rng
     if equipment.is_learned:
         doubt += graph_doubt(objective)
         blind_variance += CLASS_STD**2 * equipment.is_learned_mesh  # whose gains are not fitted
-        if _has_false_gains(problem, objective):
+        if has_false_gains := _has_false_gains(problem, objective):
             # Such a twin is also as wrong in its angles as its voltmeters show it to be in its magnitudes.
             doubt[:, 1] += doubt[:, 0] * equipment.is_fed[: len(doubt), None]
             blind_variance += problem.node_meters.gains**2
-            problem = without_gains(problem, is_read)
-        problem = without_gains(problem, is_read, _is_strained(posterior.mean))
+        problem = without_gains(problem, is_read, has_false_gains | _is_strained(posterior.mean))
     return replace(problem, doubt=doubt, node_meters=replace(problem.node_meters, blind_variance=blind_variance))
 
 

@@ -13,7 +13,7 @@ from scipy import sparse
 from gridse.learn.fit.elimination import Elimination
 from gridse.learn.fit.likelihood import Likelihood
 from gridse.learn.fit.linear import Linear, front_groups
-from gridse.learn.fit.places import Entries, Places, meter_tops, padded
+from gridse.learn.fit.places import Entries, Places, channels_by_meter, padded
 from gridse.learn.fit.priors.impedances import ImpedancePrior
 from gridse.network.tree_builder import grouped
 
@@ -110,7 +110,7 @@ def flow_gains(usual: Linear, system: Elimination, found: Likelihood) -> tuple[n
     """The slope in each flow meter's gain, and a root of the curvature. It joins only the channels of one meter."""
     problem = usual.problem
     per_current = usual.metered(np.outer(np.ones(len(usual.v)), [1, 1j]))
-    channels = padded(list(grouped(meter_tops(problem)).values()))
+    channels = channels_by_meter(problem)
     left, right = np.broadcast_arrays(channels[:, :, None], channels[:, None])
     is_there, information = (left >= 0) & (right >= 0), np.zeros(left.shape)
     errors = usual.errors[:, Places.of(problem).flow].T.tocsr()

@@ -6,6 +6,7 @@ import numpy as np
 
 from gridse.model.loads import FACTORS
 from gridse.model.problem import Problem
+from gridse.network.tree_builder import grouped
 
 # A lasting error is a size times one of these series: a constant, one of the loads' factors, or a scale. The scale is
 # the reading at a meter, which makes the error a gain, and the squared voltage at a P or Q, which makes it a shunt.
@@ -49,6 +50,11 @@ def meter_tops(problem: Problem) -> np.ndarray:
     tops = np.full(len(points), len(problem.tree.parent))
     np.minimum.at(tops, ends, points)
     return tops[ends]
+
+
+def channels_by_meter(problem: Problem) -> np.ndarray:
+    """A `padded` row of channels for each end of a branch that has a flow meter."""
+    return padded(list(grouped(meter_tops(problem)).values()))
 
 
 def padded(rows: list[list[int]]) -> np.ndarray:

@@ -110,21 +110,6 @@ def factor_analysis(buses: np.ndarray, filled_mva: np.ndarray, gap_covariance: n
     )
 
 
-def regressed_loads(buses: np.ndarray, read_mva: np.ndarray, std_mva: np.ndarray, factors: np.ndarray) -> LoadPrior:
-    """The prior of further loads, on factors that are known. `read_mva` has the shape (snapshots, loads, 2)."""
-    is_whole = ~np.isnan(read_mva).any(axis=(1, 2))
-    read_mva, levels = read_mva[is_whole], np.pad(factors[is_whole], ((0, 0), (1, 0)), constant_values=1)
-    slopes = np.tensordot(read_mva, np.linalg.pinv(levels, rtol=1e-6), (0, 1))
-    left_mva = read_mva - np.tensordot(levels, slopes, (1, 2))
-    size_mva = np.sqrt(np.square(read_mva).mean(axis=0).sum(axis=1)) + 1e-9
-    own = np.einsum("tlp,tlq->lpq", left_mva, left_mva) / len(levels)
-    # The figures are estimates, which vary less than the loads by what is unknown of those.
-    own += (np.square(LEAST_OWN_SHARE * size_mva[:, None]) + np.square(std_mva[is_whole]).mean(axis=0))[
-        ..., None
-    ] * np.eye(2)
-    return LoadPrior(buses, slopes[..., 0], slopes[..., 1:], own, size_mva)
-
-
 def typical_load(prior: LoadPrior) -> LoadPrior:
     """One load of size 1 that is like the average of these."""
     total, own = prior.size_mva.sum(), prior.own_covariance.sum(axis=0) / np.square(prior.size_mva).sum()

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import gammaln
 
-from gridse.learn.fit.places import LEVELS, MEAN, SCALED, SERIES, meter_tops, padded
+from gridse.learn.fit.places import LEVELS, MEAN, SCALED, SERIES, channels_by_meter
 from gridse.learn.fit.priors.equipment import Equipment
 from gridse.learn.fit.priors.widths import Classes
 from gridse.model.node_meters import CLASS_STD
@@ -186,7 +186,7 @@ def _meters(equipment: Equipment) -> Iterator[Errors]:
         stds[[channel.quantity == "i_ka" for channel in equipment.start.meters.channels]] = TAP_STD
     yield Errors(equipment.places.flow[:, None], SCALED, 1, stds)
     # A wrong current transformer spoils all that a meter reads.
-    channels = padded(list(grouped(meter_tops(equipment.start)).values()))
+    channels = channels_by_meter(equipment.start)
     places = equipment.places.flow[np.where(channels >= 0, channels, channels[:, :1])]
     yield Errors(places, SCALED, 1.0 * (channels >= 0), 0, FAULTY_FLOW_GAIN_STD, FAULTY_ODDS)
 
