@@ -13,7 +13,7 @@ from gridse.network.dss.circuit import Circuit
 from gridse.simulation.radial import radial_net
 
 HOURS = 10 * 168
-# In the mean over places, a bar may be this many times the error. Wider ones would waste half of a planner's margin.
+# At the median place, a bar may be this many times the error. Wider ones would waste half of a planner's margin.
 USUAL_WIDTH = 2.0
 # The same for the widest bar of a feeder, against the error of its worst place.
 WIDEST_WIDTH = 3.0
@@ -53,12 +53,13 @@ def trained(request):
     return estimator, history.rows(estimator.held_out(history.exact.timestamps))
 
 
-def assert_narrow(table, quantity, luck=1.0):
+def assert_narrow(table, quantity, luck=1.0, pooled=False):
     """`table` has the quantity, its deviation and its true value."""
     squares = pd.DataFrame({"error": table[quantity] - table[f"{quantity}_true"], "bar": table[f"{quantity}_std"]}) ** 2
     places = [table[name] for name in ("bus", "phase", "from_bus", "to_bus") if name in table]
     by_place = np.sqrt(squares.groupby(places).mean()).query("error > @ROUNDING")
-    assert by_place.bar.mean() < luck * USUAL_WIDTH * by_place.error.mean()
+    width = by_place.bar.mean() / by_place.error.mean() if pooled else (by_place.bar / by_place.error).median()
+    assert width < luck * USUAL_WIDTH
     assert by_place.bar.max() < luck * WIDEST_WIDTH * by_place.error.max()
 
 
@@ -109,6 +110,7 @@ def test_the_bars_of_the_flows_are_near_their_errors(trained):
     assert flows.line.nunique() >= 3
     assert_narrow(flows, "p_mw")
     assert_narrow(flows, "q_mvar")
-    assert_narrow(flows, "loss_mw", IMPEDANCE_LUCK)
+    # Each line's loss errs by one draw of its resistance, and a learned feeder may have only six lines to compare.
+    assert_narrow(flows, "loss_mw", IMPEDANCE_LUCK, pooled=True)
     if estimator.calibration:
         assert_narrow(flows, "i_ka")

@@ -145,7 +145,7 @@ def test_with_active_regulators_the_dipdnn_earns_trust(regulated):
     )
 
 
-def test_with_smart_inverters_that_no_meter_reads_the_estimate_keeps_up_with_a_regression():
+def test_with_smart_inverters_that_no_meter_reads_the_hybrid_beats_the_twin_and_keeps_up_with_a_regression():
     history = simulate("ieee123", Scenario(hours=15 * 168, smart_inverters=True))
     estimator = train(history.read("phasor"), "150", settings=Settings(steps=200))
     held_out = history.rows(estimator.held_out(history.exact.timestamps))
@@ -154,7 +154,7 @@ def test_with_smart_inverters_that_no_meter_reads_the_estimate_keeps_up_with_a_r
     seen = history.read("phasor").rows(~estimator.held_out(history.exact.timestamps))
     regression = train_baselines(estimator, seen)["regression"]
     assert record["error_pu"] < 1.05 * error_pu(regression, held_out, readings, estimator.nodes)
-    assert record["error_pu"] < 1.01 * error_pu(twin_alone(estimator), held_out, readings, estimator.nodes)
+    assert record["error_pu"] < 0.97 * error_pu(twin_alone(estimator), held_out, readings, estimator.nodes)
     assert_honest(record, low=0.88, high=1)
     assert_honest(scored(estimator, held_out, held_out.read("smart")), low=0.88, high=1)
 

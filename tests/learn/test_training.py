@@ -23,11 +23,11 @@ def test_exact_readings_give_the_true_impedances(bus8, exact_bus8):
     true_pu = lines[["r_ohm_per_km", "x_ohm_per_km"]].mul(lines.length_km, axis=0) / net.bus.vn_kv[0] ** 2
     labels = names[lines.from_bus].to_numpy() + ">" + names[lines.to_bus].to_numpy()
     assert sorted(found.index) == sorted(labels)
-    np.testing.assert_allclose(found.loc[labels, ["r_pu", "x_pu"]], true_pu, atol=1e-7)
+    np.testing.assert_allclose(found.loc[labels, ["r_pu", "x_pu"]], true_pu, atol=1e-8)
 
 
 def test_an_exact_model_is_exact_beyond_its_history(bus8, exact_bus8):
-    assert scored(exact_bus8, bus8.pv3, bus8.pv3.read("injections", noise=0))["error_pu"] < 1e-7
+    assert scored(exact_bus8, bus8.pv3, bus8.pv3.read("injections", noise=0))["error_pu"] < 1e-8
     truth = bus8.pv3.truth.dropna(subset="bus")
     powers = exact_bus8.forward(truth).merge(truth, on=["timestamp", "bus"], suffixes=("", "_true"))
     assert len(powers) == 7 * len(bus8.pv3.exact)
