@@ -18,6 +18,8 @@ GIVEN_STDS, CIRCUIT_STDS, LEARNED_STDS = (0.2, 0.2), (0.2, 1e-3), (0.8, 0.5)
 COMMON_STD = 0.6
 # That of a figure that is held. A tighter one would make each step stumble over the logarithm's bend.
 HELD_STD = 0.1
+# The same for the X/R that all lines share. It is tighter, since a larger X makes every load's unread Q seem better known.
+HELD_COMMON_STD = 0.03
 # As shares of a learned line's impedance: how far its mutual impedances stray together, and each entry by itself.
 # They are about those of IEEE's test feeders.
 MUTUAL_STD, ENTRY_STD = 0.12, 0.03
@@ -71,8 +73,7 @@ class ImpedancePrior:
         """Around what is usual for each branch, starting from the impedances that the graph's search found.
 
         Without Q or angles X/R shows only in how the drops bend with the load, and so does the trunk below a source
-        without a voltmeter. Whatever else the twin lacks bends them too. So both are held, but for a tighter X/R
-        that all lines share, and both stay in doubt.
+        without a voltmeter. Whatever else the twin lacks bends them too. So both are held, and stay in doubt.
         """
         bundles, firsts = np.unique(grid.coupling.bundles, return_index=True)
         members, usual_pu, found_pu = _members(grid, bundles), usual_pu[firsts], grid.branches.z_pu[firsts]
@@ -95,7 +96,7 @@ class ImpedancePrior:
         counts = len(bundles), len(bundles), 2 * len(coupled), 2 * len(entries)
         variances, held = list(map(np.full, counts, np.square(stds))), np.flatnonzero(is_trunk[firsts])
         variances[0][held] = variances[1][held if has_q else slice(None)] = HELD_STD**2
-        classes = _classes(*variances, common_stds=(COMMON_STD, COMMON_STD if has_q else COMMON_STD / 2))
+        classes = _classes(*variances, common_stds=(COMMON_STD, COMMON_STD if has_q else HELD_COMMON_STD))
         start = np.pad(start.ravel(), (0, basis_pu.shape[1] - start.size))
         return cls(
             np.zeros(len(is_mutual), dtype=complex),
