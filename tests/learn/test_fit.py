@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from gridse.device import CPU
-from gridse.learn.fit.elimination import Elimination, subtree_groups
 from gridse.learn.fit.guess import Guess
 from gridse.learn.fit.objective import Objective
 from gridse.learn.fit.optimiser import MOST_ROUNDS, Stop, minimise
-from gridse.learn.fit.places import SCALED
-from gridse.learn.fit.switches import Switches, gain_of
 from gridse.learn.start.first_twin import from_history
 from gridse.learn.start.readings import Readings
+from gridse.linear.elimination import Elimination, subtree_groups
+from gridse.linear.places import SCALED
+from gridse.linear.switches import Switches, gain_of
 
 quick = settings(max_examples=25, deadline=None, derandomize=True)
 

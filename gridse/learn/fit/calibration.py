@@ -10,10 +10,10 @@ from gridse.learn.fit.guess import Guess, Priors
 from gridse.learn.fit.likelihood import Likelihood
 from gridse.learn.fit.objective import Objective
 from gridse.learn.fit.optimiser import Descent, minimise
-from gridse.learn.fit.places import FOLLOWING, MEAN, SCALED
 from gridse.learn.fit.posterior import Posterior
 from gridse.learn.fit.priors.equipment import UNREAD_SOURCE_STD_PU
 from gridse.learn.fit.priors.varying import Noise
+from gridse.linear.places import FOLLOWING, MEAN, SCALED
 from gridse.model.node_meters import FINEST_PU
 from gridse.model.problem import Problem
 from gridse.model.wiring import SOURCE_UNBALANCE_PU

@@ -12,12 +12,13 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from gridse.learn.fit.elimination import Elimination
 from gridse.learn.fit.guess import Guess, Priors
-from gridse.learn.fit.linear import front_groups
-from gridse.learn.fit.places import meter_tops, points_by_kind
-from gridse.learn.fit.standin import Standin, drops_at
-from gridse.learn.fit.switches import Switches
+from gridse.learn.fit.standin import Standin
+from gridse.linear.elimination import Elimination
+from gridse.linear.places import meter_tops, points_by_kind
+from gridse.linear.switches import Switches
+from gridse.linear.usual import front_groups
+from gridse.model.entries import drops_at
 
 # A pinned step is met to about this share of itself, unless the history is surer still.
 PIN_SHARE = 1e-3

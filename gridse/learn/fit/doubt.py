@@ -6,10 +6,10 @@ import numpy as np
 
 from gridse.learn.fit.graph_doubt import as_doubt, graph_doubt
 from gridse.learn.fit.objective import Objective
-from gridse.learn.fit.places import LEVELS, MEAN, SCALED
 from gridse.learn.fit.posterior import Posterior
-from gridse.learn.fit.standin import drops_at
 from gridse.learn.fit.steps import raised, without_gains
+from gridse.linear.places import LEVELS, MEAN, SCALED
+from gridse.model.entries import drops_at
 from gridse.model.node_meters import CLASS_STD
 from gridse.model.problem import Problem
 from gridse.network.tree import Role

@@ -3,8 +3,8 @@
 import numpy as np
 
 from gridse.learn.fit.objective import Objective
-from gridse.learn.fit.places import LEVELS
 from gridse.learn.start.load_prior import LEAST_OWN_SHARE
+from gridse.linear.places import LEVELS
 from gridse.model.problem import Detail
 
 # A loaded network's largest angles. That is the bar of an unread one, until the voltages show about this much

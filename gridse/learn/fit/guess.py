@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gridse.learn.fit.places import FOLLOWING, LEVELS, MEAN, SCALED
 from gridse.learn.fit.priors.equipment import Equipment
 from gridse.learn.fit.priors.impedances import ImpedancePrior
 from gridse.learn.fit.priors.lasting import LastingPrior
 from gridse.learn.fit.priors.varying import FIRST_STRAY_SHARE, Noise, VaryingPrior
 from gridse.learn.fit.steps import with_steps
+from gridse.linear.places import FOLLOWING, LEVELS, MEAN, SCALED
 from gridse.model.loads import FACTORS, LoadPrior
 from gridse.model.problem import Problem
 from gridse.model.remainder import Remainder

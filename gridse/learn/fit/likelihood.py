@@ -12,7 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gridse.learn.fit.places import FOLLOWING, Entries, Places, points_by_kind
+from gridse.linear.places import FOLLOWING, Places, score_cells
+from gridse.model.entries import Entries
 from gridse.model.problem import Detail, Figure, Problem, State
 from gridse.model.tensors import row_chunks
 from gridse.solve import cuda
@@ -139,7 +140,7 @@ def likelihood(problem: Problem, history: History, std_factors: np.ndarray, last
     """
     tree, entries = problem.tree, Entries.of(problem)
     one, other = tree.branch_points[entries.dropping], tree.branch_points[entries.carrying]
-    score_rows, meters = _score_rows(problem), tree.meter_points
+    score_rows, meters = score_cells(problem), tree.meter_points
     parts_rows = len(tree.parent) * (Detail.start_i + np.arange(2)[:, None])
     kept_rows = np.concatenate([score_rows, parts_rows + tree.branch_points, parts_rows + meters], axis=None)
     kept, filled = np.empty((len(kept_rows), len(history.z[:: history.stride])), dtype=history.dtype(std_factors)), 0
@@ -235,12 +236,6 @@ def _beyond(series: np.ndarray, levels: np.ndarray) -> np.ndarray:
     rows = torch.from_numpy(series)
     basis = rows.new_tensor(levels @ _whitening(levels))
     return rows.addmm_(rows @ basis, basis.T, alpha=-1).numpy()
-
-
-def _score_rows(problem: Problem) -> np.ndarray:
-    """Where each place's score is, among the details of all points."""
-    kinds = Detail.ratio_score, Detail.p_score, Detail.q_score, Detail.vm_score, Detail.va_score, Detail.meter_score
-    return np.concatenate(list(map(np.add, len(problem.tree.parent) * np.array(kinds), points_by_kind(problem))))
 
 
 def _whitening(levels: np.ndarray) -> np.ndarray:

@@ -19,11 +19,11 @@ from gridse.learn.fit import remainder
 from gridse.learn.fit.curvature import Curvature
 from gridse.learn.fit.guess import Guess, Priors
 from gridse.learn.fit.likelihood import Likelihood, likelihood
-from gridse.learn.fit.places import LEVELS
 from gridse.learn.fit.priors import power_factors
 from gridse.learn.fit.priors.impedances import tail_cost, updated_tails
 from gridse.learn.fit.standin import Standin
-from gridse.learn.fit.switches import SHADOW_SHARE, Switches, gain_of
+from gridse.linear.places import LEVELS
+from gridse.linear.switches import SHADOW_SHARE, Switches, gain_of
 from gridse.model.problem import Problem
 from gridse.progress import log
 

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from gridse.learn.fit.elimination import Elimination
 from gridse.learn.fit.likelihood import Likelihood
-from gridse.learn.fit.linear import Linear, front_groups
-from gridse.learn.fit.places import Entries, Places, channels_by_meter, padded
 from gridse.learn.fit.priors.impedances import ImpedancePrior
+from gridse.linear.elimination import Elimination
+from gridse.linear.places import Places, channels_by_meter, padded
+from gridse.linear.usual import Linear, front_groups
+from gridse.model.entries import Entries
 from gridse.network.tree_builder import grouped
 
 # Lines times snapshots at a time.

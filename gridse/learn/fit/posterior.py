@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gridse.learn.fit.objective import Objective
-from gridse.learn.fit.switches import Switches, gain_of
 from gridse.learn.start.load_prior import USUAL_Q_OVER_P
+from gridse.linear.switches import Switches, gain_of
 
 # Each bar is then within about 6% of what endless draws would give.
 DRAWS, DRAWS_AT_ONCE = 160, 40

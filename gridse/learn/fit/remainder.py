@@ -4,11 +4,11 @@ import numpy as np
 
 from gridse.learn.fit.guess import Guess, Priors
 from gridse.learn.fit.likelihood import Likelihood
-from gridse.learn.fit.places import Places
 from gridse.learn.fit.priors.varying import price_of
 from gridse.learn.fit.standin import Standin
 from gridse.learn.fit.steps import as_steps
-from gridse.learn.fit.switches import gain_of
+from gridse.linear.places import Places
+from gridse.linear.switches import gain_of
 from gridse.model.problem import Detail
 
 # Copper and aluminium gain 0.4% a kelvin, and no conductor's temperature has a deviation of more than 25 K.

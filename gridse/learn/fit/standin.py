@@ -11,12 +11,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from gridse.learn.fit.elimination import Elimination
 from gridse.learn.fit.guess import Priors
 from gridse.learn.fit.likelihood import History, Likelihood
-from gridse.learn.fit.linear import Linear
 from gridse.learn.fit.own_part import Lines, OwnPart, factored, flow_gains
-from gridse.learn.fit.places import MEAN, SCALED, SERIES, Entries, Places
+from gridse.linear.elimination import Elimination
+from gridse.linear.places import MEAN, SCALED, SERIES, Places
+from gridse.linear.usual import Linear
+from gridse.model.entries import drops_at
 from gridse.model.problem import Detail, Problem
 
 
@@ -62,12 +63,6 @@ class Standin:
         slope += np.append((found.own_scores @ priors.impedances.basis_pu).real, gain_slope @ gains)
         none = sparse.csr_array((gains.shape[0], len(priors.impedances.start)))
         return cls(usual, system, own, effects, sparse.hstack([none, gain_root.T @ gains], "csr"), responses, slope)
-
-
-def drops_at(problem: Problem, currents: np.ndarray) -> sparse.csr_array:
-    """From `Grid.impedances_pu` to each branch's drop, at these currents."""
-    entries = Entries.of(problem)
-    return sparse.csr_array((entries.frames * currents[entries.carrying], (entries.dropping, entries.impedances)))
 
 
 def _scales(usual: Linear, found: Likelihood) -> np.ndarray:

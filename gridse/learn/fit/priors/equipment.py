@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from gridse.learn.fit.likelihood import History
-from gridse.learn.fit.places import Places
+from gridse.linear.places import Places
 from gridse.model.problem import Problem
 
 # A source that no voltmeter shows is somewhere in its band.

@@ -12,9 +12,9 @@ import numpy as np
 from scipy import sparse
 from scipy.special import gammaln
 
-from gridse.learn.fit.places import LEVELS, MEAN, SCALED, SERIES, channels_by_meter
 from gridse.learn.fit.priors.equipment import Equipment
 from gridse.learn.fit.priors.widths import Classes
+from gridse.linear.places import LEVELS, MEAN, SCALED, SERIES, channels_by_meter
 from gridse.model.node_meters import CLASS_STD
 from gridse.network.tree_builder import grouped
 from gridse.tables.schema import PHASES

@@ -12,7 +12,7 @@ from scipy import sparse
 from gridse.learn.fit.likelihood import Likelihood, finest_stds
 from gridse.learn.fit.priors.equipment import Equipment
 from gridse.learn.fit.priors.widths import Classes
-from gridse.learn.fit.switches import gain_of
+from gridse.linear.switches import gain_of
 
 # Five deviations, since there are thousands of places to try. Hours are alike and real noise is not Gaussian, so chance
 # also gains something in each snapshot: as much as a variance that is 15% above the expected one.

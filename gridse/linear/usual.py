@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from gridse.learn.fit.elimination import Elimination, subtree_groups
-from gridse.learn.fit.places import meter_tops
+from gridse.linear.elimination import Elimination, subtree_groups
+from gridse.linear.places import meter_tops
 from gridse.model.objective import (
     Snapshot,
     Stack,

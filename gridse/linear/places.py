@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gridse.model.loads import FACTORS
-from gridse.model.problem import Problem
+from gridse.model.problem import Detail, Problem
 from gridse.network.tree_builder import grouped
 
 # A lasting error is a size times one of these series: a constant, one of the loads' factors, or a scale. The scale is
@@ -43,6 +43,12 @@ def points_by_kind(problem: Problem) -> list[np.ndarray]:
     return [tree.branch_points, *[tree.bus_points] * 2, *[problem.node_points] * 2, tree.meter_points]
 
 
+def score_cells(problem: Problem) -> np.ndarray:
+    """Where each place's score is, among the details of all points."""
+    kinds = Detail.ratio_score, Detail.p_score, Detail.q_score, Detail.vm_score, Detail.va_score, Detail.meter_score
+    return np.concatenate(list(map(np.add, len(problem.tree.parent) * np.array(kinds), points_by_kind(problem))))
+
+
 def meter_tops(problem: Problem) -> np.ndarray:
     """For each flow meter's channel, the first point among all the channels at that end of a branch."""
     meters, points = problem.meters, problem.tree.meter_points
@@ -61,26 +67,3 @@ def padded(rows: list[list[int]]) -> np.ndarray:
     """A table, filled up with -1."""
     width = max(map(len, rows), default=1)
     return np.array([row + [-1] * (width - len(row)) for row in rows], dtype=int).reshape(len(rows), width)
-
-
-@dataclass(frozen=True)
-class Entries:
-    """The entries of the lines' impedance matrices. A mutual impedance has two."""
-
-    impedances: np.ndarray
-    """Among `Grid.impedances_pu`."""
-    dropping: np.ndarray
-    """The branch whose voltage each lowers."""
-    carrying: np.ndarray
-    """The branch whose current it does so by."""
-    frames: np.ndarray
-    """From the grid's frame to the tree's."""
-
-    @classmethod
-    def of(cls, problem: Problem) -> "Entries":
-        """Those of a twin."""
-        grid, frames = problem.grid, problem.tree.frames(problem.grid)
-        own, mutuals = np.arange(len(grid.labels)), grid.coupling.mutuals
-        dropping, carrying = np.vstack([np.column_stack([own, own]), mutuals, mutuals[:, ::-1]]).T
-        impedances = np.append(own, np.tile(len(own) + np.arange(len(mutuals)), 2))
-        return cls(impedances, dropping, carrying, frames[dropping] * frames[carrying].conj())
