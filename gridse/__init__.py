@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from gridse.errors import GridseError, InputError
+from gridse.errors import GridseError, InputError, UnfitWarning
 
 if TYPE_CHECKING:
     from gridse.api import audit, hosting, place, report, stress, train
@@ -26,6 +26,7 @@ __all__ = [
     "Scenario",
     "Settings",
     "Status",
+    "UnfitWarning",
     "audit",
     "hosting",
     "load",

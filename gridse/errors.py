@@ -21,6 +21,14 @@ class InputError(GridseError, ValueError):
         return "\n".join([f"{len(self.faults)} faults:", *(f"- {fault}" for fault in self.faults)])
 
 
+class UnfitError(GridseError):
+    """A model does not fit its held-out weeks, and is not kept."""
+
+
+class UnfitWarning(UserWarning):
+    """A model does not fit its held-out weeks."""
+
+
 def require(module: str, extra: str, purpose: str) -> None:
     """Refuse work that needs an optional package which is not installed."""
     if find_spec(module) is None:

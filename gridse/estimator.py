@@ -2,6 +2,7 @@
 
 import copy
 import math
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields, replace
 from functools import cached_property, partial
@@ -17,14 +18,17 @@ from gridse.auditing.repairs import needs_review, reviewed
 from gridse.auditing.search import find_faults
 from gridse.auditing.silence import silent_faults
 from gridse.device import choose_device
-from gridse.errors import InputError, listing
+from gridse.errors import InputError, UnfitWarning, listing
 from gridse.estimation.checks import reading_faults, sample_of
+from gridse.estimation.finer import for_finer
 from gridse.estimation.flows_table import compact_flows, with_text
 from gridse.estimation.learned import METER_COLUMNS, Learned
 from gridse.estimation.newcomers import with_newcomers
 from gridse.estimation.outcome import Outcome
 from gridse.estimation.twin import Twin
+from gridse.estimation.verdict import Verdict
 from gridse.invertible.narrow import NarrowDipDNN
+from gridse.learn.audited import is_present
 from gridse.learn.history import History, learn
 from gridse.model.faults import Fault, fault_sentences, findings_table, without_faults
 from gridse.model.layout import Layout
@@ -35,7 +39,7 @@ from gridse.tables.conventions import Conventions
 from gridse.tables.readings import parse_readings, validate_readings
 from gridse.tables.schema import Channel, Deviations, Node
 from gridse.tables.snapshots import Snapshots
-from gridse.tables.weeks import Span
+from gridse.tables.weeks import Span, usual_step
 
 Branch = Literal["mixture", "twin", "dipdnn"]
 
@@ -46,6 +50,7 @@ class Estimator:
     def __init__(self, learned: Learned, device: str | torch.device = "auto") -> None:
         self.learned, self.device = learned, choose_device(device)
         self._habitual = {-1: learned.model}
+        self._is_suited = False
 
     @property
     def channels(self) -> tuple[Channel, ...]:
@@ -78,6 +83,16 @@ class Estimator:
         return self.learned.notes
 
     @property
+    def is_fit(self) -> bool:
+        """Whether it fits its held-out weeks. One that does not accuses no meter, line or label."""
+        return self.learned.is_fit
+
+    @property
+    def timezone(self) -> str | None:
+        """The feeder's, if its history gave it."""
+        return self.learned.timezone
+
+    @property
     def calibration(self) -> dict[str, Any]:
         """The factors that were fitted to the lines and transformers of a given network. Empty without one."""
         return self.notes.get("calibration", {})
@@ -101,9 +116,9 @@ class Estimator:
         """
         return copy.deepcopy(self.learned.dipdnn)
 
-    def held_out(self, timestamps: pd.DatetimeIndex) -> np.ndarray:
+    def held_out(self, timestamps: pd.DatetimeIndex | pd.Series) -> np.ndarray:
         """Which of these times lie in the weeks that training left out."""
-        return self.span.held_out(timestamps)
+        return self.span.held_out(pd.DatetimeIndex(timestamps))
 
     def summary(self) -> list[str]:
         """What a user should know of the training, one sentence a line."""
@@ -135,17 +150,17 @@ class Estimator:
         *,
         deviations: Deviations | None = None,
         conventions: Conventions | None = None,
-        faults: Sequence[Fault] | None = None,
     ) -> Outcome:
-        """`estimate`, with the readings that were set aside and a summary. `faults` are as in `prepared`."""
+        """`estimate`, with the readings that were set aside and a summary."""
         _check_method(method)
         readings = self._snapshots(readings, conventions)
-        known = self.prepared(readings, deviations, faults)
+        suited = self.suited_to(readings, deviations)
+        known = suited.prepared(readings, deviations)
         parts = [
             (rows, self._as_arrays(twin.estimate(_as_tensor(known.values[rows]), _as_tensor(known.stds[rows]), method)))
-            for rows, twin in self._by_habit(known)
+            for rows, twin in suited._by_habit(known)
         ]
-        explain = partial(self.explain, readings, deviations)
+        explain = partial(suited.explain, readings, deviations)
         return Outcome.of(self.learned, readings, known, Estimate.joined(parts, len(known)), explain)
 
     def audit(
@@ -160,34 +175,62 @@ class Estimator:
 
     def findings(self) -> pd.DataFrame:
         """The findings table of its own history."""
-        return findings_table(self.learned.faults)
+        return findings_table(self.learned.faults if self.is_fit else ())
 
     def faults_in(self, readings: Snapshots, deviations: Deviations | None = None) -> list[Fault]:
         """`audit`, as objects."""
         if readings.timestamps.hasnans:
             raise InputError("an audit follows the meters over time, so the readings need timestamps")
-        known = self.layout.known(readings, deviations)
+        if not self.is_fit:
+            return []
+        known, problem = self.layout.known(readings, deviations), self.suited_to(readings, deviations).twin.problem
         faults = silent_faults(known, self.layout.source_buses)
-        return faults + find_faults(self.twin.problem, without_faults(known, faults), self.notes["snapshots"])
+        return faults + find_faults(problem, without_faults(known, faults), self.notes["snapshots"])
 
     def explain(self, readings: Snapshots, deviations: Deviations | None = None) -> list[str]:
         """Why many snapshots of a table contradict the model, as far as an audit of its sample can say."""
-        sample = sample_of(readings)
-        if sample.timestamps.hasnans:
-            return []
-        return fault_sentences(self.faults_in(without_faults(sample, self.lasting(sample, deviations)), deviations))
+        faults = self.audited(sample_of(readings), deviations).learned.faults[len(self.learned.faults) :]
+        return fault_sentences(faults, readings.timezone or self.timezone)
 
-    def lasting(self, readings: Snapshots, deviations: Deviations | None = None) -> tuple[Fault, ...]:
-        """The faults of its history, each ended where a sample of these readings shows the meter to be repaired."""
-        if not any(map(needs_review, faults := self.learned.faults)):
-            return faults
-        return reviewed(self.twin.problem, faults, self.layout.known(sample_of(readings), deviations))
+    def suited_to(
+        self, readings: Snapshots, deviations: Deviations | None = None, step: pd.Timedelta | None = None
+    ) -> "Estimator":
+        """A copy for one table, and for every part of it. The readings may be a sample of a table with this `step`.
 
-    def prepared(
-        self, readings: Snapshots, deviations: Deviations | None = None, faults: Sequence[Fault] | None = None
-    ) -> Snapshots:
-        """The model's channels with their deviations, and without `faults`, which are by default the `lasting` ones."""
-        faults = self.lasting(readings, deviations) if faults is None else faults
+        Each fault of the history ends where the table shows a repair, and the noise is that of the table's interval.
+        """
+        if self._is_suited:
+            return self
+        faults, twin = self.learned.faults, self.twin
+        finer = self.notes.get("interval_s", 0) / (step or usual_step(readings.timestamps)).total_seconds()
+        if finer > 1 or any(map(needs_review, faults)):
+            known = self.layout.known(sample_of(readings), deviations)
+            faults = reviewed(twin.problem, faults, known)
+            twin = for_finer(twin, without_faults(known, faults), finer) if finer > 1 else twin
+        return self.allowing_for(faults, twin)
+
+    def audited(self, readings: Snapshots, deviations: Deviations | None = None) -> "Estimator":
+        """`suited_to`, and allowing for the new faults that an audit finds in the readings."""
+        suited = self.suited_to(readings, deviations)
+        if readings.timestamps.hasnans:
+            return suited
+        faults = suited.learned.faults
+        return suited.allowing_for([*faults, *suited.faults_in(without_faults(readings, faults), deviations)])
+
+    def allowing_for(self, faults: Sequence[Fault], twin: Twin | None = None) -> "Estimator":
+        """A copy that allows for just these faults, whatever readings it is given."""
+        other = copy.copy(self)
+        other.learned, other._is_suited = replace(self.learned, faults=tuple(faults), model=twin or self.twin), True
+        other._habitual = self._habitual if other.twin is self.twin else {-1: other.twin}
+        return other
+
+    def verdict(self, readings: Snapshots) -> Verdict:
+        """From a sample of them."""
+        return Verdict.of(self.twin, self.suited_to(readings).assess(sample_of(readings)).estimate)
+
+    def prepared(self, readings: Snapshots, deviations: Deviations | None = None) -> Snapshots:
+        """The model's channels with their deviations, and without the faults that still last."""
+        faults = self.suited_to(readings, deviations).learned.faults
         return with_newcomers(self.layout, readings, without_faults(self.layout.known(readings, deviations), faults))
 
     def flows(
@@ -201,11 +244,10 @@ class Estimator:
         return self.compact_flows(self._snapshots(readings, conventions), deviations).pipe(with_text)
 
     @torch.no_grad()
-    def compact_flows(
-        self, readings: Snapshots, deviations: Deviations | None = None, faults: Sequence[Fault] | None = None
-    ) -> pd.DataFrame:
+    def compact_flows(self, readings: Snapshots, deviations: Deviations | None = None) -> pd.DataFrame:
         """`flows`, with its labels as categories."""
-        flows = self.flow_arrays(self.prepared(readings, deviations, faults))
+        suited = self.suited_to(readings, deviations)
+        flows = suited.flow_arrays(suited.prepared(readings, deviations))
         return compact_flows(readings.timestamps, self.twin.problem.grid, flows, by_phase=not self.layout.is_balanced)
 
     @torch.no_grad()
@@ -317,7 +359,19 @@ def train(
     **options: Any,
 ) -> Estimator:
     """Learn a feeder from its readings. The options are those of `gridse.learn.history.learn`."""
-    return Estimator(learn(readings, source_bus, device=device, **options), device)
+    learned, held_out = learn(readings, source_bus, device=device, **options)
+    if misfit := _misfit(Estimator(learned, device), held_out):
+        learned = replace(learned, notes=learned.notes | {"misfit": misfit})
+        warnings.warn(learned.summary()[0], UnfitWarning, stacklevel=3)
+    return Estimator(learned, device)
+
+
+def _misfit(estimator: Estimator, held_out: Snapshots) -> str | None:
+    """A meter that fails in the held-out weeks is no fault of the model, and nor is the network as it once was."""
+    held_out = estimator.layout.wiring.by_node(held_out)
+    held_out = held_out.rows(is_present(held_out.timestamps, estimator.learned.faults))
+    verdict = estimator.verdict(held_out)
+    return (estimator.audited(held_out).verdict(held_out) if verdict.is_contradicted else verdict).misfit
 
 
 def load(path: str | PathLike[str], *, device: str | torch.device = "auto") -> Estimator:

@@ -33,20 +33,13 @@ def audit(
     overwrite: o.Overwrite = False,
 ) -> None:
     """Find lasting faults of meters, unmetered load and changes of the network. Writes findings.csv."""
-    from gridse.estimator import load
     from gridse.model.faults import findings_table
     from gridse.pages.audit_page import audit_page
 
     _check(out, [FINDINGS], overwrite, model, readings)
-    estimator = load(model, device=device)
-    read = reading.snapshots(readings, estimator)
-    faults = estimator.faults_in(read)
-    _write(
-        audit_page(f"Audit of {readings.name}", estimator, faults, read),
-        {FINDINGS: findings_table(faults)},
-        out,
-        overwrite,
-    )
+    study = reading.study(model, readings, device)
+    faults = study.estimator.faults_in(study.readings)
+    _write(audit_page(f"Audit of {readings.name}", study, faults), {FINDINGS: findings_table(faults)}, out, overwrite)
 
 
 @with_option_groups
@@ -65,17 +58,12 @@ def report(
     overwrite: o.Overwrite = False,
 ) -> None:
     """What needs attention over a period: voltages, overloads, losses. Writes violations.csv and loading.csv."""
-    from gridse.estimator import load
     from gridse.pages.survey_page import survey_page
-    from gridse.studies.survey import survey
-    from gridse.tables.exports.meter_map import nominal_volts
 
     _check(out, [VIOLATIONS, LOADING], overwrite, model, readings, meter_map, ratings)
-    nominal_v = None if meter_map is None else nominal_volts(meter_map, reading.decimal, reading.date_order)
-    limits, rated, estimator = band.limits, reading.ratings(ratings), load(model, device=device)
-    read = reading.snapshots(readings, estimator)
-    found = survey(estimator, read, limits, nominal_v=nominal_v, ratings=rated)
-    page = survey_page(f"The feeder in {readings.name}", estimator, read, found, limits)
+    limits, study = band.limits, reading.study(model, readings, device)
+    found = study.report(limits, meter_map, ratings)
+    page = survey_page(f"The feeder in {readings.name}", study.readings, found, limits, study.timezone)
     _write(page, {VIOLATIONS: found.tables.violations, LOADING: found.tables.loading}, out, overwrite)
 
 
@@ -93,20 +81,13 @@ def hosting(
     overwrite: o.Overwrite = False,
 ) -> None:
     """How much PV and how much load each customer can add, and what limits it. Writes hosting.csv."""
-    from gridse.estimator import load
     from gridse.pages.hosting_page import hosting_page
-    from gridse.studies import hosting
 
     _check(out, [HOSTING], overwrite, model, readings, ratings)
-    limits, rated, estimator = band.limits, reading.ratings(ratings), load(model, device=device)
-    read = reading.snapshots(readings, estimator)
-    found = hosting.hosting(estimator, read, limits, daytime=daytime, timezone=reading.timezone, ratings=rated)
-    _write(
-        hosting_page(f"Hosting capacity from {readings.name}", estimator, found, limits),
-        {HOSTING: found.table},
-        out,
-        overwrite,
-    )
+    limits, study = band.limits, reading.study(model, readings, device)
+    found = study.hosting(limits, daytime, ratings)
+    page = hosting_page(f"Hosting capacity from {readings.name}", study.estimator, found, limits)
+    _write(page, {HOSTING: found.table}, out, overwrite)
 
 
 @with_option_groups
@@ -123,14 +104,14 @@ def place(
     overwrite: o.Overwrite = False,
 ) -> None:
     """Which meters should report in real time next, and what is poorly seen now. Writes sensors.csv."""
-    from gridse.estimator import load
     from gridse.pages.sensors_page import sensors_page
-    from gridse.studies import sensors
 
     _check(out, [SENSORS], overwrite, model, readings)
-    limits, estimator = band.limits, load(model, device=device)
-    found = sensors.place(estimator, reading.snapshots(readings, estimator), limits, count, live or ())
-    _write(sensors_page(f"Live meters for {model.name}", estimator, found), {SENSORS: found.table}, out, overwrite)
+    limits, study = band.limits, reading.study(model, readings, device)
+    found = study.place(limits, count, live or ())
+    _write(
+        sensors_page(f"Live meters for {model.name}", study.estimator, found), {SENSORS: found.table}, out, overwrite
+    )
 
 
 def _check(out: Path, tables: list[str], overwrite: bool, *inputs: Path | None) -> None:

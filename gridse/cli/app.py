@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+import warnings
 
 import typer
 
@@ -20,7 +21,7 @@ from gridse.cli import (
     simulating,
     training,
 )
-from gridse.errors import GridseError, InputError
+from gridse.errors import GridseError, InputError, UnfitError, UnfitWarning
 
 app = typer.Typer(
     help="State estimation for distribution feeders, learned from meter readings.",
@@ -47,11 +48,12 @@ app.command()(experimenting.experiment)
 
 
 def main() -> None:
-    """Exit with 0 when done, 2 when the input is at fault, and 1 for anything else."""
+    """Exit with 0 when done, 2 when the input is at fault, 3 for a model that does not fit, and 1 for anything else."""
     # Lets torch take huge pages, without which large arrays cost more to allocate than to fill.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     logging.basicConfig(format="%(message)s", level=logging.ERROR)
     logging.getLogger("gridse").setLevel(logging.INFO)
+    warnings.simplefilter("ignore", UnfitWarning)  # every summary says it
     # As an exception, a request to stop clears the scratch files on its way out.
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
@@ -61,4 +63,4 @@ def main() -> None:
         app(prog_name="gridse")
     except (GridseError, OSError) as error:
         print(f"gridse: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        sys.exit(2 if isinstance(error, InputError) else 3 if isinstance(error, UnfitError) else 1)

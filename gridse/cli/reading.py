@@ -11,9 +11,8 @@ from gridse.tables.schema import Deviations, Limits
 if TYPE_CHECKING:
     import pandas as pd
 
-    from gridse.estimator import Estimator
+    from gridse.studies.study import Model, Study
     from gridse.tables.conventions import Conventions
-    from gridse.tables.snapshots import Snapshots
 
 
 @dataclass(frozen=True)
@@ -71,13 +70,13 @@ class Reading:
 
         return parse_readings(path, **self.spelling)
 
-    def ratings(self, path: Path | None) -> "pd.DataFrame | None":
-        """A ratings table, if one is given."""
-        from gridse.tables.ratings import read_ratings
+    @property
+    def options(self) -> dict[str, Any]:
+        """All of them, as the Python functions take them."""
+        return {"deviations": self.deviations, "conventions": self.conventions, **self.spelling}
 
-        return None if path is None else read_ratings(path, self.decimal)
+    def study(self, model: "Model", readings: Path, device: str) -> "Study":
+        """A model and a table, opened with these options."""
+        from gridse.studies.study import Study
 
-    def snapshots(self, path: Path, estimator: "Estimator") -> "Snapshots":
-        """A table, checked against a model and with every deviation filled in."""
-        checked = estimator.checked(*self.parse(path), conventions=self.conventions)
-        return checked.with_default_stds(self.deviations, estimator.layout.source_buses)
+        return Study.of(model, readings, device=device, **self.options)

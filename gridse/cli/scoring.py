@@ -89,7 +89,7 @@ def validate(
     if readings.is_dir():
         stored, findings.synthetic = store.read_stored(readings), True
         readings, truth, feeder = readings / store.READINGS, truth or readings / store.TRUTH, feeder or stored.feeder()
-    read, exact = reading.snapshots(readings, findings.estimator), None
+    read, exact = reading.study(findings.estimator, readings, device).readings, None
     if truth is not None:
         table, faults = reading.parse(truth)
         if faults:
@@ -111,6 +111,9 @@ def stress(
     add_pv: Annotated[
         list[str] | None, Option(metavar="BUS=KW", help="New PV to add to readings; repeat it for several.")
     ] = None,
+    add_export: Annotated[
+        list[str] | None, Option(metavar="BUS=KW", help="A new plant that exports this in every snapshot; repeat it.")
+    ] = None,
     add_load: Annotated[
         list[str] | None, Option(metavar="BUS=KW", help="A new load that draws this in every snapshot; repeat it.")
     ] = None,
@@ -118,6 +121,7 @@ def stress(
         Path | None, Option(metavar="FILE", help="The output of the PV that the readings contain, by bus.")
     ] = None,
     pv_profile: o.PvProfile = None,
+    ratings: o.Ratings = None,
     out: o.ReportFolder = Path("out", "stress"),
     baselines: o.Baselines = True,
     band: Band,
@@ -126,42 +130,43 @@ def stress(
     overwrite: o.Overwrite = False,
 ) -> None:
     """Test a model at more PV or load than it has seen. Given readings, predict their voltages with more."""
-    import pandas as pd
-
     from gridse.estimator import load
     from gridse.evaluation.findings import Findings
     from gridse.evaluation.stress import stress_stored
-    from gridse.evaluation.what_if import what_if
-    from gridse.simulation.profile_files import read_pv_profile
+    from gridse.evaluation.what_if import record_change
     from gridse.simulation.store import READINGS, read_stored
-    from gridse.studies.what_if import additions_mw, existing_pv_mw
 
     check_outputs([out / name for name in (*o.REPORT_FILES, PREDICTED)], overwrite=overwrite, inputs=[history])
     findings = Findings(f"Stress test of {model.name} on {history.name}", load(model, device=device), band.limits)
+    is_added = bool(add_pv or add_export or add_load or pv_table)
     if history.is_dir():
-        if add_pv or add_load or pv_table or pv_profile:
+        if is_added or pv_profile or ratings:
             raise InputError(
-                "--add-pv, --add-load, --pv-table and --pv-profile go with readings, not with a simulation"
+                "--add-pv, --add-export, --add-load, --pv-table, --pv-profile and --ratings go with readings, "
+                "not with a simulation"
             )
-        stored = read_stored(history)
-        readings = reading.snapshots(history / READINGS, findings.estimator)
-        stress_stored(findings, stored, readings if baselines else None, pv_scale, load_scale)
+        stored, study = read_stored(history), reading.study(findings.estimator, history / READINGS, device)
+        stress_stored(findings, stored, study.readings if baselines else None, pv_scale, load_scale)
         _report(findings, out, overwrite)
         return
-    readings = reading.snapshots(history, findings.estimator)
-    if not (add_pv or add_load or pv_table or load_scale != 1):
+    study = reading.study(findings.estimator, history, device)
+    if not is_added and load_scale == 1:
         raise InputError(
             "readings do not tell PV from load: give new PV with --add-pv BUS=KW, a new load with --add-load BUS=KW, "
             "or the PV to scale with --pv-table"
         )
-    profile = None if pv_profile is None else read_pv_profile(pv_profile, **reading.spelling)
-    sizes_kw = _capacities_kw(add_pv or [], "--add-pv"), _capacities_kw(add_load or [], "--add-load")
-    added_mw, existing_mw = additions_mw(readings.timestamps, *sizes_kw, profile, reading.timezone), pd.DataFrame()
-    if pv_table:
-        existing_mw = existing_pv_mw(
-            readings.timestamps, read_pv_profile(pv_table, **reading.spelling), reading.timezone
-        )
-    _report(findings, out, overwrite, what_if(findings, readings, added_mw, existing_mw, pv_scale, load_scale))
+    change = study.stress(
+        add_pv=_capacities_kw(add_pv or [], "--add-pv"),
+        add_export=_capacities_kw(add_export or [], "--add-export"),
+        add_load=_capacities_kw(add_load or [], "--add-load"),
+        pv_profile=pv_profile,
+        pv_table=pv_table,
+        pv_scale=pv_scale,
+        load_scale=load_scale,
+        ratings=ratings,
+    )
+    record_change(findings, change)
+    _report(findings, out, overwrite, change.outcome)
 
 
 def _capacities_kw(entries: list[str], option: str) -> dict[str, float]:

@@ -9,6 +9,7 @@ from gridse.cli import options as o
 from gridse.cli.groups import with_option_groups
 from gridse.cli.printing import say
 from gridse.cli.reading import Reading
+from gridse.errors import UnfitError
 from gridse.files import check_outputs, staged
 
 
@@ -29,6 +30,9 @@ def train(
         float | None, Option(help="A fixed Leaky ReLU slope, as in the paper, in place of learned ones.")
     ] = None,
     seed: Annotated[int, Option(help="Fixes the training.")] = 0,
+    keep_unfit: Annotated[
+        bool, Option("--keep-unfit", help="Write the model even if it does not fit the held-out weeks.")
+    ] = False,
     reading: Reading,
     device: o.Device = "auto",
     overwrite: o.Overwrite = False,
@@ -38,46 +42,32 @@ def train(
     from gridse.learn.settings import Settings
     from gridse.pages.model_files import model_paths, write_model_files
     from gridse.tables.conventions import STANDARD
-    from gridse.tables.readings import united
-    from gridse.tables.snapshots import Snapshots
 
-    conventions = reading.conventions
+    options = reading.options
     if len(readings) == 1 and readings[0].is_dir():
         from gridse.simulation.store import READINGS, read_stored
 
-        source_bus, readings, conventions = (
-            source_bus or read_stored(readings[0]).source_buses,
-            [readings[0] / READINGS],
-            STANDARD,
-        )
-    outputs = model_paths(out)
-    if network is not None:
-        from gridse.pages.calibration_files import calibration_paths, write_calibration
-
-        outputs += calibration_paths(out, network)
+        source_bus = source_bus or read_stored(readings[0]).source_buses
+        readings, options["conventions"] = [readings[0] / READINGS], STANDARD
+    outputs = model_paths(out, network)
     check_outputs(outputs, overwrite=overwrite, inputs=[*readings, *filter(None, [network])])
     settings, feeder = Settings(steps=steps, slope=slope, seed=seed), None
     if network is not None:
         from gridse.simulation.simulate import open_feeder
 
         feeder = open_feeder(network)
-    table, faults = united([reading.parse(path) for path in readings])
     estimator = api.train(
-        Snapshots.from_table(table),
+        readings,
         source_bus or (),
         network=feeder,
-        faults=faults,
         settings=settings,
-        deviations=reading.deviations,
-        conventions=conventions,
         unmetered_source=unmetered_source,
         device=device,
+        **options,
     )
-    sentences = estimator.summary()
+    say(estimator.summary())
+    if not (estimator.is_fit or keep_unfit):
+        raise UnfitError("the model does not fit, so nothing is written; --keep-unfit writes it all the same")
     with staged(out.parent, overwrite=overwrite) as scratch:
-        write_model_files(estimator, scratch / out.name)
-        if feeder is not None:
-            sentences += write_calibration(
-                feeder, estimator.calibration, [scratch / path.name for path in outputs[-2:]]
-            )
+        sentences = write_model_files(estimator, scratch / out.name, network, feeder)
     say([*sentences, f"Wrote {', '.join(map(str, outputs))}"])

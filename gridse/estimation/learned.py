@@ -5,6 +5,7 @@ from typing import Any
 
 from gridse.errors import listing
 from gridse.estimation.twin import Twin
+from gridse.estimation.verdict import is_too_flat
 from gridse.invertible.narrow import NarrowDipDNN
 from gridse.model.faults import MOST_NAMED, Fault, fault_sentences
 from gridse.model.habits import Habits
@@ -30,13 +31,32 @@ class Learned:
     faults: tuple[Fault, ...] = ()
     """What the audit of its history found."""
 
+    @property
+    def is_fit(self) -> bool:
+        """Whether it fits its held-out weeks."""
+        return "misfit" not in self.notes
+
+    @property
+    def timezone(self) -> str | None:
+        """The feeder's, if its history gave it."""
+        return None if self.habits.is_utc else self.habits.timezone
+
+    def misfit_warnings(self) -> list[str]:
+        """A sentence, if it does not fit."""
+        return [] if self.is_fit else [f"The model does not fit: {self.notes['misfit']}."]
+
     def summary(self) -> list[str]:
         """What a user should know of the training, one sentence a line."""
         layout, model, notes = self.layout, self.model, self.notes
         lines = [
+            *self.misfit_warnings(),
             f"Learned {len(layout.nodes):,} nodes and {len(layout.flows):,} metered flows from {notes['snapshots']:,} "
-            f"snapshots, with {notes['readings_set_aside']:,} readings set aside."
+            f"snapshots, with {notes['readings_set_aside']:,} readings set aside.",
         ]
+        if not self.is_fit:
+            return lines
+        if "interval_s" in notes:  # an older model had no verdict
+            lines.append(is_too_flat(model) or "The model fits the held-out weeks.")
         if unfinished := notes.get("unfinished"):
             lines.append(f"The fit of the twin ended early, because {unfinished}.")
         if not notes["has_angles"]:
@@ -63,11 +83,12 @@ class Learned:
             wrong = [*wrong[:MOST_NAMED], f"{len(wrong) - MOST_NAMED:,} more have a wrong phase; see the meters table."]
         if self.faults:
             lines.append(f"The audit has {len(self.faults):,} findings, which training and estimates allow for:")
-        return lines + fault_sentences(self.faults) + model.summary() + wrong
+        return lines + fault_sentences(self.faults, self.timezone) + model.summary() + wrong
 
     def phase_warnings(self) -> list[str]:
         """A sentence for each meter whose phase label is wrong."""
         return [
             f"The meter at bus {one['bus']} is labelled phase {one['label']}, but behaves as phase {one['phase']}."
             for one in self.notes.get("mislabelled", [])
+            if self.is_fit
         ]

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +28,7 @@ from gridse.tables.readings import parse_readings
 from gridse.tables.schema import Deviations
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.timestamps import DateOrder
+from gridse.tables.weeks import usual_step
 from gridse.tables.writers import check_ending, finest_times, side_output, table_writer
 
 if TYPE_CHECKING:
@@ -113,16 +115,18 @@ def _write(
     method: Method,
     deviations: Deviations | None,
 ) -> list[str]:
-    summary, faults = Summary(len(estimator.nodes)), estimator.lasting(sample, deviations)
+    summary, blocks = Summary(len(estimator.nodes)), iter(blocks)
+    first = list(islice(blocks, 1))
+    estimator = estimator.suited_to(sample, deviations, usual_step((first or [sample])[0].timestamps))
     # Every table is complete and closed before the first of them moves into place.
     with together(paths, overwrite=overwrite) as scratch, ExitStack() as files:
         states, write_rejected, *flows = (files.enter_context(table_writer(path, finest)) for path in scratch)
         write_states, *write_flows = (files.enter_context(in_background(one)) for one in (states, *flows))
-        for block in blocks:
-            outcome = estimator.assess(block, method, deviations=deviations, faults=faults)
+        for block in chain(first, blocks):
+            outcome = estimator.assess(block, method, deviations=deviations)
             write_states(outcome.compact_states())
             write_rejected(outcome.rejected)
             for write in write_flows:
-                write(estimator.compact_flows(block, deviations, faults))
+                write(estimator.compact_flows(block, deviations))
             summary.add(outcome.estimate, outcome.rejected)
     return summary.sentences(partial(estimator.explain, sample, deviations))

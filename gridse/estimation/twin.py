@@ -18,6 +18,7 @@ from torch import Tensor
 from gridse.errors import listing
 from gridse.invertible.narrow import NarrowDipDNN
 from gridse.invertible.sparse_map import SparseMap
+from gridse.model.draws import Draws
 from gridse.model.layout import Layout
 from gridse.model.node_meters import NodeMeters
 from gridse.model.problem import Detail, Figure, Problem, State
@@ -66,6 +67,7 @@ class Twin:
     """For each input, whether anything is known of it."""
     branch_stds: np.ndarray
     """Of each branch's r, x and ratio."""
+    draws: Draws
     usual_distance: float
     """The largest usual distance of the loads from their mean."""
     trust: Trust

@@ -42,6 +42,8 @@ class Findings:
     sweep: list[Record] = field(default_factory=list)
     predictions: list[Record] = field(default_factory=list)
     """By node, where readings were stressed and there is no truth."""
+    loading: list[Record] = field(default_factory=list)
+    """The same by rated line and transformer."""
     cases: list[Record] = field(default_factory=list)
     details: dict[str, Detail] = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)
@@ -59,12 +61,13 @@ class Findings:
             "forward": self.forward,
             "pv_sweep": self.sweep,
             "predictions": self.predictions,
+            "loading": self.loading,
             "cases": self.cases,
             "training": {
                 **{name: note for name, note in self.estimator.notes.items() if name not in ("places", "indices")},
                 "twin_weight": self.estimator.twin_weight,
                 "dipdnn_trust": self.estimator.dipdnn_share,
             },
-            "findings": [fault.sentence() for fault in self.faults],
+            "findings": [fault.sentence(self.estimator.timezone) for fault in self.faults],
             "notes": self.notes,
         }

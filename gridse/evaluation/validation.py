@@ -34,7 +34,7 @@ def validate(
     If some buses are `live`, the estimate gets only their readings, the sources' and the metered flows.
     """
     estimator = findings.estimator
-    findings.faults = list(estimator.lasting(readings))
+    findings.faults = list(estimator.suited_to(readings).learned.faults)
     if not readings.timestamps.hasnans:
         readings = readings.rows(is_present(readings.timestamps, findings.faults))
     unseen = estimator.span.unseen(readings.timestamps)

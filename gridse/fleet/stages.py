@@ -7,7 +7,7 @@ import pyarrow.dataset
 import torch
 
 from gridse import api
-from gridse.errors import InputError
+from gridse.errors import InputError, UnfitError
 from gridse.estimation.streaming import estimate_file, output_paths
 from gridse.estimator import load
 from gridse.files import check_outputs
@@ -16,8 +16,6 @@ from gridse.fleet.ledger import Ledger, claimed, digest
 from gridse.fleet.summary import COUNTS, Result
 from gridse.pages.model_files import model_paths, write_model_files
 from gridse.tables.conventions import STANDARD, Conventions
-from gridse.tables.readings import parse_readings
-from gridse.tables.snapshots import Snapshots
 
 MODEL, STATES = "model.safetensors", "states.parquet"
 
@@ -99,37 +97,29 @@ def _digests(paths: list[Path]) -> dict[Path, str]:
 
 def _outputs(job: Job) -> list[Path]:
     model, states = job.folder / MODEL, job.folder / STATES
-    outputs = [*model_paths(model), *output_paths(states, None)]
-    if job.entry.network is None:
-        return outputs
-    from gridse.pages.calibration_files import calibration_paths
-
-    return [*outputs, *calibration_paths(model, job.entry.network)]
+    return [*model_paths(model, job.entry.network), *output_paths(states, None)]
 
 
 def _train(job: Job, history: Source, buses: tuple[str, ...], model: Path) -> list[str]:
     options, feeder = job.options, None
     if job.entry.network is not None:
-        from gridse.pages.calibration_files import write_calibration
         from gridse.simulation.simulate import open_feeder
 
         feeder = open_feeder(job.entry.network)
-    table, faults = parse_readings(history.path, **options.spelling)
     estimator = api.train(
-        Snapshots.from_table(table),
+        history.path,
         buses,
         network=feeder,
-        faults=faults,
         conventions=history.conventions,
         settings=options.settings,
         deviations=options.deviations,
         device=options.device,
         unmetered_source=options.unmetered_source,
+        **options.spelling,
     )
-    write_model_files(estimator, model)
-    paths = [model.with_name(path.name) for path in _outputs(job)[-2:]]
-    calibration = [] if feeder is None else write_calibration(feeder, estimator.calibration, paths)
-    return [*estimator.summary(), *calibration]
+    if not estimator.is_fit:
+        raise UnfitError(estimator.summary()[0])
+    return [*estimator.summary(), *write_model_files(estimator, model, job.entry.network, feeder)]
 
 
 def _counts(folder: Path) -> dict[str, int]:

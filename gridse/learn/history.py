@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ import torch
 
 from gridse.device import choose_device
 from gridse.errors import InputError
-from gridse.estimation.checks import history_faults
+from gridse.estimation.checks import history_faults, sample_step
 from gridse.estimation.learned import Learned
 from gridse.invertible import seeded
 from gridse.learn.audited import Audited, fit_audited
@@ -43,6 +43,8 @@ class Checked:
     """The snapshots to learn from, each reading with its deviation, and what goes with them."""
 
     history: Snapshots
+    held_out: Snapshots
+    """A sample of the others."""
     span: Span
     """Of the whole history, held-out weeks included."""
     source_buses: list[str]
@@ -57,16 +59,14 @@ def learn(
     settings: Settings | None = None,
     deviations: Deviations | None = None,
     conventions: Conventions | None = None,
-    timezone: str | None = None,
     unmetered_source: bool = False,
     device: str | torch.device = "auto",
-    faults: Sequence[str] = (),
-) -> Learned:
+    **spelling: Any,
+) -> tuple[Learned, Snapshots]:
     """Learn a feeder from its readings, or calibrate a `network` against them. Every fifth week is held out.
 
     `source_bus` names the infeed, or several. `unmetered_source` confirms that it has no row in the readings.
-    `timezone` is the feeder's, and that of timestamps without an offset.
-    `faults` are those that the caller found in the readings, to be raised together with any found here.
+    The `spelling` is that of `parse_readings`. Also returns a sample of the held-out snapshots, for the verdict.
     """
     settings, conventions, device = settings or Settings(), conventions or Conventions(), choose_device(device)
     checked = checked_history(
@@ -75,15 +75,14 @@ def learn(
         network=network,
         deviations=deviations,
         conventions=conventions,
-        timezone=timezone,
         unmetered_source=unmetered_source,
-        faults=faults,
+        **spelling,
     )
-    span, timezone = checked.span, checked.history.timezone
+    span, timezone, held_out = checked.span, checked.history.timezone, checked.held_out
     with seeded(settings.seed), torch.enable_grad():
         audited = fit_feeder(checked, conventions, np.random.default_rng(settings.seed), device)
         del checked
-        return with_dipdnn(audited, span, timezone, settings, device)
+        return with_dipdnn(audited, span, timezone, settings, device), held_out
 
 
 def fit_feeder(checked: Checked, conventions: Conventions, rng: np.random.Generator, device: torch.device) -> Audited:
@@ -131,15 +130,16 @@ def checked_history(
     conventions: Conventions,
     network: Network | PhaseNetwork | None = None,
     deviations: Deviations | None = None,
-    timezone: str | None = None,
     unmetered_source: bool = False,
-    faults: Sequence[str] = (),
+    timezone: str | None = None,
+    **spelling: Any,
 ) -> Checked:
     """Or all its faults, in one error."""
+    faults: list[str] = []
     if not isinstance(readings, Snapshots):
         several = readings if isinstance(readings, Sequence) and not isinstance(readings, str) else [readings]
-        table, own_faults = united([parse_readings(one, timezone=timezone) for one in several])
-        readings, faults = Snapshots.from_table(table), [*faults, *own_faults]
+        table, faults = united([parse_readings(one, timezone=timezone, **spelling) for one in several])
+        readings = Snapshots.from_table(table)
     elif timezone is not None:
         readings = replace(readings, timezone=feeder_zone([find_zone(timezone).key]) or readings.timezone)
     readings = readings.named(network.indices) if isinstance(network, Network) else readings
@@ -155,7 +155,10 @@ def checked_history(
     ]
     if faults := faults + ([] if network is None else network_faults(network, history.channels, source_buses)):
         raise InputError(*faults)
-    return Checked(history.with_default_stds(deviations or Deviations(), source_buses), span, source_buses, network)
+    held_out = np.flatnonzero(span.held_out(readings.timestamps))
+    sample = conventions.standardise(readings.rows(held_out[:: sample_step(len(held_out))]))
+    history, sample = (some.with_default_stds(deviations or Deviations(), source_buses) for some in (history, sample))
+    return Checked(history, sample, span, source_buses, network)
 
 
 def bus_names(buses: str | int | Iterable[str | int]) -> list[str]:

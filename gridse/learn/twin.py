@@ -104,7 +104,7 @@ def fit_twin(
     meters = replace(problem.node_meters, blind_variance=problem.node_meters.blind_variance + shared)
     is_known = np.append(~np.isnan(z).all(axis=0), False)[layout.input_columns] | (network is not None)
     trust = Trust.none(2 * len(layout.nodes))
-    twin = Twin(layout, replace(problem, node_meters=meters), is_known, found.branch_stds, np.inf, trust)
+    twin = Twin(layout, replace(problem, node_meters=meters), is_known, found.branch_stds, found.draws, np.inf, trust)
     notes = {
         "readings_set_aside": int(is_aside.sum()),
         "has_angles": network is not None or bool(np.delete(is_read[:, 1], layout.sources).any()),

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from gridse.tables.local_time import clock_text
 from gridse.tables.schema import Channel
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import naive
@@ -112,11 +113,11 @@ class Fault:
         """In words."""
         return " and ".join(f"line {place.line}" if place.line else place.place for place in self.places)
 
-    def sentence(self) -> str:
+    def sentence(self, timezone: str | None) -> str:
         """What it is, where, and since when."""
         period = self.period
-        since = f"since {period.start:%Y-%m-%d %H:%M}" + ("" if period.sound_before else " or before")
-        until = "" if period.is_open else f" until {period.last:%Y-%m-%d %H:%M}"
+        since = f"since {clock_text(period.start, timezone)}" + ("" if period.sound_before else " or before")
+        until = "" if period.is_open else f" until {clock_text(period.last, timezone)}"
         return f"{self.kind.replace('-', ' ').capitalize()} at {self.where}, {since}{until}. {self.detail}"
 
 
@@ -149,9 +150,9 @@ def by_seriousness(faults: Iterable[Fault]) -> list[Fault]:
     return sorted(faults, key=lambda fault: (not fault.period.is_open, KINDS.index(fault.kind), -abs(fault.size or 0)))
 
 
-def fault_sentences(faults: Iterable[Fault]) -> list[str]:
+def fault_sentences(faults: Iterable[Fault], timezone: str | None) -> list[str]:
     """One for each of the most serious."""
-    lines = [fault.sentence() for fault in by_seriousness(faults)]
+    lines = [fault.sentence(timezone) for fault in by_seriousness(faults)]
     return lines[:MOST_NAMED] + [f"There are {len(lines) - MOST_NAMED:,} more findings."] * (len(lines) > MOST_NAMED)
 
 

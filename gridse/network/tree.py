@@ -102,6 +102,10 @@ class Tree:
         """In each point's branch, from those that the points draw; shape (points, columns)."""
         return spsolve_triangular(sparse.csr_array(-self.feeds.conj().T), drawn, lower=False, unit_diagonal=True)
 
+    def voltages(self, rises: np.ndarray) -> np.ndarray:
+        """At each point, from those that the points' branches add; shape (points, columns)."""
+        return spsolve_triangular(sparse.csr_array(-self.feeds), rises, lower=True, unit_diagonal=True)
+
     def along_paths(self, variances: np.ndarray) -> np.ndarray:
         """Summed over the branches between each point and its source; shape (points, columns)."""
         return spsolve_triangular(sparse.csr_array(-(abs(self.feeds) ** 2)), variances, lower=True, unit_diagonal=True)

@@ -6,23 +6,25 @@ import numpy as np
 import pandas as pd
 
 from gridse.estimation.checks import sample_of
-from gridse.estimator import Estimator
 from gridse.model.faults import Fault, fault_sentences, findings_table
 from gridse.pages.page import Block, Page, Table, records
 from gridse.pages.picture import Picture, by_bus
-from gridse.tables.snapshots import Snapshots
+from gridse.studies.study import Study
+from gridse.tables.local_time import clock_text
 
 
-def audit_page(title: str, estimator: Estimator, faults: Sequence[Fault], readings: Snapshots) -> Page:
+def audit_page(title: str, study: Study, faults: Sequence[Fault]) -> Page:
     """The findings, the most serious first."""
+    estimator, readings, zone = study.estimator, study.readings, study.timezone
     table, times = findings_table(faults), readings.timestamps
-    period = f"{len(times):,} snapshots from {times[0]:%Y-%m-%d} to {times[-1]:%Y-%m-%d}"
+    period = f"{len(times):,} snapshots from {clock_text(times[0], zone)} to {clock_text(times[-1], zone)}"
     found = f"The audit of {period} has {len(faults):,} finding{'s' * (len(faults) != 1)}."
-    page = Page(
-        title, [found, *fault_sentences(faults)], {"title": title, "snapshots": len(times), "findings": records(table)}
-    )
-    page.headline = [finding_rows(table, with_detail=False)] if faults else []
-    estimate = estimator.assess(sample_of(readings), faults=faults).estimate
+    verdict = [found, *fault_sentences(faults, zone)]
+    if not estimator.is_fit:
+        verdict = [*estimator.learned.misfit_warnings(), "Such a model accuses no meter, so nothing was audited."]
+    page = Page(title, verdict, {"title": title, "snapshots": len(times), "findings": records(table)})
+    page.headline = [finding_rows(table, zone, with_detail=False)] if faults else []
+    estimate = estimator.allowing_for(faults).assess(sample_of(readings)).estimate
     vm_pu = by_bus(estimator.nodes, np.median(estimate.vm_pu, axis=0))
     shown = Picture(estimator).map(
         "The usual voltage [pu], with a ring at each finding",
@@ -31,7 +33,7 @@ def audit_page(title: str, estimator: Estimator, faults: Sequence[Fault], readin
         "Viridis",
         marked=table["bus"].dropna().tolist(),
     )
-    page.sections["Findings"] = [*finding_blocks(table), [shown]]
+    page.sections["Findings"] = [*finding_blocks(table, zone), [shown]]
     page.sections["What an audit can see"] = [
         "An audit compares each meter with what the model and all other meters imply, and adds that up over days. It "
         "cannot see an error that all meters share, or a fault in readings that nothing else checks."
@@ -39,19 +41,19 @@ def audit_page(title: str, estimator: Estimator, faults: Sequence[Fault], readin
     return page
 
 
-def finding_blocks(table: pd.DataFrame) -> list[Block]:
+def finding_blocks(table: pd.DataFrame, timezone: str | None) -> list[Block]:
     """None if there are no findings."""
-    return [finding_rows(table, with_detail=True)] if len(table) else []
+    return [finding_rows(table, timezone, with_detail=True)] if len(table) else []
 
 
-def finding_rows(table: pd.DataFrame, *, with_detail: bool) -> Table:
+def finding_rows(table: pd.DataFrame, timezone: str | None, *, with_detail: bool) -> Table:
     """The findings table as text."""
     rows = [
         [
             one["kind"],
             f"line {one['line']}" if one["line"] else " ".join(filter(None, ["bus", one["bus"], one["phase"]])),
-            one["start"][:16].replace("T", " "),
-            one["end"][:16].replace("T", " ") if one["end"] else "lasts",
+            clock_text(pd.Timestamp(one["start"]), timezone),
+            clock_text(pd.Timestamp(one["end"]), timezone) if one["end"] else "lasts",
             "-" if one["size"] is None else f"{one['size']:,.4g} {one['unit']}",
             f"{one['probability']:.0%}",
             *[one["detail"]] * with_detail,

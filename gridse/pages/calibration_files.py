@@ -1,9 +1,9 @@
 """A calibration's files, beside its model."""
 
 from pathlib import Path
-from typing import Any
 
 from gridse.errors import listing
+from gridse.estimator import Estimator
 from gridse.files import atomic
 from gridse.network.calibrated import calibrated_feeder, changed_ratios, wrong_lines
 from gridse.network.corrected import changes_of, changes_table
@@ -20,10 +20,11 @@ def calibration_paths(model: Path, network: Path) -> list[Path]:
     return [side_output(model, f"network.{ending}"), side_output(model, "lines.csv")]
 
 
-def write_calibration(feeder: AnyFeeder, corrections: dict[str, Any], paths: list[Path]) -> list[str]:
-    """Write both files, and say what changed."""
+def write_calibration(feeder: AnyFeeder, estimator: Estimator, paths: list[Path]) -> list[str]:
+    """Write both files, and say what changed. A model that does not fit calls nothing wrong."""
+    corrections, named_rows = estimator.calibration, slice(None if estimator.is_fit else 0)
     if isinstance(feeder, Circuit):
-        changes = changes_table(feeder, corrections)
+        changes = changes_table(feeder, corrections)[named_rows]
         with atomic(paths[0]) as scratch:
             scratch.write_text(feeder.changed(changes_of(corrections)).script(), encoding="utf-8")
         write_table(changes, paths[1])
@@ -33,11 +34,11 @@ def write_calibration(feeder: AnyFeeder, corrections: dict[str, Any], paths: lis
             if found
             else "The history singles out no correction."
         ]
-    lines = wrong_lines(feeder, corrections)
+    lines = wrong_lines(feeder, corrections)[named_rows]
     write_net(calibrated_feeder(feeder, corrections).net, paths[0])
     write_table(lines, paths[1])
     named = f": {listing(lines.line)}" if len(lines) else ""
     return [
         f"The history shows {len(lines)} of {len(feeder.line_labels)} lines to be wrong{named}.",
-        *changed_ratios(feeder, corrections),
+        *changed_ratios(feeder, corrections)[named_rows],
     ]

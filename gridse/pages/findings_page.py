@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import pandas as pd
+
 from gridse.estimation.outcome import most_rejected
 from gridse.evaluation.findings import Findings
 from gridse.evaluation.scores import Record
 from gridse.pages import plots
 from gridse.pages.charts import lines
-from gridse.pages.page import Block, Page, Table, cell
+from gridse.pages.page import Block, Page, Table, cell, shown_rows
 from gridse.pages.picture import Picture
 from gridse.pages.verdict import case_in_words, verdict
 from gridse.tables.schema import SIGMAS_95, Node
@@ -37,6 +39,13 @@ COLUMNS = {
     "false_violations": ("false violations", "{:,}"),
     "failed_snapshots": ("failed snapshots", "{:,}"),
 }
+LOADING = {
+    "line or transformer": "{line}",
+    "phase": "{phase}",
+    "peak before": "{loading_percent_before:.0f}%",
+    "peak after": "{loading_percent:.0f} ± {bar:.0f}%",
+    "overloads after": "{overloads:,} ({sure_overloads:,} to {possible_overloads:,})",
+}
 
 
 def findings_page(findings: Findings) -> Page:
@@ -57,9 +66,12 @@ def findings_page(findings: Findings) -> Page:
             "source's voltmeter.",
             Table("What each method is", ["method", "meaning"], used, folded=True),
         ]
-    if findings.predictions:
+    if findings.predictions and findings.details:
         page.headline.append(_predictions("The voltages nearest to a limit", findings, 10))
         folded.append(replace(_predictions("All buses", findings, None), folded=True))
+    if findings.loading:
+        loading = pd.DataFrame(findings.loading).assign(bar=lambda rows: SIGMAS_95 * rows["loading_percent_std"])
+        page.headline.append(shown_rows("The most loaded equipment", loading, LOADING, 10))
     folded += [replace(table, folded=True) for table in page.headline[1:]]
     # The last case that only raises the PV is the one that a stress test is about.
     lead = next((case for case in reversed(findings.details) if "load" not in case), next(iter(findings.details), None))

@@ -25,7 +25,7 @@ COLUMNS = {
 def hosting_page(title: str, estimator: Estimator, found: Hosting, limits: Limits) -> Page:
     """The customers with the least room come first."""
     table, (by_day, always) = found.table.sort_values("pv_kw", kind="stable"), found.snapshots
-    verdict = [
+    verdict = estimator.learned.misfit_warnings() + [
         f"The middle customer can add {table[name].median():,.1f} kW of {word}. The least is {table[name].min():,.1f} "
         f"kW, at bus {table['bus'][table[name].idxmin()]}, and the most is {table[name].max():,.1f} kW."
         for word, name in (("PV", "pv_kw"), ("load", "load_kw"))
@@ -38,6 +38,8 @@ def hosting_page(title: str, estimator: Estimator, found: Hosting, limits: Limit
         not found.has_ratings
     )
     verdict += ["Some limit is passed already; `gridse report` lists where."] * found.is_violated
+    if found.unknown:
+        verdict.append(f"{found.unknown:,} snapshots contradict the model. They count with their wide bars.")
     results = {
         "title": title,
         "limits_pu": [limits.low_pu, limits.high_pu],

@@ -1,19 +1,35 @@
-"""A model's file, and the tables that always go beside it."""
+"""A model's file, and the tables that go beside it."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gridse.estimator import Estimator
 from gridse.tables.writers import side_output, write_table
 
-
-def model_paths(model: Path) -> list[Path]:
-    """Of the model, of its branches, of its meters, and of the audit of its history."""
-    return [model, *(side_output(model, f"{name}.csv") for name in ("branches", "meters", "findings"))]
+if TYPE_CHECKING:
+    from gridse.simulation.simulate import AnyFeeder
 
 
-def write_model_files(estimator: Estimator, model: Path) -> None:
-    """Write all of `model_paths`."""
+def model_paths(model: Path, network: Path | None = None) -> list[Path]:
+    """Of the model, its branches, its meters and the audit of its history, and then those of any calibration."""
+    paths = [model, *(side_output(model, f"{name}.csv") for name in ("branches", "meters", "findings"))]
+    if network is None:
+        return paths
+    from gridse.pages.calibration_files import calibration_paths
+
+    return paths + calibration_paths(model, network)
+
+
+def write_model_files(
+    estimator: Estimator, model: Path, network: Path | None = None, feeder: "AnyFeeder | None" = None
+) -> list[str]:
+    """Write all of `model_paths`, and say what changed in the `feeder` that was opened from the `network`."""
+    paths = model_paths(model, network)
     estimator.save(model)
-    write_table(estimator.branches(), model_paths(model)[1])
-    write_table(estimator.meters(), model_paths(model)[2])
-    write_table(estimator.findings(), model_paths(model)[3])
+    for table, path in zip((estimator.branches(), estimator.meters(), estimator.findings()), paths[1:], strict=False):
+        write_table(table, path)
+    if feeder is None:
+        return []
+    from gridse.pages.calibration_files import write_calibration
+
+    return write_calibration(feeder, estimator, paths[-2:])

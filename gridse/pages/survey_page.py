@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from gridse.estimator import Estimator
 from gridse.model.faults import fault_sentences
 from gridse.pages.audit_page import finding_blocks
 from gridse.pages.charts import COLOURS, titled
@@ -14,6 +13,7 @@ from gridse.pages.page import Page, Plot, Table, records, shown_rows
 from gridse.pages.picture import Picture, by_bus, with_limits
 from gridse.studies.survey import Survey
 from gridse.studies.unbalance import UNBALANCE_LIMIT
+from gridse.tables.local_time import clock_text
 from gridse.tables.schema import SIGMAS_95, Limits, Node
 from gridse.tables.snapshots import Snapshots
 
@@ -27,7 +27,7 @@ VIOLATIONS = {
     "probability": "{probability:.0%}",
     "worst [V]": "{volts:.1f} ± {volts_bar:.1f}",
     "worst [pu]": "{vm_pu:.4f} ± {bar:.4f}",
-    "when": "{time:%Y-%m-%d %H:%M}",
+    "when": "{when}",
 }
 LOADING = {
     "line or transformer": "{line}",
@@ -35,23 +35,27 @@ LOADING = {
     "peak loading": "{loading_percent:.0f} ± {bar:.0f}%",
     "hours overloaded": "{hours:,g} ({hours_low:,g} to {hours_high:,g})",
     "peak [kVA]": "{peak_kva:,.1f}",
-    "when": "{time:%Y-%m-%d %H:%M}",
+    "when": "{when}",
 }
 UNBALANCE = {"bus": "{bus}", "peak": "{peak_percent:.2f}%", "hours above 2%": "{hours:,g}"}
 
 
-def survey_page(title: str, estimator: Estimator, readings: Snapshots, found: Survey, limits: Limits) -> Page:
+def survey_page(title: str, readings: Snapshots, found: Survey, limits: Limits, timezone: str | None) -> Page:
     """The tables that are not shown whole are in the CSV files."""
     violations, loading, energy, unbalance, findings = found.tables
     results = {"title": title, "limits_pu": [limits.low_pu, limits.high_pu], "snapshots": len(found.course)}
-    page = Page(title, list(_attention(found, limits)), results)
+    page = Page(title, list(_attention(found, limits, timezone)), results)
     page.results |= {name: records(table) for name, table in found.tables._asdict().items()}
+    violations, loading = (
+        table.assign(when=[clock_text(time, timezone) for time in table["time"]]) for table in (violations, loading)
+    )
     bars = violations.assign(bar=SIGMAS_95 * violations["vm_pu_std"], volts_bar=SIGMAS_95 * violations["volts_std"])
     out_of_limits = [shown_rows("Customers out of limits", bars, VIOLATIONS, SHOWN_ROWS)] * bool(len(violations))
     name = "The most loaded equipment" if loading["rated_kva"].notna().any() else "The largest flows"
     loaded = shown_rows(name, loading.assign(bar=SIGMAS_95 * loading["loading_percent_std"]), LOADING, SHOWN_ROWS)
     page.headline = [*out_of_limits, loaded]
 
+    estimator = found.estimator
     picture, sound = Picture(estimator), found.course[found.course["is_sound"]]
     low, high = (by_bus(estimator.nodes, found.extremes[f"vm_{how}_pu"].to_numpy(), how) for how in ("min", "max"))
     fed = loading.groupby("to_bus")[["loading_percent", "peak_kva"]].max()
@@ -74,17 +78,16 @@ def survey_page(title: str, estimator: Estimator, readings: Snapshots, found: Su
     profiles = []
     for word, row in (("highest", sound["vm_max_pu"].argmax()), ("lowest", sound["vm_min_pu"].argmin())):
         snapshot = readings.rows(np.flatnonzero(found.course["is_sound"])[[row]])
-        vm_pu = estimator.assess(snapshot, faults=found.faults).estimate.vm_pu[0]
-        profiles.append(
-            picture.profile(f"Voltage along the feeder at its {word}, {str(sound.index[row])[:16]}", vm_pu, limits)
-        )
+        vm_pu = estimator.assess(snapshot).estimate.vm_pu[0]
+        when = clock_text(sound.index[row], timezone)
+        profiles.append(picture.profile(f"Voltage along the feeder at its {word}, {when}", vm_pu, limits))
     page.sections = {
         "The feeder": [maps],
-        "Voltage": [*out_of_limits, profiles, _over_time(sound, limits)],
+        "Voltage": [*out_of_limits, profiles, _over_time(found.course, limits, timezone)],
         "Loading": [loaded],
         "Unbalance": [shown_rows("The unbalance factor", unbalance, UNBALANCE, SHOWN_ROWS)] * bool(len(unbalance)),
         "Energy": [_energy_rows(energy)],
-        "The audit": finding_blocks(findings),
+        "The audit": finding_blocks(findings, timezone),
         "How to read this": [
             "Every ± is a 95% bar. Hours are those estimated, with the sure and the possible ones in brackets. "
             "violations.csv and loading.csv have all rows. A branch named FROM>TO was learned from the readings, and "
@@ -94,8 +97,14 @@ def survey_page(title: str, estimator: Estimator, readings: Snapshots, found: Su
     return page
 
 
-def _attention(found: Survey, limits: Limits) -> Iterator[str]:
+def _attention(found: Survey, limits: Limits, timezone: str | None) -> Iterator[str]:
     violations, loading, energy, unbalance, _ = found.tables
+    yield from found.estimator.learned.misfit_warnings()
+    if suspect := int((~found.course["is_sound"]).sum()):
+        yield (
+            f"For {suspect * found.hours:,g} h, in {suspect:,} of {len(found.course):,} snapshots, the readings "
+            "contradict the model and the state is unknown. Those count as possible violations and overloads."
+        )
     for kind, side in (("overvoltage", f"above {limits.high_pu:g}"), ("undervoltage", f"below {limits.low_pu:g}")):
         if (some := violations[violations["kind"] == kind]).empty:
             continue
@@ -147,9 +156,8 @@ def _attention(found: Survey, limits: Limits) -> Iterator[str]:
         if pd.notna(kwh.kwh["unaccounted"])
         else "Unaccounted energy cannot be told, since no power meter at the feeder's head was read."
     )
-    yield from fault_sentences(found.faults) or ["The audit found no lasting fault."]
-    if suspect := int((~found.course["is_sound"]).sum()):
-        yield f"{suspect:,} of {len(found.course):,} snapshots contradict the model, and count only in the energy."
+    if found.estimator.is_fit:
+        yield from fault_sentences(found.estimator.learned.faults, timezone) or ["The audit found no lasting fault."]
 
 
 def _energy_rows(energy: pd.DataFrame) -> Table:
@@ -157,10 +165,12 @@ def _energy_rows(energy: pd.DataFrame) -> Table:
     return shown_rows("Over the snapshots that were read", energy.assign(bar=SIGMAS_95 * energy["kwh_std"]), columns, 9)
 
 
-def _over_time(course: pd.DataFrame, limits: Limits) -> list[Plot]:
+def _over_time(course: pd.DataFrame, limits: Limits, timezone: str | None) -> list[Plot]:
     if course.index.hasnans:
         return []
-    table = course.assign(least_kw=course["infeed_kw"])
+    table, clock = course.assign(least_kw=course["infeed_kw"]).dropna(), None
+    if pd.DatetimeIndex(table.index).tz is not None:
+        table, clock = table.tz_convert(timezone or "UTC").tz_localize(None), f"time [{timezone or 'UTC'}]"
     if len(table) > MOST_POINTS:
         table = table.resample("D").agg({"vm_min_pu": "min", "vm_max_pu": "max", "least_kw": "min", "infeed_kw": "max"})
     voltages, infeed = go.Figure(), go.Figure()
@@ -170,6 +180,6 @@ def _over_time(course: pd.DataFrame, limits: Limits) -> list[Plot]:
                 figure.add_scatter(x=table.index, y=table[name], name=word, line={"color": colour, "width": 1})
     with_limits(voltages, limits, table[["vm_min_pu", "vm_max_pu"]].to_numpy())
     return [
-        Plot("The customers' voltages over time", titled(voltages, None, "voltage [pu]")),
-        Plot("The infeed over time", titled(infeed, None, "power [kW]")),
+        Plot("The customers' voltages over time", titled(voltages, clock, "voltage [pu]")),
+        Plot("The infeed over time", titled(infeed, clock, "power [kW]")),
     ]

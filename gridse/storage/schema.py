@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 Arrays = dict[str, np.ndarray]
+DRAWS = 32
 
 
 class DamageError(ValueError):
@@ -124,6 +125,10 @@ TWIN = {
     "habit.is_utc": _flags(),  # whether the history gave no zone but UTC
     "remainder.warming": _real("remainder directions"),
     "remainder.steps": _real("remainder directions", "branches"),
+    "draw.z_pu": Entry("float32", ("impedances", DRAWS, 2), FINITE),  # the branches', then the mutual ones
+    "draw.drawn_mva": Entry("float32", ("buses", DRAWS, 2), FINITE),
+    "draw.core_loss_mw": _real(DRAWS),
+    "draw.source_r_pu": _real("sources", DRAWS),
     "trust.to_shifts": _real("directions", "shifts"),
     "meter.channel": _indices("meters", into="channels"),
     "meter.bus": _indices("meters", into="buses"),
@@ -237,9 +242,9 @@ def require(holds: object, fault: str) -> None:
 
 def as_pairs(phasors: np.ndarray) -> np.ndarray:
     """As they are stored."""
-    return np.column_stack([phasors.real, phasors.imag])
+    return np.stack([phasors.real, phasors.imag], axis=-1)
 
 
 def as_phasors(pairs: np.ndarray) -> np.ndarray:
     """A view, since arithmetic would lose the sign of a zero, and the file would then not save to the same bytes."""
-    return pairs.view(np.complex128)[:, 0]
+    return pairs.view(np.result_type(pairs, np.complex64))[..., 0]

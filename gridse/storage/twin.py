@@ -9,6 +9,7 @@ from scipy.sparse.csgraph import connected_components
 from gridse.errors import listing
 from gridse.estimation.twin import Twin
 from gridse.invertible.narrow import NarrowDipDNN
+from gridse.model.draws import Draws
 from gridse.model.habits import SLOTS, Habits
 from gridse.model.layout import Layout
 from gridse.model.loads import LoadPrior
@@ -65,7 +66,18 @@ def twin_arrays(twin: Twin) -> Arrays:
         "node.stray_share": problem.node_meters.stray_shares,
         "envelope.range": problem.usual_range,
         "envelope.distance": np.array(twin.usual_distance),
+        **draw_arrays(twin.draws),
     } | ({} if twin.layout.is_balanced else coupling_arrays(grid.coupling, problem.unbalance_variance))
+
+
+def draw_arrays(draws: Draws) -> Arrays:
+    """By their stored names."""
+    return {
+        "draw.z_pu": as_pairs(draws.z_pu),
+        "draw.drawn_mva": as_pairs(draws.drawn_mva),
+        "draw.core_loss_mw": draws.core_loss_mw,
+        "draw.source_r_pu": draws.source_r_pu,
+    }
 
 
 def read_twin(layout: Layout, arrays: Arrays, labels: Sequence[str], trust: Trust, dipdnn: NarrowDipDNN) -> Twin:
@@ -95,11 +107,18 @@ def read_twin(layout: Layout, arrays: Arrays, labels: Sequence[str], trust: Trus
     )
     shifts = np.count_nonzero(grid.tap_std) + 2 * len(problem.shifted_loads)
     require(arrays["trust.to_shifts"].shape[1] == shifts, f"trust.to_shifts must have {shifts} columns")
+    require(len(arrays["draw.z_pu"]) == len(grid.impedances_pu), "draw.z_pu must have a row for each impedance")
     return Twin(
         layout=layout,
         problem=problem,
         is_read=arrays["prior.is_read"],
         branch_stds=arrays["branch.stds"],
+        draws=Draws(
+            z_pu=as_phasors(arrays["draw.z_pu"]),
+            drawn_mva=as_phasors(arrays["draw.drawn_mva"]),
+            core_loss_mw=arrays["draw.core_loss_mw"],
+            source_r_pu=arrays["draw.source_r_pu"],
+        ),
         usual_distance=float(arrays["envelope.distance"]),
         trust=trust,
         dipdnn=dipdnn,

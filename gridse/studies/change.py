@@ -1,13 +1,13 @@
 """The one calculation of what a change of power does to a feeder, and of how sure that is."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import torch
 
 from gridse.estimation.twin import EXACT_STD
 from gridse.estimator import Estimator
+from gridse.model.draws import SEASON_STD
 from gridse.model.loads import Forecast
 from gridse.model.node_meters import NodeMeters
 from gridse.model.problem import Detail, Figure, State
@@ -17,14 +17,8 @@ from gridse.solve.flows import branch_flows
 from gridse.solve.solver import Solver, is_settled
 from gridse.tables.schema import Status
 
-# A change of voltage is never known better than this share of itself: loads follow the voltage, and lines warm up.
-LEAST_SLOPE_ERROR = 0.02
-# Without Q, a history shows only r + x Q/P, and a change at unity power factor needs r alone.
-NO_Q_SLOPE_ERROR = 0.1
-# Of the share of the load that has no meter, and so follows a change of the others only by guess.
-UNMETERED_SLOPE_ERROR = 0.1
-# A node's doubt beyond this multiple of the usual one is a misfit of its own: three times the deviation.
-UNUSUAL_DOUBT = 9.0
+# Of a change of power or current: loads follow the voltage, and so do the losses.
+POWER_ERROR = 0.02
 
 
 @dataclass(frozen=True)
@@ -37,6 +31,15 @@ class Flow:
     """The `branch_flows`, and what the flow meters would read as `metered`, if those were asked for."""
     is_outside: np.ndarray
     """Whether it lies beyond what the history covered."""
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """The states after a change, and the twin's power flows that it was found from."""
+
+    estimate: Estimate[np.ndarray]
+    before: Flow
+    after: Flow
 
 
 class Response:
@@ -91,63 +94,60 @@ class Response:
         is_outside = (figures[:, Figure.beyond] > 0) | (figures[:, Figure.distance] > self.twin.usual_distance)
         return Flow(solution.states, branches, is_outside)
 
-    def variance(self, changes: np.ndarray, moved: np.ndarray) -> np.ndarray:
+    def currents(self, x: np.ndarray) -> np.ndarray:
+        """In each point's branch, for those inputs that have a solution; shape (points, snapshots)."""
+        solution = self._solver(x, np.full(x.shape[1], EXACT_STD), in_float64=True, details=True)
+        return solution.phasor(Detail.i)[:, is_settled(solution.figures)]
+
+    def variance(self, changes: np.ndarray, after: np.ndarray, moved: np.ndarray) -> np.ndarray:
         """Of how far some changes of the inputs `moved` each magnitude and angle [rad]; shape (2, changes, nodes).
 
-        The estimate has fixed the level, so the twin's error counts only as far as it grows with the change.
+        `after` are the states that they lead to. The estimate has fixed the level, so only the impedances count.
         """
-        problem, tree, count = self.twin.problem, self.twin.problem.tree, len(self.layout.loads)
+        problem, tree, loads = self.twin.problem, self.twin.problem.tree, list(self.layout.loads)
         p_mw, q_mvar = np.hsplit(changes[:, len(self.layout.sources) :], 2)
-        drawn, spread = np.zeros((len(tree.parent), len(changes)), complex), np.zeros((2, len(tree.parent), 1))
-        drawn[tree.load_points[:count]] = (p_mw - 1j * q_mvar).T
-        spread[:, tree.branch_points, 0] = np.square(self.twin.branch_stds[:, :2].T * tree.z_scales(problem.grid))
-        currents = tree.currents(drawn)
-        carried = np.square([currents.real, currents.imag])
-        variance = np.stack(
-            [tree.along_paths((spread * part).sum(axis=0))[problem.node_points].T for part in (carried, carried[::-1])]
-        )
-        # That takes the branches' errors for independent, though a fit knows their sum far better than each. How a
-        # voltmeter answers the loads is known at least as well as a regression on its own history would show.
-        by_load = np.square(p_mw) * self._rarity[:, 0] + np.square(q_mvar) * self._rarity[:, 1]
-        with np.errstate(invalid="ignore"):  # no change, at a node without a voltmeter
-            variance[0] = np.fmin(variance[0], by_load.sum(axis=1, keepdims=True) * self._regression_variance)
-        # A node's own misfit may come from a wrong impedance to its load.
-        steady = problem.doubt[..., 0].sum(axis=1)
-        misfit = np.maximum(steady - UNUSUAL_DOUBT * np.median(steady), 0)[list(self.layout.loads)]
-        swing = np.trace(problem.loads.own_covariance[:count], axis1=1, axis2=2)
-        variance[0][:, self.layout.loads] += misfit / swing * (np.square(p_mw) + np.square(q_mvar))
+        points, drawn = tree.load_points[: len(loads)], np.zeros((len(tree.parent), len(changes)), complex)
+        v_pu = after[State.vm_pu][:, loads] * np.exp(1j * np.radians(after[State.va_degree][:, loads]))
+        drawn[points] = ((p_mw + 1j * q_mvar) * tree.base_pu[points] / np.nan_to_num(v_pu, nan=1)).conj().T
+        variance = self.twin.draws.drop_variance(problem, tree.currents(drawn))
         # A regulator may or may not take a step, but undoes no more than the change.
         variance[0] += np.minimum(problem.tap_variance_above, np.square(moved[0]) / 3)
-        return variance + np.square(self._slope_error * moved)
+        return variance + np.square(SEASON_STD * moved)
 
     def predicted(
-        self, now: Estimate[np.ndarray], added: np.ndarray, scaled: np.ndarray | None = None
-    ) -> Estimate[np.ndarray]:
+        self,
+        now: Estimate[np.ndarray],
+        added: np.ndarray,
+        scaled: np.ndarray | None = None,
+        *,
+        with_branches: bool = False,
+    ) -> Prediction:
         """The estimate, plus the change from its inputs to those that are `scaled`, with some power `added`.
 
-        One snapshot may serve all rows of `added`. A change without a solution is `suspect`, and has the widest bars.
+        One snapshot may serve all rows of `added`. A change without a solution is `suspect`, and has no voltages.
         """
         x = self.inputs(now)
         scaled = np.broadcast_to(x if scaled is None else scaled, added.shape)
-        after = self.flow(scaled, added)
-        moved = after.states - self.flow(x).states
+        before, after = self.flow(x, with_branches=with_branches), self.flow(scaled, added, with_branches=with_branches)
+        moved = after.states - before.states
         moved[State.va_degree] = (moved[State.va_degree] + 180) % 360 - 180
         angles_rad, is_lost = np.radians(moved[State.va_degree]), np.isnan(moved[State.vm_pu, :, 0])
-        variance = self.variance(scaled + added - x, np.stack([moved[State.vm_pu], angles_rad]))
+        variance = self.variance(scaled + added - x, after.states, np.stack([moved[State.vm_pu], angles_rad]))
         vm_std, va_std = np.nan_to_num(np.sqrt(variance), nan=UNKNOWN_PU)
         growth = np.maximum(np.abs(scaled).sum(axis=1) / np.abs(x).sum(axis=1), 1)[:, None]
-        return replace(
+        estimate = replace(
             now,
-            vm_pu=now.vm_pu + np.nan_to_num(moved[State.vm_pu]),
-            va_degree=now.va_degree + np.nan_to_num(moved[State.va_degree]),
+            vm_pu=now.vm_pu + moved[State.vm_pu],
+            va_degree=now.va_degree + moved[State.va_degree],
             vm_pu_std=np.hypot(now.vm_pu_std, vm_std),
             va_degree_std=np.hypot(now.va_degree_std, np.degrees(va_std)),
             p_mw=now.p_mw + moved[State.p_mw],
             q_mvar=now.q_mvar + moved[State.q_mvar],
-            p_mw_std=np.hypot(growth * now.p_mw_std, LEAST_SLOPE_ERROR * moved[State.p_mw]),
-            q_mvar_std=np.hypot(growth * now.q_mvar_std, LEAST_SLOPE_ERROR * moved[State.q_mvar]),
+            p_mw_std=np.hypot(growth * now.p_mw_std, POWER_ERROR * moved[State.p_mw]),
+            q_mvar_std=np.hypot(growth * now.q_mvar_std, POWER_ERROR * moved[State.q_mvar]),
             status=np.maximum(now.status, np.where(is_lost, Status.suspect, Status.extrapolated * after.is_outside)),
         )
+        return Prediction(estimate, before, after)
 
     @torch.no_grad()
     def _learned_shifts(self, x: np.ndarray) -> np.ndarray:
@@ -181,27 +181,3 @@ class Response:
             learned = self._learned_shifts(x)[:, len(problem.tree.tap_branches) :]
             drawn_mva[:, problem.shifted_loads] += learned.reshape(len(x), -1, 2)
         return drawn_mva[:, self.hidden].reshape(len(x), -1)
-
-    @cached_property
-    def _rarity(self) -> np.ndarray:
-        """For each load's P and Q, one over how much it varied by itself, summed over the history."""
-        own = self.twin.problem.loads.own_covariance[: len(self.layout.loads)]
-        return np.diagonal(np.linalg.pinv(own), axis1=1, axis2=2) / self.estimator.notes["snapshots"]
-
-    @cached_property
-    def _regression_variance(self) -> np.ndarray:
-        """For each node, what its voltmeter varies by beside the loads. Infinite where no regression is possible."""
-        problem, sources = self.twin.problem, len(self.layout.sources)
-        noise_pu = problem.node_meters.noise_pu
-        level = np.where(
-            self.twin.is_read[:sources], np.square(noise_pu[problem.grid.sources]), problem.source_variance
-        )
-        variance = np.square(noise_pu) + problem.doubt[:, 0, 0] + problem.tap_variance_above + level.max()
-        return np.where((noise_pu > 0) & self.twin.is_read[sources:].all(), variance, np.inf)
-
-    @cached_property
-    def _slope_error(self) -> float:
-        sizes_mva, count = self.twin.problem.loads.size_mva, len(self.layout.loads)
-        no_q = np.average(~self.twin.is_read[-count:], weights=sizes_mva[:count])
-        unmetered = sizes_mva[count:].sum() / sizes_mva.sum()
-        return float(np.linalg.norm([LEAST_SLOPE_ERROR, NO_Q_SLOPE_ERROR * no_q, UNMETERED_SLOPE_ERROR * unmetered]))

@@ -63,6 +63,11 @@ class Equipment:
         return f"{row['line']} (phase {row['phase']})" if "phase" in row else row["line"]
 
 
+def current_pu(carried: dict[str, np.ndarray]) -> np.ndarray:
+    """From what `Equipment.carried` gives."""
+    return np.hypot(carried["p_mw"], carried["q_mvar"]) / carried["vm_pu"]
+
+
 def _given_mva(names: pd.DataFrame, ka_per_pu: np.ndarray, ratings: pd.DataFrame, meters: pd.DataFrame) -> np.ndarray:
     """A bus stands for its service transformer, or else for what feeds it. Of several ratings, the least holds."""
     conductors = names.groupby("line", sort=False).indices

@@ -12,7 +12,7 @@ from gridse.model.problem import State
 from gridse.progress import track
 from gridse.studies.change import Response
 from gridse.studies.equipment import Equipment
-from gridse.studies.period import Peaks, chunks, parts
+from gridse.studies.period import Peaks, agreeing, chunks, parts
 from gridse.tables.local_time import local_clock
 from gridse.tables.places import node_table
 from gridse.tables.schema import SIGMAS_95, Limits
@@ -34,6 +34,8 @@ class Hosting:
     table: pd.DataFrame
     snapshots: tuple[int, int]
     """How many were used by day, and in all."""
+    unknown: int
+    """How many of them contradict the model."""
     has_ratings: bool
     is_violated: bool
     """Whether some limit is passed already."""
@@ -50,14 +52,15 @@ def hosting(
 ) -> Hosting:
     """For each customer alone, the largest constant export by day, and load at any time, that passes no limit."""
     is_day = _is_daytime(readings.timestamps, daytime, timezone)
+    estimator = agreeing(estimator, readings)
     bounds, response = _Bounds(estimator, limits, Equipment.of(estimator, ratings)), Response(estimator)
     by_day, always = (Peaks(np.zeros(len(bounds.material))) for _ in range(2))
     x, is_sound = np.empty((len(readings), len(estimator.layout.inputs))), np.empty(len(readings), dtype=bool)
     for part in parts(estimator, readings, with_flows=len(bounds.rated) > 0):
         x[part.rows], is_sound[part.rows] = response.inputs(part.estimate), part.is_sound
         excess = bounds.excess(part.estimate.states, part.flows)
-        by_day.add(*excess, part.rows, part.is_sound & is_day[part.rows])
-        always.add(*excess, part.rows, part.is_sound)
+        by_day.add(*excess, part, is_day[part.rows])
+        always.add(*excess, part)
     if not (is_sound & is_day).any():
         raise InputError("every daytime snapshot contradicts the model; `gridse audit` can say why")
 
@@ -73,8 +76,8 @@ def hosting(
         found[f"{name}_limit"] = np.array([bounds.name(index, peaks) for index in binding.astype(int)])
     binds = {"limit": found.pop("pv_limit"), "load_limit": found.pop("load_limit")}
     table = node_table([estimator.nodes[node] for node in estimator.layout.loads]).assign(**found, **binds)
-    used = int((is_sound & is_day).sum()), int(is_sound.sum())
-    return Hosting(table, used, len(bounds.rated) > 0, bool((always.value > 0).any()))
+    used = int(is_day.sum()), len(readings)
+    return Hosting(table, used, int((~is_sound).sum()), len(bounds.rated) > 0, bool((always.value > 0).any()))
 
 
 class _Bounds:
@@ -132,21 +135,29 @@ def _capacities(
         before = response.flow(x[distinct], with_branches=has_ratings)
         after = response.flow(x[rows], added, with_branches=has_ratings)
         moved = bounds.excess(after.states, after.branches)[0] - bounds.excess(before.states, before.branches)[0][back]
-        moved_pu = after.states[State.vm_pu] - before.states[State.vm_pu, back]
-        doubt = np.sqrt(response.variance(added, np.stack([moved_pu, 0 * moved_pu]))[0][:, bounds.loads])
-        doubt = np.hstack([doubt, doubt, MATERIAL_LOADING * np.abs(moved[:, 2 * len(bounds.loads) :])])
-        slopes, spread = moved / tried_mw[:, None], SIGMAS_95 * doubt / tried_mw[:, None]
-        reach = [
-            _reach(room, bar, slopes, side * spread) for bar, side in ((0, 0), (room - least, 1), (room - most, -1))
-        ]
-        is_solved, binding = ~np.isnan(moved).any(axis=1), reach[0].argmin(axis=1)
-        sizes_mw = np.minimum(np.min(reach, axis=2), most_mw)
-        found[:, open_[is_solved]] = np.vstack([sizes_mw, np.where(sizes_mw[0] < most_mw, binding, -1)])[:, is_solved]
-        next_mw, next_rows = (
-            np.where(is_solved, sizes_mw[0], tried_mw / 2),
-            np.where(is_solved, peaks.row[binding], rows),
-        )
+        slopes = moved / tried_mw[:, None]
+        reach = _reach(room, 0, slopes, 0 * slopes)
+        is_solved, binding = ~np.isnan(moved).any(axis=1), reach.argmin(axis=1)
+        sizes_mw = np.minimum(reach.min(axis=1), most_mw)
+        next_mw, next_rows = np.where(is_solved, sizes_mw, tried_mw / 2), np.where(is_solved, peaks.row[binding], rows)
         goes_on = (np.abs(next_mw / tried_mw - 1) > SETTLED_SHARE) | (next_rows != rows)
+        moved_pu = (after.states[State.vm_pu] - before.states[State.vm_pu, back])[is_solved]
+        variance = response.variance(added[is_solved], after.states[:, is_solved], np.stack([moved_pu, 0 * moved_pu]))[
+            0
+        ]
+        doubt = np.sqrt(variance[:, bounds.loads])
+        doubt = np.hstack([doubt, doubt, MATERIAL_LOADING * np.abs(moved[is_solved, 2 * len(bounds.loads) :])])
+        spread = SIGMAS_95 * doubt / tried_mw[is_solved, None]
+        low, high = (
+            np.minimum(_reach(room, room - edge, slopes[is_solved], side * spread).min(axis=1), most_mw)
+            for edge, side in ((least, 1), (most, -1))
+        )
+        found[:, open_[is_solved]] = (
+            sizes_mw[is_solved],
+            low,
+            high,
+            np.where(sizes_mw < most_mw, binding, -1)[is_solved],
+        )
         if not len(open_ := open_[goes_on]):
             break
         tried_mw, rows = next_mw[goes_on], next_rows[goes_on]

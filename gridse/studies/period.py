@@ -1,13 +1,13 @@
 """Go through a long period in parts, and keep the extremes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import ndtr
 
+from gridse.errors import InputError
 from gridse.estimator import Estimator
-from gridse.model.faults import Fault
 from gridse.model.tensors import row_chunks
 from gridse.progress import track
 from gridse.solve.estimate import Estimate
@@ -32,21 +32,35 @@ class Part:
         """Which do not contradict the model."""
         return self.estimate.status != Status.suspect
 
+    @property
+    def is_solved(self) -> np.ndarray:
+        """Which have a power flow at all."""
+        return ~np.isnan(self.estimate.p_mw[:, 0])
+
+
+def agreeing(estimator: Estimator, readings: Snapshots) -> Estimator:
+    """The model, allowing for the faults of these readings. They are refused if they contradict it even so."""
+    estimator = estimator.audited(readings)
+    if (verdict := estimator.verdict(readings)).is_contradicted:
+        raise InputError(
+            f"{verdict.suspect_share:.0%} of the snapshots contradict the model, so it cannot answer for them. "
+            "They may be of another feeder, or the network may have changed; `gridse audit` can say more"
+        )
+    return estimator
+
 
 def chunks(estimator: Estimator, count: int) -> list[slice]:
     """Of so many snapshots, each small enough to solve with its flows."""
     return row_chunks(count, len(estimator.twin.problem.tree.parent), CHUNK_CELLS)
 
 
-def parts(
-    estimator: Estimator, readings: Snapshots, faults: Sequence[Fault] | None = None, *, with_flows: bool = False
-) -> Iterator[Part]:
-    """The refined estimate, without `faults`, which are by default those of the model's history."""
-    faults = estimator.lasting(readings) if faults is None else faults
+def parts(estimator: Estimator, readings: Snapshots, *, with_flows: bool = False) -> Iterator[Part]:
+    """The refined estimate."""
+    estimator = estimator.suited_to(readings)
     for rows in track(chunks(estimator, len(readings)), "Estimating"):
         some = readings.rows(rows)
-        flows = estimator.flow_arrays(estimator.prepared(some, None, faults)) if with_flows else {}
-        yield Part(rows, estimator.assess(some, faults=faults).estimate, flows)
+        flows = estimator.flow_arrays(estimator.prepared(some)) if with_flows else {}
+        yield Part(rows, estimator.assess(some).estimate, flows)
 
 
 class Peaks:
@@ -60,19 +74,28 @@ class Peaks:
         self.counts = np.zeros((3, len(limits)), dtype=int)
         """Of the snapshots that pass the limit: as estimated, surely, and possibly."""
 
-    def add(self, values: np.ndarray, stds: np.ndarray, rows: slice, is_counted: np.ndarray) -> None:
-        """Both arrays have the shape (snapshots, figures)."""
-        if not len(kept := np.flatnonzero(is_counted & ~np.isnan(values).any(axis=1))):
+    def add(self, values: np.ndarray, stds: np.ndarray, part: Part, is_counted: np.ndarray | bool = True) -> None:
+        """Both arrays have the shape (snapshots, figures).
+
+        A suspect snapshot may have passed any limit. It can also be the peak, with the wide bar that it has.
+        """
+        self.counts[2] += (is_counted & ~part.is_sound).sum()
+        if not len(kept := np.flatnonzero(is_counted & part.is_solved & ~np.isnan(values).any(axis=1))):
             return
         values, stds, each = values[kept], stds[kept], np.arange(len(self.limits))
         best = values.argmax(axis=0)
         is_higher = values[best, each] > self.value
-        self.row[is_higher], self.std[is_higher] = rows.start + kept[best[is_higher]], stds[best, each][is_higher]
+        self.row[is_higher], self.std[is_higher] = part.rows.start + kept[best[is_higher]], stds[best, each][is_higher]
         for count, peak, sigmas in zip(self.counts, (self.value, self.low, self.high), (0, -1, 1), strict=True):
             edge = values + sigmas * SIGMAS_95 * stds
             np.maximum(peak, edge.max(axis=0), out=peak)
-            count += (edge > self.limits).sum(axis=0)
+            count += (edge[part.is_sound[kept]] > self.limits).sum(axis=0)
         self._sigmas = np.maximum(self._sigmas, ((values - self.limits) / (stds + 1e-12)).max(axis=0))
+
+    @property
+    def peak_std(self) -> np.ndarray:
+        """So wide that the peak's 95% bar reaches that of every other snapshot."""
+        return np.fmax(self.std, (self.high - np.nan_to_num(self.value, neginf=0)) / SIGMAS_95)
 
     @property
     def probability(self) -> np.ndarray:

@@ -79,7 +79,7 @@ def propose(
     now, response = estimator.assess(snapshot, deviations=deviations).estimate, Response(estimator)
 
     def predict(actions: Tensor) -> tuple[Tensor, Tensor]:
-        after = response.predicted(now, (actions @ effects).numpy())
+        after = response.predicted(now, (actions @ effects).numpy()).estimate
         return torch.tensor(np.where(np.isnan(after.p_mw), np.nan, after.vm_pu)), torch.tensor(after.vm_pu_std) ** 2
 
     found = cheapest_actions(predict, list(plants.values()), limits, sigmas, curtailment_cost)

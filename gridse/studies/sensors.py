@@ -15,7 +15,7 @@ from gridse.model.loads import FACTORS
 from gridse.model.problem import State
 from gridse.progress import track
 from gridse.studies.change import Response
-from gridse.studies.period import Peaks, chunks, parts
+from gridse.studies.period import Peaks, agreeing, chunks, parts
 from gridse.tables.places import node_table
 from gridse.tables.schema import Channel, Limits
 from gridse.tables.snapshots import Snapshots
@@ -58,6 +58,7 @@ def place(
     buses = [bus for bus in dict.fromkeys(layout.nodes[load].bus for load in loads) if bus not in live]
     if not 1 <= count <= MOST_COUNT or not buses:
         raise InputError(f"--count must be from 1 to {MOST_COUNT}, not {count}" if buses else "every customer is live")
+    estimator = agreeing(estimator, readings)
     reporting = [channel for bus in dict.fromkeys([*layout.source_buses, *live]) for channel in meters[bus]]
     reporting += estimator.twin.problem.meters.channels
     width = max(len(meters[bus]) for bus in buses)
@@ -126,7 +127,7 @@ def _draws(
     is_real = np.array([channel is not None for channel in channels])
     real = [channel for channel in channels if channel is not None]
     columns, (shares, floors) = [position[channel] for channel in real], problem.std_rules[problem.columns(real)].T
-    measured_pu = np.append(noise_pu, np.zeros(len(position) - len(nodes)))[columns]
+    measured_pu = np.append(noise_pu, np.zeros(2 * len(nodes) + len(problem.meters.channels)))[columns]
     floors, sites = np.where(measured_pu > 0, measured_pu, floors), problem.source_phases.argmax(axis=1)
     vm_pu, read = np.empty((count, len(nodes)), np.float32), np.zeros((count, len(channels)), np.float32)
     for rows in track(chunks(estimator, count), "Drawing loads"):
@@ -157,7 +158,7 @@ def _nearness(estimator: Estimator, readings: Snapshots, limits: Limits) -> np.n
     for part in parts(estimator, readings):
         vm_pu = part.estimate.vm_pu[:, loads]
         beyond_pu = np.maximum(vm_pu - limits.high_pu, limits.low_pu - vm_pu)
-        excess.add(beyond_pu, part.estimate.vm_pu_std[:, loads], part.rows, part.is_sound)
+        excess.add(beyond_pu, part.estimate.vm_pu_std[:, loads], part)
     weights = 1 / (1 + np.square(np.clip(excess.high, -1, 0) / NEAR_PU))
     return weights / weights.sum()
 

@@ -10,9 +10,11 @@ import pandas as pd
 
 from gridse.errors import InputError
 from gridse.estimator import Estimator
-from gridse.model.faults import Fault, findings_table, without_faults
+from gridse.model.draws import SEASON_STD
+from gridse.model.faults import findings_table
 from gridse.model.node_meters import CLASS_STD
-from gridse.studies.equipment import Equipment
+from gridse.studies.change import Response
+from gridse.studies.equipment import Equipment, current_pu
 from gridse.studies.period import Part, Peaks, parts
 from gridse.studies.unbalance import UNBALANCE_LIMIT, unbalance
 from gridse.tables.places import node_table
@@ -24,6 +26,8 @@ from gridse.tables.weeks import usual_step
 LEAST_PROBABILITY = 0.025
 # A flow counts as reversed from this many deviations on, so that the noise about none does not.
 REVERSE_SIGMAS = 2.0
+# Enough to weigh each impedance's error by its current.
+LOSS_SNAPSHOTS = 100
 
 
 class Report(NamedTuple):
@@ -41,7 +45,8 @@ class Survey:
     """Those tables, and what a page draws beside them."""
 
     tables: Report
-    faults: list[Fault]
+    estimator: Estimator
+    """It allows for the findings."""
     extremes: pd.DataFrame
     """By node: `vm_min_pu` and `vm_max_pu`."""
     course: pd.DataFrame
@@ -60,33 +65,33 @@ def survey(
 ) -> Survey:
     """The readings are audited first, and estimated without their faults. `nominal_v` is by bus."""
     equipment, layout, times = Equipment.of(estimator, ratings), estimator.layout, readings.timestamps
-    faults, loads = list(estimator.lasting(readings)), list(layout.loads)
-    if not times.hasnans:
-        faults += estimator.faults_in(without_faults(readings, faults))
+    estimator, loads = estimator.audited(readings), list(layout.loads)
     high, low = (Peaks(np.full(len(layout.nodes), limit)) for limit in (limits.high_pu, -limits.low_pu))
     currents, apparent, unbalanced = Peaks(equipment.rated_mva), Peaks(equipment.rated_mva), None
-    sums, course = Counter[str](), []
-    for part in parts(estimator, readings, faults, with_flows=True):
-        estimate, when = part.estimate, (part.rows, part.is_sound)
-        high.add(estimate.vm_pu, estimate.vm_pu_std, *when)
-        low.add(-estimate.vm_pu, estimate.vm_pu_std, *when)
+    sums, course, response, sample = Counter[str](), [], Response(estimator), []
+    for part in parts(estimator, readings, with_flows=True):
+        estimate = part.estimate
+        high.add(estimate.vm_pu, estimate.vm_pu_std, part)
+        low.add(-estimate.vm_pu, estimate.vm_pu_std, part)
         carried = equipment.carried(estimate.states, part.flows)
-        s_mva = np.hypot(carried["p_mw"], carried["q_mvar"])
-        currents.add(s_mva / carried["vm_pu"], carried["i_pu_std"], *when)
-        apparent.add(s_mva, carried["i_pu_std"], *when)
+        currents.add(current_pu(carried), carried["i_pu_std"], part)
+        apparent.add(np.hypot(carried["p_mw"], carried["q_mvar"]), carried["i_pu_std"], part)
         if factors := unbalance(estimate.vm_pu, estimate.va_degree, layout.nodes):
             unbalanced = unbalanced or Peaks(np.full(len(factors), UNBALANCE_LIMIT))
-            unbalanced.add(values := np.column_stack(list(factors.values())), 0 * values, *when)
+            unbalanced.add(values := np.column_stack(list(factors.values())), 0 * values, part)
         is_reverse = carried["p_mw"] < -REVERSE_SIGMAS * carried["i_pu_std"] - 1e-9
         sums.update(
             _sums(estimator, readings.rows(part.rows), part) | {"reverse": is_reverse[part.is_sound].sum(axis=0)}
         )
+        is_sampled = np.arange(len(times))[part.rows] % (len(times) // LOSS_SNAPSHOTS | 1) == 0
+        sample.append(response.inputs(estimate)[is_sampled])
         at_customers, infeed_kw = estimate.vm_pu[:, loads], -1000 * estimate.p_mw[:, layout.sources].sum(axis=1)
         course.append(np.column_stack([at_customers.min(axis=1), at_customers.max(axis=1), infeed_kw, part.is_sound]))
     by_time = pd.DataFrame(np.vstack(course), times, ["vm_min_pu", "vm_max_pu", "infeed_kw", "is_sound"])
     if not by_time["is_sound"].any():
         raise InputError("every snapshot contradicts the model; `gridse audit` can say why")
 
+    sums.update(_doubts(response, np.vstack(sample), sums["solved"]))
     hours = usual_step(times) / pd.Timedelta(hours=1)
     by_bus = pd.DataFrame({"bus": list(factors), "peak_percent": 0.0, "time": times[0], "hours": 0.0})
     if unbalanced:
@@ -98,14 +103,14 @@ def survey(
         _loading(equipment, currents, apparent, sums, times, hours),
         _energy(sums, hours),
         by_bus.sort_values("peak_percent", ascending=False, kind="stable", ignore_index=True),
-        findings_table(faults),
+        findings_table(estimator.learned.faults if estimator.is_fit else ()),
     )
     extremes = node_table(layout.nodes).assign(vm_min_pu=-low.value, vm_max_pu=high.value)
-    return Survey(tables, faults, extremes, by_time.astype({"is_sound": bool}), hours)
+    return Survey(tables, estimator, extremes, by_time.astype({"is_sound": bool}), hours)
 
 
 def _sums(estimator: Estimator, readings: Snapshots, part: Part) -> dict[str, Any]:
-    """Of powers [MW] over the snapshots with a solution. Errors of the impedances last, so their deviations add up."""
+    """Of powers [MW] over the snapshots with a solution."""
     layout, flows = estimator.layout, part.flows
     is_solved = ~np.isnan(part.estimate.p_mw[:, 0] + flows["network_loss_mw"][:, 0])
     p_mw, surplus_mw = part.estimate.p_mw[is_solved].astype(float), flows["head_surplus_mw"][is_solved, 0]
@@ -128,8 +133,17 @@ def _sums(estimator: Estimator, readings: Snapshots, part: Part) -> dict[str, An
         "checked": is_checked.sum(),
         "unaccounted": (infeed_mw - customers_mw - loss_mw)[is_checked].sum(),
         "branch_loss": flows["loss_mw"][is_solved].sum(axis=0),
-        "branch_loss_std": flows["loss_mw_std"][is_solved].sum(axis=0),
+        "solved": is_solved.sum(),
     }
+
+
+def _doubts(response: Response, x: np.ndarray, count: int) -> dict[str, Any]:
+    """The deviations of the sums over so many snapshots, from the twin's draws and a sample `x` of the inputs."""
+    draws = response.twin.draws
+    losses_mw = draws.losses_mw(response.twin.problem, response.currents(x))
+    infeeds_mw = losses_mw - draws.core_loss_mw + draws.drawn_mva.real.sum(axis=0)
+    loss_std, infeed_std = count * np.sqrt(np.square([losses_mw, infeeds_mw]).mean(axis=1))
+    return {"loss_std": loss_std, "infeed_std": infeed_std}
 
 
 def _violations(
@@ -148,10 +162,10 @@ def _violations(
             probability=peak.probability.round(3),
             time=times[peak.row],
             vm_pu=sign * peak.value,
-            vm_pu_std=peak.std,
+            vm_pu_std=peak.peak_std,
             limit_pu=sign * peak.limits,
             volts=sign * peak.value * volts,
-            volts_std=peak.std * volts,
+            volts_std=peak.peak_std * volts,
             limit_volts=sign * peak.limits * volts,
         )
         tables.append(table.iloc[loads])
@@ -173,12 +187,12 @@ def _loading(
     overloaded = np.where(is_rated, hours * currents.counts, np.nan)
     table = equipment.names.assign(
         loading_percent=100 * currents.value / rated_mva,
-        loading_percent_std=100 * currents.std / rated_mva,
+        loading_percent_std=100 * currents.peak_std / rated_mva,
         **dict(zip(("hours", "hours_low", "hours_high"), overloaded, strict=True)),
         probability=currents.probability.round(3),
         time=times[currents.row],
         peak_kva=1000 * apparent.value,
-        peak_kva_std=1000 * apparent.std,
+        peak_kva_std=1000 * apparent.peak_std,
         peak_a=1000 * currents.value * equipment.ka_per_pu,
         rated_kva=1000 * rated_mva,
         reverse_hours=hours * sums["reverse"],
@@ -189,10 +203,11 @@ def _loading(
 
 def _energy(sums: Mapping[str, Any], hours: float) -> pd.DataFrame:
     """The head's meter may be off within its class, while the customers' errors mostly cancel."""
-    loss_std, head_std = np.linalg.norm(sums["branch_loss_std"]), CLASS_STD * abs(sums["infeed"])
+    loss_std, head_std = np.hypot(sums["loss_std"], SEASON_STD * sums["loss"]), CLASS_STD * abs(sums["infeed"])
+    unchecked_std = sums["infeed_std"] * (1 - sums["checked"] / sums["solved"])
     unaccounted = (sums["unaccounted"], np.hypot(loss_std, head_std)) if sums["checked"] else (np.nan, np.nan)
     rows = {
-        "net infeed": (sums["infeed"], head_std),
+        "net infeed": (sums["infeed"], np.hypot(head_std, unchecked_std)),
         "exported": (sums["export"], np.nan),
         "customers": (sums["customers"], np.nan),
         "technical losses": (sums["loss"], loss_std),

@@ -27,7 +27,14 @@ def local_clock(times: pd.DatetimeIndex, timezone: str | None) -> pd.DatetimeInd
         raise InputError("PV follows the time of day, so the readings need timestamps")
     if times.tz is not None and timezone is None:
         raise InputError("the readings are in UTC and PV follows local time; give the feeder's --timezone")
-    return times if times.tz is None else times.tz_convert(find_zone(str(timezone)))
+    return times if times.tz is None else times.tz_convert(timezone)
+
+
+def clock_text(time: pd.Timestamp, timezone: str | None) -> str:
+    """On the feeder's clock if its zone is known, and else in UTC. It names the zone, unless the table had none."""
+    if pd.isna(time):
+        return "-"
+    return f"{time if time.tz is None else time.tz_convert(timezone or 'UTC'):%Y-%m-%d %H:%M %Z}".strip()
 
 
 def could_be_repeated_hour(times: pd.DatetimeIndex) -> np.ndarray:

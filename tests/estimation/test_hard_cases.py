@@ -7,7 +7,7 @@ import pytest
 
 from gridse import Settings, train
 from gridse.network.feeder import runpp
-from gridse.studies.what_if import predict_change
+from gridse.studies.what_if import Additions, predict_change
 from gridse.tables.readings import validate_readings
 from gridse.tables.snapshots import Snapshots
 
@@ -67,10 +67,9 @@ def one_house(r_pu_per_kw, source_pu_per_kw):
 def test_pv_never_lowers_a_voltage(source_pu_per_kw, least_pu):
     readings = one_house(0.001, source_pu_per_kw)
     estimator = train(readings, "street", unmetered_source=True, settings=BRIEF)
-    added_mw = pd.DataFrame({"house": np.full(len(readings), 0.02)})
-    change = predict_change(estimator, readings, added_mw, pd.DataFrame(), 1.0, 1.0)
+    change = predict_change(estimator, readings, Additions(export_kw={"house": 20}))
     house = [node.bus for node in estimator.nodes].index("house")
-    rise_pu = (change.outcome.estimate.vm_pu - change.before_pu)[:, house]
+    rise_pu = (change.outcome.estimate.vm_pu - change.before.vm_pu)[:, house]
     assert least_pu - 1e-6 < rise_pu.min() and rise_pu.max() < 0.03
     drop_mw = estimator.assess(readings).estimate.p_mw - change.outcome.estimate.p_mw
     np.testing.assert_allclose(drop_mw[:, house], 0.02, atol=1e-5)

@@ -17,6 +17,7 @@ from gridse.pages.survey_page import survey_page
 from gridse.simulation.builtin import build_net
 from gridse.studies.hosting import hosting
 from gridse.studies.sensors import place
+from gridse.studies.study import Study
 from gridse.studies.survey import survey
 from gridse.tables.schema import Limits
 
@@ -42,10 +43,10 @@ def test_the_plots_draw_offline_without_errors_and_a_bus_name_stays_text(tmp_pat
     estimator, readings = findings.estimator, simulate(net, Scenario(hours=48)).read("smart")
     for number, page in enumerate(
         (
-            survey_page(NAME, estimator, readings, survey(estimator, readings, Limits(1, 1.01)), Limits(1, 1.01)),
+            survey_page(NAME, readings, survey(estimator, readings, Limits(1, 1.01)), Limits(1, 1.01), None),
             hosting_page(NAME, estimator, hosting(estimator, readings, Limits()), Limits()),
             sensors_page(NAME, estimator, place(estimator, readings, Limits(), 2)),
-            audit_page(NAME, estimator, [], readings),
+            audit_page(NAME, Study.of(estimator, readings.to_table()), []),
         )
     ):
         (path := tmp_path / f"{number}.html").write_text(html := page.html(), encoding="utf-8")

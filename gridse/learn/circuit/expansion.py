@@ -21,6 +21,8 @@ class Lengths:
     factors: np.ndarray
     stds: np.ndarray
     spreads: np.ndarray
+    draws: np.ndarray
+    """How far the factor of each draw lies from it."""
 
     @classmethod
     def of(cls, reduction: Reduction, fitted: Fitted) -> "Lengths":
@@ -38,7 +40,8 @@ class Lengths:
         weights = np.divide(shares, spreads, out=np.zeros(len(rows)), where=shares > 0)
         usual = fitted.length_spread * (sizes_pu > 0)
         stds = np.sqrt(np.square(usual) * np.maximum(1 - np.square(shares), 0) + np.square(weights * stds))
-        return cls(np.maximum(1 + weights * changes, LEAST_FACTOR), stds, usual)
+        draws = np.pad((fitted.twin.draws.z_pu[first] / z_pu[:, None]).real, ((0, 1), (0, 0)))[rows]
+        return cls(np.maximum(1 + weights * changes, LEAST_FACTOR), stds, usual, weights[:, None] * draws)
 
 
 def expanded(reduction: Reduction, fitted: Fitted, lengths: Lengths, z: np.ndarray, std: np.ndarray) -> Fitted:
@@ -69,7 +72,13 @@ def expanded(reduction: Reduction, fitted: Fitted, lengths: Lengths, z: np.ndarr
         fitted.twin.branch_stds[:, 2],
     )
     trust, z[:, reduction.columns] = fitted.twin.trust.none(2 * len(layout.nodes)), fitted.z
-    twin = replace(fitted.twin, layout=layout, problem=problem, branch_stds=stds, trust=trust)
+    factors = np.vstack([lengths.draws, lengths.draws[grid.coupling.mutuals[:, 0]]])
+    draws = replace(
+        fitted.twin.draws,
+        z_pu=(factors * reduction.whole.grid.impedances_pu[:, None]).astype(np.complex64),
+        drawn_mva=_placed(fitted.twin.draws.drawn_mva.T, buses, len(grid.shunt_pu)).T,
+    )
+    twin = replace(fitted.twin, layout=layout, problem=problem, branch_stds=stds, draws=draws, trust=trust)
     std_factors = np.ones(len(layout.channels))
     std_factors[reduction.columns] = fitted.std_factors
     return replace(

@@ -7,6 +7,7 @@ import numpy as np
 from gridse.errors import InputError
 from gridse.learn.fit.doubt import with_doubt
 from gridse.learn.fit.guess import Guess, Priors
+from gridse.learn.fit.kept_draws import kept_draws
 from gridse.learn.fit.likelihood import Likelihood
 from gridse.learn.fit.objective import Objective
 from gridse.learn.fit.optimiser import Descent, minimise
@@ -14,6 +15,7 @@ from gridse.learn.fit.posterior import Posterior
 from gridse.learn.fit.priors.equipment import UNREAD_SOURCE_STD_PU
 from gridse.learn.fit.priors.varying import Noise
 from gridse.linear.places import FOLLOWING, MEAN, SCALED
+from gridse.model.draws import Draws
 from gridse.model.node_meters import FINEST_PU
 from gridse.model.problem import Problem
 from gridse.model.wiring import SOURCE_UNBALANCE_PU
@@ -33,6 +35,7 @@ class Calibrated:
     problem: Problem
     branch_stds: np.ndarray
     """Of each branch's r, x and ratio."""
+    draws: Draws
     length_spread: float
     """By what share the lines' lengths turned out to be off."""
     gain_std: float
@@ -105,6 +108,7 @@ def calibrated(objective: Objective, rng: np.random.Generator) -> Calibrated:
     return Calibrated(
         problem=problem,
         branch_stds=np.sqrt(variances).T * np.abs(problem.grid.branches.turns[:, None]) ** [0, 0, 1],
+        draws=kept_draws(objective, posterior, rng),
         length_spread=priors.impedances.length_spread(guess.impedance_factors),
         gain_std=priors.lasting.gain_std(guess.lasting_factors),
         std_factors=fine_factors(objective, problem),

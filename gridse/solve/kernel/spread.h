@@ -61,7 +61,8 @@ template <class T, class Real> INLINE void spread_noise(Tile<T, Real> &t) {
         const Pair<T> slopes[2] = {v * (magnitude * per_norm * point.base_pu), v.turned() * per_norm};
         for (int part = 0; part < 2; part++) {
             const T kept = 1 - at.weight[part] * at.doubt[part], own = larger(slopes[part].dot(port.c.full() * slopes[part]), T{});
-            state(VM_STD + part, point.node) = square_root((own * kept + at.doubt[part]) * kept) * (part ? 180 / t.PI : 1);
+            const Real blind = part ? 0 : f.nodes[point.node].blind_variance;
+            state(VM_STD + part, point.node) = square_root((own * kept + at.doubt[part]) * kept + blind) * (part ? 180 / t.PI : 1);
             state(P + part, point.node) = s[part];
             state(P_STD + part, point.node) = square_root(variance[part] + f.nodes[point.node].load_variance);
         }

@@ -18,7 +18,7 @@ GIVEN_STDS, CIRCUIT_STDS, LEARNED_STDS = (0.2, 0.2), (0.2, 1e-3), (0.8, 0.5)
 COMMON_STD = 0.6
 # That of a figure that is held. A tighter one would make each step stumble over the logarithm's bend.
 HELD_STD = 0.1
-# The same for the X/R that all lines share. It is tighter, since a larger X makes every load's unread Q seem better known.
+# The same for the X/R that all lines share. It is tighter, since the priors of unread Q all pull X upwards.
 HELD_COMMON_STD = 0.03
 # As shares of a learned line's impedance: how far its mutual impedances stray together, and each entry by itself.
 # They are about those of IEEE's test feeders.
