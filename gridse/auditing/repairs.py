@@ -5,17 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from gridse.auditing.examiner import Examiner, lifted
-from gridse.auditing.scan import SIGNIFICANT
-from gridse.auditing.search import MOST_GAIN
+from gridse.auditing.bands import lifted
+from gridse.auditing.inquiry import MOST_SNAPSHOT_GAIN
 from gridse.auditing.spikes import examinable
 from gridse.model.faults import Fault, without_faults
-from gridse.model.problem import Problem
+from gridse.model.problem import Figure, Problem
+from gridse.solve.solver import Solver, is_settled
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import naive
 
 # Enough to see a repair, and few enough that the twin's own lasting error does not pass for one.
 MOST_SNAPSHOTS = 500
+# In chi-square: 5.5 deviations, since every snapshot is tried as the time of the repair.
+REPAIR_PRICE = 30.0
 
 
 def needs_review(fault: Fault) -> bool:
@@ -29,16 +31,22 @@ def reviewed(problem: Problem, faults: Sequence[Fault], readings: Snapshots) -> 
     if not seen or not len(later := np.flatnonzero(naive(readings.timestamps) > naive(max(seen)))):
         return tuple(faults)
     readings = examinable(problem, readings.rows(later[:: 1 + len(later) // MOST_SNAPSHOTS]))
-    examiner, times = Examiner(lifted(problem), np.ones(len(readings.channels), dtype=bool)), readings.timestamps
-    remedied, after = examiner.chi_square(*without_faults(readings, faults).arrays), list(faults)
+    solver, times = Solver(lifted(problem)), readings.timestamps
+
+    def excess(some: Sequence[Fault]) -> np.ndarray:
+        figures = solver(*without_faults(readings, some).arrays, in_float64=True).figures
+        return np.where(is_settled(figures), figures[:, Figure.chi_square] - figures[:, Figure.redundancy], np.nan)
+
+    remedied, after = excess(faults), list(faults)
     for number, fault in enumerate(faults):
         if needs_review(fault):
-            as_read = examiner.chi_square(*without_faults(readings, [*faults[:number], *faults[number + 1 :]]).arrays)
+            as_read = excess([*faults[:number], *faults[number + 1 :]])
             # A reading that is left out is as good as the others if it adds less than twice its share of the misfit.
-            gains = np.clip(np.nan_to_num(remedied - as_read + np.isnan(fault.remedy.factor)), -MOST_GAIN, MOST_GAIN)
+            gains = np.nan_to_num(remedied - as_read + np.isnan(fault.remedy.factor))
+            gains = gains.clip(-MOST_SNAPSHOT_GAIN, MOST_SNAPSHOT_GAIN)
             is_read = ~np.isnan(readings.select(fault.remedy.channels).values).all(axis=1)
             totals = (gains * is_read)[::-1].cumsum()[::-1]
-            if totals[first := int(totals.argmax())] > SIGNIFICANT:
+            if totals[first := int(totals.argmax())] > REPAIR_PRICE:
                 last = times[first - 1] if first else fault.period.last
                 after[number] = replace(fault, period=replace(fault.period, last=last, sound_after=times[first]))
     return tuple(after)

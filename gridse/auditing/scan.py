@@ -1,142 +1,106 @@
-"""Search every place and period for a lasting change."""
+"""Try every simple change at every place, over every run of blocks."""
 
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
-from gridse.auditing.examiner import Change, Examiner
+from gridse.auditing.changes import END_PRICE, METER_ODDS, START_PRICE, Change, candidates, noise_gain, price_of
+from gridse.auditing.evidence import Evidence, Pattern
 from gridse.model.tensors import row_chunks
-from gridse.tables.snapshots import Snapshots
-from gridse.tables.weeks import usual_step
-from gridse.threads import in_threads, summed
 
-# The periods that are tried begin and end at so many points. The chosen one is then refined.
-BLOCKS = 64
-# Of the squared deviations: 5.5, since there are thousands of places and periods to try.
-SIGNIFICANT = 30.0
-# A fault more likely lasts to the end, and was there from the beginning, than not. In units of chi-square.
-START_PRICE, END_PRICE = 4.0, 8.0
-# Anything shorter is for the estimator's own test of each snapshot.
-LEAST_PERIOD, LEAST_SNAPSHOTS = pd.Timedelta(hours=12), 6
-# A twin's own error comes and goes with the weather, over this many blocks, and a fault must stand out of that too.
-# A large fault also makes the scores wander, so there is a limit.
-WANDER_BLOCKS, MOST_WANDER = 4, 4.0
-# Points times snapshots at a time: 40 MB of details.
+# Places times snapshots, or times pairs of blocks, at a time.
 CHUNK_CELLS = 500_000
-
-# A change is reported from these sizes on. Smaller ones are within a meter's class, or within what a twin errs by.
-LEAST_BIAS_PU, LEAST_NOISE, LEAST_LOAD_SHARE, LEAST_FLOW_GAIN = 0.0025, 1.0, 0.2, 0.03
-LEAST_DROP_PU, LEAST_RATIO, LEAST_REACTIVE_SHARE = 0.001, 0.002, 0.02
 
 
 @dataclass(frozen=True)
 class Lead:
-    """A change that the readings point to."""
+    """A change that the readings point to. Without a `change`, it is a voltmeter's noise."""
 
-    change: Change
-    place: int
-    rows: slice
+    change: Change | None
+    row: int
+    """Among the `candidates`."""
+    blocks: tuple[int, int]
     gain: float
-    """How far it would lower the misfit."""
-    is_material: bool
+    """Less its prices."""
+    is_wide: bool
+    """Whether it is more likely a fault than the twin's own error."""
 
 
-def is_material(examiner: Examiner, change: Change, sizes: np.ndarray, carried: np.ndarray) -> np.ndarray:
-    """For each place, whether a change of that size is worth a finding."""
-    least = {
-        Change.bias: LEAST_BIAS_PU,
-        Change.noise: LEAST_NOISE,
-        Change.scale: LEAST_LOAD_SHARE,
-        Change.load: LEAST_LOAD_SHARE * examiner.bus_sizes_mva,
-        Change.reactive: LEAST_REACTIVE_SHARE * examiner.bus_sizes_mva.sum(),
-        Change.flow: LEAST_FLOW_GAIN,
-        Change.impedance: LEAST_DROP_PU / np.sqrt(carried + 1e-30),
-        Change.ratio: LEAST_RATIO,
-    }
-    return np.abs(sizes) >= least[change]
+class Scan:
+    """Of one pass."""
 
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence, count = evidence, len(evidence.bands.counts)
+        self._firsts, self._ends = np.triu_indices(count + 1, 1)
+        self._prices = START_PRICE * (self._firsts > 0) + END_PRICE * (self._ends < count)
+        self.candidates = {change: candidates(evidence, change) for change in Change}
+        self._terms = {change: self._by_block(pattern) for change, (pattern, _) in self.candidates.items()}
+        squares = evidence.squares / evidence.rest_level
+        self._noise = evidence.bands.sums(np.stack([np.nan_to_num(squares), ~np.isnan(squares)]))
 
-def gains_of(change: Change, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Twice the logarithm of the likelihood ratio."""
-    # A place that next to nothing shows has only rounding in its sums.
-    is_shown = b > 1e-7 * b.max(axis=-1, keepdims=True, initial=1e-30)
-    sizes = np.divide(a, b, out=np.zeros_like(a), where=is_shown)
-    return b * (np.maximum(sizes, 0) - np.log1p(np.maximum(sizes, 0))) if change is Change.noise else a * sizes
+    def leads(self) -> list[Lead]:
+        """Each place's likeliest run for each change, if that gains anything. The strongest comes first."""
+        (gains, strains), price = noise_gain(*self._over_runs(self._noise)), price_of(METER_ODDS)
+        found = self._best(None, 0, gains - price - self._prices, strains > price)
+        for change, (pattern, prior) in self.candidates.items():
+            for rows in row_chunks(len(pattern.places), 2 * len(self._firsts), CHUNK_CELLS):
+                a, b = self._sums(change, rows)
+                some = prior.at((rows, None))
+                gains = some.gain(a, b) - some.price - self._prices
+                a, b = (np.take_along_axis(part, gains.argmax(axis=1, keepdims=True), axis=1) for part in (a, b))
+                found += self._best(
+                    change, rows.start, gains, np.broadcast_to(some.strain(a, b) > some.price, gains.shape)
+                )
+        return sorted(found, key=lambda lead: -lead.gain)
 
+    def likeliest(self, change: Change | None, blocks: tuple[int, int], count: int) -> list[int]:
+        """The rows of the candidates that would gain most in one run."""
+        bands, run = self.evidence.bands, slice(*blocks)
+        if change is None:
+            gains = noise_gain(*self._noise[..., run].sum(axis=-1))[0]
+        else:
+            (pattern, prior), (a, b, slow) = self.candidates[change], self._terms[change][..., run]
+            weights = (bands.information.T / self.evidence.factors)[pattern.places][:, bands.band_of]
+            gains = prior.gain(
+                a.sum(axis=1), b.sum(axis=1) + np.vecdot(np.square(slow @ bands.basis[run]), weights) + 1e-30
+            )
+        return [row for row in np.argsort(-gains, kind="stable")[:count].tolist() if gains[row] > 0]
 
-def leads(
-    examiner: Examiner,
-    readings: Snapshots,
-    *,
-    step: int = 1,
-    saturation: float,
-    against_rest: bool = False,
-    most_wander: float = MOST_WANDER,
-) -> list[Lead]:
-    """Each place's likeliest change, if that is significant, the strongest first. One snapshot in `step` is used.
+    def _by_block(self, pattern: Pattern) -> np.ndarray:
+        """`a`, the rest's `b`, and the slow part; shape (3, places, blocks)."""
+        evidence, terms = self.evidence, np.zeros((3, len(pattern.places), len(self.evidence.bands.counts)))
+        for rows in row_chunks(len(pattern.places), len(evidence.roots), CHUNK_CELLS):
+            places = pattern.places[rows]
+            rest, slow = evidence.split(Pattern(places, pattern.series[rows]))
+            products = np.stack([evidence.scores[places] * rest, evidence.variances[places] * np.square(rest)])
+            terms[:2, rows], terms[2, rows] = evidence.bands.sums(products) / evidence.factors[-1], slow
+            terms[0, rows] += evidence.block_scores[places] * slow
+        return terms
 
-    The twin's own lasting error adds up over time too, so no period counts for more than `saturation` snapshots.
-    A period is compared with the twin, or else `against_rest` of the readings.
-    """
-    z, std = readings.values[::step], readings.stds[::step]
-    blocks = np.arange(len(z)) * min(BLOCKS, len(z)) // len(z)
+    def _sums(self, change: Change, rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        """`a` and `b` of some places, in every run."""
+        bands, terms, places = (
+            self.evidence.bands,
+            self._terms[change][:, rows],
+            self.candidates[change][0].places[rows],
+        )
+        weights = (bands.information.T / self.evidence.factors)[places][:, bands.band_of]
+        scaled = terms[2, :, :, None] * bands.basis * np.sqrt(weights)[:, None]
+        totals = np.pad(scaled.cumsum(axis=1), ((0, 0), (1, 0), (0, 0)))
+        products, firsts, ends = totals @ totals.mT, self._firsts, self._ends
+        slow = products[:, ends, ends] + products[:, firsts, firsts] - 2 * products[:, firsts, ends]
+        a, b = self._over_runs(terms[:2])
+        # A run that next to nothing shows has only rounding in its sums.
+        return a, b + slow + 1e-9 * (b + slow).max(axis=1, keepdims=True) + 1e-30
 
-    def sums_of(rows: slice) -> list[np.ndarray]:
-        terms, adder = examiner.terms(z[rows], std[rows]), (blocks[rows, None] == np.arange(blocks[-1] + 1))
+    def _over_runs(self, terms: np.ndarray) -> np.ndarray:
+        totals = np.pad(terms.cumsum(axis=-1), ((0, 0), (0, 0), (1, 0)))
+        return totals[..., self._ends] - totals[..., self._firsts]
+
+    def _best(self, change: Change | None, first: int, gains: np.ndarray, is_wide: np.ndarray) -> list[Lead]:
+        runs = gains.argmax(axis=1)
         return [
-            terms.carried * len(adder),
-            *((part @ adder.astype(part.dtype)).astype(float) for part in terms.changes.values()),
+            Lead(change, first + row, (self._firsts[run], self._ends[run]), gains[row, run], is_wide[row, run])
+            for row, run in enumerate(runs.tolist())
+            if gains[row, run] > 0
         ]
-
-    carried, *sums = summed(in_threads(sums_of, row_chunks(len(z), len(examiner.problem.tree.parent), CHUNK_CELLS)))
-    edges = np.append(0, np.bincount(blocks).cumsum())
-    least = max(LEAST_SNAPSHOTS, LEAST_PERIOD / usual_step(readings.timestamps) / step)
-    found = []
-    for change, terms in zip(Change, sums, strict=True):
-        if not terms.size:
-            continue
-        gains, sizes, (first, end) = _best_periods(change, terms, edges, least, against_rest=against_rest)
-        counts = edges[end] - edges[first]
-        counts = np.minimum(counts, len(z) - counts) if against_rest else counts
-        material = is_material(examiner, change, sizes, carried / len(z))
-        wander = 1.0 if change is Change.noise else np.clip(_wander(*terms), 1, most_wander)
-        for place in np.flatnonzero(gains / (1 + counts / saturation) > SIGNIFICANT * wander).tolist():
-            rows = slice(int(step * edges[first[place]]), min(int(step * edges[end[place]]), len(readings)))
-            found.append(Lead(change, place, rows, float(gains[place]), bool(material[place])))
-    return sorted(found, key=lambda lead: -lead.gain)
-
-
-def _wander(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """For each place, how many times more its score varies between blocks than by chance. One step hardly counts."""
-    scores = np.divide(a, np.sqrt(b), out=np.zeros_like(a), where=b > 0)
-    steps = scores[:, WANDER_BLOCKS:] - scores[:, :-WANDER_BLOCKS]
-    return np.square(steps).mean(axis=1) / 2
-
-
-def _best_periods(
-    change: Change, terms: np.ndarray, edges: np.ndarray, least: float, *, against_rest: bool
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each place: the gain, the size, and the first block and the one after the last."""
-    totals, places = np.pad(terms.cumsum(axis=2), ((0, 0), (0, 0), (1, 0))).mT, np.arange(terms.shape[1])
-    best, (gains, sizes), periods = (
-        np.full(len(places), -np.inf),
-        np.zeros((2, len(places))),
-        np.zeros((2, len(places)), int),
-    )
-    for first in range(len(edges) - 1):
-        counts = edges - edges[first]
-        if not len(ends := np.flatnonzero((counts >= least) & (edges[-1] - counts >= least * against_rest))):
-            continue
-        a, b = totals[:, ends] - totals[:, first, None]
-        if against_rest:
-            share = b / np.maximum(totals[1, -1], 1e-300)
-            a, b = a - share * totals[0, -1], b * (1 - share)
-        some = gains_of(change, a, b)
-        priced = some - START_PRICE * (first > 0) - END_PRICE * (ends < len(edges) - 1)[:, None]
-        is_better = priced[picks := priced.argmax(axis=0), places] > best
-        picks, better = picks[is_better], places[is_better]
-        best[better], gains[better] = priced[picks, better], some[picks, better]
-        sizes[better] = a[picks, better] / np.maximum(b[picks, better], 1e-300)
-        periods[0, better], periods[1, better] = first, ends[picks]
-    return gains, sizes, periods

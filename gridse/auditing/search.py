@@ -1,150 +1,138 @@
-"""The audit: take the strongest lead, find its best story, correct the readings by it, and look again."""
+"""The audit: follow the strongest lead, correct the readings by its best story, and look again."""
 
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, softmax
 
-from gridse.auditing.examiner import Change, Examiner, lifted
-from gridse.auditing.scan import BLOCKS, END_PRICE, LEAST_SNAPSHOTS, SIGNIFICANT, START_PRICE, Lead, leads
-from gridse.auditing.spikes import examinable
-from gridse.auditing.stories import DRIFT_PRICE, Inquiry, Story, sample_of
-from gridse.auditing.telling import SWITCHING, told
+from gridse.auditing.bands import Bands, freed, lifted
+from gridse.auditing.evidence import Evidence
+from gridse.auditing.inquiry import Inquiry, Weighed
+from gridse.auditing.meters import Meters
+from gridse.auditing.scan import Scan
+from gridse.auditing.spikes import LEAST_SNAPSHOTS, examinable
+from gridse.auditing.stories import pattern_of
+from gridse.auditing.switching import with_switching
+from gridse.auditing.telling import told
+from gridse.claims import is_claimed
 from gridse.model.faults import Fault, Remedy
 from gridse.model.problem import Problem
 from gridse.progress import track
 from gridse.tables.snapshots import Snapshots
+from gridse.tables.weeks import usual_step
+from gridse.threads import one_blas_thread
 
-# No period counts for more snapshots than this, or than half of those that the twin was fitted to.
-MOST_SATURATION = 500.0
-# Plain faults show in this many snapshots, and are taken out before all are looked at.
-ROUGH_SNAPSHOTS = 1500
+# The periods that are tried begin and end at so many points. The chosen one is then refined.
+BLOCKS = 32
+# Anything shorter is for the estimator's own test of each snapshot.
+LEAST_PERIOD = pd.Timedelta(hours=12)
+# Points times snapshots, whose scores take 400 MB. Of more snapshots a sample is audited.
+MOST_CELLS = 10_000_000
 MOST_ROUNDS, ROUNDS_PER_METER = 20, 0.05
-# No one snapshot moves the start of a fault by more chi-square than this.
-MOST_GAIN = 25.0
-# A story has paid its prices, and was tried on a sample, so it need not reach what a lead must.
-BORNE_OUT = 0.6 * SIGNIFICANT
-MONTH = pd.Timedelta(days=30)
-# Meters fail one by one. So many findings that begin together, or two if one is of the network, are a switching.
-TOGETHER, MOST_TOGETHER = pd.Timedelta(days=1), 3
-
-
-def saturation_of(fitted_snapshots: int) -> float:
-    """For `leads`."""
-    return min(MOST_SATURATION, fitted_snapshots / 2)
+# A weak lead may be the trace of a swap. The search ends when so many in a row have shown no fault.
+MOST_FRUITLESS = 2
+# A size is corrected until its next step is within one deviation, or so many times.
+MOST_RESIZINGS = 3
+# A fault's shadow raises every voltmeter's misfit. Until all are found, no more than this is put down to the twin.
+MOST_FIRST_LEVEL = 2.0
 
 
 def find_faults(problem: Problem, readings: Snapshots, fitted_snapshots: int) -> list[Fault]:
-    """What the readings show against a twin, in the order found."""
+    """What the readings show against a twin, in the order found. Without `fitted_snapshots` they are its history."""
     if len(readings) < LEAST_SNAPSHOTS:
         return []
-    search = _Search(problem, examinable(problem, readings), saturation_of(fitted_snapshots))
-    steps = sorted({1 + len(readings) // ROUGH_SNAPSHOTS | 1 if len(readings) > ROUGH_SNAPSHOTS else 1, 1})
-    for _ in track(range(MOST_ROUNDS + int(ROUNDS_PER_METER * len(problem.loads.buses))), "Auditing"):
-        while steps and not (found := search.leads(steps[-1])):
-            steps.pop()
-        if not steps:
-            break
-        search.follow(found[0])
-    return search.faults
+    with one_blas_thread():
+        search = _Search(problem, readings, fitted_snapshots)
+        rounds = MOST_ROUNDS + int(ROUNDS_PER_METER * len(problem.loads.buses))
+        for _ in track(range(rounds), "Auditing"):
+            if not search.add_next():
+                break
+        # Each story was chosen while other faults were still in the readings, and is now tried without them.
+        search.levels = search.evidence.levels()
+        for one in list(search.found):
+            search.replace(one)
+    faults = [told(problem, search.sample, one) for one in search.claimed]
+    return with_switching(faults, search.evidence)
 
 
 class _Search:
-    def __init__(self, problem: Problem, readings: Snapshots, saturation: float) -> None:
-        self.readings, self.saturation = readings, saturation
-        self.examiner = Examiner(lifted(problem), ~np.isnan(readings.values).all(axis=0))
-        self.faults: list[Fault] = []
-        self._faults_at_small_lead = -1
-        self._followed: set[tuple[Change, int]] = set()
+    def __init__(self, problem: Problem, readings: Snapshots, fitted_snapshots: int) -> None:
+        self.problem, self.whole = lifted(problem), readings
+        stride = len(readings) * len(problem.tree.parent) // MOST_CELLS | 1
+        self.sample = sample = examinable(problem, readings.rows(slice(None, None, stride)))
+        # A power near zero states a tiny deviation, but the twin is no finer there than usual.
+        stds = np.where(np.isnan(sample.stds), problem.default_stds(sample.values), sample.stds)
+        self._stds = np.ma.median(np.ma.masked_array(stds, np.isnan(sample.values)), axis=0).filled(np.nan)
+        np.fmax(stds, self._stds, out=sample.stds)
+        least = max(LEAST_SNAPSHOTS, LEAST_PERIOD // usual_step(sample.timestamps))
+        self._blocks = np.arange(len(sample)) * np.clip(len(sample) // least, 1, BLOCKS) // len(sample)
+        self._fitted_share = len(sample) / fitted_snapshots if fitted_snapshots else 0.0
+        self._meters, self._bands = Meters(problem, ~np.isnan(self._stds)), dict[tuple, Bands]()
+        self._dropped: set[tuple] = set()
+        self._fruitless = 0
+        self.levels: np.ndarray | None = None
+        """Those of `Evidence`, once they are no longer the shadows of faults."""
+        self.use([])
 
-    def leads(self, step: int) -> list[Lead]:
-        """Each is followed only once. Small ones may be of swapped meters, and count until one comes to nothing."""
-        found = leads(self.examiner, self.readings, step=step, saturation=self.saturation)
-        found = [lead for lead in found if (lead.change, lead.place) not in self._followed]
-        if any(lead.is_material for lead in found):
-            return found
-        if step > 1 or self._faults_at_small_lead == len(self.faults):
-            return []
-        self._faults_at_small_lead = len(self.faults)
-        return found
+    @property
+    def claimed(self) -> list[Weighed]:
+        """The others are corrected all the same, or they would be blamed on something else."""
+        return [one for one in self.found if is_claimed(one.is_fault)]
 
-    def follow(self, lead: Lead) -> None:
-        """A change that is too small to report is corrected all the same, or it would be blamed on something else."""
-        inquiry = Inquiry(self.examiner, self.readings, lead.rows)
-        if stories := inquiry.stories():
-            rows = self._refined(inquiry, stories[0], lead.rows)
-            if abs(rows.start - lead.rows.start) + abs(rows.stop - lead.rows.stop) > (rows.stop - rows.start) / 20:
-                inquiry = Inquiry(self.examiner, self.readings, rows)
-                stories = inquiry.stories()
-        count = rows.stop - rows.start if stories else 0
-        evidence = stories[0].gain * count / len(inquiry.sample) / (1 + count / self.saturation) if stories else 0
-        if evidence < BORNE_OUT:
-            self._followed.add((lead.change, lead.place))
-            return
-        story, tempering = stories[0], 1 + len(inquiry.sample) / self.saturation
-        gains = np.array([one.gain for one in stories]) / tempering
-        is_here = [set(one.places) == set(story.places) or one.places[0].bus == story.places[0].bus for one in stories]
-        probability = float(expit((evidence - BORNE_OUT) / 4) * softmax(gains / 2)[is_here].sum())
-        if story.kind == "voltage-bias":
-            story, rows = self._drifting(inquiry, story, rows)
-        is_again = any(
-            one.places == story.places and one.period.holds(self.readings.timestamps[rows]).any() for one in self.faults
+    def use(self, found: list[Weighed]) -> None:
+        """Estimate again, with these corrected. Where the network has changed, the twin is set free."""
+        self.found, readings = (
+            found,
+            replace(self.sample, values=self.sample.values.copy(), stds=self.sample.stds.copy()),
         )
-        if story.is_material and not is_again:
-            self.faults.append(told(self.examiner, self.readings, story, rows, probability))
-        if story.patch is None:
-            self.examiner = self.examiner.freed(story.place)
-        else:
-            columns = [self.readings.channels.index(channel) for channel in story.patch.channels]
+        for story in (one.story for one in found):
+            story.remedy.apply(readings, np.isin(np.arange(len(readings)), np.arange(len(readings))[story.rows]))
+        free = tuple(place for one in found if not one.story.remedy.channels for place in one.story.pattern.places)
+        if free not in self._bands:
+            self._bands = {free: Bands(freed(self.problem, np.array(free)), self._stds, self._blocks)}
+        self.evidence = Evidence(self._bands[free], readings, self._fitted_share)
+        self.evidence.temper(self.evidence.levels().clip(max=MOST_FIRST_LEVEL) if self.levels is None else self.levels)
+
+    def replace(self, one: Weighed) -> None:
+        """Put the best story in its place, or none."""
+        self.use([other for other in self.found if other is not one])
+        scan = Scan(self.evidence)
+        if (leads := scan.leads()) and (best := Inquiry(scan, self._meters, self.whole).follow(leads[0])):
+            self._add(best)
+
+    def add_next(self) -> bool:
+        """Whether any lead was left to follow."""
+        scan = Scan(self.evidence)
+        leads = [lead for lead in scan.leads() if (lead.change, lead.row) not in self._dropped]
+        if not leads or (self._fruitless >= MOST_FRUITLESS and not any(lead.is_wide for lead in leads)):
+            return False
+        best = Inquiry(scan, self._meters, self.whole).follow(leads[0])
+        self._fruitless = 0 if best and is_claimed(best.is_fault) else self._fruitless + 1
+        if self._fruitless:
+            self._dropped.add((leads[0].change, leads[0].row))
+        if best:
+            self._add(best)
+        return True
+
+    def _add(self, best: Weighed) -> None:
+        before, step = self.found, best.size
+        if any(_overlap(one, best) for one in self.claimed):
             # If a meter's first story left much over, nothing is known of what it reads.
-            self.readings.values[rows, columns] = np.nan if is_again else story.patch.values[rows]
-            self.readings.stds[rows, columns] = story.patch.stds[rows]
-        self._merge_switching(rows)
+            story = replace(best.story, change=None, remedy=Remedy(best.story.remedy.channels))
+            best = replace(best, story=story, is_fault=0.0)
+        for _ in range(MOST_RESIZINGS):
+            story = best.story.resized(step)
+            is_fixed, best = story is best.story, replace(best, story=story)
+            self.use([*before, best])
+            if is_fixed or story.change is None:
+                return
+            pattern = pattern_of(self.evidence, self._meters, story.change, story.remedy.channels)
+            a, b = self.evidence.weigh(pattern, story.rows, self.evidence.bands.covariances(pattern.places))
+            if (step := a / b) * a < 1:
+                return
 
-    def _refined(self, inquiry: Inquiry, story: Story, rows: slice) -> slice:
-        """To the snapshot, within a few blocks of the scan's."""
-        count, middle = len(self.readings), (rows.start + rows.stop) // 2
-        reach = max(3 * count // BLOCKS, 72)
-        before = slice(max(rows.start - reach, 0), min(rows.start + reach, middle))
-        after = slice(max(rows.stop - reach, middle), min(rows.stop + reach, count))
-        # Leaving readings out gains nothing where they are sound, so each snapshot must gain a part of the usual.
-        least = 0 if story.patch is None or not np.isnan(story.patch.values[middle]).any() else 0.5
-        early, late = (np.clip(inquiry.gains(story, some) - least, -MOST_GAIN, MOST_GAIN) for some in (before, after))
-        early, late = np.append(early[::-1].cumsum()[::-1], 0), np.append(0, late.cumsum())
-        early[0] += START_PRICE * (before.start == 0)
-        late[-1] += END_PRICE * (after.stop == count)
-        start, stop = before.start + int(early.argmax()), after.start + int(late.argmax())
-        return slice(start, stop) if stop - start >= LEAST_SNAPSHOTS else rows
 
-    def _drifting(self, inquiry: Inquiry, story: Story, rows: slice) -> tuple[Story, slice]:
-        """The same, or the ramp that fits plainly better."""
-        sample = sample_of(self.examiner, slice(max(3 * rows.start - 2 * rows.stop, 0), rows.stop))
-        terms = self.examiner.terms(self.readings.values[sample], self.readings.stds[sample])
-        (a, b), times = terms.changes[Change.bias][:, story.place], self.readings.timestamps
-        months = np.asarray((times - times[sample[0]]) / MONTH)
-        onsets = np.linspace(-1, 0.9, 400) * months[rows.stop - 1]
-        ramps, is_inside = np.maximum(months[sample] - onsets[:, None], 0), sample >= rows.start
-        rates = ramps @ a / np.maximum(np.square(ramps) @ b, 1e-300)
-        best = int((rates * (ramps @ a)).argmax())
-        if rates[best] * (ramps[best] @ a) < a[is_inside].sum() ** 2 / max(b[is_inside].sum(), 1e-300) + DRIFT_PRICE:
-            return story, rows
-        assert story.patch is not None
-        remedy, patch = Remedy(story.remedy.channels), self.readings.select(story.patch.channels)
-        remedy.apply(patch, np.ones(len(patch), dtype=bool))
-        drift = replace(story, kind="drift", size=float(rates[best]), remedy=remedy, patch=patch)
-        return drift, slice(int(months.searchsorted(onsets[best])), rows.stop)
-
-    def _merge_switching(self, rows: slice) -> None:
-        """After a switching the twin is of another feeder, and nothing more can be said of that period."""
-        start = self.readings.timestamps[rows.start]
-        together = [fault for fault in self.faults if abs(fault.period.start - start) <= TOGETHER]
-        network = [fault for fault in together if fault.kind == "network-changed"]
-        # Faults from before the readings all seem to begin together.
-        most = (2 if network else np.inf) if rows.start == 0 else 1 if network else MOST_TOGETHER
-        if len(together) > most:
-            first = (network or together)[0]
-            period = together[0].period
-            merged = Fault("network-changed", first.places[:1], period, None, None, 1.0, SWITCHING)
-            self.faults = [merged, *(fault for fault in self.faults if fault not in together)]
-            self.readings.values[period.holds(self.readings.timestamps)] = np.nan
+def _overlap(one: Weighed, other: Weighed) -> bool:
+    first, second = one.story, other.story
+    is_together = max(first.rows.start, second.rows.start) < min(first.rows.stop, second.rows.stop)
+    return is_together and bool(set(first.remedy.channels) & set(second.remedy.channels))

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
-from gridse.auditing.scan import CHUNK_CELLS, LEAST_SNAPSHOTS
+from gridse.auditing.evidence import CHUNK_CELLS
 from gridse.model.problem import Problem
 from gridse.model.tensors import row_chunks
 from gridse.solve.bad_data import MOST_SET_ASIDE, judge
@@ -13,6 +13,8 @@ from gridse.solve.solver import Solver
 from gridse.tables.snapshots import Snapshots
 from gridse.threads import in_threads
 
+# No lasting fault is shorter.
+LEAST_SNAPSHOTS = 6
 # A bad reading is a spike if its channel has too few for a lasting fault among this many snapshots around it: a tenth.
 AROUND = 10 * LEAST_SNAPSHOTS + 1
 

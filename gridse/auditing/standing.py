@@ -4,110 +4,102 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtr
 
-from gridse.auditing.balance import Balance
-from gridse.auditing.examiner import Change, Examiner, without_source_prior
-from gridse.auditing.feeding import feeding_periods, powers_mw
-from gridse.auditing.scan import SIGNIFICANT
-from gridse.auditing.stories import Story, meter_of, sample_of
-from gridse.auditing.telling import bias_words, energy_kwh, told
+from gridse.auditing.telling import bias_words, unmetered_words
+from gridse.claims import beyond_chance, is_claimed
+from gridse.estimation.twin import Twin
 from gridse.model.faults import Fault, Period, Remedy
-from gridse.model.node_meters import OUTLIER_LIMITS
-from gridse.model.problem import Problem
-from gridse.tables.schema import POWERS, Channel
-from gridse.tables.snapshots import Snapshots
+from gridse.model.node_meters import CLASS_LIMIT, CLASS_STD
+from gridse.model.problem import Detail, Problem, State
+from gridse.solve.solver import Solver, is_settled
+from gridse.tables.schema import Channel
 
-# A gain is named from this many times the median one: 4.5 deviations.
-OUTLIER_MEDIANS = 6.7
-# A reversed meter misses twice its reading, of which the twin has taken in up to three quarters. A generator's misses
-# none.
-REVERSED_SIZE = -0.3
-# A learned graph makes up for its faults with small loads. They are named from this share of a usual customer's, and
-# if together they draw this share of the whole, which is more than a feeder's losses are in doubt by.
-LEAST_LOAD_SHARE, LEAST_TOTAL_SHARE = 0.5, 0.03
-# If together they miss what a flow meter shows by more than this share, they make up for the graph too.
-MOST_MISS_SHARE = 0.5
-
-
-def reversed_meters(problem: Problem, readings: Snapshots) -> list[Fault]:
-    """Those that mostly feed in for a time, but whose own ups and downs the other meters then see as consumption."""
-    examiner = Examiner(without_source_prior(problem), ~np.isnan(readings.values).all(axis=0))
-    p_mw = powers_mw(examiner, readings)
-    periods = {place: slice(0, len(readings)) for place, read_mw in enumerate(p_mw) if np.nansum(read_mw) < 0}
-    periods |= feeding_periods(p_mw, readings.timestamps)
-    if not periods:
-        return []
-    sample, faults = sample_of(examiner, slice(0, len(readings))), []
-    (scores, variances), p_mw = examiner.terms(*readings.rows(sample).arrays).changes[Change.load], p_mw[:, sample]
-    for place, rows in periods.items():
-        is_read = ~np.isnan(p_mw[place]) & (sample >= rows.start) & (sample < rows.stop)
-        others = np.column_stack([np.ones(len(sample)), np.nansum(p_mw, axis=0) - p_mw[place]])[is_read]
-        own_mw = p_mw[place, is_read] - others @ np.linalg.lstsq(others, p_mw[place, is_read])[0]
-        a, b = scores[place, is_read] @ own_mw, variances[place, is_read] @ np.square(own_mw)
-        if a < REVERSED_SIZE * b and a**2 > SIGNIFICANT * b:
-            powers = examiner.channels_at(examiner.buses[place], *POWERS)
-            story = Story("reversed", None, place, (meter_of(powers),), -2, 0, Remedy(powers, -1))
-            faults.append(told(examiner, readings, story, rows, 1.0))
-    return faults
+# Enough for the mean of a flow and of its losses.
+SNAPSHOTS = 200
+# Transformers' cores draw up to a few percent of the load, and a learned graph's losses can be off by a third.
+CORE_SHARE, LOSS_SHARE = 0.015, 0.3
+# A twin's loads without a meter are named from this share of a usual customer's, if they miss what a flow meter
+# shows by less than the second. Otherwise they make up for faults of its graph too.
+LEAST_LOAD_SHARE, MOST_MISS_SHARE = 0.5, 0.5
+# That such a load is at its likeliest bus, and not at a neighbour's.
+PLACE_PROBABILITY = 0.5
 
 
 def with_biases(problem: Problem, faults: list[Fault], times: pd.DatetimeIndex) -> tuple[Problem, list[Fault]]:
     """The gains that no class allows become faults of their own, which can end when the meter is repaired."""
     meters, gains, faults = problem.node_meters, problem.node_meters.gains.copy(), list(faults)
-    usual = np.median(np.abs(gains[meters.noise_pu > 0])) if meters.noise_pu.any() else 0.0
-    for node in np.flatnonzero(np.abs(gains) > np.clip(OUTLIER_MEDIANS * usual, *OUTLIER_LIMITS)).tolist():
-        channel, gain, period = (
-            problem.nodes[node].channel("vm_pu"),
-            gains[node],
-            Period.of(times, slice(0, len(times))),
-        )
-        gains[node] = 0
+    stds = np.sqrt(meters.blind_variance + problem.doubt[:, 0, 0]) + 1e-9
+    probabilities = np.minimum(
+        ndtr((np.abs(gains) - CLASS_LIMIT) / stds), beyond_chance(np.abs(gains) / stds, len(gains))
+    )
+    for node in np.flatnonzero(is_claimed(probabilities)).tolist():
+        channel, gain = problem.nodes[node].channel("vm_pu"), gains[node]
+        period, gains[node] = Period.of(times, slice(0, len(times))), 0
         for step in [one for one in faults if (one.kind, one.places) == ("voltage-bias", (channel,))][:1]:
             # A step that takes the gain away was a repair.
             if step.period.is_open and abs(after := (1 + gain) / step.remedy.factor - 1) < abs(gain) / 2:
                 gain, gains[node] = step.remedy.factor - 1, after
                 period = Period.of(times, slice(0, max(int(times.searchsorted(step.period.start)), 1)))
                 faults.remove(step)
-        size, unit, detail = bias_words(gain)
-        if meters.blind_variance[node] > (gain / 2) ** 2:
-            detail += " Or else the tap of its transformer is off, and the bars allow for both."
+        (size, unit, detail), remedy = bias_words(gain), Remedy((channel,), 1 / (1 + gain))
         faults.append(
-            Fault("voltage-bias", (channel,), period, size, unit, 1.0, detail, Remedy((channel,), 1 / (1 + gain)))
+            Fault("voltage-bias", (channel,), period, size, unit, round(probabilities[node], 3), detail, remedy)
         )
     return replace(problem, node_meters=replace(meters, gains=gains)), faults
 
 
-def hidden_loads(problem: Problem, z: np.ndarray, metered: int, times: pd.DatetimeIndex) -> list[Fault]:
-    """The loads that the twin has beyond the first `metered`, where a flow meter bears them out. Else its gap."""
-    balance, mean_mw = Balance.of(problem, z), problem.loads.mean_mva[:, 0]
-    names, is_hidden = problem.grid.bus_labels(problem.nodes)[problem.loads.buses], np.arange(len(mean_mw)) >= metered
-    least_mw, faults = LEAST_LOAD_SHARE * np.median(np.abs(mean_mw[:metered])), []
+def hidden_loads(twin: Twin, z: np.ndarray, std: np.ndarray, times: pd.DatetimeIndex) -> list[Fault]:
+    """What a flow meter reads beyond the known loads and the losses below it, at the buses where the twin has it."""
+    problem, known, period = twin.problem, len(twin.layout.loads), Period.of(times, slice(0, len(times)))
+    tree, mean_mw, faults = problem.tree, problem.loads.mean_mva[:, 0], []
+    names, is_hidden = problem.grid.bus_labels(problem.nodes)[problem.loads.buses], np.arange(len(mean_mw)) >= known
+    is_told, least_mw = np.zeros(len(tree.parent), dtype=bool), LEAST_LOAD_SHARE * np.median(np.abs(mean_mw[:known]))
 
-    def fault(place: Channel, power_mw: float, probability: float, where: str) -> Fault:
-        detail = f"{abs(1000 * power_mw):.3g} kW on average is {'drawn' if power_mw > 0 else 'fed in'} without a meter"
-        period, kwh = Period.of(times, slice(0, len(times))), energy_kwh(times, power_mw)
-        return Fault("unmetered-load", (place,), period, kwh, "kWh", probability, f"{detail} {where}")
+    def add(place: Channel, power_mw: float, probability: float, ending: str) -> None:
+        size, unit, detail = unmetered_words(times, power_mw, ending)
+        faults.append(Fault("unmetered-load", (place,), period, size, unit, round(probability, 3), detail))
 
-    is_told = np.zeros(len(mean_mw), dtype=bool)
-    for place in np.argsort(-balance.is_below.sum(axis=1), kind="stable"):
-        is_below, gap_mw = balance.is_below[place], np.ma.masked_invalid(balance.gaps_mw[place]).mean()
-        found_mw, least_total_mw = (
-            mean_mw[is_below & is_hidden],
-            LEAST_TOTAL_SHARE * np.abs(mean_mw[is_below & ~is_hidden]).sum(),
-        )
-        if (is_below & is_told).any() or gap_mw is np.ma.masked:
+    stride = len(z) // SNAPSHOTS | 1
+    for channel, is_below, gap_mw, loss_mw in _balances(problem, z[::stride], std[::stride], known):
+        if (is_below & is_told).any():
             continue
         is_told |= is_below
-        if abs(found_mw.sum()) <= least_total_mw:
+        is_own = is_below[tree.load_points]
+        doubt_mw = np.hypot(np.hypot(CLASS_STD, CORE_SHARE) * np.abs(mean_mw[is_own]).sum(), LOSS_SHARE * loss_mw)
+        if not is_claimed(probability := float(beyond_chance(abs(gap_mw) / (doubt_mw + 1e-30), tried=20))):
             continue
-        if abs(found_mw.sum() - gap_mw) <= MOST_MISS_SHARE * abs(gap_mw) + least_total_mw:
-            by_bus = pd.Series(found_mw).groupby(names[is_below & is_hidden]).sum()
-            # That it is there is sure, but its place is only the likeliest.
-            faults += [
-                fault(Channel("", str(bus)), power_mw, 0.5, "near here. The model allows for it.")
-                for bus, power_mw in by_bus[by_bus.abs() > least_mw].items()
-            ]
-        elif abs(gap_mw) > 2 * least_total_mw:
-            where = "somewhere beyond this one, losses included. The model could not place it."
-            faults.append(fault(balance.channels[place], float(gap_mw), 1.0, where))
+        by_bus = pd.Series(mean_mw[is_own & is_hidden]).groupby(names[is_own & is_hidden]).sum()
+        if abs(by_bus.sum() - gap_mw) > MOST_MISS_SHARE * abs(gap_mw) or not (by_bus.abs() > least_mw).any():
+            add(channel, gap_mw, probability, " somewhere beyond this one. The model could not place it.")
+            continue
+        for bus, power_mw in by_bus[by_bus.abs() > least_mw].items():
+            add(
+                Channel("", str(bus)), power_mw, PLACE_PROBABILITY * probability, " near here. The model allows for it."
+            )
     return faults
+
+
+def _balances(problem: Problem, z: np.ndarray, std: np.ndarray, known: int) -> list[tuple]:
+    """For each place whose flow of P is read, the largest first: its channel, the points below, its gap, their loss."""
+    tree, meters, places = problem.tree, problem.meters, dict[tuple, list[int]]()
+    for meter, channel in enumerate(meters.channels):
+        if channel.quantity == "p_mw":
+            places.setdefault((channel._replace(phase=None), channel.phase is None), []).append(meter)
+    if not places:
+        return []
+    solution = Solver(problem)(z, std, details=True)
+    i = solution.phasor(Detail.i)
+    lost_mw = (tree.drops(i) * i.conj()).real
+    drawn_mw = np.zeros(lost_mw.shape)
+    drawn_mw[tree.load_points[:known]] = solution.states[State.p_mw][:, problem.loads.buses[:known]].T
+    read_mw = z[:, problem.meter_columns] * tree.meter_signs / meters.units
+    found = []
+    for (channel, _), some in places.items():
+        is_below = np.isin(tree.first, tree.first[tree.meter_points[some]])
+        for point in np.flatnonzero(tree.parent >= 0):
+            is_below[point] |= is_below[tree.parent[point]]
+        gaps_mw = read_mw[:, some].sum(axis=1) - is_below @ (drawn_mw + lost_mw)
+        if (is_kept := np.isfinite(gaps_mw) & is_settled(solution.figures)).any():
+            found.append((channel, is_below, gaps_mw[is_kept].mean(), (is_below @ lost_mw)[is_kept].mean()))
+    return sorted(found, key=lambda one: -one[1].sum())

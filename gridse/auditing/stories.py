@@ -1,274 +1,223 @@
-"""The rival explanations of a period's misfit. Each is tried by correcting the readings and estimating again."""
+"""The rival explanations of a period's misfit. Each is an error with a pattern and a prior, and has a remedy."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from gridse.auditing.examiner import Change, Examiner
-from gridse.auditing.feeding import powers_mw
-from gridse.auditing.scan import gains_of, is_material
+from gridse.auditing.changes import METER_ODDS, START_PRICE, Change, Prior, price_of
+from gridse.auditing.evidence import Evidence, Pattern
+from gridse.auditing.meters import Meters, meter_of
+from gridse.auditing.scan import Scan
 from gridse.model.faults import Remedy
-from gridse.tables.schema import POWERS, Channel
+from gridse.tables.schema import PHASES, POWERS, Channel
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import usual_step
 
-# Points times snapshots that each story is tried on, and the fewest snapshots.
-SAMPLE_CELLS, LEAST_SAMPLE = 400_000, 200
-# What a story pays in chi-square for being chosen among many, or for being rare. A size that is fitted costs the first.
-SIZE_PRICE, PARTNER_PRICE, NETWORK_PRICE = 6.0, 10.0, 10.0
-# A ratio above one voltmeter fits like that meter's bias, which is far commoner. So it must gain this factor more.
-RATIO_MARGIN = 1.02
-# A ramp must fit this much better than a step.
-DRIFT_PRICE = 12.0
-# Leaving a meter out explains anything, so that story must be far better than any other.
-ERRATIC_SHARE = 0.7
-# The customers and voltmeters that are looked at closely.
-SUSPECTS = 4
+# The places that compete for each simple change, and the meters for which the rarer stories are tried too.
+RIVALS, SUSPECTS = 6, 2
 # Clocks are off by an interval, by daylight saving, or by a time zone.
 MOST_LAG_HOURS = 14
+MONTH = pd.Timedelta(days=30)
+# A reversed meter misses twice its reading. The linear view sees that within a tenth, and a twin that was fitted to
+# those very readings has taken in up to three quarters of it.
+REVERSED, REVERSED_IN_HISTORY = (Prior(0, spread, price_of(METER_ODDS), -2) for spread in (0.2, 0.8))
+# A swap or a lag has no size to fit, but is one of some tens.
+EXACT = Prior(0, 0, price_of(METER_ODDS / 20), 1)
 
 
 @dataclass(frozen=True)
 class Story:
-    """What happened, and how well that explains the period."""
+    """What may have happened in some rows."""
 
     kind: str
     change: Change | None
-    place: int
-    """Among the `Examiner`'s places for that change."""
-    places: tuple[Channel, ...]
-    size: float
-    gain: float
-    remedy: Remedy = field(default_factory=Remedy)
-    patch: Snapshots | None = None
-    """The right readings of some channels at all times, were the story true throughout."""
-    is_material: bool = True
+    where: tuple[Channel, ...]
+    rows: slice
+    pattern: Pattern
+    prior: Prior
+    remedy: Remedy
+    """That of a simple change starts from no correction at all."""
+    figure: float = np.nan
+    """The hours of a lag, or the number of a phase."""
+
+    def resized(self, step: float) -> "Story":
+        """With its remedy taking out this much more of its pattern."""
+        remedy = self.remedy
+        if self.kind == "reversed" or not remedy.channels or self.change is None:
+            return self
+        if self.change is Change.load:
+            return replace(self, remedy=replace(remedy, offset=remedy.offset + step))
+        factor = max(1 + step, 0.01) ** (1 if self.change is Change.scale else -1)
+        return replace(self, remedy=replace(remedy, factor=remedy.factor * factor))
 
 
-class Inquiry:
-    """Into one period of some readings."""
+def pattern_of(evidence: Evidence, meters: Meters, change: Change, channels: Sequence[Channel]) -> Pattern:
+    """A simple change of some channels. A flow's own noise must not be in its series, or it would pass for a gain."""
+    places, read = meters.places(channels), evidence.readings.values[:, meters.columns(channels)].T
+    if change is Change.flow:
+        return Pattern(places, evidence.flows[places - evidence.places.flow[0]] + 0 * read)
+    return Pattern(places, read if change is Change.scale else 1 + 0 * read)
 
-    def __init__(self, examiner: Examiner, readings: Snapshots, rows: slice) -> None:
-        self.examiner, self.readings, self.sample = examiner, readings, sample_of(examiner, rows)
-        self.z, self.std = readings.values[self.sample], readings.stds[self.sample]
-        self.terms = examiner.terms(self.z, self.std)
-        self._sums = {change: terms.sum(axis=2, dtype=float) for change, terms in self.terms.changes.items()}
-        self._p_mw = np.nan_to_num(powers_mw(examiner, readings.rows(self.sample)))
-        self._column = {channel: column for column, channel in enumerate(readings.channels)}
 
-    def stories(self) -> list[Story]:
-        """The best first."""
-        examiner = self.examiner
-        voltmeters = dict.fromkeys([*self._top(Change.bias, 2), *self._top(Change.noise, 2)])
-        buses = {examiner.buses[place] for place in self._top(Change.scale, 2)}
-        voltmeters |= {n: None for n in range(len(examiner.voltmeters)) if examiner.voltmeter(n).bus in buses}
-        stories = [*self._of_voltmeters(), *self._of_loads(), *self._of_flows(), *self._of_network()]
-        for place in voltmeters:
-            stories += [*self._swapped(place), *self._rephased(place)]
-        for bus in buses | {examiner.voltmeter(place).bus for place in voltmeters}:
-            stories += self._late(bus)
-        return sorted(stories, key=lambda story: (-story.gain, story.kind, story.places[0].place))
+class Stories:
+    """Of one run of blocks. `whole` has every snapshot, of which the evidence's are a sample."""
 
-    def gains(self, story: Story, rows: np.ndarray | slice) -> np.ndarray:
-        """How far a story lowers the misfit of each of some snapshots."""
-        z, std = self.readings.values[rows], self.readings.stds[rows]
-        if story.patch is not None:
-            return np.nan_to_num(self.examiner.chi_square(z, std) - self._patched(story.patch, rows))
-        assert story.change is not None
-        terms = self.examiner.terms(z, std)
-        a, b = terms.changes[story.change][:, story.place] / np.maximum(terms.weights, 1e-9)
-        return story.size * (2 * a - story.size * b)
+    def __init__(self, scan: Scan, meters: Meters, whole: Snapshots, blocks: tuple[int, int], rows: slice) -> None:
+        self.scan, self.evidence, self.meters, self.whole = scan, scan.evidence, meters, whole
+        self.blocks, self.rows, self.z = blocks, rows, scan.evidence.readings.values
 
-    def _patched(self, patch: Snapshots, rows: np.ndarray | slice) -> np.ndarray:
-        z, std = self.readings.values[rows].copy(), self.readings.stds[rows].copy()
-        columns = [self._column[channel] for channel in patch.channels]
-        z[:, columns], std[:, columns] = patch.values[rows], patch.stds[rows]
-        return self.examiner.chi_square(z, std)
+    def __iter__(self) -> Iterator[Story]:
+        for change in Change:
+            for row in self.scan.likeliest(change, self.blocks, RIVALS):
+                yield from self._simple(change, row)
+        noisy, biased, scaled = (
+            [self._channel(change, row) for row in self.scan.likeliest(change, self.blocks, SUSPECTS)]
+            for change in (None, Change.bias, Change.scale)
+        )
+        yield from map(self._noisy, noisy[:1])
+        for channel in biased:
+            yield self._drifting(channel)
+        for channel in dict.fromkeys([*noisy, *biased, *scaled]):
+            yield from (*self._swapped(channel), *self._late(channel), *self._rephased(channel))
 
-    def _gain(self, patch: Snapshots) -> float:
-        return float(np.nansum(self.terms.weights * (self.terms.chi_square - self._patched(patch, self.sample))))
-
-    def _select(self, channels: tuple[Channel, ...]) -> Snapshots:
-        return self.readings.select(channels, [self._column[channel] for channel in channels])
-
-    def _remedied(self, remedy: Remedy) -> Snapshots:
-        buses = dict.fromkeys(channel.bus for channel in remedy.channels if channel.bus)
-        patch = self._select(sum(map(self.examiner.channels_at, buses), ()) or remedy.channels)
-        remedy.apply(patch, np.ones(len(patch), dtype=bool))
-        return patch
-
-    def _top(self, change: Change, count: int) -> list[int]:
-        gains = gains_of(change, *self._sums[change])
-        return [place for place in np.argsort(-gains, kind="stable")[:count].tolist() if gains[place] > 0]
-
-    def _linear(self, kind: str, change: Change, place: int, where: Channel, price: float = SIZE_PRICE) -> Story:
-        a, b = self._sums[change]
-        sizes = a / np.maximum(b, 1e-300)
-        material = bool(is_material(self.examiner, change, sizes, self.terms.carried)[place])
-        gain = float(gains_of(change, a, b)[place]) - price
-        return Story(kind, change, place, (where,), float(sizes[place]), gain, is_material=material)
-
-    def _with(self, story: Story, remedy: Remedy) -> Story:
-        return replace(story, remedy=remedy, patch=self._remedied(remedy))
-
-    def _tried(self, story: Story, remedy: Remedy, price: float) -> Story:
-        story = self._with(story, remedy)
-        assert story.patch is not None
-        return replace(story, gain=self._gain(story.patch) - price)
-
-    def _of_voltmeters(self) -> Iterator[Story]:
-        for place in self._top(Change.bias, 2):
-            story = self._linear("voltage-bias", Change.bias, place, channel := self.examiner.voltmeter(place))
-            share = story.size / float(np.nanmedian(self.terms.vm_pu[:, place]))
-            # It may be a drift, which is told from a step once the story is chosen.
-            a, b = self.terms.changes[Change.bias][:, place]
-            ramp = self.sample - np.average(self.sample, weights=b)
-            gain = story.gain + max((a @ ramp) ** 2 / max(b @ np.square(ramp), 1e-300) - DRIFT_PRICE, 0)
-            yield self._with(replace(story, size=share, gain=gain), Remedy((channel,), 1 / (1 + share)))
-        for place in self._top(Change.noise, 1):
-            story = self._linear("noisy", Change.noise, place, channel := self.examiner.voltmeter(place))
-            story = self._tried(story, Remedy((channel,)), self.terms.weights.sum() / 2)
-            yield replace(story, gain=ERRATIC_SHARE * story.gain)
-
-    def _of_loads(self) -> Iterator[Story]:
-        # The scan looked at P alone, and may have taken the missing Q for a sign of some other place.
-        with_q = gains_of(Change.scale, *(self._sums[Change.scale] + self.terms.q_scale.sum(axis=2)))
-        for place in dict.fromkeys([*self._top(Change.scale, SUSPECTS), *np.argsort(-with_q)[:SUSPECTS].tolist()]):
-            powers = self.examiner.channels_at(self.examiner.buses[place], *POWERS)
-            where, active = meter_of(powers), tuple(channel for channel in powers if channel.quantity == "p_mw")
-            story = self._linear("unmetered-load", Change.scale, place, where)
-            if story.size < -1:
-                for flipped in dict.fromkeys([powers, active]):
-                    yield self._tried(replace(story, kind="reversed", size=-2), Remedy(flipped, -1), 0)
-            # With Q too, the gain is a parabola in the size.
-            half, whole = (self._gain(self._remedied(Remedy(powers, 1 + n * story.size))) for n in (0.5, 1))
-            bend = 2 * (2 * half - whole)
-            size = story.size * (float(np.clip((whole + bend) / (2 * bend), 0.3, 2)) if bend > 0 else 1)
-            story = replace(story, kind="unmetered-load" if size > 0 else "power-bias", size=size)
-            if size > -1:
-                yield self._tried(story, Remedy(powers, 1 + size), SIZE_PRICE)
-        for place in self._top(Change.load, 2):
-            active = self.examiner.channels_at(self.examiner.buses[place], "p_mw")
-            story = self._linear("unmetered-load", Change.load, place, meter_of(active))
-            if (self._select(active).values[self.sample] == 0).all():
-                zeros = self.examiner.channels_at(active[0].bus, *POWERS)
-                yield self._tried(replace(story, kind="dead"), Remedy(zeros, only=(0.0,) * len(zeros)), -SIZE_PRICE)
-            yield self._tried(story, Remedy(active, 1, story.size), SIZE_PRICE)
-
-    def _of_flows(self) -> Iterator[Story]:
-        for place in self._top(Change.flow, 1):
-            channel = self.examiner.problem.meters.channels[place]
-            story = self._linear("power-bias", Change.flow, place, channel)
-            own = tuple(c for c in self.examiner.problem.meters.channels if c[1:] == channel[1:] and c in self._column)
-            # One instrument transformer serves a meter's P, Q and current.
-            for channels in dict.fromkeys([(channel,), own]):
-                if story.size > -1:
-                    yield self._tried(story, Remedy(channels, 1 / (1 + story.size)), SIZE_PRICE)
-            if flipped := tuple(one for one in own if one.quantity in POWERS and story.size < -1):
-                yield self._tried(replace(story, kind="reversed", size=-2), Remedy(flipped, -1), 0)
-
-    def _of_network(self) -> Iterator[Story]:
-        examiner, problem = self.examiner, self.examiner.problem
-        by_one_voltmeter = gains_of(Change.bias, *self._sums[Change.bias]).max(initial=0)
-        for change in (Change.impedance, Change.ratio):
-            gains = gains_of(change, *self._sums[change])
-            if gains.max(initial=0) > (change is Change.ratio) * RATIO_MARGIN * by_one_voltmeter:
-                # Lines in a row look alike, and the longest of them is the likeliest.
-                alike = np.flatnonzero(gains >= (1 - 1e-4) * gains.max()).tolist()
-                place = max(alike, key=lambda line: abs(problem.grid.branches.z_pu[examiner.branch(line)]))
-                branch = examiner.branch(place)
-                bus = problem.grid.bus_labels(problem.nodes)[problem.tree.ends(problem.grid)[1, branch]]
-                where = Channel("", str(bus), problem.grid.labels[branch])
-                yield self._linear("network-changed", change, place, where, NETWORK_PRICE)
-        for place in self._top(Change.reactive, 1):
-            if reactive := examiner.channels_at(examiner.buses[place], "q_mvar"):
-                story = self._linear("network-changed", Change.reactive, place, meter_of(reactive))
-                yield replace(self._tried(story, Remedy(reactive, 1, story.size), NETWORK_PRICE), remedy=Remedy())
-
-    def _misses(self, place: int) -> np.ndarray:
-        """Of a voltmeter's readings against the estimate at every voltmeter, shape (snapshots, voltmeters)."""
-        read = self.z[:, self._column[self.examiner.voltmeter(place)]]
-        return np.nan_to_num(read[:, None] - self.terms.vm_pu) * (self.terms.weights > 0)[:, None]
-
-    def _swapped(self, place: int) -> Iterator[Story]:
-        examiner, own = self.examiner, self.examiner.voltmeter(place)
-        a, b = self.terms.changes[Change.bias]
-        read = self.z[:, examiner.problem.voltage_columns[examiner.voltmeters, 0]].T
-        steps = np.nan_to_num(read[place] - read)
-        gains = (steps * (2 * (a[place] - a) - steps * (b[place] + b))).sum(axis=1)
-        partners = [partner for partner in np.argsort(-gains, kind="stable")[:2].tolist() if gains[partner] > 0]
-        for partner in dict.fromkeys([*partners, *self._by_power(own.bus)]):
-            other = examiner.voltmeter(partner)
-            ours, theirs = (sorted(examiner.channels_at(one.bus)) for one in (own, other))
-            if own.bus == other.bus:  # two phases of one meter
-                ours, theirs = ([c for c in ours if c.phase == one.phase] for one in (own, other))
-            if [c.quantity for c in ours] == [c.quantity for c in theirs]:
-                kind = "wrong-phase" if own.bus == other.bus else "swapped"
-                places = tuple(sorted([meter_of(tuple(ours)), meter_of(tuple(theirs))], key=lambda one: one.place))
-                story = Story(kind, None, place, places, np.nan, 0)
-                yield self._tried(story, Remedy((*ours, *theirs), 1, sources=(*theirs, *ours)), PARTNER_PRICE)
-
-    def _by_power(self, bus: str | None) -> list[int]:
-        """The voltmeter of the customer whose power this bus most seems to draw, and the other way round."""
-        examiner, scores = self.examiner, self.terms.changes[Change.load][0]
-        if bus not in examiner.buses:
-            return []
-        own = examiner.buses.tolist().index(bus)
-        shown = (self._p_mw - self._p_mw[own]) * (scores[own] - scores)
-        other = examiner.buses[(shown.sum(axis=1) / (np.linalg.norm(shown, axis=1) + 1e-30)).argmax()]
-        return [n for n in range(len(examiner.voltmeters)) if examiner.voltmeter(n).bus == other != bus][:1]
-
-    def _rephased(self, place: int) -> Iterator[Story]:
-        """A single-phase customer whose voltage follows another phase, where its load then is too."""
-        examiner, own = self.examiner, self.examiner.voltmeter(place)
-        others = [n for n in range(len(examiner.voltmeters)) if examiner.voltmeter(n).phase != own.phase]
-        if not others or len(examiner.channels_at(own.bus, "vm_pu")) > 1:
+    def _simple(self, change: Change, row: int) -> Iterator[Story]:
+        """One change at one place, and at all the places that belong with it."""
+        (pattern, priors), meters = self.scan.candidates[change], self.meters
+        prior, place = priors.at(row), pattern.places[row]
+        if change in (Change.reactive, Change.ratio, Change.impedance):
+            for places in meters.alike(place):
+                own = Pattern(places, pattern.series[pattern.places.searchsorted(places)])
+                yield Story("network-changed", change, (meters.where(place),), self.rows, own, prior, Remedy())
             return
-        misses = self._misses(place)[:, others]
-        misses -= misses.mean(axis=0)
-        partner = examiner.voltmeter(others[nearest := int(np.square(misses).sum(axis=0).argmin())])
-        ours = examiner.channels_at(own.bus)
-        pairs = [(c, moved) for c in ours if (moved := partner._replace(quantity=c.quantity)) in self._column]
-        pairs = [(c, moved) for c, moved in pairs if c.quantity in POWERS]
-        patch = self._select((*ours, *(moved for _, moved in pairs)))
-        patch.values[:, len(ours) :] += np.nan_to_num(self._select(tuple(c for c, _ in pairs)).values)
-        patch.values[:, : len(ours)] = np.where([channel.quantity in POWERS for channel in ours], 0, np.nan)
-        left = self.terms.changes[Change.bias][1, place] @ np.square(misses[:, nearest]) - self.terms.weights.sum()
-        gain = self._gain(patch) - max(left, 0) - PARTNER_PRICE - SIZE_PRICE
-        yield Story("wrong-phase", None, place, (own,), "abc".index(partner.phase or "a"), gain, Remedy(ours), patch)
+        channel = meters.channel_at[place]
+        if change is Change.bias:
+            yield self._of_meter("voltage-bias", change, (channel,), prior)
+        elif change is Change.load:
+            yield self._of_meter("unmetered-load", change, meters.beside(channel, "p_mw"), prior)
+            yield from self._dead(channel)
+        else:
+            yield from self._of_power(change, channel, prior)
 
-    def _late(self, bus: str | None) -> Iterator[Story]:
-        channels, times = self.examiner.channels_at(bus), self.readings.timestamps
-        own, step = self._select(channels), usual_step(times)
-        lags = [step, pd.Timedelta(hours=1)]
-        if volts := [n for n in range(len(self.examiner.voltmeters)) if self.examiner.voltmeter(n).bus == bus]:
-            read = np.append(own.values[:, channels.index(self.examiner.voltmeter(volts[0]))], np.nan)
+    def _noisy(self, channel: Channel) -> Story:
+        """It is weighed by its squares, and not by its pattern."""
+        story = self._of_meter("noisy", Change.bias, (channel,), Prior(0, 0, price_of(METER_ODDS)))
+        return replace(story, change=None, remedy=Remedy((channel,)))
 
-            def spread(lag: pd.Timedelta) -> float:
-                misses = np.ma.masked_invalid(
-                    read[times.get_indexer(times[self.sample] + lag)] - self.terms.vm_pu[:, volts[0]]
-                )
-                return float(misses.var()) if 2 * misses.count() > len(misses) else np.inf
+    def _channel(self, change: Change | None, row: int) -> Channel:
+        return self.meters.channel_at[self.scan.candidates[change or Change.bias][0].places[row]]
 
-            tried = [0 * step, step, -step, *pd.to_timedelta(range(-MOST_LAG_HOURS, MOST_LAG_HOURS + 1), "h")]
-            lags = [min(tried, key=spread)]
-        for lag in dict.fromkeys(lags if volts else [*lags, *(-lag for lag in lags)]):
-            if lag:
-                later = times.get_indexer(times + lag)
-                values, stds = (np.where(later[:, None] < 0, np.nan, part[later]) for part in own.arrays)
-                patch = replace(own, values=values, stds=stds)
-                gain, hours = self._gain(patch) - PARTNER_PRICE, lag / pd.Timedelta(hours=1)
-                yield Story("clock", None, 0, (meter_of(channels),), hours, gain, Remedy(channels), patch)
+    def _of_meter(self, kind: str, change: Change, channels: tuple[Channel, ...], prior: Prior) -> Story:
+        pattern = pattern_of(self.evidence, self.meters, change, channels)
+        return Story(kind, change, (meter_of(channels),), self.rows, pattern, prior, Remedy(channels, 1))
 
+    def _of_power(self, change: Change, channel: Channel, prior: Prior) -> Iterator[Story]:
+        """One current transformer serves a meter's P, Q and current, on one phase or on all."""
+        whole = self.meters.beside(channel, *POWERS, "i_ka")
+        own = tuple(other for other in whole if other.phase == channel.phase)
+        groups = dict.fromkeys([whole, own, *[(channel,)] * (change is Change.flow)])
+        for channels in groups:
+            yield self._of_meter("power-bias", change, channels, prior)
+        read = self.z[self.rows, self.meters.columns([channel])]
+        is_absorbed = self.evidence.is_history and (read < 0).sum() > 2 * (read > 0).sum()
+        for channels in dict.fromkeys([*groups, tuple(other for other in whole if other.quantity == "p_mw")]):
+            if powers := tuple(other for other in channels if other.quantity in POWERS):
+                story = self._of_meter("reversed", change, powers, REVERSED_IN_HISTORY if is_absorbed else REVERSED)
+                yield replace(story, remedy=Remedy(powers, -1))
 
-def sample_of(examiner: Examiner, rows: slice) -> np.ndarray:
-    """Evenly spread, and at every time of day."""
-    most = max(LEAST_SAMPLE, SAMPLE_CELLS // len(examiner.problem.tree.parent))
-    return np.unique(np.random.default_rng(0).permutation(np.arange(rows.start, rows.stop))[:most])
+    def _dead(self, channel: Channel) -> Iterator[Story]:
+        """Zeros where there should be the customer's usual load."""
+        powers, problem = self.meters.beside(channel, *POWERS), self.evidence.problem
+        columns = self.meters.columns(powers)
+        is_zero = (self.z[:, columns] == 0).all(axis=1)
+        if 2 * is_zero[self.rows].sum() <= (~np.isnan(self.z[self.rows, columns[0]])).sum():
+            return
+        usual_mva = np.zeros(len(problem.channels) + 1)
+        usual_mva[problem.load_columns] = problem.loads.mean_mva
+        pattern = self.meters.errors(powers, np.where(is_zero, -usual_mva[columns, None], np.nan))
+        # Zeros are so rare that they need little more evidence.
+        prior, remedy = Prior(0, 0.5, 0, 1), Remedy(powers, only=(0.0,) * len(powers))
+        yield Story("dead", None, (meter_of(powers),), self.rows, pattern, prior, remedy)
 
+    def _drifting(self, channel: Channel) -> Story:
+        """The ramp that fits best. It may have begun before the readings."""
+        step = self._of_meter("drift", Change.bias, (channel,), Prior(1e-4, 0.01, price_of(METER_ODDS) + START_PRICE))
+        times, stop = self.evidence.readings.timestamps, self.rows.stop
+        months = np.asarray((times - times[0]) / MONTH)
+        early = slice(max(2 * self.rows.start - stop, 0), stop)
+        a, b = self.evidence.course(step.pattern, early, self.evidence.bands.information[-1, step.pattern.places, None])
+        onsets = np.linspace(-1, 0.9, 400) * months[stop - 1]
+        ramps = np.maximum(months[:stop] - onsets[:, None], 0)
+        if self.evidence.is_history:
+            ramps -= ramps @ b[:stop, None] / (b[:stop].sum() + 1e-30)
+        onset = onsets[(np.square(ramps @ a[:stop]) / (np.square(ramps) @ b[:stop] + 1e-30)).argmax()]
+        pattern = replace(step.pattern, series=step.pattern.series * np.maximum(months - onset, 0))
+        rows = slice(int(months.searchsorted(onset)), stop)
+        return replace(step, change=None, rows=rows, pattern=pattern, remedy=Remedy((channel,)))
 
-def meter_of(channels: tuple[Channel, ...]) -> Channel:
-    """The place of some channels, with their phase if they have only one."""
-    return channels[0] if len({channel.phase for channel in channels}) == 1 else channels[0]._replace(phase=None)
+    def _patched(self, kind: str, remedy: Remedy, right: np.ndarray, where: Sequence[Channel]) -> Story:
+        """The remedy's channels should have read `right`."""
+        pattern = self.meters.errors(remedy.channels, (self.z[:, self.meters.columns(remedy.channels)] - right).T)
+        return Story(kind, None, tuple(sorted(where, key=lambda one: one.place)), self.rows, pattern, EXACT, remedy)
+
+    def _swapped(self, channel: Channel) -> Iterator[Story]:
+        """With the meters whose readings would best suit this place, and whose place would best suit its own."""
+        meters, evidence, partners = self.meters, self.evidence, []
+        for own in meters.beside(channel, "vm_pu", "p_mw"):
+            others = [other for other in meters.of_customers(own.quantity) if other != own]
+            if own.phase != channel.phase or not others:
+                continue
+            read = self.z[self.rows, meters.columns([own, *others])].T
+            places, series = vars(meters.errors([own] * len(others), np.nan_to_num(read[0] - read[1:]))).values()
+            pair = (np.append(places[0], meters.places(others)), self.rows)
+            scores, variances, series = (
+                evidence.scores[pair],
+                evidence.variances[pair],
+                series * evidence.roots[self.rows],
+            )
+            a, b = np.vecdot(scores[0] - scores[1:], series), np.vecdot(variances[0] + variances[1:], np.square(series))
+            partners += [others[n] for n in np.argsort(-a / np.sqrt(b + 1e-30), kind="stable")[:SUSPECTS]]
+        for other in dict.fromkeys(partner._replace(quantity="") for partner in partners):
+            ours, theirs = meters.beside(channel), meters.beside(other)
+            if is_one_meter := other.bus == channel.bus:
+                ours, theirs = (tuple(c for c in ours if c.phase == one.phase) for one in (channel, other))
+            if [c.quantity for c in ours] == [c.quantity for c in theirs]:
+                remedy = Remedy((*ours, *theirs), 1, sources=(*theirs, *ours))
+                right, where = self.z[:, meters.columns(remedy.sources)], (meter_of(ours), meter_of(theirs))
+                yield self._patched("wrong-phase" if is_one_meter else "swapped", remedy, right, where)
+
+    def _late(self, channel: Channel) -> Iterator[Story]:
+        """By the lags at which this meter's readings best suit the others."""
+        channels, times, whole = self.meters.beside(channel), self.evidence.readings.timestamps, self.whole
+        own = np.pad(whole.values[:, self.meters.columns(channels)], ((0, 1), (0, 0)), constant_values=np.nan)
+        step, hours = usual_step(whole.timestamps), pd.to_timedelta(range(-MOST_LAG_HOURS, MOST_LAG_HOURS + 1), "h")
+        stories = []
+        for lag in filter(None, dict.fromkeys([step, -step, *hours])):
+            right = own[whole.timestamps.get_indexer(times + lag)]
+            story = self._patched("clock", Remedy(channels), right, [meter_of(channels)])
+            series, places = np.nan_to_num(story.pattern.series[:, self.rows]), (story.pattern.places, self.rows)
+            series = series * self.evidence.roots[self.rows]
+            gain = np.vdot(series, 2 * self.evidence.scores[places] - self.evidence.variances[places] * series)
+            stories.append((-gain, lag, replace(story, figure=lag / pd.Timedelta(hours=1))))
+        yield from (story for _, _, story in sorted(stories)[:SUSPECTS])
+
+    def _rephased(self, channel: Channel) -> Iterator[Story]:
+        """A single-phase customer whose voltage follows another phase, where its load then is too."""
+        meters, ours = self.meters, self.meters.beside(channel)
+        others = [other for other in meters.of_customers("vm_pu") if other.phase != channel.phase]
+        if len(voltmeters := meters.beside(channel, "vm_pu")) != 1 or not others:
+            return
+        nodes = meters.places([*voltmeters, *others]) - self.evidence.places.voltage[0, 0]
+        vm_pu = self.evidence.vm_pu[nodes]
+        misses = np.ma.masked_invalid(self.z[self.rows, meters.columns(voltmeters)].T - vm_pu[1:, self.rows])
+        partner = others[nearest := int(misses.var(axis=1).argmin())]
+        powers = meters.beside(channel, *POWERS)
+        moved = [partner._replace(quantity=one.quantity) for one in powers]
+        if not set(moved) <= set(meters.beside(partner)):
+            return
+        read = self.z[:, meters.columns(powers)].T
+        shift_pu = vm_pu[1 + nearest] - vm_pu[0] + misses[nearest].mean()
+        pattern = meters.errors([*voltmeters, *powers, *moved], np.vstack([shift_pu, read, -read]))
+        prior, phase = EXACT._replace(wide_std=0.3), PHASES.index(partner.phase or "a")
+        yield Story("wrong-phase", None, voltmeters, self.rows, pattern, prior, Remedy(ours), phase)

@@ -1,4 +1,4 @@
-"""Fit a history without its lasting faults: find where it changes, fit one state, audit against that, and fit again."""
+"""Fit a history without its lasting faults. A twin takes in a part of each, so it can only point to suspects."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
@@ -6,24 +6,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from gridse.auditing.breaks import first_state
 from gridse.auditing.search import find_faults
 from gridse.auditing.silence import silent_faults
-from gridse.auditing.spikes import examinable
-from gridse.auditing.standing import hidden_loads, reversed_meters, with_biases
+from gridse.auditing.standing import hidden_loads, with_biases
 from gridse.estimation.checks import LEAST_HISTORY
 from gridse.learn.twin import Fitted
 from gridse.model.faults import Fault, Period, Remedy, without_faults
-from gridse.model.problem import Problem
+from gridse.model.remainder import Remainder
 from gridse.progress import log
 from gridse.tables.snapshots import Snapshots
 
-# A second audit sees what the first one's faults hid.
-MOST_AUDITS = 2
-# If these seem to stand from first to last, the twin is more likely at fault, or has them among its gains.
-NEEDS_A_START = ("network-changed", "voltage-bias", "noisy", "wrong-phase")
-# In a history that shows no change, the same holds for one that lasts for this share of it.
-MOST_UNCHANGED_SHARE = 0.5
+# A twin needs this share of the history to judge the rest by.
+LEAST_KEPT_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -36,58 +30,44 @@ class Audited:
 
 
 def fit_audited(history: Snapshots, source_buses: Collection[str], fit: Callable[[Snapshots], Fitted]) -> Audited:
-    """A clean history is fitted once."""
+    """A clean history is fitted once. Any other is fitted three times, however many faults it has."""
     faults = silent_faults(history, source_buses)
     fitted = fit(sound := _sound(history, faults))
-    for _ in range(MOST_AUDITS):
-        log.info("Auditing the history")
-        if not (found := _audit(fitted, sound, fit)):
-            break
-        log.info("Lasting faults found: %d. Fitting again without them", len(found))
-        del fitted
-        faults += [_as_moved(fault, sound.timestamps) for fault in found]
-        fitted = fit(sound := _sound(history, faults))
+    log.info("Auditing the history")
+    # Free directions take in any faults that begin together.
+    problem, known = replace(fitted.twin.problem, remainder=Remainder()), fitted.twin.layout.known(sound)
+    if suspects := find_faults(problem, known, 0):
+        log.info("Suspected faults: %d. Fitting without those readings", len(suspects))
+        twin = fit(_without_suspects(sound, suspects)).twin
+        if found := find_faults(twin.problem, twin.layout.known(sound), 0):
+            log.info("Lasting faults found: %d. Fitting the corrected history", len(found))
+            faults += [_as_moved(fault, sound.timestamps) for fault in found]
+            fitted = fit(sound := _sound(history, faults))
     problem, times = fitted.twin.problem, history.timestamps
-    faults += hidden_loads(problem, fitted.z, len(fitted.twin.layout.loads), sound.timestamps)
+    faults += hidden_loads(fitted.twin, fitted.z, fitted.std, sound.timestamps)
     moved, faults = with_biases(problem, faults, times)
     magnitudes, changes = problem.voltage_columns[:, 0], (1 + moved.node_meters.gains) / (1 + problem.node_meters.gains)
     fitted.z[:, magnitudes[changes != 1]] *= changes[changes != 1]
     return Audited(replace(fitted, twin=replace(fitted.twin, problem=moved)), sound.timestamps, faults)
 
 
-def _audit(fitted: Fitted, history: Snapshots, fit: Callable[[Snapshots], Fitted]) -> list[Fault]:
-    problem = fitted.twin.problem
-    known = examinable(problem, fitted.twin.layout.known(history))
-    if found := reversed_meters(problem, known):
-        return found
-    (is_kept, spoilt), times = first_state(problem, known), history.timestamps
-    if has_changed := bool(spoilt) or not is_kept.all():
-        log.info("The history changes, so its first state is fitted alone")
-        gaps = [
-            Fault("", (), Period.of(times, rows), None, None, 0, "", Remedy((one,))) for one, rows in spoilt.items()
-        ]
-        fitted = fit(without_faults(history, gaps).rows(is_kept).without_empty_channels())
-        known, problem = fitted.twin.layout.known(history), fitted.twin.problem
-        if any(channel.quantity == "p_mw" for channel in spoilt):
-            problem = _without_hidden_p(problem, len(fitted.twin.layout.loads))
-        if found := reversed_meters(problem, known):
-            return found
-    found = find_faults(problem, known, len(fitted.z))
-    # A learned graph may lack a loop, and then shares the power wrongly between the metered lines.
-    lines = {channel.line for channel in known.channels} - {None}
-    may_lack_loop = len(lines) > 1 and np.isnan(problem.grid.ka_per_pu).all()
-    return [
-        fault
-        for fault in found
-        if not (fault.kind in NEEDS_A_START or (may_lack_loop and any(one.line for one in fault.remedy.channels)))
-        or fault.period.holds(times).mean() < (1 if has_changed else MOST_UNCHANGED_SHARE)
-    ]
-
-
-def _without_hidden_p(problem: Problem, known: int) -> Problem:
-    """Where a power meter's readings were left out, a load without a meter may have taken their place."""
-    loads = problem.loads
-    return replace(problem, loads=loads.some((np.arange(len(loads.buses)) < known) | (loads.mean_mva[:, 0] == 0)))
+def _without_suspects(history: Snapshots, suspects: list[Fault]) -> Snapshots:
+    """Each suspect's readings are left out if enough others remain, and are otherwise corrected."""
+    times, is_kept, gaps = history.timestamps, np.ones(len(history), dtype=bool), []
+    for fault in suspects:
+        is_sound = ~fault.period.holds(times)
+        if fault.kind == "network-changed":
+            is_enough = (is_kept & is_sound).sum() >= max(LEAST_HISTORY, LEAST_KEPT_SHARE * len(times))
+            is_kept &= is_sound if is_enough else is_present(times, [fault])
+        elif is_sound.sum() >= LEAST_HISTORY and fault.kind != "reversed":
+            gaps.append(replace(fault, remedy=Remedy(fault.remedy.channels)))
+        elif not np.isnan(fault.remedy.factor):
+            gaps.append(fault)
+    return (
+        without_faults(history, gaps)
+        .rows(is_kept if is_kept.sum() >= LEAST_HISTORY else slice(None))
+        .without_empty_channels()
+    )
 
 
 def _as_moved(fault: Fault, times: pd.DatetimeIndex) -> Fault:

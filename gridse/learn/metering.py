@@ -11,6 +11,7 @@ from gridse.learn.start.graph import service_transformers
 from gridse.learn.start.phases import find_phases
 from gridse.learn.start.readings import Readings
 from gridse.learn.twin import Fit, Fitted
+from gridse.model.draws import Draws
 from gridse.model.layout import Layout
 from gridse.model.problem import Problem
 from gridse.model.wiring import Wiring
@@ -22,6 +23,8 @@ from gridse.tables.snapshots import Snapshots
 SHIFT_STD_RAD, UNNAMED_STD_RAD = math.radians(30) / 1.8, math.radians(120) / 1.8
 # Of a polyphase customer's load on one phase, about its share of the total: as if each phase were a household.
 SPLIT_SHARE = 0.5
+# Of the load that it serves. A service transformer's core draws 0.2% of its rating, and its mean load is a tenth.
+CORE_SHARE = 0.02
 
 
 def fit_phases(history: Snapshots, source_buses: list[str], fit: Fit) -> Fitted:
@@ -65,7 +68,8 @@ def fit_phases(history: Snapshots, source_buses: list[str], fit: Fit) -> Fitted:
     if not fitted.notes["has_angles"]:
         problem = _with_unseen_shifts(problem, feeding >= 0, SHIFT_STD_RAD if found.is_named else UNNAMED_STD_RAD)
     names = dict(zip(bundles, grid.labels, strict=True))
-    fitted = replace(fitted, twin=replace(fitted.twin, problem=problem))
+    draws = _with_unseen_cores(fitted.twin.draws, problem, feeding >= 0)
+    fitted = replace(fitted, twin=replace(fitted.twin, problem=problem, draws=draws))
     probabilities = dict(zip(meters, found.probabilities.tolist(), strict=True))
     return with_meters(fitted, history.channels, [names.get(bundle) for bundle in feeding], probabilities)
 
@@ -107,6 +111,17 @@ def _flows_mw(history: Snapshots, source_buses: list[str]) -> np.ndarray:
     )
     flows_mw = history.select([place._replace(phase=phase) for place in places for phase in PHASES]).values
     return flows_mw.reshape(len(history), len(places), 3)
+
+
+def _with_unseen_cores(draws: Draws, problem: Problem, is_behind_transformer: np.ndarray) -> Draws:
+    """Only a power meter above the service transformers shows what their cores draw."""
+    if any(channel.quantity == "p_mw" for channel in problem.meters.channels):
+        return draws
+    served_mva = problem.loads.size_mva[np.isin(problem.loads.buses, np.flatnonzero(is_behind_transformer))].sum()
+    more_mw = CORE_SHARE * served_mva * np.resize([1, -1], len(draws.core_loss_mw))
+    drawn_mva = draws.drawn_mva.copy()
+    drawn_mva[problem.grid.sources[0]] += more_mw
+    return replace(draws, drawn_mva=drawn_mva, core_loss_mw=draws.core_loss_mw + more_mw)
 
 
 def _with_unseen_shifts(problem: Problem, is_behind_transformer: np.ndarray, std_rad: float) -> Problem:

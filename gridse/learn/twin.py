@@ -138,7 +138,7 @@ def _without_gross_errors(z: np.ndarray, screened: Readings, first: Objective) -
     problem = as_estimator(first)
     clean, solver, factors = z.copy(), Solver(problem), fine_factors(first, problem)
     for rows in row_chunks(len(z), len(problem.nodes), CHUNK_CELLS):
-        usual_std = np.fmax(problem.std_rules[:, 0] * np.abs(z[rows]), problem.std_rules[:, 1])
+        usual_std = problem.default_stds(np.nan_to_num(z[rows]))
         judged = judge(solver, z[rows], np.maximum(screened.std[rows] * factors, LEAST_STD_SHARE * usual_std))
         # Where the twin cannot say which reading is wrong, the screen's word stands.
         is_open = judged.is_suspect | (judged.figures[:, Figure.redundancy] == 0)

@@ -8,8 +8,6 @@ import numpy as np
 # ANSI C12.20's class 0.5, the loosest in use for smart meters, and the deviation of errors spread evenly within it.
 CLASS_LIMIT = 0.005
 CLASS_STD = CLASS_LIMIT / math.sqrt(3)
-# A gain is an outlier somewhere between these: beyond what a twin errs by, and surely beyond that class.
-OUTLIER_LIMITS = (0.003, 0.009)
 # No real voltmeter is finer: this is 5 mV at 240 V. Finer readings come from a power flow, and have no meter to learn.
 FINEST_PU = 2e-5
 

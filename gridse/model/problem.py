@@ -257,12 +257,16 @@ class Problem:
         position = {channel: index for index, channel in enumerate(self.channels)}
         return np.array([position.get(channel, -1) for channel in wanted], dtype=int)
 
+    def default_stds(self, z: np.ndarray) -> np.ndarray:
+        """Of readings that state none."""
+        return np.maximum(self.std_rules[:, 0] * np.abs(z), self.std_rules[:, 1])
+
     def stds(self, z: np.ndarray, std: np.ndarray | None) -> np.ndarray:
         """The readings' deviations, as stated or by default, with the variance added that the history showed.
 
         Where the history was finer than it said, that takes none below the noise that it showed.
         """
-        default = np.maximum(self.std_rules[:, 0] * np.abs(z), self.std_rules[:, 1])
+        default = self.default_stds(z)
         std = default if std is None else np.where(np.isnan(std), default, std)
         _, excess, noise = self.corrections.T
         stated = np.square(np.minimum(std, 1e100, dtype=float))  # which cannot overflow

@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 from support import changed
 
 from gridse import Scenario, Settings, Status, audit, load, simulate, train
-from gridse.auditing.balance import Balance
 from gridse.auditing.silence import silent_faults
 from gridse.auditing.standing import hidden_loads
 from gridse.evaluation.corruption import spoil
@@ -105,12 +104,11 @@ def test_loads_without_a_meter_are_reported_only_as_far_as_the_head_bears_them_o
     estimator = train(history, "0", settings=BRIEF)
     assert estimator.findings()["size"].sum() == pytest.approx(true_kwh, rel=0.2)
 
-    problem, metered, z = estimator.twin.problem, len(estimator.layout.loads), estimator.layout.known(history).values
-    assert Balance.of(problem, z).room_mva == pytest.approx(2 * true_kwh / 1000 / HISTORY, rel=0.3)
-    mean_mva = problem.loads.mean_mva.copy()
-    mean_mva[metered:] *= 10
-    invented = replace(problem, loads=replace(problem.loads, mean_mva=mean_mva))
-    (found,) = hidden_loads(invented, z, metered, history.timestamps)
+    twin, known = estimator.twin, estimator.layout.known(history)
+    mean_mva = twin.problem.loads.mean_mva.copy()
+    mean_mva[len(estimator.layout.loads) :] *= 10
+    invented = replace(twin, problem=replace(twin.problem, loads=replace(twin.problem.loads, mean_mva=mean_mva)))
+    (found,) = hidden_loads(invented, *known.arrays, history.timestamps)
     assert found.size == pytest.approx(true_kwh, rel=0.2) and "could not place" in found.detail
 
 
