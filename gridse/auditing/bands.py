@@ -26,8 +26,10 @@ LASTING_FACTOR = 4.0
 
 # The deviations in one band. A sound voltmeter wanders by 5 mV at 120 V, and a power meter by a third of its class.
 VOLTMETER_PU, POWER_SHARE = 4e-5, 0.0015
-# Of each branch's drop, of each shunt, and of whatever varies without a meter.
-DROP_SHARE, SHUNT_SHARE, VARYING_SHARE = 0.01, 0.03, 0.4
+# Of each branch's drop, and of each shunt.
+DROP_SHARE, SHUNT_SHARE = 0.01, 0.03
+# Of whatever varies without a meter. If that may be a fault which the twin has taken in, it gets far less.
+VARYING_SHARE, DOUBTED_SHARE = 0.4, 0.1
 # In any one snapshot: a regulator's range, and 25 K on copper.
 FREE_TAP_STD, FREE_WARMING_STD = 0.05, 0.1
 
@@ -46,6 +48,16 @@ def lifted(problem: Problem) -> Problem:
     )
 
 
+def doubted(problem: Problem) -> Problem:
+    """The twin without the devices by which it could predict a fault of its own history from the other readings."""
+    loads, is_unread = problem.loads, (problem.load_columns < 0).all(axis=1)[:, None, None]
+    moved = loads.loadings_mva * is_unread
+    loads = replace(
+        loads, loadings_mva=loads.loadings_mva - moved, own_covariance=loads.own_covariance + moved @ moved.mT
+    )
+    return replace(lifted(replace(problem, remainder=Remainder())), grid=problem.grid, loads=loads)
+
+
 def freed(problem: Problem, places: np.ndarray) -> Problem:
     """With any step allowed in some branches, and any Q at some buses. Both are among the `Places`."""
     every, loads = Places.of(problem), problem.loads
@@ -60,7 +72,7 @@ def freed(problem: Problem, places: np.ndarray) -> Problem:
 class Bands:
     """Of some snapshots that lie in blocks of neighbours. The last system is that of the rest."""
 
-    def __init__(self, problem: Problem, stds: np.ndarray, blocks: np.ndarray) -> None:
+    def __init__(self, problem: Problem, stds: np.ndarray, blocks: np.ndarray, varying_share: float) -> None:
         """`stds` are each channel's usual deviation, or NaN if it is not read. `blocks` has each snapshot's."""
         self.problem, self.blocks, self.solver = problem, blocks, Solver(problem)
         self.counts = np.bincount(blocks)
@@ -74,7 +86,7 @@ class Bands:
         at_rest = self.solver(np.full((1, len(stds)), np.nan), None, in_float64=True, details=True)
         v, i = (at_rest.phasor(which)[:, 0] for which in (Detail.v, Detail.i))
         self.usual = usual = Linear(problem, problem.weights(0 * stds[None], stds[None])[0], np.zeros(FACTORS), v, i)
-        self._rows, slow = usual.errors.T.tocsr(), _slow_variance(usual, np.append(np.isnan(stds), True))
+        self._rows, slow = usual.errors.T.tocsr(), _slow_variance(usual, np.append(np.isnan(stds), True), varying_share)
         lasting = LASTING_FACTOR * slow
         lasting[Places.of(problem).voltage] += problem.doubt[..., 0].T
         variances = [lasting, *(slow / count for count in np.bincount(self.band_of)[1:]), 0 * slow]
@@ -104,22 +116,22 @@ class Bands:
         return np.array([-rows @ system.solve(rows.T.toarray()) for system in self._systems])
 
 
-def _slow_variance(usual: Linear, is_unread: np.ndarray) -> np.ndarray:
+def _slow_variance(usual: Linear, is_unread: np.ndarray, varying_share: float) -> np.ndarray:
     """At each of the `Places`, in one band."""
     problem, places = usual.problem, Places.of(usual.problem)
     tree, loads, variance = problem.tree, problem.loads, np.zeros(places.count)
     drops_pu = np.abs(tree.drops(usual.i[:, None]))[tree.branch_points, 0]
     varying = np.square(problem.grid.tap_std) + np.square(problem.remainder.steps).sum(axis=0)
-    variance[places.step] = np.square(DROP_SHARE * drops_pu) + VARYING_SHARE**2 * varying
+    variance[places.step] = np.square(DROP_SHARE * drops_pu) + varying_share**2 * varying
 
     varying = np.diagonal(loads.own_covariance, axis1=1, axis2=2) + np.square(loads.loadings_mva).sum(axis=2)
     by_load = (
-        np.square(POWER_SHARE * loads.size_mva[:, None]) + VARYING_SHARE**2 * varying * is_unread[problem.load_columns]
+        np.square(POWER_SHARE * loads.size_mva[:, None]) + varying_share**2 * varying * is_unread[problem.load_columns]
     )
     variance[places.power] = np.square(SHUNT_SHARE * np.array([problem.grid.shunt_pu.real, problem.grid.shunt_pu.imag]))
     np.add.at(variance, places.power[:, loads.buses], by_load.T)
 
     variance[places.voltage] = VOLTMETER_PU**2
     flows = usual.metered(usual.i[:, None])[:, 0]
-    variance[places.flow] = np.square(POWER_SHARE * flows) + VARYING_SHARE**2 * problem.meters.variance
+    variance[places.flow] = np.square(POWER_SHARE * flows) + varying_share**2 * problem.meters.variance
     return variance

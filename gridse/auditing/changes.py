@@ -1,7 +1,7 @@
 """The simple ways in which a meter or the network can change, and how likely each is before any reading."""
 
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,8 +14,9 @@ METER_ODDS, NETWORK_ODDS = 0.001, 0.002
 START_PRICE, END_PRICE = 4.0, 8.0
 # Of the logarithm of a sound voltmeter's variance, from one period to another.
 NOISE_SPREAD = 0.25
-# Up to so many times its wide deviation, a fault is no less likely for being large.
-TAIL = 20.0
+
+
+Sum = TypeVar("Sum", np.ndarray, float)
 
 
 class Change(Enum):
@@ -51,14 +52,24 @@ class Prior(NamedTuple):
         return self._replace(narrow_std=np.asarray(self.narrow_std)[which], wide_std=np.asarray(self.wide_std)[which])
 
     def gain(self, a: np.ndarray | float, b: np.ndarray | float) -> np.ndarray:
-        """How far the fault would lower the cost, before its price."""
-        left = a - self.centre * b
-        variance = np.square(np.clip(np.abs(left / b) * (self.centre == 0), self.wide_std, TAIL * self.wide_std))
-        return self.centre * (a + left) + gain_of(variance, np.square(left), np.asarray(b))
+        """How far the fault would lower the cost, before its price. Beyond `wide_std`, sizes have Cauchy's tail."""
+        left, wide = a - self.centre * b, np.square(self.wide_std) + 1e-30
+        variance = np.maximum(np.square(left / b) * (self.centre == 0), wide)
+        return self.centre * (a + left) + gain_of(variance, np.square(left), np.asarray(b)) - np.log(variance / wide)
 
     def strain(self, a: np.ndarray | float, b: np.ndarray | float) -> np.ndarray:
         """How much less the error would gain if it were narrow. It is a fault if that exceeds the price."""
         return self.gain(a, b) - gain_of(np.square(self.narrow_std), np.square(a), np.asarray(b))
+
+
+def is_fitted(evidence: Evidence, change: Change | None) -> bool:
+    """Whether the twin has chosen the size that this error has over the whole period, so that only a step is news."""
+    return evidence.is_history and change not in (None, Change.scale)
+
+
+def beyond_whole(a: Sum, b: Sum, whole_a: Sum, whole_b: Sum) -> Sum:
+    """The `a` of a part of the period, less its share of the whole period's."""
+    return a - whole_a * np.minimum(b / whole_b, 1)
 
 
 def price_of(odds: float) -> float:

@@ -150,7 +150,11 @@ class Evidence:
         """Orthonormal series of what the loads do together within each block."""
         loads, columns = self.problem.loads, self.problem.load_columns
         offsets = np.nan_to_num(self.readings.values[:, columns[columns >= 0]] - loads.mean_mva[columns >= 0])
-        factors = (offsets @ (loads.loadings_mva / np.square(loads.size_mva)[:, None, None])[columns >= 0]).T
+        sizes_mva = np.column_stack([loads.size_mva] * 2)[columns >= 0]
+        shares = loads.loadings_mva[columns >= 0] / sizes_mva[:, None]
+        # A meter that fails in a history makes a factor of its own, which would hide it.
+        most = np.quantile(np.abs(shares), 0.75, axis=0) if len(shares) else 0
+        factors = (offsets / sizes_mva @ shares.clip(-most, most)).T
         _, sizes, series = np.linalg.svd(self._centred(factors, np.ones_like(factors)), full_matrices=False)
         return series[sizes > 1e-6 * sizes.max()].astype(np.float32)
 
@@ -159,14 +163,21 @@ class Evidence:
 
     def _rest(self, series: np.ndarray, is_there: np.ndarray, weights: np.ndarray) -> np.ndarray:
         within = self._centred(series, is_there.astype(series.dtype)) * is_there
-        is_used = np.asarray(is_there.any(axis=0))
-        factors = self._centred(self._factors, is_used[None].astype(np.float32)) * is_used
-        shares = (is_there.sum(axis=1, keepdims=True) / max(is_used.sum(), 1)).astype(np.float32).clip(1e-9)
-        return self._centred(within - within @ np.linalg.pinv(factors, 1e-3) / shares @ factors, weights)
+        factors, count = self._factors, len(self._factors)
+        grams = is_there.astype(np.float32) @ (factors[:, None] * factors).reshape(count**2, -1).T
+        grams = grams.reshape(len(series), count, count) + 1e-4 * np.eye(count, dtype=np.float32)
+        return self._centred(
+            within - np.linalg.solve(grams, (within @ factors.T)[..., None])[..., 0] @ factors, weights
+        )
 
     def _rest_squares(self) -> np.ndarray:
         variances = self.variances[self.voltmeters]
         is_read = (variances > 1e-3) & (self.roots > 0)
         misses = self.scores[self.voltmeters] / np.where(is_read, variances * self.roots, 1)
-        rest = self._rest(misses, is_read, variances * np.square(self.roots)) * self.roots
-        return np.where(is_read, np.square(rest) * variances, np.nan)
+        weights = variances * np.square(self.roots) * is_read
+        plain, rest = (
+            weights * np.square(part) for part in (self._centred(misses, weights), self._rest(misses, is_read, weights))
+        )
+        # A fault that follows the factors in some blocks must not show in the others.
+        is_plain = (self.bands.sums(plain) < self.bands.sums(rest))[:, self.bands.blocks]
+        return np.where(is_read, np.where(is_plain, plain, rest), np.nan)

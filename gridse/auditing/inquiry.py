@@ -1,33 +1,36 @@
 """From a lead to the story that explains it best, with that story's period and probability."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.special import softmax
 
-from gridse.auditing.changes import END_PRICE, START_PRICE, noise_gain
+from gridse.auditing.changes import END_PRICE, START_PRICE, beyond_whole, is_fitted, noise_gain
 from gridse.auditing.meters import Meters
 from gridse.auditing.scan import Lead, Scan
-from gridse.auditing.spikes import LEAST_SNAPSHOTS
 from gridse.auditing.stories import EXACT, Stories, Story
 from gridse.model.problem import Figure
 from gridse.tables.snapshots import Snapshots
 
 # The linear view errs by a few percent, so gains far above this are compared as shares of the best, and priors decide.
-MOST_GAIN = 300.0
-# No one snapshot moves the start of a fault by more chi-square than this, and none by more than so many blocks.
-MOST_SNAPSHOT_GAIN, REACH_BLOCKS = 25.0, 4
+MOST_GAIN = 200.0
+# No one snapshot moves the start of a fault by more chi-square than this.
+MOST_SNAPSHOT_GAIN = 25.0
+# Times its wide deviation. A larger size is rounding, at a place that no meter can see.
+MOST_WIDE = 100.0
+# Noise explains any misfit of one voltmeter, so it gives way to a story that explains this share of it.
+NOISE_SHARE = 0.75
 
 
 @dataclass(frozen=True)
 class Weighed:
-    """A story against the readings."""
+    """A story against the readings. For noise, `a` is the sum of the squares and `b` their number."""
 
     story: Story
-    size: float
-    gain: float
-    strain: float
-    """These two are as in `Prior`."""
+    a: float
+    b: float
     period_price: float
     is_fault: float = 0.0
     """The probability that there is a fault, and not only the twin's own error."""
@@ -35,9 +38,27 @@ class Weighed:
     """That there is a fault of this kind at this place."""
 
     @property
+    def size(self) -> float:
+        """The likeliest."""
+        return self.a / self.b
+
+    @property
     def price(self) -> float:
         """Of the fault and of its period."""
         return float(self.story.prior.price) + self.period_price
+
+    @cached_property
+    def surplus(self) -> float:
+        """What it gains beyond its price."""
+        return self.gains(1)[0] - self.price
+
+    def gains(self, level: float) -> tuple[float, float]:
+        """Its `Prior.gain` and `Prior.strain`, if all variances were so many times larger."""
+        if self.story.kind == "noisy":
+            gain, strain = noise_gain(self.a, self.b)
+            return float(NOISE_SHARE * gain / level), float(strain)
+        prior, a, b = self.story.prior, self.a / level, self.b / level
+        return float(prior.gain(a, b)), float(prior.strain(a, b))
 
 
 class Inquiry:
@@ -47,43 +68,48 @@ class Inquiry:
         self.scan, self.evidence, self.meters, self.whole = scan, scan.evidence, meters, whole
 
     def follow(self, lead: Lead) -> Weighed | None:
-        """None, if no story pays its price."""
+        """None, if no story pays its price. The rivals are sought again in the best one's own period."""
         edges = self.evidence.bands.edges
-        stories = Stories(self.scan, self.meters, self.whole, lead.blocks, slice(*edges[list(lead.blocks)].tolist()))
+        rows, rivals = slice(*edges[list(lead.blocks)].tolist()), list[Weighed]()
         for _ in range(2):
-            if not (rivals := self._ranked(list(stories))):
+            stories = Stories(self.scan, self.meters, self.whole, rows)
+            if not (rivals := self._ranked(_distinct([*rivals, *self._weighed(list(stories))]))):
                 return None
-            if (rows := self._period(best := rivals[0])) == stories.rows:
+            if (rows := rivals[0].story.rows) == stories.rows:
                 break
-            stories.rows = rows
+        best, shares = rivals[0], softmax(_log_odds(rivals))
         is_here = [one.story.where[0].place == best.story.where[0].place and _kin(one) == _kin(best) for one in rivals]
-        shares = softmax(_log_odds(rivals))
-        story = replace(best.story, rows=rows)
-        return replace(best, story=story, is_fault=shares[0].sum(), probability=shares[0, is_here].sum())
+        return replace(best, is_fault=shares[0].sum(), probability=shares[0, is_here].sum())
 
-    def weighed(self, stories: list[Story]) -> list[Weighed]:
-        """Each by itself."""
-        places = np.unique(np.concatenate([story.pattern.places for story in stories]))
-        covariances, found = self.evidence.bands.covariances(places), []
+    def _weighed(self, stories: list[Story]) -> Iterator[Weighed]:
+        """Each in the period that it was told for, and in its own."""
+        places = np.unique([place for story in stories for place in story.pattern.places]).astype(int)
+        covariances = self.evidence.bands.covariances(places)
         for story in stories:
-            rows, own = story.rows, places.searchsorted(story.pattern.places)
-            if story.kind == "noisy":
-                squares = self._squares(story)[rows]
-                total, count = np.nansum(squares), np.isfinite(squares).sum()
-                size, (gain, strain) = total / max(count, 1), noise_gain(total, count)
-            else:
-                a, b = self.evidence.weigh(story.pattern, rows, covariances[:, own[:, None], own])
-                size, gain, strain = a / b, story.prior.gain(a, b), story.prior.strain(a, b)
-            price = START_PRICE * (rows.start > 0) + END_PRICE * (rows.stop < len(self.evidence.roots))
-            found.append(Weighed(story, float(size), float(gain), float(strain), price))
-        return found
+            own = places.searchsorted(story.pattern.places)
+            yield (first := self._weigh(story, between := covariances[:, own[:, None], own]))
+            is_hopeful = story.prior == EXACT or first.surplus > -first.price / 2
+            if is_hopeful and story.kind != "drift" and (rows := self._period(first, between[-1])) != story.rows:
+                yield self._weigh(replace(story, rows=rows), between)
 
-    def _ranked(self, stories: list[Story]) -> list[Weighed]:
+    def _weigh(self, story: Story, covariances: np.ndarray) -> Weighed:
+        rows = story.rows
+        if story.kind == "noisy":
+            squares = self._squares(story)[rows]
+            a, b = float(np.nansum(squares)), max(float(np.isfinite(squares).sum()), 1)
+            a, b = (part * self.evidence.rest_level / self.evidence.factors[-1] for part in (a, b))
+        else:
+            a, b = self.evidence.weigh(story.pattern, rows, covariances)
+            if is_fitted(self.evidence, story.change):
+                a = beyond_whole(a, b, *self.evidence.weigh(story.pattern, slice(None), covariances))
+        return Weighed(story, a, b, START_PRICE * (rows.start > 0) + END_PRICE * (rows.stop < len(self.evidence.roots)))
+
+    def _ranked(self, rivals: list[Weighed]) -> list[Weighed]:
         """Those that gain anything, the best first. There are none unless that pays its price."""
-        rivals = [one for one in (self.weighed(stories) if stories else []) if one.gain > 0 and _is_possible(one)]
+        rivals = [one for one in rivals if one.surplus > -one.price and _is_possible(one)]
         while rivals:
             best = rivals.pop(int(_log_odds(rivals)[0].argmax()))
-            if best.gain <= best.price:
+            if best.surplus <= 0:
                 break
             if self._is_borne_out(best):
                 return [best, *(one for one in rivals if one.story.prior != EXACT)]
@@ -106,35 +132,36 @@ class Inquiry:
         evidence = self.evidence
         return evidence.squares[evidence.voltmeters.searchsorted(story.pattern.places[0])] / evidence.rest_level
 
-    def _period(self, one: Weighed) -> slice:
-        """To the snapshot, within a few blocks of the story's own."""
-        story, rows, bands = one.story, one.story.rows, self.evidence.bands
-        if story.kind == "drift":
-            return rows
+    def _period(self, one: Weighed, covariance: np.ndarray) -> slice:
+        """The run of snapshots in which it would gain most, at the size that it has in its present one."""
+        story, rows = one.story, one.story.rows
         if story.kind == "noisy":
             gains = np.nan_to_num(self._squares(story) * (1 - 1 / one.size) - np.log(one.size))
         else:
-            a, b = self.evidence.course(story.pattern, rows, bands.covariances(story.pattern.places)[-1])
-            size = a[rows].sum() / (b[rows].sum() + 1e-30)
+            a, b = self.evidence.course(story.pattern, rows, covariance)
+            size = 1 if story.prior == EXACT else a[rows].sum() / (b[rows].sum() + 1e-30)
             gains = size * (2 * a - size * b)
-        gains, count = gains.clip(-MOST_SNAPSHOT_GAIN, MOST_SNAPSHOT_GAIN), len(gains)
-        middle, reach = (rows.start + rows.stop) // 2, REACH_BLOCKS * int(bands.counts[0])
-        starts = np.arange(max(rows.start - reach, 0), min(rows.start + reach, middle) + 1)
-        stops = np.arange(max(rows.stop - reach, middle), min(rows.stop + reach, count) + 1)
-        totals = np.append(0, gains.cumsum())
-        start = int(starts[(-totals[starts] - START_PRICE * (starts > 0)).argmax()])
-        stop = int(stops[(totals[stops] - END_PRICE * (stops < count)).argmax()])
-        return slice(start, stop) if stop - start >= LEAST_SNAPSHOTS else rows
+        totals = np.append(0, gains.clip(-MOST_SNAPSHOT_GAIN, MOST_SNAPSHOT_GAIN).cumsum())
+        to_start, to_stop = totals + START_PRICE, totals - END_PRICE
+        to_start[0], to_stop[-1] = totals[0], totals[-1]
+        stop = int((to_stop - np.minimum.accumulate(to_start)).argmax())
+        start = int(to_start[: stop + 1].argmin())
+        return slice(start, stop) if 2 * (stop - start) >= self.evidence.bands.counts[0] else rows
+
+
+def _distinct(rivals: list[Weighed]) -> list[Weighed]:
+    """Each story once, in its best period."""
+    return list({one.story.key: one for one in sorted(rivals, key=lambda one: one.surplus)}.values())
 
 
 def _log_odds(rivals: list[Weighed]) -> np.ndarray:
     """Of each story as a fault, and as the twin's own error; shape (2, stories)."""
-    gains, strains, prices, period_prices = np.array([(r.gain, r.strain, r.price, r.period_price) for r in rivals]).T
-    shrunk = gains / (1 + gains.max() / MOST_GAIN)
+    level = 1 + max(one.surplus + one.price for one in rivals) / MOST_GAIN
+    gains, strains, prices, period_prices = np.array([(*r.gains(level), r.price, r.period_price) for r in rivals]).T
     # Narrow errors are all there at once, so the best of them stands for the others, and for there being none.
     narrow = np.full(len(rivals), -np.inf)
-    narrow[0] = max((shrunk - strains - period_prices).max(), 0)
-    return np.array([shrunk - prices, narrow]) / 2
+    narrow[0] = max((gains - strains - period_prices).max(), 0)
+    return np.array([gains - prices, narrow]) / 2
 
 
 def _kin(one: Weighed) -> str:
@@ -143,5 +170,7 @@ def _kin(one: Weighed) -> str:
 
 
 def _is_possible(one: Weighed) -> bool:
-    """No multiplier is negative."""
-    return one.story.kind != "power-bias" or one.size > -1
+    """No multiplier is negative, and no plant feeds in day and night what would be a large load."""
+    story, size, wide = one.story, one.size, float(one.story.prior.wide_std)
+    least = {"power-bias": -1, "unmetered-load": -2 * wide}.get(story.kind, -np.inf)
+    return size > least and not 0 < MOST_WIDE * wide < abs(size)

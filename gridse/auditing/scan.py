@@ -4,7 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gridse.auditing.changes import END_PRICE, METER_ODDS, START_PRICE, Change, candidates, noise_gain, price_of
+from gridse.auditing.changes import (
+    END_PRICE,
+    METER_ODDS,
+    START_PRICE,
+    Change,
+    beyond_whole,
+    candidates,
+    is_fitted,
+    noise_gain,
+    price_of,
+)
 from gridse.auditing.evidence import Evidence, Pattern
 from gridse.model.tensors import row_chunks
 
@@ -91,7 +101,8 @@ class Scan:
         slow = products[:, ends, ends] + products[:, firsts, firsts] - 2 * products[:, firsts, ends]
         a, b = self._over_runs(terms[:2])
         # A run that next to nothing shows has only rounding in its sums.
-        return a, b + slow + 1e-9 * (b + slow).max(axis=1, keepdims=True) + 1e-30
+        b, whole = b + slow + 1e-9 * (b + slow).max(axis=1, keepdims=True) + 1e-30, [len(bands.counts) - 1]
+        return beyond_whole(a, b, a[:, whole], b[:, whole]) if is_fitted(self.evidence, change) else a, b
 
     def _over_runs(self, terms: np.ndarray) -> np.ndarray:
         totals = np.pad(terms.cumsum(axis=-1), ((0, 0), (0, 0), (1, 0)))

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from gridse.auditing.bands import Bands, freed, lifted
+from gridse.auditing.bands import DOUBTED_SHARE, VARYING_SHARE, Bands, doubted, freed, lifted
 from gridse.auditing.evidence import Evidence
 from gridse.auditing.inquiry import Inquiry, Weighed
 from gridse.auditing.meters import Meters
@@ -31,18 +31,28 @@ MOST_CELLS = 10_000_000
 MOST_ROUNDS, ROUNDS_PER_METER = 20, 0.05
 # A weak lead may be the trace of a swap. The search ends when so many in a row have shown no fault.
 MOST_FRUITLESS = 2
-# A size is corrected until its next step is within one deviation, or so many times.
+# A size is corrected while its steps halve and exceed one deviation, but no more than so many times.
 MOST_RESIZINGS = 3
 # A fault's shadow raises every voltmeter's misfit. Until all are found, no more than this is put down to the twin.
 MOST_FIRST_LEVEL = 2.0
+SIZELESS = ("reversed", "swapped", "clock", "noisy")
 
 
 def find_faults(problem: Problem, readings: Snapshots, fitted_snapshots: int) -> list[Fault]:
     """What the readings show against a twin, in the order found. Without `fitted_snapshots` they are its history."""
+    return _found(lifted(problem), readings, fitted_snapshots, VARYING_SHARE)
+
+
+def find_suspects(problem: Problem, history: Snapshots) -> list[Fault]:
+    """What a twin may have taken in from its history, as a moving tap or as a load without a meter."""
+    return _found(doubted(problem), history, 0, DOUBTED_SHARE)
+
+
+def _found(problem: Problem, readings: Snapshots, fitted_snapshots: int, varying_share: float) -> list[Fault]:
     if len(readings) < LEAST_SNAPSHOTS:
         return []
     with one_blas_thread():
-        search = _Search(problem, readings, fitted_snapshots)
+        search = _Search(problem, readings, fitted_snapshots, varying_share)
         rounds = MOST_ROUNDS + int(ROUNDS_PER_METER * len(problem.loads.buses))
         for _ in track(range(rounds), "Auditing"):
             if not search.add_next():
@@ -56,8 +66,8 @@ def find_faults(problem: Problem, readings: Snapshots, fitted_snapshots: int) ->
 
 
 class _Search:
-    def __init__(self, problem: Problem, readings: Snapshots, fitted_snapshots: int) -> None:
-        self.problem, self.whole = lifted(problem), readings
+    def __init__(self, problem: Problem, readings: Snapshots, fitted_snapshots: int, varying_share: float) -> None:
+        self.problem, self.whole, self._varying_share = problem, readings, varying_share
         stride = len(readings) * len(problem.tree.parent) // MOST_CELLS | 1
         self.sample = sample = examinable(problem, readings.rows(slice(None, None, stride)))
         # A power near zero states a tiny deviation, but the twin is no finer there than usual.
@@ -89,7 +99,9 @@ class _Search:
             story.remedy.apply(readings, np.isin(np.arange(len(readings)), np.arange(len(readings))[story.rows]))
         free = tuple(place for one in found if not one.story.remedy.channels for place in one.story.pattern.places)
         if free not in self._bands:
-            self._bands = {free: Bands(freed(self.problem, np.array(free)), self._stds, self._blocks)}
+            self._bands = {
+                free: Bands(freed(self.problem, np.array(free)), self._stds, self._blocks, self._varying_share)
+            }
         self.evidence = Evidence(self._bands[free], readings, self._fitted_share)
         self.evidence.temper(self.evidence.levels().clip(max=MOST_FIRST_LEVEL) if self.levels is None else self.levels)
 
@@ -115,8 +127,14 @@ class _Search:
         return True
 
     def _add(self, best: Weighed) -> None:
-        before, step = self.found, best.size
-        if any(_overlap(one, best) for one in self.claimed):
+        before, step, reach = self.found, best.size, self.evidence.bands.counts[0]
+        for one in self.claimed:
+            # A fault without a size may be found in two parts.
+            (a, b), (c, d) = sorted((some.story.rows.start, some.story.rows.stop) for some in (one, best))
+            if one.story.key == best.story.key and best.story.kind in SIZELESS and 0 <= c - b <= reach:
+                before = [other for other in before if other is not one]
+                best = replace(one, story=replace(one.story, rows=slice(a, d)))
+        if any(_overlap(one, best) for one in before if is_claimed(one.is_fault)):
             # If a meter's first story left much over, nothing is known of what it reads.
             story = replace(best.story, change=None, remedy=Remedy(best.story.remedy.channels))
             best = replace(best, story=story, is_fault=0.0)
@@ -128,7 +146,8 @@ class _Search:
                 return
             pattern = pattern_of(self.evidence, self._meters, story.change, story.remedy.channels)
             a, b = self.evidence.weigh(pattern, story.rows, self.evidence.bands.covariances(pattern.places))
-            if (step := a / b) * a < 1:
+            last, step = step, a / b
+            if step * a < 1 or abs(step) > min(abs(last), 1) / 2:
                 return
 
 

@@ -42,6 +42,11 @@ class Story:
     figure: float = np.nan
     """The hours of a lag, or the number of a phase."""
 
+    @property
+    def key(self) -> tuple:
+        """The same for a story in any period."""
+        return self.kind, self.change, frozenset(self.pattern.places.tolist()), str(self.figure)
+
     def resized(self, step: float) -> "Story":
         """With its remedy taking out this much more of its pattern."""
         remedy = self.remedy
@@ -62,11 +67,12 @@ def pattern_of(evidence: Evidence, meters: Meters, change: Change, channels: Seq
 
 
 class Stories:
-    """Of one run of blocks. `whole` has every snapshot, of which the evidence's are a sample."""
+    """Of one period. `whole` has every snapshot, of which the evidence's are a sample."""
 
-    def __init__(self, scan: Scan, meters: Meters, whole: Snapshots, blocks: tuple[int, int], rows: slice) -> None:
+    def __init__(self, scan: Scan, meters: Meters, whole: Snapshots, rows: slice) -> None:
         self.scan, self.evidence, self.meters, self.whole = scan, scan.evidence, meters, whole
-        self.blocks, self.rows, self.z = blocks, rows, scan.evidence.readings.values
+        self.rows, self.z, blocks = rows, scan.evidence.readings.values, scan.evidence.bands.blocks[rows]
+        self.blocks = int(blocks[0]), int(blocks[-1]) + 1
 
     def __iter__(self) -> Iterator[Story]:
         for change in Change:
@@ -198,8 +204,8 @@ class Stories:
             story = self._patched("clock", Remedy(channels), right, [meter_of(channels)])
             series, places = np.nan_to_num(story.pattern.series[:, self.rows]), (story.pattern.places, self.rows)
             series = series * self.evidence.roots[self.rows]
-            gain = np.vdot(series, 2 * self.evidence.scores[places] - self.evidence.variances[places] * series)
-            stories.append((-gain, lag, replace(story, figure=lag / pd.Timedelta(hours=1))))
+            a, b = np.vdot(series, self.evidence.scores[places]), np.vdot(series**2, self.evidence.variances[places])
+            stories.append((-a / np.sqrt(b + 1e-30), lag, replace(story, figure=lag / pd.Timedelta(hours=1))))
         yield from (story for _, _, story in sorted(stories)[:SUSPECTS])
 
     def _rephased(self, channel: Channel) -> Iterator[Story]:

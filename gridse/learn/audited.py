@@ -1,4 +1,4 @@
-"""Fit a history without its lasting faults. A twin takes in a part of each, so it can only point to suspects."""
+"""Fit a history without its lasting faults. A twin takes in a part of each, so it only shows when they began."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
@@ -6,18 +6,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from gridse.auditing.search import find_faults
+from gridse.auditing.search import find_faults, find_suspects
 from gridse.auditing.silence import silent_faults
 from gridse.auditing.standing import hidden_loads, with_biases
+from gridse.auditing.telling import CHANGED, bias_words
 from gridse.estimation.checks import LEAST_HISTORY
 from gridse.learn.twin import Fitted
 from gridse.model.faults import Fault, Period, Remedy, without_faults
-from gridse.model.remainder import Remainder
 from gridse.progress import log
 from gridse.tables.snapshots import Snapshots
 
 # A twin needs this share of the history to judge the rest by.
-LEAST_KEPT_SHARE = 0.2
+LEAST_CALM_SHARE = 0.1
+# A stretch may show suspects of its own, which the faults of the whole had hidden.
+MOST_CALM_FITS = 3
 
 
 @dataclass(frozen=True)
@@ -30,18 +32,24 @@ class Audited:
 
 
 def fit_audited(history: Snapshots, source_buses: Collection[str], fit: Callable[[Snapshots], Fitted]) -> Audited:
-    """A clean history is fitted once. Any other is fitted three times, however many faults it has."""
+    """A clean history is fitted once. Any other is fitted three times and in a short part, however many its faults."""
     faults = silent_faults(history, source_buses)
     fitted = fit(sound := _sound(history, faults))
     log.info("Auditing the history")
-    # Free directions take in any faults that begin together.
-    problem, known = replace(fitted.twin.problem, remainder=Remainder()), fitted.twin.layout.known(sound)
-    if suspects := find_faults(problem, known, 0):
-        log.info("Suspected faults: %d. Fitting without those readings", len(suspects))
-        twin = fit(_without_suspects(sound, suspects)).twin
-        if found := find_faults(twin.problem, twin.layout.known(sound), 0):
+    if (calm := _calm(fitted, sound, fit)) is not None:
+        times = sound.timestamps
+
+        def found_by(judge: Fitted) -> list[Fault]:
+            faults = find_faults(
+                judge.twin.problem, judge.twin.layout.known(sound), len(judge.z) * (judge is not fitted)
+            )
+            return [_as_begun(_as_moved(one, times), times, "voltage-bias", "network-changed") for one in faults]
+
+        # A twin of a short part may be wrong about any one meter, so what it finds is tried again on a twin of all.
+        first = [one for one in found_by(calm) if _is_mended(one) or not one.period.holds(times).all()]
+        if found := found_by(fit(_sound(sound, first)) if first else fitted):
             log.info("Lasting faults found: %d. Fitting the corrected history", len(found))
-            faults += [_as_moved(fault, sound.timestamps) for fault in found]
+            faults += found
             fitted = fit(sound := _sound(history, faults))
     problem, times = fitted.twin.problem, history.timestamps
     faults += hidden_loads(fitted.twin, fitted.z, fitted.std, sound.timestamps)
@@ -51,23 +59,44 @@ def fit_audited(history: Snapshots, source_buses: Collection[str], fit: Callable
     return Audited(replace(fitted, twin=replace(fitted.twin, problem=moved)), sound.timestamps, faults)
 
 
-def _without_suspects(history: Snapshots, suspects: list[Fault]) -> Snapshots:
-    """Each suspect's readings are left out if enough others remain, and are otherwise corrected."""
-    times, is_kept, gaps = history.timestamps, np.ones(len(history), dtype=bool), []
-    for fault in suspects:
-        is_sound = ~fault.period.holds(times)
-        if fault.kind == "network-changed":
-            is_enough = (is_kept & is_sound).sum() >= max(LEAST_HISTORY, LEAST_KEPT_SHARE * len(times))
-            is_kept &= is_sound if is_enough else is_present(times, [fault])
-        elif is_sound.sum() >= LEAST_HISTORY and fault.kind != "reversed":
-            gaps.append(replace(fault, remedy=Remedy(fault.remedy.channels)))
-        elif not np.isnan(fault.remedy.factor):
-            gaps.append(fault)
-    return (
-        without_faults(history, gaps)
-        .rows(is_kept if is_kept.sum() >= LEAST_HISTORY else slice(None))
-        .without_empty_channels()
-    )
+def _calm(whole: Fitted, history: Snapshots, fit: Callable[[Snapshots], Fitted]) -> Fitted | None:
+    """The fit of the history before its suspects begin, since meters fail more often than they are mended."""
+    fitted, part, least = whole, history, max(LEAST_HISTORY, LEAST_CALM_SHARE * len(history))
+    for _ in range(MOST_CALM_FITS):
+        if not (suspects := find_suspects(fitted.twin.problem, fitted.twin.layout.known(part))):
+            return None if fitted is whole else fitted
+        suspects = [_as_begun(one, part.timestamps, "voltage-bias", "swapped") for one in suspects]
+        is_held = np.array([one.period.holds(part.timestamps) for one in suspects])
+        edges = 1 + np.flatnonzero(np.diff(is_held).any(axis=0))
+        count = int(edges[edges >= least].min(initial=len(part)))
+        # What holds throughout is the fit's own business, but for two kinds that no gain can mend.
+        early = [
+            one
+            for one, rows in zip(suspects, is_held[:, :count], strict=True)
+            if rows.any() and (not rows.all() or (one.kind in ("reversed", "swapped") and one.period.is_open))
+        ]
+        if not early and count == len(part):
+            break
+        log.info("Suspected faults: %d. Fitting the %d snapshots before them", len(suspects), count)
+        fitted = fit(part := _sound(part.rows(slice(count)), early))
+    return fitted
+
+
+def _is_mended(fault: Fault) -> bool:
+    return not np.isnan(fault.remedy.factor)
+
+
+def _as_begun(fault: Fault, times: pd.DatetimeIndex, *kinds: str) -> Fault:
+    """If the readings show only a step, it is more likely the start of a fault than its end."""
+    if fault.kind not in kinds or (period := fault.period.sequel(times)) is None:
+        return fault
+    fault = replace(fault, period=period, remedy=replace(fault.remedy, factor=1 / fault.remedy.factor))
+    if fault.kind == "voltage-bias":
+        size, _, detail = bias_words(1 / fault.remedy.factor - 1)
+        return replace(fault, size=size, detail=detail)
+    if fault.kind == "network-changed":
+        return replace(fault, size=fault.size and -fault.size, detail=f"{CHANGED} near here.")
+    return fault
 
 
 def _as_moved(fault: Fault, times: pd.DatetimeIndex) -> Fault:

@@ -54,6 +54,12 @@ class Period:
         """Whether it lasted to the end."""
         return self.sound_after is None
 
+    def sequel(self, times: pd.DatetimeIndex) -> "Period | None":
+        """The rest of a table that begins with it, if there is any."""
+        if self.sound_before or self.sound_after is None:
+            return None
+        return Period.of(times, slice(int(times.searchsorted(self.sound_after)), len(times)))
+
     def holds(self, times: pd.DatetimeIndex) -> np.ndarray:
         """Which times lie within it. A snapshot without a time is of now."""
         times, (start, last) = naive(times), naive(pd.DatetimeIndex([self.start, self.last]))
