@@ -27,9 +27,9 @@ LASTING_FACTOR = 4.0
 # The deviations in one band. A sound voltmeter wanders by 5 mV at 120 V, and a power meter by a third of its class.
 VOLTMETER_PU, POWER_SHARE = 4e-5, 0.0015
 # Of each branch's drop, and of each shunt.
-DROP_SHARE, SHUNT_SHARE = 0.01, 0.03
+DROP_SHARE, SHUNT_SHARE = 0.005, 0.03
 # Of whatever varies without a meter. If that may be a fault which the twin has taken in, it gets far less.
-VARYING_SHARE, DOUBTED_SHARE = 0.4, 0.1
+VARYING_SHARE, DOUBTED_SHARE = 0.3, 0.1
 # In any one snapshot: a regulator's range, and 25 K on copper.
 FREE_TAP_STD, FREE_WARMING_STD = 0.05, 0.1
 
@@ -131,7 +131,10 @@ def _slow_variance(usual: Linear, is_unread: np.ndarray, varying_share: float) -
     variance[places.power] = np.square(SHUNT_SHARE * np.array([problem.grid.shunt_pu.real, problem.grid.shunt_pu.imag]))
     np.add.at(variance, places.power[:, loads.buses], by_load.T)
 
-    variance[places.voltage] = VOLTMETER_PU**2
+    # A voltmeter that strays more than most has something near it that the twin lacks.
+    noise = np.square(problem.node_meters.noise_pu)
+    beyond = np.maximum(noise - np.median(noise[noise > 0]), 0) if noise.any() else noise
+    variance[places.voltage] = VOLTMETER_PU**2 + varying_share**2 * beyond
     flows = usual.metered(usual.i[:, None])[:, 0]
     variance[places.flow] = np.square(POWER_SHARE * flows) + varying_share**2 * problem.meters.variance
     return variance

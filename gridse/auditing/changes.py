@@ -9,7 +9,7 @@ from gridse.auditing.evidence import Evidence, Pattern
 from gridse.linear.switches import gain_of
 
 # That a meter has a fault of one kind in a period, and that a feeder has a change of one kind somewhere.
-METER_ODDS, NETWORK_ODDS = 0.001, 0.002
+METER_ODDS, NETWORK_ODDS = 0.005, 0.002
 # In chi-square. There are many times at which a fault can begin, and few faults end by themselves.
 START_PRICE, END_PRICE = 4.0, 8.0
 # Of the logarithm of a sound voltmeter's variance, from one period to another.

@@ -15,6 +15,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from gridse.claims import beyond_chance, is_claimed
 from gridse.errors import listing
 from gridse.invertible.narrow import NarrowDipDNN
 from gridse.invertible.sparse_map import SparseMap
@@ -39,8 +40,8 @@ from gridse.tables.schema import Channel, Status
 EXACT_STD = 1e-12
 # What counts as a source magnitude's size, beside a load's.
 SOURCE_SCALE_PU = 0.1
-# An unmetered load below this share of a usual one more likely makes up for a small fault of the graph.
-NOTABLE_LOAD_SHARE = 0.2
+# A twin makes up for what it lacks with loads of this share of a usual customer's, and with ratios that move so far.
+STAND_IN_LOAD_SHARE, STAND_IN_TAP_STD = 0.1, 0.0005
 # Of a shift's deviation: small enough to be linear, and far above the power flow's tolerance.
 STEP_SHARE = 0.01
 # Snapshots times nodes in one power flow, whose states take four times the memory of its voltages.
@@ -199,10 +200,12 @@ class Twin:
             f"{len(set(tree.first[tree.ties[:, 0]])):,} loops."
         ]
         loads, count = self.problem.loads, len(self.layout.loads)
-        rms_mw = np.hypot(loads.mean_mva[:, 0], np.linalg.norm(loads.loadings_mva[:, 0], axis=1))
-        if len(hidden := loads.buses[count:][rms_mw[count:] > NOTABLE_LOAD_SHARE * np.median(rms_mw[:count])]):
+        shares = np.abs(loads.mean_mva[count:, 0]) / (np.median(loads.size_mva[:count]) if count else np.inf)
+        hidden = loads.buses[count:][is_claimed(beyond_chance(shares / STAND_IN_LOAD_SHARE, len(names)))]
+        # A meter of the flow shows such a load better, and the audit then tells of it.
+        if len(hidden) and all(channel.quantity != "p_mw" for channel in self.problem.meters.channels):
             lines.append(f"The voltages show load without a meter near bus {listing(dict.fromkeys(names[hidden]), 5)}.")
-        if len(moving := np.flatnonzero(grid.tap_std)):
+        if len(moving := np.flatnonzero(is_claimed(beyond_chance(grid.tap_std / STAND_IN_TAP_STD, len(names))))):
             labels = dict.fromkeys(grid.labels[branch] for branch in moving)
             lines.append(f"The ratio of branch {listing(labels, 5)} moves, as a regulator's does.")
         if len(self.trust.shares):

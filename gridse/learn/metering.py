@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gridse.claims import is_claimed
 from gridse.learn.start.graph import service_transformers
 from gridse.learn.start.phases import find_phases
 from gridse.learn.start.readings import Readings
@@ -95,8 +96,9 @@ def with_meters(
         meters.append([*place, phases, transformers[nodes[0]] if nodes else None, (probabilities or {}).get(place)])
     mislabelled = [
         {"bus": bus, "label": label, "phase": phase}
-        for bus, label, phase, *_ in meters
+        for bus, label, phase, _, probability in meters
         if label and label != phase and Node(bus, label) not in layout.wiring.shares(Node(bus, label))
+        if probability is None or is_claimed(probability)
     ]
     twin = replace(fitted.twin, problem=replace(problem, load_variance=variance))
     return replace(fitted, twin=twin, notes=fitted.notes | {"meters": meters, "mislabelled": mislabelled})

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from gridse.claims import is_claimed
 from gridse.device import CPU
 from gridse.estimation.twin import Twin
 from gridse.learn.fit.calibration import as_estimator, calibrated, fine_factors, fitted
@@ -14,7 +15,6 @@ from gridse.learn.fit.guess import Guess, Priors
 from gridse.learn.fit.likelihood import History
 from gridse.learn.fit.objective import Objective
 from gridse.learn.fit.optimiser import Descent, Stop
-from gridse.learn.fit.posterior import SURE
 from gridse.learn.fit.priors.varying import VaryingPrior
 from gridse.learn.start import flow_meters
 from gridse.learn.start.first_twin import from_history, from_network
@@ -110,7 +110,7 @@ def fit_twin(
         "has_angles": network is not None or bool(np.delete(is_read[:, 1], layout.sources).any()),
         "unfinished": None if descent.stop is Stop.converged else descent.stop.value,
     }
-    sure = found.tap_odds > SURE, found.capacitor_odds > SURE
+    sure = is_claimed(found.tap_odds), is_claimed(found.capacitor_odds)
     # What follows must see the noise that the fit went without, as it will in use.
     return Fitted(
         twin, np.where(np.isnan(readings.z), np.nan, z), std, found.std_factors, found.length_spread, *sure, notes

@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
+from gridse.claims import beyond_chance, is_claimed
 from gridse.network.feeder import Feeder
 
-# A line is called wrong at this many deviations, or at more if a correct network would too often have one by chance.
-LEAST_SIGMAS, FALSE_ALARM_RATE = 3.0, 0.05
+# No record of a line is finer than this.
 LEAST_CHANGE = 0.02
 # A fit may find no impedance at all in a short line, but pandapower divides by a line's reactance.
 LEAST_FACTOR = 0.01
@@ -22,9 +21,10 @@ def calibrated_feeder(feeder: Feeder, corrections: dict[str, Any]) -> Feeder:
     return feeder.changed(_factors(corrections, "r"), _factors(corrections, "x"), np.array(corrections["ratio_factor"]))
 
 
-def wrong_sigmas(lines: int) -> float:
-    """The deviations at which one of so many lines is singled out."""
-    return max(LEAST_SIGMAS, -float(ndtri(FALSE_ALARM_RATE / 2 / max(lines, 1))))
+def wrong_sigmas(factors: np.ndarray, stds: np.ndarray) -> np.ndarray:
+    """How many deviations each factor lies from 1. It is zero unless that is worth a claim."""
+    sigmas = np.abs(factors - 1) / np.maximum(stds, LEAST_FACTOR_STD)
+    return sigmas * ((np.abs(factors - 1) > LEAST_CHANGE) & is_claimed(beyond_chance(sigmas, 2 * len(sigmas))))
 
 
 def wrong_lines(feeder: Feeder, corrections: dict[str, Any]) -> pd.DataFrame:
@@ -43,10 +43,9 @@ def wrong_lines(feeder: Feeder, corrections: dict[str, Any]) -> pd.DataFrame:
             given_ohm * factor,
             given_ohm * std,
         )
-        is_changed = (np.abs(factor - 1) > LEAST_CHANGE) & (given_ohm != 0)
-        sigmas.append(is_changed * np.abs(factor - 1) / np.maximum(std, LEAST_FACTOR_STD))
+        sigmas.append(wrong_sigmas(factor, std) * (given_ohm != 0))
     table["sigmas"] = np.maximum(*sigmas)
-    return table[table.sigmas > wrong_sigmas(len(table))].sort_values("sigmas", ascending=False, ignore_index=True)
+    return table[table.sigmas > 0].sort_values("sigmas", ascending=False, ignore_index=True)
 
 
 def changed_ratios(feeder: Feeder, corrections: dict[str, Any]) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gridse.network.calibrated import LEAST_CHANGE, LEAST_FACTOR_STD, wrong_sigmas
+from gridse.network.calibrated import wrong_sigmas
 from gridse.network.dss.circuit import Circuit
 from gridse.network.phase_network import Changes
 from gridse.network.tree_builder import tree_of
@@ -67,8 +67,8 @@ def changes_table(circuit: Circuit, corrections: dict[str, Any]) -> pd.DataFrame
             }
         )
     factors, stds = np.array(corrections["length_factor"]), np.array(corrections["length_factor_std"])
-    sigmas = (np.abs(factors - 1) > LEAST_CHANGE) * np.abs(factors - 1) / np.maximum(stds, LEAST_FACTOR_STD)
-    for index in np.argsort(-sigmas, kind="stable")[: np.sum(sigmas > wrong_sigmas(len(sigmas)))]:
+    sigmas = wrong_sigmas(factors, stds)
+    for index in np.argsort(-sigmas, kind="stable")[: np.count_nonzero(sigmas)]:
         label, factor, std = corrections["line"][index].lower(), factors[index], stds[index]
         z_ohm = grid.branches.z_pu[first[label]] * network.base_kv[far[first[label]]] ** 2
         rows.append(row(label, "length", f"is {factor:.2f} times as long") | {"sigmas": sigmas[index]})

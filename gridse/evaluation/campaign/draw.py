@@ -13,6 +13,7 @@ from gridse.evaluation.campaign.feeder import draw_feeder
 from gridse.evaluation.campaign.hours import Hours, draw_hours
 from gridse.evaluation.campaign.meters import draw_readings
 from gridse.evaluation.campaign.on_file import network_on_file
+from gridse.evaluation.campaign.planting import Trial
 from gridse.evaluation.campaign.scoring import score_draw
 from gridse.evaluation.campaign.sizing import with_sized_trunk
 from gridse.evaluation.campaign.truth import true_states
@@ -66,6 +67,7 @@ class Draw:
             estimator = self.train(settings, device)
             record["train_seconds"] = time.perf_counter() - start
             record |= score_draw(estimator, self.conditions, self.readings.rows(later), self.truth.rows(later))
+            record |= Trial.of(estimator, self.readings.rows(later), np.random.default_rng(self.seed)).record()
         except Exception as error:
             kind = "refused" if isinstance(error, GridseError) else f"crashed with {type(error).__name__}"
             record["outcome"] = f"{kind}: {' '.join(str(error).split())}"

@@ -5,6 +5,7 @@ from collections import defaultdict
 import numpy as np
 import pandas as pd
 
+from gridse.api import report
 from gridse.estimator import Estimator
 from gridse.evaluation.campaign.conditions import Conditions
 from gridse.evaluation.campaign.design import SOURCE
@@ -49,7 +50,16 @@ def score_draw(estimator: Estimator, conditions: Conditions, readings: Snapshots
         "phases_right": np.mean([estimator.nodes[index] in true_nodes for index in metered]),
         "false_findings": len(false_findings),
         "findings": " ".join(false_findings),
+        **_losses(estimator, readings, truth),
     }
+
+
+def _losses(estimator: Estimator, readings: Snapshots, truth: Snapshots) -> Record:
+    """The source's consumption is negative, so all buses' together are minus the loss."""
+    powers = truth.select([channel for channel in truth.channels if channel.quantity == "p_mw" and channel.bus])
+    true_kwh, energy = -1000 * powers.values.sum(), report(estimator, readings.to_table()).energy.set_index("energy")
+    loss_kwh, std_kwh = energy.loc["technical losses"]
+    return {"loss_error": loss_kwh / true_kwh - 1, "loss_std": std_kwh / true_kwh}
 
 
 def _false_findings(estimator: Estimator, conditions: Conditions, later: pd.DataFrame) -> list[str]:

@@ -13,7 +13,8 @@ from gridse.evaluation.scores import Record
 
 FIGURES = (
     "nodes meters_error_pu buses_error_pu raw_error_pu phasor_error_pu coverage worst_coverage worst_bus "
-    "angle_coverage bar_over_error ok_share phases_right false_findings findings train_seconds"
+    "angle_coverage bar_over_error ok_share phases_right false_findings findings loss_error loss_std "
+    "plain_faults plain_faults_named sure_findings sure_findings_right train_seconds"
 )
 COLUMNS = ["seed", *(field.name for field in fields(Conditions)), "outcome", *FIGURES.split()]
 # Each is a query of the table.
@@ -23,6 +24,7 @@ FAILURES = {
     "Under 90% of the snapshots are ok": "ok_share < 0.9",
     "The estimate is worse than the raw meters": "meters_error_pu > raw_error_pu",
     "There is a false finding": "false_findings > 0",
+    "The losses are off by over three deviations": "abs(loss_error) > 3 * loss_std",
 }
 PHASE_FAILURES = {
     "Over 2% of the voltmeters are on a wrong phase": "phases_right < 0.98",
@@ -57,6 +59,10 @@ def summary(table: pd.DataFrame) -> list[str]:
         *lines,
         f"The median of bar over error is {done['bar_over_error'].median():.2f}.",
         f"The geometric mean of the error at all buses is {np.exp(np.log(done['buses_error_pu']).mean()):.2e} pu.",
+        f"In the median the losses err by {done['loss_error'].abs().median():.1%}, and their deviation is "
+        f"{done['loss_std'].median():.1%}.",
+        f"Of {done['plain_faults'].sum():.0f} plain planted faults, {done['plain_faults_named'].sum():.0f} are named. "
+        f"Of {done['sure_findings'].sum():.0f} sure findings, {done['sure_findings_right'].sum():.0f} are right.",
         f"The median training took {done['train_seconds'].median():.1f} s.",
     ]
 

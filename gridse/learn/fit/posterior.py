@@ -12,8 +12,8 @@ from gridse.linear.switches import Switches, gain_of
 DRAWS, DRAWS_AT_ONCE = 160, 40
 # The errors that may become wide: so many of the likeliest, and so many that could take each wide one's place.
 LIKELIEST, RIVALS = 200, 16
-# An error that is wide with this probability is claimed. What is less likely than the rest is left to the bars.
-SURE = 0.9
+# A change that is in fewer of the draws moves no mean, and is left to the bars.
+LEAST_SHARE = 0.1
 # For each snapshot. If the draws' mean costs this much more than the least, its misfit would show, and it is not kept.
 MOST_RISE = 1.0
 
@@ -39,7 +39,7 @@ class Posterior:
         changed = np.bincount([error for changes in drawn for error in changes], minlength=len(errors)) / DRAWS
         probabilities, shifts = np.zeros(len(prior.wide)), np.zeros((len(prior.wide), 1))
         probabilities[errors] = np.where(is_wide, 1 - changed, changed)
-        shifts[errors, 0] = np.mean([switches.shifts(changes) for changes in drawn], axis=0) * (changed > 1 - SURE)
+        shifts[errors, 0] = np.mean([switches.shifts(changes) for changes in drawn], axis=0) * (changed > LEAST_SHARE)
         impedances, lasting = np.split(curvature.changes(shifts)[:, 0], [curvature.split])
         impedances = objective.priors.impedances.moved(guess.impedances, impedances)
 
