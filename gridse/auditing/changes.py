@@ -8,8 +8,8 @@ import numpy as np
 from gridse.auditing.evidence import Evidence, Pattern
 from gridse.linear.switches import gain_of
 
-# That a meter has a fault of one kind in a period, and that a feeder has a change of one kind somewhere.
-METER_ODDS, NETWORK_ODDS = 0.005, 0.002
+# That a meter has a fault of one kind in a period, and that a feeder has a changed tap or line, or capacitor, somewhere.
+METER_ODDS, BRANCH_ODDS, CAPACITOR_ODDS = 0.005, 0.002, 0.05
 # In chi-square. There are many times at which a fault can begin, and few faults end by themselves.
 START_PRICE, END_PRICE = 4.0, 8.0
 # Of the logarithm of a sound voltmeter's variance, from one period to another.
@@ -106,8 +106,8 @@ def candidates(evidence: Evidence, change: Change) -> tuple[Pattern, Prior]:
             wide = np.abs(problem.tree.z_pu[problem.tree.branch_points])
             wide = wide + 0.1 * wide.mean()
             some, series, narrow = places.step, evidence.drops, 0.1 * wide
-    is_of_network = change in (Change.reactive, Change.ratio, Change.impedance)
-    price = price_of(NETWORK_ODDS / len(some) if is_of_network else METER_ODDS)
+    by_feeder = {Change.reactive: CAPACITOR_ODDS, Change.ratio: BRANCH_ODDS, Change.impedance: BRANCH_ODDS}
+    price = price_of(by_feeder[change] / len(some) if change in by_feeder else METER_ODDS)
     pattern = Pattern(some, np.broadcast_to(np.asarray(series, np.float32), (len(some), len(z))))
     return pattern, Prior(np.broadcast_to(narrow, len(some)), np.broadcast_to(wide, len(some)), price)
 

@@ -24,6 +24,8 @@ MOST_MISFIT, NEIGHBOURS = 25.0, 25
 CHUNK_CELLS = 500_000
 # The median of chi-square with one degree of freedom.
 MEDIAN_SQUARE = 0.455
+# The relative deviation of the median of such squares, times the root of their number.
+MEDIAN_DOUBT = 2.3
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,10 @@ class Evidence:
         squares = np.square(self._band_scores[self.voltmeters]) / bands.information[bands.band_of][:, self.voltmeters].T
         parts = [squares[:, bands.band_of == band] for band in range(len(bands.information) - 1)]
         parts.append(self.squares[~np.isnan(self.squares)])
-        return np.array([max(np.median(part) / MEDIAN_SQUARE, 1.0) if part.size else 1.0 for part in parts])
+        levels = np.array([max(np.median(part) / MEDIAN_SQUARE, 1.0) if part.size else 1.0 for part in parts])
+        # A median of few squares is rough, and what is slow in one band is no less so in a slower one.
+        levels += (levels - 1) * MEDIAN_DOUBT / np.sqrt([max(part.size, 1) for part in parts])
+        return np.maximum.accumulate(levels[::-1])[::-1]
 
     def temper(self, levels: np.ndarray) -> None:
         """From now on, take the variances to be so many times larger."""

@@ -58,9 +58,10 @@ def _found(problem: Problem, readings: Snapshots, fitted_snapshots: int, varying
             if not search.add_next():
                 break
         # Each story was chosen while other faults were still in the readings, and is now tried without them.
-        search.levels = search.evidence.levels()
-        for one in list(search.found):
-            search.replace(one)
+        search.retry(search.found)
+        if len(search.claimed) < len(search.found):
+            search.use(search.claimed)
+            search.retry(search.claimed)
     faults = [told(problem, search.sample, one) for one in search.claimed]
     return with_switching(faults, search.evidence)
 
@@ -105,12 +106,14 @@ class _Search:
         self.evidence = Evidence(self._bands[free], readings, self._fitted_share)
         self.evidence.temper(self.evidence.levels().clip(max=MOST_FIRST_LEVEL) if self.levels is None else self.levels)
 
-    def replace(self, one: Weighed) -> None:
-        """Put the best story in its place, or none."""
-        self.use([other for other in self.found if other is not one])
-        scan = Scan(self.evidence)
-        if (leads := scan.leads()) and (best := Inquiry(scan, self._meters, self.whole).follow(leads[0])):
-            self._add(best)
+    def retry(self, some: list[Weighed]) -> None:
+        """Put the best story in the place of each, or none. What is left of the misfit is now the twin's own."""
+        self.levels = self.evidence.levels()
+        for one in some:
+            self.use([other for other in self.found if other is not one])
+            scan = Scan(self.evidence)
+            if (leads := scan.leads()) and (best := Inquiry(scan, self._meters, self.whole).follow(leads[0])):
+                self._add(best)
 
     def add_next(self) -> bool:
         """Whether any lead was left to follow."""
