@@ -27,7 +27,7 @@ LASTING_FACTOR = 4.0
 # The deviations in one band. A sound voltmeter wanders by 5 mV at 120 V, and a power meter by a third of its class.
 VOLTMETER_PU, POWER_SHARE = 4e-5, 0.0015
 # Of each branch's drop, and of each shunt.
-DROP_SHARE, SHUNT_SHARE = 0.005, 0.03
+DROP_SHARE, SHUNT_SHARE = 0.012, 0.03
 # Of whatever varies without a meter. If that may be a fault which the twin has taken in, it gets far less.
 VARYING_SHARE, DOUBTED_SHARE = 0.3, 0.1
 # In any one snapshot: a regulator's range, and 25 K on copper.

@@ -8,7 +8,7 @@ import numpy as np
 from gridse.auditing.evidence import Evidence, Pattern
 from gridse.linear.switches import gain_of
 
-# That a meter has a fault of one kind in a period, and that a feeder has a changed tap or line, or capacitor, somewhere.
+# That a meter has a fault of one kind in a period, and that a feeder has a changed branch, or capacitor.
 METER_ODDS, BRANCH_ODDS, CAPACITOR_ODDS = 0.005, 0.002, 0.05
 # In chi-square. There are many times at which a fault can begin, and few faults end by themselves.
 START_PRICE, END_PRICE = 4.0, 8.0
@@ -105,7 +105,7 @@ def candidates(evidence: Evidence, change: Change) -> tuple[Pattern, Prior]:
         case Change.impedance:
             wide = np.abs(problem.tree.z_pu[problem.tree.branch_points])
             wide = wide + 0.1 * wide.mean()
-            some, series, narrow = places.step, evidence.drops, 0.1 * wide
+            some, series, narrow = places.step, evidence.drops, 0.05 * wide
     by_feeder = {Change.reactive: CAPACITOR_ODDS, Change.ratio: BRANCH_ODDS, Change.impedance: BRANCH_ODDS}
     price = price_of(by_feeder[change] / len(some) if change in by_feeder else METER_ODDS)
     pattern = Pattern(some, np.broadcast_to(np.asarray(series, np.float32), (len(some), len(z))))

@@ -103,14 +103,16 @@ class Evidence:
         """Its `a` and `b`. The `covariances` are those of `Bands` between its places."""
         (rest, slow), places, bands = self.split(pattern, rows), pattern.places, self.bands
         a = np.vdot(self.scores[places], rest) / self.factors[-1] + np.vdot(self.block_scores[places], slow)
-        rest = rest * np.sqrt(self.variances[places] / (covariances[-1].diagonal()[:, None].clip(0) + 1e-30))
+        rest = rest * np.sqrt(
+            self.variances[places].astype(float) / (covariances[-1].diagonal()[:, None].clip(0) + 1e-30)
+        )
         slow = slow @ bands.basis / np.sqrt(self.factors[bands.band_of])
         b = np.vdot(covariances[-1], rest @ rest.T) / self.factors[-1]
         return float(a), max(float(b + np.einsum("ps,spq,qs", slow, covariances[bands.band_of], slow)), 1e-30)
 
     def course(self, pattern: Pattern, rows: slice, covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each snapshot's own `a` and `b`, beyond the level that the scores have outside some rows."""
-        scores, variances = self.scores[pattern.places], self.variances[pattern.places]
+        scores, variances = (part[pattern.places].astype(float) for part in (self.scores, self.variances))
         expected, is_outside = variances * self.roots, np.ones(len(self.roots), dtype=bool)
         is_outside[rows] = False
         level = scores[:, is_outside].sum(axis=1) / (
@@ -128,7 +130,7 @@ class Evidence:
         assert solution.details is not None
         figures, details, tree = solution.figures, solution.details, problem.tree
         is_solved, cells = is_settled(figures), score_cells(problem)
-        details[..., ~is_solved] = 0
+        details[..., ~is_solved], solution.states[:, ~is_solved] = 0, np.nan
         misfits = np.where(is_solved, figures[:, Figure.misfit], 0)
         most = np.maximum(4 * median_filter(misfits, NEIGHBOURS), MOST_MISFIT)
         roots = is_solved * np.sqrt(most / np.maximum(misfits, most))
@@ -169,7 +171,7 @@ class Evidence:
     def _rest(self, series: np.ndarray, is_there: np.ndarray, weights: np.ndarray) -> np.ndarray:
         within = self._centred(series, is_there.astype(series.dtype)) * is_there
         factors, count = self._factors, len(self._factors)
-        grams = is_there.astype(np.float32) @ (factors[:, None] * factors).reshape(count**2, -1).T
+        grams = is_there.astype(np.float32) @ (factors[:, None] * factors).reshape(count**2, series.shape[1]).T
         grams = grams.reshape(len(series), count, count) + 1e-4 * np.eye(count, dtype=np.float32)
         return self._centred(
             within - np.linalg.solve(grams, (within @ factors.T)[..., None])[..., 0] @ factors, weights

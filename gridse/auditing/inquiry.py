@@ -9,7 +9,7 @@ from scipy.special import softmax
 
 from gridse.auditing.changes import END_PRICE, START_PRICE, beyond_whole, is_fitted, noise_gain
 from gridse.auditing.meters import Meters
-from gridse.auditing.scan import Lead, Scan
+from gridse.auditing.scan import Scan
 from gridse.auditing.stories import EXACT, Stories, Story
 from gridse.model.problem import Figure
 from gridse.tables.snapshots import Snapshots
@@ -67,10 +67,9 @@ class Inquiry:
     def __init__(self, scan: Scan, meters: Meters, whole: Snapshots) -> None:
         self.scan, self.evidence, self.meters, self.whole = scan, scan.evidence, meters, whole
 
-    def follow(self, lead: Lead) -> Weighed | None:
+    def follow(self, rows: slice) -> Weighed | None:
         """None, if no story pays its price. The rivals are sought again in the best one's own period."""
-        edges = self.evidence.bands.edges
-        rows, rivals = slice(*edges[list(lead.blocks)].tolist()), list[Weighed]()
+        rivals = list[Weighed]()
         for _ in range(2):
             stories = Stories(self.scan, self.meters, self.whole, rows)
             if not (rivals := self._ranked(_distinct([*rivals, *self._weighed(list(stories))]))):

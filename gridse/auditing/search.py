@@ -30,7 +30,8 @@ LEAST_PERIOD = pd.Timedelta(hours=12)
 MOST_CELLS = 10_000_000
 MOST_ROUNDS, ROUNDS_PER_METER = 20, 0.05
 # A weak lead may be the trace of a swap. The search ends when so many in a row have shown no fault.
-MOST_FRUITLESS = 2
+# One round follows leads in up to so many periods.
+MOST_FRUITLESS, MOST_LEADS = 2, 4
 # A size is corrected while its steps halve and exceed one deviation, but no more than so many times.
 MOST_RESIZINGS = 3
 # A fault's shadow raises every voltmeter's misfit. Until all are found, no more than this is put down to the twin.
@@ -111,8 +112,7 @@ class _Search:
         self.levels = self.evidence.levels()
         for one in some:
             self.use([other for other in self.found if other is not one])
-            scan = Scan(self.evidence)
-            if (leads := scan.leads()) and (best := Inquiry(scan, self._meters, self.whole).follow(leads[0])):
+            if best := Inquiry(Scan(self.evidence), self._meters, self.whole).follow(one.story.rows):
                 self._add(best)
 
     def add_next(self) -> bool:
@@ -121,7 +121,15 @@ class _Search:
         leads = [lead for lead in scan.leads() if (lead.change, lead.row) not in self._dropped]
         if not leads or (self._fruitless >= MOST_FRUITLESS and not any(lead.is_wide for lead in leads)):
             return False
-        best = Inquiry(scan, self._meters, self.whole).follow(leads[0])
+        # The scan overrates some leads, so the next ones are followed for as long as they promise much more.
+        inquiry, best, followed = Inquiry(scan, self._meters, self.whole), None, set()
+        for lead in leads:
+            if len(followed) == MOST_LEADS or (followed and lead.gain < 2 * (best.surplus if best else 0)):
+                break
+            if lead.blocks not in followed:
+                followed.add(lead.blocks)
+                found = inquiry.follow(slice(*self.evidence.bands.edges[list(lead.blocks)].tolist()))
+                best = max(filter(None, (best, found)), key=lambda one: one.surplus, default=None)
         self._fruitless = 0 if best and is_claimed(best.is_fault) else self._fruitless + 1
         if self._fruitless:
             self._dropped.add((leads[0].change, leads[0].row))

@@ -19,6 +19,8 @@ from gridse.tables.schema import Channel
 SNAPSHOTS = 200
 # Transformers' cores draw up to a few percent of the load, and a learned graph's losses can be off by a third.
 CORE_SHARE, LOSS_SHARE = 0.015, 0.3
+# Without the source's voltmeter, the trunk's losses are a guess.
+UNSEEN_LOSS_SHARE = 0.8
 # A twin's loads without a meter are named from this share of a usual customer's, if they miss what a flow meter
 # shows by less than the second. Otherwise they make up for faults of its graph too.
 LEAST_LOAD_SHARE, MOST_MISS_SHARE = 0.5, 0.5
@@ -60,13 +62,15 @@ def hidden_loads(twin: Twin, z: np.ndarray, std: np.ndarray, times: pd.DatetimeI
         size, unit, detail = unmetered_words(times, power_mw, ending)
         faults.append(Fault("unmetered-load", (place,), period, size, unit, round(probability, 3), detail))
 
+    is_seen = (problem.voltage_columns[problem.grid.sources, 0] >= 0).all()
+    loss_share = LOSS_SHARE if is_seen else UNSEEN_LOSS_SHARE
     stride = len(z) // SNAPSHOTS | 1
     for channel, is_below, gap_mw, loss_mw in _balances(problem, z[::stride], std[::stride], known):
         if (is_below & is_told).any():
             continue
         is_told |= is_below
         is_own = is_below[tree.load_points]
-        doubt_mw = np.hypot(np.hypot(CLASS_STD, CORE_SHARE) * np.abs(mean_mw[is_own]).sum(), LOSS_SHARE * loss_mw)
+        doubt_mw = np.hypot(np.hypot(CLASS_STD, CORE_SHARE) * np.abs(mean_mw[is_own]).sum(), loss_share * loss_mw)
         if not is_claimed(probability := float(beyond_chance(abs(gap_mw) / (doubt_mw + 1e-30), tried=20))):
             continue
         by_bus = pd.Series(mean_mw[is_own & is_hidden]).groupby(names[is_own & is_hidden]).sum()

@@ -41,7 +41,8 @@ def _merged(faults: list[Fault], shadows: list[Fault], period: Period, evidence:
 def _misfit_period(evidence: Evidence) -> Period | None:
     """The run of blocks in which most voltmeters stray furthest beyond `MOST_LEVEL`."""
     scores, variances = evidence.scores[evidence.voltmeters], evidence.variances[evidence.voltmeters]
-    squares = np.ma.masked_array(np.square(scores) / (variances * np.square(evidence.roots) + 1e-30), variances < 1e-3)
+    expected = variances * np.square(evidence.roots)
+    squares = np.ma.masked_array(np.square(scores, dtype=float) / expected.clip(1e-3), expected < 1e-3)
     if not squares.count():
         return None
     levels = np.ma.median(squares, axis=0).filled(0) / MEDIAN_SQUARE

@@ -282,10 +282,10 @@ class Twin:
         return torch.cat([vm_pu, wrapped(va_degree.deg2rad() - self.frame_rad.to(vm_pu))], dim=1)
 
     def _gpu_kernel(self, readings: str, device: torch.device) -> GpuKernel:
-        if (readings, device) not in self._gpu_kernels:
+        if (readings, device) not in (kernels := self._gpu_kernels):
             analytic = self.analytic if readings == "inputs" else None
-            self._gpu_kernels[readings, device] = GpuKernel(self._solvers[readings, False].problem, analytic, device)
-        return self._gpu_kernels[readings, device]
+            kernels[readings, device] = GpuKernel(self._solvers[readings, False].problem, analytic, device)
+        return kernels[readings, device]
 
     @cached_property
     def _gpu_kernels(self) -> dict[tuple[str, torch.device], GpuKernel]:

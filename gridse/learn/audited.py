@@ -31,17 +31,20 @@ class Audited:
     faults: list[Fault]
 
 
-def fit_audited(history: Snapshots, source_buses: Collection[str], fit: Callable[[Snapshots], Fitted]) -> Audited:
+def fit_audited(
+    history: Snapshots, source_buses: Collection[str], fit: Callable[[Snapshots], Fitted], *, has_network: bool
+) -> Audited:
     """A clean history is fitted once. Any other is fitted three times and in a short part, however many its faults."""
     faults = silent_faults(history, source_buses)
     fitted = fit(sound := _sound(history, faults))
     log.info("Auditing the history")
-    if (calm := _calm(fitted, sound, fit)) is not None:
+    if (calm := _calm(fitted, sound, fit, has_network)) is not None:
         times = sound.timestamps
 
         def found_by(judge: Fitted) -> list[Fault]:
-            faults = find_faults(
-                judge.twin.problem, judge.twin.layout.known(sound), len(judge.z) * (judge is not fitted)
+            twin, fitted_snapshots = judge.twin, 0 if judge is fitted else len(judge.z)
+            faults = _knowable(
+                find_faults(twin.problem, twin.layout.known(sound), fitted_snapshots), times, has_network
             )
             return [_as_begun(_as_moved(one, times), times, "voltage-bias", "network-changed") for one in faults]
 
@@ -59,11 +62,12 @@ def fit_audited(history: Snapshots, source_buses: Collection[str], fit: Callable
     return Audited(replace(fitted, twin=replace(fitted.twin, problem=moved)), sound.timestamps, faults)
 
 
-def _calm(whole: Fitted, history: Snapshots, fit: Callable[[Snapshots], Fitted]) -> Fitted | None:
+def _calm(whole: Fitted, history: Snapshots, fit: Callable[[Snapshots], Fitted], has_network: bool) -> Fitted | None:
     """The fit of the history before its suspects begin, since meters fail more often than they are mended."""
     fitted, part, least = whole, history, max(LEAST_HISTORY, LEAST_CALM_SHARE * len(history))
     for _ in range(MOST_CALM_FITS):
-        if not (suspects := find_suspects(fitted.twin.problem, fitted.twin.layout.known(part))):
+        suspects = find_suspects(fitted.twin.problem, fitted.twin.layout.known(part))
+        if not (suspects := _knowable(suspects, part.timestamps, has_network)):
             return None if fitted is whole else fitted
         suspects = [_as_begun(one, part.timestamps, "voltage-bias", "swapped") for one in suspects]
         is_held = np.array([one.period.holds(part.timestamps) for one in suspects])
@@ -80,6 +84,11 @@ def _calm(whole: Fitted, history: Snapshots, fit: Callable[[Snapshots], Fitted])
         log.info("Suspected faults: %d. Fitting the %d snapshots before them", len(suspects), count)
         fitted = fit(part := _sound(part.rows(slice(count)), early))
     return fitted
+
+
+def _knowable(faults: list[Fault], times: pd.DatetimeIndex, has_network: bool) -> list[Fault]:
+    """A learned graph fits meters that were always swapped just as well."""
+    return [one for one in faults if has_network or not (one.remedy.sources and one.period.holds(times).all())]
 
 
 def _is_mended(fault: Fault) -> bool:

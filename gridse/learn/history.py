@@ -88,7 +88,12 @@ def learn(
 def fit_feeder(checked: Checked, conventions: Conventions, rng: np.random.Generator, device: torch.device) -> Audited:
     """The twin of a checked history, and that history's lasting faults."""
     fit = partial(_fit, source_buses=checked.source_buses, network=checked.network, conventions=conventions)
-    return fit_audited(checked.history, checked.source_buses, partial(fit, rng=rng, device=device))
+    return fit_audited(
+        checked.history,
+        checked.source_buses,
+        partial(fit, rng=rng, device=device),
+        has_network=checked.network is not None,
+    )
 
 
 def _fit(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gridse.claims import is_claimed
+from gridse.estimation.twin import Twin
 from gridse.learn.start.graph import service_transformers
 from gridse.learn.start.phases import find_phases
 from gridse.learn.start.readings import Readings
@@ -69,7 +70,7 @@ def fit_phases(history: Snapshots, source_buses: list[str], fit: Fit) -> Fitted:
     if not fitted.notes["has_angles"]:
         problem = _with_unseen_shifts(problem, feeding >= 0, SHIFT_STD_RAD if found.is_named else UNNAMED_STD_RAD)
     names = dict(zip(bundles, grid.labels, strict=True))
-    draws = _with_unseen_cores(fitted.twin.draws, problem, feeding >= 0)
+    draws = _with_unseen_cores(fitted.twin, feeding >= 0)
     fitted = replace(fitted, twin=replace(fitted.twin, problem=problem, draws=draws))
     probabilities = dict(zip(meters, found.probabilities.tolist(), strict=True))
     return with_meters(fitted, history.channels, [names.get(bundle) for bundle in feeding], probabilities)
@@ -115,15 +116,16 @@ def _flows_mw(history: Snapshots, source_buses: list[str]) -> np.ndarray:
     return flows_mw.reshape(len(history), len(places), 3)
 
 
-def _with_unseen_cores(draws: Draws, problem: Problem, is_behind_transformer: np.ndarray) -> Draws:
-    """Only a power meter above the service transformers shows what their cores draw."""
+def _with_unseen_cores(twin: Twin, is_behind_transformer: np.ndarray) -> Draws:
+    """Only a power meter above the service transformers shows their cores, and only as far as all loads have meters."""
+    problem, draws, loads = twin.problem, twin.draws, twin.problem.loads
+    core_mw = CORE_SHARE * loads.size_mva[np.isin(loads.buses, np.flatnonzero(is_behind_transformer))].sum()
+    signs, drawn_mva = np.resize([1, -1], len(draws.core_loss_mw)), draws.drawn_mva.copy()
     if any(channel.quantity == "p_mw" for channel in problem.meters.channels):
-        return draws
-    served_mva = problem.loads.size_mva[np.isin(problem.loads.buses, np.flatnonzero(is_behind_transformer))].sum()
-    more_mw = CORE_SHARE * served_mva * np.resize([1, -1], len(draws.core_loss_mw))
-    drawn_mva = draws.drawn_mva.copy()
-    drawn_mva[problem.grid.sources[0]] += more_mw
-    return replace(draws, drawn_mva=drawn_mva, core_loss_mw=draws.core_loss_mw + more_mw)
+        core_mw = min(core_mw, np.abs(loads.mean_mva[len(twin.layout.loads) :, 0]).sum())
+    else:
+        drawn_mva[problem.grid.sources[0]] += core_mw * signs
+    return replace(draws, drawn_mva=drawn_mva, core_loss_mw=draws.core_loss_mw + core_mw * signs)
 
 
 def _with_unseen_shifts(problem: Problem, is_behind_transformer: np.ndarray, std_rad: float) -> Problem:

@@ -11,8 +11,8 @@ from gridse.model.tensors import row_chunks
 
 # A deviation from so many is within an eighth of what endless draws would give.
 COUNT = 32
-# Of all resistances together. Copper gains 0.4% a kelvin, and another season or hour is some 8 K from the history's.
-SEASON_STD = 0.03
+# Of all resistances together. Copper gains 0.4% a kelvin, and another season's noon is some 10 K warmer.
+SEASON_STD = 0.04
 # Points times changes times draws at a time.
 CHUNK_CELLS = 1_000_000
 

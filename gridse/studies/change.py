@@ -1,6 +1,7 @@
 """The one calculation of what a change of power does to a feeder, and of how sure that is."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -19,6 +20,8 @@ from gridse.tables.schema import Status
 
 # Of a change of power or current: loads follow the voltage, and so do the losses.
 POWER_ERROR = 0.02
+# Of its size. A load that varies less by itself shows its line through the common factors.
+LEAST_VARYING = 0.1
 
 
 @dataclass(frozen=True)
@@ -110,6 +113,7 @@ class Response:
         v_pu = after[State.vm_pu][:, loads] * np.exp(1j * np.radians(after[State.va_degree][:, loads]))
         drawn[points] = ((p_mw + 1j * q_mvar) * tree.base_pu[points] / np.nan_to_num(v_pu, nan=1)).conj().T
         variance = self.twin.draws.drop_variance(problem, tree.currents(drawn))
+        variance[0][:, loads] += np.square(np.hypot(p_mw, q_mvar)) * self._own_variance
         # A regulator may or may not take a step, but undoes no more than the change.
         variance[0] += np.minimum(problem.tap_variance_above, np.square(moved[0]) / 3)
         return variance + np.square(SEASON_STD * moved)
@@ -148,6 +152,16 @@ class Response:
             status=np.maximum(now.status, np.where(is_lost, Status.suspect, Status.extrapolated * after.is_outside)),
         )
         return Prediction(estimate, before, after)
+
+    @cached_property
+    def _own_variance(self) -> np.ndarray | float:
+        """Of each customer's own line. A learned graph lacks one that is lost in its voltmeter's noise."""
+        if self.estimator.calibration:
+            return 0.0
+        problem, loads = self.twin.problem, list(self.layout.loads)
+        varying = np.trace(problem.loads.own_covariance[: len(loads)], axis1=1, axis2=2)
+        varying = np.maximum(varying, np.square(LEAST_VARYING * problem.loads.size_mva[: len(loads)]))
+        return np.square(problem.node_meters.noise_pu[loads]) / (self.estimator.notes["snapshots"] * varying)
 
     @torch.no_grad()
     def _learned_shifts(self, x: np.ndarray) -> np.ndarray:

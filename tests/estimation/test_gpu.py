@@ -10,6 +10,7 @@ import torch
 from support import QUICK, assert_alike, faulty_arrays
 
 from gridse import train
+from gridse.estimation.twin import Twin
 from gridse.model.problem import Figure
 from gridse.solve import cuda
 from gridse.solve.estimate import Estimate
@@ -57,6 +58,7 @@ def test_the_kernel_compiles_to_ptx():
 @pytest.mark.parametrize("method", ["refined", "analytic"])
 @pytest.mark.parametrize("name", ["bus8", "regulated", "unbalanced"])
 def test_its_threads_give_the_cpus_answer(name, method, host_launch, request, monkeypatch):
+    monkeypatch.setattr(Twin, "_gpu_kernels", property(lambda _: {}))  # other tests share the model
     monkeypatch.setattr(cuda, "launch", host_launch)
     monkeypatch.setattr(cuda, "most_threads", lambda _: 2 * cuda.BLOCK_THREADS)
     world = request.getfixturevalue(name)

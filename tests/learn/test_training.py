@@ -7,7 +7,7 @@ import torch
 from scipy.io import loadmat
 from support import QUICK, assert_honest, changed, phasors, scored
 
-from gridse import Conventions, InputError, Scenario, Settings, simulate, train
+from gridse import Conventions, InputError, Scenario, Settings, UnfitWarning, simulate, train
 from gridse.evaluation.corruption import drop_readings, spoil
 from gridse.evaluation.learned_baselines import train_baselines
 from gridse.evaluation.scores import Voltages, rms
@@ -85,8 +85,11 @@ def test_held_out_weeks_play_no_part_and_the_seed_fixes_the_model(short_bus8, tm
     history = short_bus8.read("phasor")
     week = np.arange(len(history)) // 168
     poisoned = replace(history, values=np.where(week[:, None] == 4, 1.2 * history.values, history.values))
-    for name, readings in (("plain", history), ("poisoned", poisoned)):
-        train(readings, "1", settings=QUICK).save(tmp_path / name)
+    train(history, "1", settings=QUICK).save(tmp_path / "plain")
+    with pytest.warns(UnfitWarning):
+        unfit = train(poisoned, "1", settings=QUICK)
+    del unfit.notes["misfit"]  # the verdict is all that those weeks decide
+    unfit.save(tmp_path / "poisoned")
     assert (tmp_path / "plain").read_bytes() == (tmp_path / "poisoned").read_bytes()
 
 

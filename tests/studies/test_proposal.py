@@ -57,9 +57,12 @@ def test_faults_are_named(bus8):
 
 def test_a_node_that_the_twin_fits_badly_is_in_doubt_when_its_own_load_changes(ieee123):
     twin = ieee123.estimator.twin
-    node, doubt = twin.layout.loads[40], twin.problem.doubt.copy()
-    doubt[node, 0, 0] += 5e-4**2
-    change, moved = 0.1 * np.eye(len(twin.prior.mean))[[41, 42]], np.zeros((2, 2, len(twin.layout.nodes)))
-    worse = replace(ieee123.estimator.learned, model=replace(twin, problem=replace(twin.problem, doubt=doubt)))
-    before, after = (Response(one).variance(change, moved)[0, :, node] for one in (ieee123.estimator, Estimator(worse)))
+    node, meters = twin.layout.loads[40], twin.problem.node_meters
+    noise_pu = np.where(np.arange(len(meters.noise_pu)) == node, 0.05, meters.noise_pu)
+    problem = replace(twin.problem, node_meters=replace(meters, noise_pu=noise_pu))
+    worse = Estimator(replace(ieee123.estimator.learned, model=replace(twin, problem=problem)))
+    change, states = 0.1 * np.eye(len(twin.prior.mean))[[41, 42]], np.ones((8, 2, len(twin.layout.nodes)))
+    before, after = (
+        Response(one).variance(change, states, 0 * states[:2])[0, :, node] for one in (ieee123.estimator, worse)
+    )
     assert after[0] > 10 * before[0] and after[1] == pytest.approx(before[1], rel=0.1)
