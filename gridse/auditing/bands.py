@@ -24,8 +24,8 @@ FIRST_COSINES = np.array([0, 1, 3, 9])
 # What lasts for the whole period, against what is in one band.
 LASTING_FACTOR = 4.0
 
-# The deviations in one band. A sound voltmeter wanders by 5 mV at 120 V, and a power meter by a third of its class.
-VOLTMETER_PU, POWER_SHARE = 4e-5, 0.0015
+# The deviations in one band. A sound voltmeter wanders by 5 mV at 120 V, and a power meter by a tenth of its class.
+VOLTMETER_PU, POWER_SHARE = 4e-5, 0.0005
 # Of each branch's drop, and of each shunt.
 DROP_SHARE, SHUNT_SHARE = 0.012, 0.03
 # Of whatever varies without a meter. If that may be a fault which the twin has taken in, it gets far less.

@@ -8,8 +8,10 @@ import numpy as np
 from gridse.auditing.evidence import Evidence, Pattern
 from gridse.linear.switches import gain_of
 
-# That a meter has a fault of one kind in a period, and that a feeder has a changed branch, or capacitor.
-METER_ODDS, BRANCH_ODDS, CAPACITOR_ODDS = 0.005, 0.002, 0.05
+# That a meter has a fault of one kind in a period.
+METER_ODDS = 0.005
+# That somewhere in a feeder a tap has been moved, and that a line or a capacitor has changed.
+TAP_ODDS, NETWORK_ODDS = 0.002, 0.05
 # In chi-square. There are many times at which a fault can begin, and few faults end by themselves.
 START_PRICE, END_PRICE = 4.0, 8.0
 # Of the logarithm of a sound voltmeter's variance, from one period to another.
@@ -93,11 +95,11 @@ def candidates(evidence: Evidence, change: Change) -> tuple[Pattern, Prior]:
         case Change.bias:
             some, narrow, wide = evidence.voltmeters, 1e-4, 0.01
         case Change.scale:
-            some, series, narrow, wide = customers, read_mw, 0.04, 0.7
+            some, series, narrow, wide = customers, read_mw, 0.02, 0.7
         case Change.load:
             some, series, narrow, wide = customers, 0 * read_mw + 1, 0.02 * sizes_mva, sizes_mva
         case Change.flow:
-            some, series, narrow, wide = places.flow, evidence.flows, 0.005, 0.2
+            some, series, narrow, wide = places.flow, evidence.flows, 0.001, 0.2
         case Change.reactive:
             some, narrow, wide = places.power[1], 0.005 * total_mva, 0.2 * total_mva
         case Change.ratio:
@@ -106,7 +108,7 @@ def candidates(evidence: Evidence, change: Change) -> tuple[Pattern, Prior]:
             wide = np.abs(problem.tree.z_pu[problem.tree.branch_points])
             wide = wide + 0.1 * wide.mean()
             some, series, narrow = places.step, evidence.drops, 0.05 * wide
-    by_feeder = {Change.reactive: CAPACITOR_ODDS, Change.ratio: BRANCH_ODDS, Change.impedance: BRANCH_ODDS}
+    by_feeder = {Change.reactive: NETWORK_ODDS, Change.ratio: TAP_ODDS, Change.impedance: NETWORK_ODDS}
     price = price_of(by_feeder[change] / len(some) if change in by_feeder else METER_ODDS)
     pattern = Pattern(some, np.broadcast_to(np.asarray(series, np.float32), (len(some), len(z))))
     return pattern, Prior(np.broadcast_to(narrow, len(some)), np.broadcast_to(wide, len(some)), price)

@@ -15,7 +15,7 @@ from gridse.model.problem import Figure
 from gridse.tables.snapshots import Snapshots
 
 # The linear view errs by a few percent, so gains far above this are compared as shares of the best, and priors decide.
-MOST_GAIN = 200.0
+MOST_GAIN = 400.0
 # No one snapshot moves the start of a fault by more chi-square than this.
 MOST_SNAPSHOT_GAIN = 25.0
 # Times its wide deviation. A larger size is rounding, at a place that no meter can see.

@@ -36,35 +36,32 @@ MOST_FRUITLESS, MOST_LEADS = 2, 4
 MOST_RESIZINGS = 3
 # A fault's shadow raises every voltmeter's misfit. Until all are found, no more than this is put down to the twin.
 MOST_FIRST_LEVEL = 2.0
+# Of the default deviations. Against finer readings, the twin's last digits would pass for faults.
+FINEST_SHARE = 0.05
 SIZELESS = ("reversed", "swapped", "clock", "noisy")
 
 
 def find_faults(problem: Problem, readings: Snapshots, fitted_snapshots: int) -> list[Fault]:
     """What the readings show against a twin, in the order found. Without `fitted_snapshots` they are its history."""
-    return _found(lifted(problem), readings, fitted_snapshots, VARYING_SHARE)
-
-
-def find_suspects(problem: Problem, history: Snapshots) -> list[Fault]:
-    """What a twin may have taken in from its history, as a moving tap or as a load without a meter."""
-    return _found(doubted(problem), history, 0, DOUBTED_SHARE)
-
-
-def _found(problem: Problem, readings: Snapshots, fitted_snapshots: int, varying_share: float) -> list[Fault]:
     if len(readings) < LEAST_SNAPSHOTS:
         return []
     with one_blas_thread():
-        search = _Search(problem, readings, fitted_snapshots, varying_share)
-        rounds = MOST_ROUNDS + int(ROUNDS_PER_METER * len(problem.loads.buses))
-        for _ in track(range(rounds), "Auditing"):
-            if not search.add_next():
-                break
+        search = _Search(lifted(problem), readings, fitted_snapshots, VARYING_SHARE)
+        search.run()
         # Each story was chosen while other faults were still in the readings, and is now tried without them.
         search.retry(search.found)
         if len(search.claimed) < len(search.found):
             search.use(search.claimed)
             search.retry(search.claimed)
-    faults = [told(problem, search.sample, one) for one in search.claimed]
-    return with_switching(faults, search.evidence)
+    return search.faults()
+
+
+def find_suspects(problem: Problem, history: Snapshots) -> list[Fault]:
+    """What a twin may have taken in from its history, as a moving tap or as a load without a meter."""
+    with one_blas_thread():
+        search = _Search(doubted(problem), history, 0, DOUBTED_SHARE)
+        search.run()
+    return search.faults()
 
 
 class _Search:
@@ -73,7 +70,8 @@ class _Search:
         stride = len(readings) * len(problem.tree.parent) // MOST_CELLS | 1
         self.sample = sample = examinable(problem, readings.rows(slice(None, None, stride)))
         # A power near zero states a tiny deviation, but the twin is no finer there than usual.
-        stds = np.where(np.isnan(sample.stds), problem.default_stds(sample.values), sample.stds)
+        usual = problem.default_stds(sample.values)
+        stds = np.where(np.isnan(sample.stds), usual, np.maximum(sample.stds, FINEST_SHARE * usual))
         self._stds = np.ma.median(np.ma.masked_array(stds, np.isnan(sample.values)), axis=0).filled(np.nan)
         np.fmax(stds, self._stds, out=sample.stds)
         least = max(LEAST_SNAPSHOTS, LEAST_PERIOD // usual_step(sample.timestamps))
@@ -115,7 +113,17 @@ class _Search:
             if best := Inquiry(Scan(self.evidence), self._meters, self.whole).follow(one.story.rows):
                 self._add(best)
 
-    def add_next(self) -> bool:
+    def run(self) -> None:
+        """Follow the leads until none is left."""
+        for _ in track(range(MOST_ROUNDS + int(ROUNDS_PER_METER * len(self.problem.loads.buses))), "Auditing"):
+            if not self._add_next():
+                break
+
+    def faults(self) -> list[Fault]:
+        """The findings so far."""
+        return with_switching([told(self.problem, self.sample, one) for one in self.claimed], self.evidence)
+
+    def _add_next(self) -> bool:
         """Whether any lead was left to follow."""
         scan = Scan(self.evidence)
         leads = [lead for lead in scan.leads() if (lead.change, lead.row) not in self._dropped]

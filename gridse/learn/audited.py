@@ -10,6 +10,7 @@ from gridse.auditing.search import find_faults, find_suspects
 from gridse.auditing.silence import silent_faults
 from gridse.auditing.standing import hidden_loads, with_biases
 from gridse.auditing.telling import CHANGED, bias_words
+from gridse.errors import InputError
 from gridse.estimation.checks import LEAST_HISTORY
 from gridse.learn.twin import Fitted
 from gridse.model.faults import Fault, Period, Remedy, without_faults
@@ -21,6 +22,8 @@ LEAST_CALM_SHARE = 0.1
 # A stretch may show suspects of its own, which the faults of the whole had hidden.
 MOST_CALM_FITS = 3
 
+Fit = Callable[[Snapshots], Fitted]
+
 
 @dataclass(frozen=True)
 class Audited:
@@ -31,29 +34,15 @@ class Audited:
     faults: list[Fault]
 
 
-def fit_audited(
-    history: Snapshots, source_buses: Collection[str], fit: Callable[[Snapshots], Fitted], *, has_network: bool
-) -> Audited:
+def fit_audited(history: Snapshots, source_buses: Collection[str], fit: Fit, *, has_network: bool) -> Audited:
     """A clean history is fitted once. Any other is fitted three times and in a short part, however many its faults."""
     faults = silent_faults(history, source_buses)
     fitted = fit(sound := _sound(history, faults))
     log.info("Auditing the history")
-    if (calm := _calm(fitted, sound, fit, has_network)) is not None:
-        times = sound.timestamps
-
-        def found_by(judge: Fitted) -> list[Fault]:
-            twin, fitted_snapshots = judge.twin, 0 if judge is fitted else len(judge.z)
-            faults = _knowable(
-                find_faults(twin.problem, twin.layout.known(sound), fitted_snapshots), times, has_network
-            )
-            return [_as_begun(_as_moved(one, times), times, "voltage-bias", "network-changed") for one in faults]
-
-        # A twin of a short part may be wrong about any one meter, so what it finds is tried again on a twin of all.
-        first = [one for one in found_by(calm) if _is_mended(one) or not one.period.holds(times).all()]
-        if found := found_by(fit(_sound(sound, first)) if first else fitted):
-            log.info("Lasting faults found: %d. Fitting the corrected history", len(found))
-            faults += found
-            fitted = fit(sound := _sound(history, faults))
+    if found := _lasting_faults(fitted, sound, fit, has_network):
+        log.info("Lasting faults found: %d. Fitting the corrected history", len(found))
+        faults += found
+        fitted = fit(sound := _sound(history, faults))
     problem, times = fitted.twin.problem, history.timestamps
     faults += hidden_loads(fitted.twin, fitted.z, fitted.std, sound.timestamps)
     moved, faults = with_biases(problem, faults, times)
@@ -62,7 +51,30 @@ def fit_audited(
     return Audited(replace(fitted, twin=replace(fitted.twin, problem=moved)), sound.timestamps, faults)
 
 
-def _calm(whole: Fitted, history: Snapshots, fit: Callable[[Snapshots], Fitted], has_network: bool) -> Fitted | None:
+def _lasting_faults(whole: Fitted, history: Snapshots, fit: Fit, has_network: bool) -> list[Fault]:
+    """A twin of a short part may be wrong about any one meter, so what it finds is tried again on a twin of all."""
+    times = history.timestamps
+
+    def tried(some: Snapshots) -> Fitted:
+        try:
+            return fit(some)
+        except InputError:  # too little is left of the history
+            return whole
+
+    def found_by(judge: Fitted) -> list[Fault]:
+        faults = find_faults(
+            judge.twin.problem, judge.twin.layout.known(history), 0 if judge is whole else len(judge.z)
+        )
+        faults = [_as_moved(one, times) for one in _knowable(faults, times, has_network)]
+        return [_as_begun(one, times, "voltage-bias", "network-changed") for one in faults]
+
+    if (calm := _calm(whole, history, tried, has_network)) is None:
+        return []
+    first = [one for one in found_by(calm) if _is_mended(one) or not one.period.holds(times).all()]
+    return found_by(tried(_sound(history, first)) if first else whole) if first or calm is not whole else []
+
+
+def _calm(whole: Fitted, history: Snapshots, fit: Fit, has_network: bool) -> Fitted | None:
     """The fit of the history before its suspects begin, since meters fail more often than they are mended."""
     fitted, part, least = whole, history, max(LEAST_HISTORY, LEAST_CALM_SHARE * len(history))
     for _ in range(MOST_CALM_FITS):
@@ -82,7 +94,8 @@ def _calm(whole: Fitted, history: Snapshots, fit: Callable[[Snapshots], Fitted],
         if not early and count == len(part):
             break
         log.info("Suspected faults: %d. Fitting the %d snapshots before them", len(suspects), count)
-        fitted = fit(part := _sound(part.rows(slice(count)), early))
+        if (fitted := fit(part := _sound(part.rows(slice(count)), early))) is whole:
+            break
     return fitted
 
 
