@@ -50,7 +50,7 @@ def lifted(problem: Problem) -> Problem:
 
 def doubted(problem: Problem) -> Problem:
     """The twin without the devices by which it could predict a fault of its own history from the other readings."""
-    loads, is_unread = problem.loads, (problem.load_columns < 0).all(axis=1)[:, None, None]
+    loads, is_unread = problem.loads, problem.load_columns.max(axis=1)[:, None, None] < 0
     moved = loads.loadings_mva * is_unread
     loads = replace(
         loads, loadings_mva=loads.loadings_mva - moved, own_covariance=loads.own_covariance + moved @ moved.mT

@@ -130,7 +130,7 @@ class _Search:
         if not leads or (self._fruitless >= MOST_FRUITLESS and not any(lead.is_wide for lead in leads)):
             return False
         # The scan overrates some leads, so the next ones are followed for as long as they promise much more.
-        inquiry, best, followed = Inquiry(scan, self._meters, self.whole), None, set()
+        inquiry, best, followed = Inquiry(scan, self._meters, self.whole), None, set[tuple[int, int]]()
         for lead in leads:
             if len(followed) == MOST_LEADS or (followed and lead.gain < 2 * (best.surplus if best else 0)):
                 break

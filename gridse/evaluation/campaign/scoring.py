@@ -5,12 +5,12 @@ from collections import defaultdict
 import numpy as np
 import pandas as pd
 
-from gridse.api import report
 from gridse.estimator import Estimator
 from gridse.evaluation.campaign.conditions import Conditions
 from gridse.evaluation.campaign.design import SOURCE
 from gridse.evaluation.scores import Record, Voltages, rms
-from gridse.tables.schema import SIGMAS_95, Status
+from gridse.studies.study import Study
+from gridse.tables.schema import SIGMAS_95, Limits, Status
 from gridse.tables.snapshots import Snapshots
 
 
@@ -57,8 +57,8 @@ def score_draw(estimator: Estimator, conditions: Conditions, readings: Snapshots
 def _losses(estimator: Estimator, readings: Snapshots, truth: Snapshots) -> Record:
     """The source's consumption is negative, so all buses' together are minus the loss."""
     powers = truth.select([channel for channel in truth.channels if channel.quantity == "p_mw" and channel.bus])
-    true_kwh, energy = -1000 * powers.values.sum(), report(estimator, readings.to_table()).energy.set_index("energy")
-    loss_kwh, std_kwh = energy.loc["technical losses"]
+    energy = Study.of(estimator, readings.to_table()).report(Limits(), None, None).tables.energy
+    true_kwh, (loss_kwh, std_kwh) = -1000 * powers.values.sum(), energy.set_index("energy").loc["technical losses"]
     return {"loss_error": loss_kwh / true_kwh - 1, "loss_std": std_kwh / true_kwh}
 
 
