@@ -37,6 +37,7 @@ Regulators = Annotated[Literal["fixed", "active"], Option(help="Whether the regu
 SmartInverters = Annotated[
     bool, Option("--smart-inverters", help="Add PV plants without a meter, on volt-var and volt-watt curves.")
 ]
+VoltageDependent = Annotated[bool, Option("--voltage-dependent", help="Every load draws less at a lower voltage.")]
 Unmetered = Annotated[float, Option(metavar="SHARE", help="The share of customers without a meter.")]
 MeterClass = Annotated[float, Option(metavar="PERCENT", help="Each meter has a constant gain error within this.")]
 VoltStep = Annotated[float, Option(metavar="PU", help="Cut voltages down to a multiple of this, as whole volts are.")]

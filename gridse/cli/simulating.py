@@ -33,6 +33,7 @@ class Simulating:
     zone: o.Zone = Scenario.zone
     regulators: o.Regulators = Scenario.regulators
     smart_inverters: o.SmartInverters = Scenario.smart_inverters
+    voltage_dependent: o.VoltageDependent = Scenario.voltage_dependent
     unmetered: o.Unmetered = Scenario.unmetered
     metered_phase: o.MeteredPhase = None
     unmetered_source: o.UnmeteredSource = Scenario.unmetered_source

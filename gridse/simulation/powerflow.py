@@ -1,7 +1,7 @@
 """Power flows for many hours: batched on pandapower's admittance matrix, or by `runpp` where that cannot serve."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from gridse.errors import GridseError, InputError, listing
 from gridse.network.arrays import Network
 from gridse.network.feeder import CONTROLLED_ELEMENTS, ROUNDING_SHARE, Feeder, runpp, solved_points
 from gridse.progress import track
+from gridse.simulation.answering import Devices, at_voltage, magnitudes_pu
 from gridse.simulation.batch_flow import solve_batch, source_phasors
 from gridse.simulation.inverters import Plants
 from gridse.simulation.operation import Operation, Ratings
@@ -22,6 +23,8 @@ CHECKED_HOURS = 8
 CHECK_TOLERANCE_PU = 1e-8
 # Of the whole load. A bus whose powers add up to more than this has an element that is not accounted for.
 BALANCE_SHARE = 1e-5
+# That the regulators get, each followed by the other devices' answer.
+TURNS = 2
 
 
 @dataclass(frozen=True)
@@ -44,24 +47,43 @@ def ratings(feeder: Feeder) -> Ratings:
     )
 
 
-def solve(feeder: Feeder, operation: Operation, *, regulate: bool = False, plants: Plants | None = None) -> Flows:
-    """Solve every hour, and hold a sample of the batched solutions to `runpp`. Regulators act if told to."""
+def solve(
+    feeder: Feeder,
+    operation: Operation,
+    *,
+    regulate: bool = False,
+    plants: Plants | None = None,
+    is_dependent: bool = False,
+) -> Flows:
+    """Solve every hour, and hold a sample of the batched solutions to `runpp`.
+
+    Regulators act if told to, and the loads follow their voltage if they are dependent.
+    """
     regulators = Regulators.of(feeder) if regulate else None
     if not _batchable(feeder):
-        if regulate or plants:
-            option = "--regulators active" if regulate else "--smart-inverters"
+        if regulate or plants or is_dependent:
+            option = "--regulators active" if regulate else "--smart-inverters" if plants else "--voltage-dependent"
             raise InputError(f"{option} needs a network of constant-power loads and static generators")
         return solve_by_runpp(feeder, operation)
     base, s_mva = feeder.network, node_consumption(feeder, operation)
     taps, plants_mva = pd.DataFrame(index=range(len(s_mva))), pd.DataFrame(index=range(len(s_mva)))
-    if plants is not None:
-        settled_mva = plants.settled_mva(base, s_mva, operation.source_vm_pu)
-        plants_mva = pd.DataFrame(settled_mva, columns=feeder.bus_labels.index[plants.nodes])
-        s_mva[:, plants.nodes] -= settled_mva
-    if regulators is not None:
-        taps = pd.DataFrame(
-            regulators.taps(s_mva, source_phasors(base, operation.source_vm_pu)), columns=regulators.table.index
+    if plants is not None or is_dependent:
+        at_loads = feeder.node_of(feeder.elements("load").bus)
+        dependent_mva = (
+            operation.load_mva @ sparse.eye_array(len(base.nodes), format="csr")[at_loads] if is_dependent else None
         )
+        devices = Devices(s_mva, dependent_mva, plants)
+        positions, vm_pu = _settled(base, devices, regulators, operation.source_vm_pu)
+        s_mva = devices.drawn_mva(vm_pu)
+        if is_dependent:
+            operation = replace(operation, load_mva=at_voltage(operation.load_mva, vm_pu[:, at_loads]))
+        if plants is not None:
+            output_mva = plants.output_mva(vm_pu[:, plants.nodes], plants.sun)
+            plants_mva = pd.DataFrame(output_mva, columns=feeder.bus_labels.index[plants.nodes])
+    elif regulators is not None:
+        positions = regulators.taps(s_mva, source_phasors(base, operation.source_vm_pu))[0]
+    if regulators is not None:
+        taps = pd.DataFrame(positions, columns=regulators.table.index)
     v_pu, points = np.empty((len(s_mva), len(base.base_kv)), dtype=complex), base.node_points[base.sources]
     settings, setting_of_hour = np.unique(taps.to_numpy(float), axis=0, return_inverse=True)
     for index, setting in enumerate(settings):
@@ -81,6 +103,21 @@ def solve(feeder: Feeder, operation: Operation, *, regulate: bool = False, plant
     if not difference_pu <= CHECK_TOLERANCE_PU:
         raise GridseError(f"the batched power flow differs from pandapower's by {difference_pu:.1e} pu")
     return Flows(v_pu, s_mva, difference_pu)
+
+
+def _settled(
+    network: Network, devices: Devices, regulators: Regulators | None, source_vm_pu: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The taps, and the voltages that the devices answer. The two take turns, as their own delays make them."""
+    raised_pu = np.zeros(devices.steady_mva.shape)
+    vm_pu, taps = devices.settled_pu(network, source_vm_pu, raised_pu), raised_pu[:, :0]
+    if regulators is not None:
+        for _ in range(TURNS):
+            s_mva = devices.drawn_mva(vm_pu)
+            taps, regulated_pu = regulators.taps(s_mva, source_phasors(network, source_vm_pu))
+            raised_pu = np.nan_to_num(regulated_pu - magnitudes_pu(network, s_mva, source_vm_pu))
+            vm_pu = devices.settled_pu(network, source_vm_pu, raised_pu)
+    return taps, vm_pu
 
 
 def node_consumption(feeder: Feeder, operation: Operation) -> np.ndarray:

@@ -53,8 +53,8 @@ class Regulators:
             replace(old, turns=old.turns / change, z_pu=old.z_pu * change**2, y_shunt_pu=old.y_shunt_pu / change**2)
         )
 
-    def taps(self, s_mva: np.ndarray, source_v_pu: np.ndarray) -> np.ndarray:
-        """Where each hour leaves them, shape (hours, regulators). The first that is out of its band takes a step."""
+    def taps(self, s_mva: np.ndarray, source_v_pu: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where each hour leaves them, and the magnitudes at the nodes with power. The first out of its band steps."""
         table, base = self.table, self.feeder.network
         loaded = np.flatnonzero(s_mva.any(axis=0))
         points, far = base.node_points[loaded], base.branches.to_points[table.branch]
@@ -72,6 +72,7 @@ class Regulators:
             return w[points].T, real_blocks(z[points]), relay @ w, relay @ z
 
         now, result = table.tap_pos.round().to_numpy(float), np.empty((len(s_mva), len(table)))
+        vm_pu = np.full(s_mva.shape, np.nan)
         for hour in track(range(len(s_mva)), "Moving the regulators"):
             for _ in range(MOST_MOVES_PER_HOUR):
                 w, z, relay_w, relay_z = circuit(tuple(now))
@@ -83,4 +84,6 @@ class Regulators:
                     break
                 now[moving[0]] = wanted[moving[0]]
             result[hour] = now
-        return result
+            drop_pu = z @ np.append(i_pu.real, i_pu.imag)
+            vm_pu[hour, loaded] = np.abs(source_v_pu[hour] @ w - drop_pu[: len(loaded)] - 1j * drop_pu[len(loaded) :])
+        return result, vm_pu

@@ -53,6 +53,8 @@ class Scenario:
     """Neither the source nor the feeder head has a meter."""
     faults: tuple[str, ...] = ()
     """Lasting faults of meters, each as KIND:BUS[=VALUE][@HOUR]."""
+    voltage_dependent: bool = False
+    """Every load draws less at a lower voltage."""
 
     @property
     def given_buses(self) -> set[str]:
@@ -93,7 +95,5 @@ class Scenario:
             faults.append(f"--switch-hour must be from 0 to below --hours, not {self.switch_hour}")
         if self.switch_hour and not (self.open_switches or self.close_switches):
             faults.append("--switch-hour needs a switch to --open or --close")
-        if self.smart_inverters and self.regulators == "active":
-            faults.append("--smart-inverters and --regulators active cannot be simulated together")
         if faults:
             raise InputError(*faults)

@@ -144,6 +144,8 @@ def simulate(feeder: FeederSource, scenario: Scenario | None = None, *, only: Ho
         raise InputError(
             f"--metered-phase needs customers on phase {scenario.metered_phase}, and {feeder.name} has none"
         )
+    if scenario.voltage_dependent:
+        balanced(feeder, "--voltage-dependent")
     for fault in scenario.faults:
         MeterFault.parse(fault)  # refuses a bad one before the long work
     switching = scenario.open_switches or scenario.close_switches
@@ -163,7 +165,7 @@ def simulate(feeder: FeederSource, scenario: Scenario | None = None, *, only: Ho
             continue
         rated_mva = scenario.pv_scale * CAPACITY_SHARE * ratings(state).load_mva.real.sum() / max(len(sites), 1)
         plants = Plants(sites, rated_mva, some.plant_sun[:, : len(sites)]) if len(sites) else None
-        flows = solve(state, some, regulate=regulate, plants=plants)
+        flows = solve(state, some, regulate=regulate, plants=plants, is_dependent=scenario.voltage_dependent)
         parts.append(exact_channels(state.network, flows, feeder.head, some.timestamps))
         differences_pu.append(flows.runpp_difference_pu)
     exact = Snapshots.joined(parts)

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from gridse.simulation.profile_files import Profile, Weather
     from gridse.simulation.simulate import AnyFeeder, Simulation
 
-FORMAT_VERSION = 2
-# The options that format 1 lacks, as they were then.
+FORMAT_VERSION = 3
+# The options that older formats lack, as they were then.
 ADDED_IN_2: dict[str, Any] = {
     "smart_inverters": False,
     "interval_means": False,
@@ -26,6 +26,7 @@ ADDED_IN_2: dict[str, Any] = {
     "metered_phase": None,
 }
 ADDED_IN_2 |= {"meter_class": 0.0, "volt_step": 0.0, "faults": []}
+ADDED_IN_3 = {"voltage_dependent": False}
 READINGS, TRUTH, SCENARIO, NETWORK = "readings.parquet", "truth.parquet", "scenario.json", "network.json"
 CIRCUIT = "circuit.json"
 # Snapshots times channels. As a table, so many take about half a gigabyte.
@@ -97,6 +98,8 @@ def read_stored(folder: Path) -> Stored:
             raise InputError(f"{path} has a newer format version than this gridse reads; upgrade gridse")
         if stored["format_version"] == 1:
             stored |= ADDED_IN_2
+        if stored["format_version"] <= 2:
+            stored |= ADDED_IN_3
         given: dict[str, Any] = {name: stored[name] for name in Scenario().options()}
         given |= {name: tuple(value) for name, value in given.items() if isinstance(value, list)}
         given |= {name: _read_profile(stored["profiles"][name], folder / f"{name}.parquet") for name in PROFILES}

@@ -1,7 +1,9 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from gridse import InputError, Scenario, simulate
+from gridse import Scenario, simulate
 from gridse.simulation import batch_flow
 from gridse.simulation.inverters import CAPACITY_SHARE, PLANTS
 from gridse.simulation.simulate import open_feeder, plant_sites
@@ -37,9 +39,23 @@ def test_where_every_bus_has_a_customer_the_plants_buses_lose_their_meters():
     assert len(simulate("bus8", Scenario(hours=24, smart_inverters=True)).metered) == 5
 
 
-def test_they_are_refused_beside_acting_regulators():
-    with pytest.raises(InputError, match="cannot be simulated together"):
-        Scenario(smart_inverters=True, regulators="active")
+def test_regulators_inverters_and_dependent_loads_act_together():
+    scenario = Scenario(hours=2400, pv_scale=3, smart_inverters=True, regulators="active", voltage_dependent=True)
+    plain = replace(scenario, pv_scale=0, voltage_dependent=False)
+    together, steady = (simulate("ieee123", one, only=lambda times: times.dayofyear > 95) for one in (scenario, plain))
+    feeder = together.feeder
+    assert not len(together.unsolved) and 0 < together.runpp_difference_pu < 1e-8
+
+    def read(simulation, name, buses):
+        return simulation.exact.select([Channel(name, bus) for bus in buses]).values
+
+    plants, customers = [feeder.nodes[n].bus for n in plant_sites(feeder, scenario)], [n.bus for n in feeder.customers]
+    vm_pu, rated_mva = read(together, "vm_pu", plants), 3 * CAPACITY_SHARE * feeder.net.load.p_mw.sum() / PLANTS
+    absorbed = 0.44 * (np.clip((vm_pu - 1.02) / 0.06, 0, 1) - np.clip((0.98 - vm_pu) / 0.06, 0, 1))
+    np.testing.assert_allclose(read(together, "q_mvar", plants) / rated_mva, absorbed, atol=0.005)
+    factors = read(together, "q_mvar", customers) / read(steady, "q_mvar", customers)
+    np.testing.assert_allclose(factors, read(together, "vm_pu", customers) ** 3, atol=0.002)
+    assert np.ptp(read(together, "vm_pu", ["160r"]) / read(together, "vm_pu", ["160"])) > 0.006
 
 
 def test_the_sparse_power_flow_is_the_dense_one(monkeypatch):

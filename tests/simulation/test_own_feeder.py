@@ -82,7 +82,7 @@ def test_active_regulators_hold_their_relay_voltages_in_band():
     feeder, scenario = open_feeder("ieee123"), Scenario(hours=48, regulators="active")
     operation, regulators = operate(ratings(feeder), scenario), Regulators.of(feeder)
     s_mva = node_consumption(feeder, operation)
-    taps = regulators.taps(s_mva, source_phasors(feeder.network, operation.source_vm_pu))
+    taps, _ = regulators.taps(s_mva, source_phasors(feeder.network, operation.source_vm_pu))
     assert np.array_equal(taps, taps.round()) and len(np.unique(taps, axis=0)) > 3
     net = build_net("ieee123")
     net.trafo.loc[regulators.table.index, "tap_pos"] = taps[-1]
