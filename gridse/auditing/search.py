@@ -29,9 +29,13 @@ LEAST_PERIOD = pd.Timedelta(hours=12)
 # Points times snapshots, whose scores take 400 MB. Of more snapshots a sample is audited.
 MOST_CELLS = 10_000_000
 MOST_ROUNDS, ROUNDS_PER_METER = 20, 0.05
+# Suspects need only show when the first large fault began.
+SUSPECT_ROUNDS, SUSPECT_SNAPSHOTS = 8, 2000
 # A weak lead may be the trace of a swap. The search ends when so many in a row have shown no fault.
 # One round follows leads in up to so many periods.
 MOST_FRUITLESS, MOST_LEADS = 2, 4
+# The probability of a fault below which a story is not worth trying again.
+LEAST_RETRIED = 0.1
 # A size is corrected while its steps halve and exceed one deviation, but no more than so many times.
 MOST_RESIZINGS = 3
 # A fault's shadow raises every voltmeter's misfit. Until all are found, no more than this is put down to the twin.
@@ -46,10 +50,10 @@ def find_faults(problem: Problem, readings: Snapshots, fitted_snapshots: int) ->
     if len(readings) < LEAST_SNAPSHOTS:
         return []
     with one_blas_thread():
-        search = _Search(lifted(problem), readings, fitted_snapshots, VARYING_SHARE)
-        search.run()
+        search = _Search(lifted(problem), readings, fitted_snapshots, VARYING_SHARE, len(readings))
+        search.run(MOST_ROUNDS + int(ROUNDS_PER_METER * len(problem.loads.buses)))
         # Each story was chosen while other faults were still in the readings, and is now tried without them.
-        search.retry(search.found)
+        search.retry([one for one in search.found if one.is_fault > LEAST_RETRIED])
         if len(search.claimed) < len(search.found):
             search.use(search.claimed)
             search.retry(search.claimed)
@@ -59,15 +63,17 @@ def find_faults(problem: Problem, readings: Snapshots, fitted_snapshots: int) ->
 def find_suspects(problem: Problem, history: Snapshots) -> list[Fault]:
     """What a twin may have taken in from its history, as a moving tap or as a load without a meter."""
     with one_blas_thread():
-        search = _Search(doubted(problem), history, 0, DOUBTED_SHARE)
-        search.run()
+        search = _Search(doubted(problem), history, 0, DOUBTED_SHARE, SUSPECT_SNAPSHOTS)
+        search.run(SUSPECT_ROUNDS)
     return search.faults()
 
 
 class _Search:
-    def __init__(self, problem: Problem, readings: Snapshots, fitted_snapshots: int, varying_share: float) -> None:
+    def __init__(
+        self, problem: Problem, readings: Snapshots, fitted_snapshots: int, varying_share: float, most_snapshots: int
+    ) -> None:
         self.problem, self.whole, self._varying_share = problem, readings, varying_share
-        stride = len(readings) * len(problem.tree.parent) // MOST_CELLS | 1
+        stride = (len(readings) - 1) // max(min(most_snapshots, MOST_CELLS // len(problem.tree.parent)), 1) + 1 | 1
         self.sample = sample = examinable(problem, readings.rows(slice(None, None, stride)))
         # A power near zero states a tiny deviation, but the twin is no finer there than usual.
         usual = problem.default_stds(sample.values)
@@ -113,9 +119,9 @@ class _Search:
             if best := Inquiry(Scan(self.evidence), self._meters, self.whole).follow(one.story.rows):
                 self._add(best)
 
-    def run(self) -> None:
+    def run(self, rounds: int) -> None:
         """Follow the leads until none is left."""
-        for _ in track(range(MOST_ROUNDS + int(ROUNDS_PER_METER * len(self.problem.loads.buses))), "Auditing"):
+        for _ in track(range(rounds), "Auditing"):
             if not self._add_next():
                 break
 

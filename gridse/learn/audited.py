@@ -71,7 +71,7 @@ def _lasting_faults(whole: Fitted, history: Snapshots, fit: Fit, has_network: bo
     if (calm := _calm(whole, history, tried, has_network)) is None:
         return []
     first = [one for one in found_by(calm) if _is_mended(one) or not one.period.holds(times).all()]
-    return found_by(tried(_sound(history, first)) if first else whole) if first or calm is not whole else []
+    return found_by(tried(_sound(history, first))) if first else []
 
 
 def _calm(whole: Fitted, history: Snapshots, fit: Fit, has_network: bool) -> Fitted | None:
