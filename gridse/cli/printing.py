@@ -15,7 +15,7 @@ def say(sentences: Iterable[str]) -> None:
 
 
 def show(page: "Page", folder: Path) -> None:
-    """A report's main tables and its verdict."""
+    """A report's verdict, and then its main tables."""
     from rich import box
     from rich.console import Console
     from rich.table import Column, Table
@@ -23,6 +23,7 @@ def show(page: "Page", folder: Path) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:  # a file has no width, and rich would wrap at 80
         console.width = 200
+    say([*page.verdict, ""])
     for table in page.headline:
         shown = Table(
             *(Column(name, overflow="fold") for name in table.header), padding=(0, 1, 0, 0), box=box.SIMPLE_HEAD
@@ -30,6 +31,4 @@ def show(page: "Page", folder: Path) -> None:
         for row in table.rows:
             shown.add_row(*row)
         console.print(table.title, shown)
-    say(
-        [*page.verdict, *page.results.get("notes", []), f"Wrote {folder / 'results.json'} and {folder / 'report.html'}"]
-    )
+    say([*page.results.get("notes", []), f"Wrote {folder / 'results.json'} and {folder / 'report.html'}"])

@@ -34,7 +34,7 @@ def run(
 ) -> None:
     """Simulate a feeder, train on its readings, validate, stress at 3x PV, and report."""
     from gridse.device import choose_device
-    from gridse.evaluation.job import run_job
+    from gridse.evaluation.job import Job
     from gridse.learn.settings import Settings
     from gridse.pages.findings_page import findings_page
     from gridse.pages.model_files import model_paths, write_model_files
@@ -47,9 +47,9 @@ def run(
         *(out / SIMULATION / name for name in FILES),
     ]
     check_outputs(outputs, overwrite=overwrite, inputs=simulating.inputs(feeder))
-    options = Settings(steps=steps), band.limits, choose_device(device)
+    job = Job(Settings(steps=steps), band.limits, choose_device(device))
     simulation = simulating.simulate(feeder, is_run=True)
-    findings = run_job(simulation, *options)
+    findings = job.run(simulation)
     page = findings_page(findings)
     with staged(out, overwrite=overwrite) as scratch:
         write_simulation(simulation, scratch / SIMULATION)

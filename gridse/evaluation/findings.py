@@ -21,6 +21,7 @@ class Detail:
     reference_name: str = "true"
     scored: Voltages | None = None
     """What was compared with the reference, where that is not the outcome's estimate."""
+    analytic: Voltages | None = None
 
     @property
     def estimate(self) -> Voltages:
@@ -50,6 +51,10 @@ class Findings:
     notes: list[str] = field(default_factory=list)
     verdict: list[str] = field(default_factory=list)
     """Sentences for the top of the report, beyond those that follow from the scores."""
+    scenario: dict[str, Any] | None = None
+    """The options of the simulation that `run` trained on."""
+    other_runs: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The results of its other histories."""
 
     def results(self) -> dict[str, Any]:
         """The part that goes into results.json."""
@@ -70,4 +75,4 @@ class Findings:
             },
             "findings": [fault.sentence(self.estimator.timezone) for fault in self.faults],
             "notes": self.notes,
-        }
+        } | ({"scenario": self.scenario, "other_runs": self.other_runs} if self.scenario else {})

@@ -112,10 +112,12 @@ def score_case(findings: Findings, panel: Panel, case: str, meters: str, reading
     findings.scores.append(
         {**key, "method": "refined", **score(Voltages.of(outcome.estimate), true, findings.limits), "status": shares}
     )
-    findings.scores += [
-        {**key, "method": name, **score(method(readings), true, findings.limits)} for name, method in panel.items()
-    ]
-    findings.details.setdefault(case, Detail(meters, outcome, true))
+    analytic = None
+    for name, method in panel.items():
+        found = method(readings)
+        analytic = found if name == "analytic" else analytic
+        findings.scores.append({**key, "method": name, **score(found, true, findings.limits)})
+    findings.details.setdefault(case, Detail(meters, outcome, true, analytic=analytic))
 
 
 def score_forward(findings: Findings, case: str, truth: Snapshots) -> None:

@@ -8,6 +8,7 @@ import pandas as pd
 from gridse.evaluation.findings import Findings
 from gridse.evaluation.panel import Panel, rivals, score_case, score_forward
 from gridse.evaluation.scores import Voltages, rms
+from gridse.evaluation.withheld import REGRESSION
 from gridse.progress import log, track
 from gridse.simulation.scenario import Scenario
 from gridse.simulation.simulate import AnyFeeder, Simulation, simulate
@@ -70,11 +71,15 @@ def score_simulation(findings: Findings, panel: Panel, case: str, simulation: Si
         "vm_max_pu": float(vm_pu.max()),
         "reverse_flow_hours": int((exported_mw > 0).sum()),
     }
-    for meters in ("smart", "injections"):
-        score_case(findings, panel, case, meters, simulation.read(meters), truth)
+    score_case(findings, panel, case, "smart", simulation.read("smart"), truth)
+    score_case(findings, _from_powers(panel), case, "injections", simulation.read("injections"), truth)
     if simulation.scenario.noise:
-        score_case(findings, panel, case, EXACT_METERS, simulation.read("injections", noise=0), truth)
+        score_case(findings, _from_powers(panel), case, EXACT_METERS, simulation.read("injections", noise=0), truth)
     score_forward(findings, case, truth)
+
+
+def _from_powers(panel: Panel) -> Panel:
+    return {name: method for name, method in panel.items() if name != REGRESSION}
 
 
 def sweep_pv(findings: Findings, panel: Panel, feeder: AnyFeeder, scenario: Scenario) -> None:
@@ -85,7 +90,7 @@ def sweep_pv(findings: Findings, panel: Panel, feeder: AnyFeeder, scenario: Scen
         unseen = np.flatnonzero(estimator.span.unseen(timestamps))
         return np.isin(np.arange(len(timestamps)), np.random.default_rng(0).permutation(unseen)[:SWEEP_HOURS])
 
-    methods = {"refined": lambda readings: Voltages.of(estimator.assess(readings).estimate), **panel}
+    methods = {"refined": lambda readings: Voltages.of(estimator.assess(readings).estimate), **_from_powers(panel)}
     for scale in track(SWEEP_SCALES, "Sweeping PV"):
         simulation = simulate(feeder, scaled(scenario, scale, 1.0), only=sample)
         if len(simulation.exact):

@@ -8,24 +8,19 @@ import pandas as pd
 from gridse.estimation.outcome import most_rejected
 from gridse.evaluation.findings import Findings
 from gridse.evaluation.scores import Record
+from gridse.evaluation.stress import EXACT_METERS
 from gridse.pages import plots
 from gridse.pages.charts import lines
-from gridse.pages.page import Block, Page, Table, cell, shown_rows
+from gridse.pages.methods import METHODS
+from gridse.pages.page import Block, Page, Plot, Table, cell, shown_rows
 from gridse.pages.picture import Picture
+from gridse.pages.questions import QUESTIONS, answers, runs_of
 from gridse.pages.verdict import case_in_words, verdict
 from gridse.tables.schema import SIGMAS_95, Node
 
-METHODS = {
-    "refined": "gridse's default: it weighs every reading on the twin. The DipDNN predicts taps and unmetered loads.",
-    "analytic": "The DipDNN's closed-form inverse alone. It also learned the twin's power flows at higher loads.",
-    "twin": "The learned twin's power flow alone.",
-    "untaught": "A plain DipDNN, trained on the history's estimated voltages alone, without the twin's power flows.",
-    "regression": "Ridge regression from injections to those same voltages.",
-    "readings-regression": "Ridge regression on every reading that gridse got, and with --live on the time too.",
-    "mlp": "Two hidden layers of 256 on top of that regression.",
-    "wls": "Weighted least squares (power-grid-model), given the network; in a simulation, the true one. "
-    "It gets gridse's readings except currents, transformers' flows and a source's own P and Q.",
-    "wls-wrong-network": "The same, with each line's impedance off by up to 30%.",
+READINGS = {
+    "injections": "the powers and the source's voltage, as read",
+    EXACT_METERS: "exact powers and source voltage",
 }
 COLUMNS = {
     "error_pu": ("error [pu]", "{:.1e}"),
@@ -49,35 +44,40 @@ LOADING = {
 
 
 def findings_page(findings: Findings) -> Page:
-    """Lay the findings out."""
-    page, picture = (
-        Page(findings.title, verdict(findings), findings.results()),
-        Picture(findings.estimator, findings.feeder_map),
-    )
+    """Lay the findings out. Those of a whole run open with its two questions."""
+    page = Page(findings.title, verdict(findings), findings.results())
+    picture, folded = Picture(findings.estimator, findings.feeder_map), list[Block]()
     for meters in dict.fromkeys(record["meters"] for record in findings.scores):
-        records = [record for record in findings.scores if record["meters"] == meters]
-        page.headline.append(_pivot(f"Error [pu] from {meters} readings", records, "method", "error_pu"))
-    folded: list[Block] = []
+        records = _named([record for record in findings.scores if record["meters"] == meters])
+        source = READINGS.get(meters, f"{meters} readings")
+        page.headline.append(_pivot(f"Error [pu] from {source}", records, "method", "error_pu"))
     if findings.scores:
-        used = [[name, text] for name, text in METHODS.items() if any(r["method"] == name for r in findings.scores)]
+        used = [list(one) for name, one in METHODS.items() if any(r["method"] == name for r in findings.scores)]
         folded += [
-            "Error is the RMS distance between estimated and true phasors, over all buses. Only refined, "
-            "wls and readings-regression use voltage and flow readings; the other methods see the injections and the "
-            "source's voltmeter.",
+            "Error is the RMS distance between estimated and true phasors, over all buses. Only gridse, least squares "
+            "and the regression on all readings use voltmeters and flow meters. The other methods see the powers and "
+            "the source's voltmeter.",
             Table("What each method is", ["method", "meaning"], used, folded=True),
         ]
+    shown = 1
+    if findings.scenario:
+        runs, shown = runs_of(page.results), len(QUESTIONS)
+        page.verdict[:0] = answers(runs)
+        page.headline[:0] = [question.table(runs) for question in QUESTIONS]
     if findings.predictions and findings.details:
         page.headline.append(_predictions("The voltages nearest to a limit", findings, 10))
         folded.append(replace(_predictions("All buses", findings, None), folded=True))
     if findings.loading:
         loading = pd.DataFrame(findings.loading).assign(bar=lambda rows: SIGMAS_95 * rows["loading_percent_std"])
         page.headline.append(shown_rows("The most loaded equipment", loading, LOADING, 10))
-    folded += [replace(table, folded=True) for table in page.headline[1:]]
+    folded += [replace(table, folded=True) for table in page.headline[shown:]]
+    page.headline = page.headline[:shown] if findings.scenario else page.headline
     # The last case that only raises the PV is the one that a stress test is about.
     lead = next((case for case in reversed(findings.details) if "load" not in case), next(iter(findings.details), None))
     if lead is not None:
-        shown = plots.pictures(findings.details[lead], findings.limits, picture)
-        page.sections["At a glance"] = [f"{case_in_words(lead)}:", shown, *page.headline[:1], *folded]
+        detail = findings.details[lead]
+        drawn = [*plots.by_node(detail), *plots.pictures(detail, findings.limits, picture), *_sweep(findings)]
+        page.sections["At a glance"] = [*page.headline[:shown], f"{case_in_words(lead)}:", drawn, *folded]
     for case, detail in findings.details.items():
         page.sections[f"{case_in_words(case)} ({case})"] = [
             plots.case_plots(detail, findings.limits, picture),
@@ -85,16 +85,19 @@ def findings_page(findings: Findings) -> Page:
             *_case(findings, case),
         ]
     compared = {case: detail for case, detail in findings.details.items() if detail.reference is not None}
-    across = [plots.calibration(compared)] if compared else []
-    if findings.sweep:
-        axes = "PV, as a multiple of the history's", "error [pu]"
-        across.append(
-            lines("Error against PV, from exact injections", findings.sweep, "pv_scale", "error_pu", "method", axes)
-        )
-    page.sections["Error bars and extrapolation"] = [across] if across else []
+    page.sections["Error bars"] = [[plots.calibration(compared)]] if compared else []
     page.sections["The model"] = _model(findings)
     page.sections["Notes"] = list(findings.notes)
     return page
+
+
+def _sweep(findings: Findings) -> list[Plot]:
+    title, axes = "Error against PV, from exact powers", ("PV, as a multiple of the history's", "error [pu]")
+    return [lines(title, _named(findings.sweep), "pv_scale", "error_pu", "method", axes)] if findings.sweep else []
+
+
+def _named(records: Sequence[Record]) -> list[Record]:
+    return [record | {"method": METHODS[record["method"]].name} for record in records]
 
 
 def _case(findings: Findings, case: str) -> list[Block]:
@@ -112,7 +115,7 @@ def _case(findings: Findings, case: str) -> list[Block]:
             f"From {meters} readings ({records[0]['violations']:,} bus-snapshots lie outside "
             f"{findings.limits.low_pu:g} to {findings.limits.high_pu:g} pu)"
         )
-        rows = [[r["method"], *(cell(r[key], form) for key, (_, form) in COLUMNS.items())] for r in records]
+        rows = [[r["method"], *(cell(r[key], form) for key, (_, form) in COLUMNS.items())] for r in _named(records)]
         blocks.append(Table(title, ["method", *(name for name, _ in COLUMNS.values())], rows, folded=True))
     if len(counts := most_rejected(detail.outcome.rejected).head(10)):
         rows = [[str(meter), f"{count:,}"] for meter, count in counts.items()]

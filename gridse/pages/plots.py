@@ -1,5 +1,6 @@
 """The plots of a validation or stress test."""
 
+from html import escape
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from gridse.evaluation.findings import Detail
-from gridse.pages.charts import COLOURS, lines, titled
+from gridse.pages.charts import COLOURS, curves, lines, titled
 from gridse.pages.page import Plot
 from gridse.pages.picture import Picture, by_bus, with_limits
 from gridse.studies.unbalance import UNBALANCE_LIMIT, unbalance
@@ -39,6 +40,25 @@ def pictures(detail: Detail, limits: Limits, picture: Picture) -> list[Plot]:
     return [
         picture.map(f"Estimated voltage [pu] at its highest, {when}", vm_pu, hover, "Viridis"),
         picture.profile("Voltage along the feeder at that time", estimate.vm_pu[row], limits),
+    ]
+
+
+def by_node(detail: Detail) -> list[Plot]:
+    """True and estimated magnitudes and angles in the snapshot with the highest voltage, as the paper draws them."""
+    if detail.reference is None or detail.scored is not None:
+        return []
+    row, names = peak_row(detail), [escape(str(node)) for node in detail.outcome.nodes]
+    series = {detail.reference_name: detail.reference, "gridse": detail.estimate, "DipDNN inverse": detail.analytic}
+    return [
+        curves(
+            f"{title} node by node, {str(detail.outcome.timestamps[row])[:16]}",
+            {name: (names, getattr(one, quantity)[row]) for name, one in series.items() if one is not None},
+            ("node", axis),
+            dotted=list(series)[1:],
+            xaxis_type="category",
+        )
+        for title, quantity, axis in (("Magnitude", "vm_pu", "voltage [pu]"), ("Angle", "va_degree", "angle [°]"))
+        if not np.isnan(getattr(detail.reference, quantity)[row]).all()
     ]
 
 

@@ -46,8 +46,7 @@ def verdict(findings: Findings) -> list[str]:
         sentences.append(
             f"{case_in_words(case)}: {trust}. From {detail.meters} readings it errs by "
             f"{ours['error_pu']:.1e} pu{against}, most at bus {nodes[int(np.nanargmax(errors))]} "
-            f"({np.nanmax(errors):.1e}). Its 95% bars cover {covered:.0%}, and "
-            f"{np.mean(estimate.status >= Status.extrapolated):.0%} of snapshots are flagged extrapolated or suspect."
+            f"({np.nanmax(errors):.1e}). Its 95% bars cover {covered:.0%}.{_flags(estimate.status)}"
         )
         if "against" in ours:
             others = int(np.isnan(errors).sum())
@@ -57,6 +56,12 @@ def verdict(findings: Findings) -> list[str]:
             )
     sentences += fault_sentences(findings.faults, findings.estimator.timezone) + findings.estimator.phase_warnings()
     return sentences + findings.verdict + (["All data here is synthetic."] if findings.synthetic else [])
+
+
+def _flags(status: np.ndarray) -> str:
+    beyond, suspect = (np.mean(status == one) for one in (Status.extrapolated, Status.suspect))
+    words = f" That includes the {beyond:.0%} of snapshots that lie beyond the history's range." * bool(beyond >= 0.01)
+    return words + f" {suspect:.0%} of the snapshots contradict the model." * bool(suspect >= 0.01)
 
 
 def _trust(findings: Findings, record: Record, covered: float, status: np.ndarray) -> str:

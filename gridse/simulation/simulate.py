@@ -99,7 +99,7 @@ class Simulation:
             lines.append(f"These buses are de-energised and are left out: {listing(self.feeder.dead_buses)}.")
         return lines
 
-    def rows(self, which: np.ndarray) -> "Simulation":
+    def rows(self, which: np.ndarray | slice) -> "Simulation":
         """Some of the solved hours."""
         return replace(self, exact=self.exact.rows(which))
 

@@ -8,7 +8,7 @@ import torch
 from support import QUICK
 
 from gridse import Scenario, simulate
-from gridse.evaluation.job import run_job
+from gridse.evaluation.job import Job
 from gridse.pages.audit_page import audit_page
 from gridse.pages.findings_page import findings_page
 from gridse.pages.hosting_page import hosting_page
@@ -39,7 +39,7 @@ def rendered(page, profile):
 def test_the_plots_draw_offline_without_errors_and_a_bus_name_stays_text(tmp_path):
     net = build_net("bus8")
     net.name, net.bus["name"] = NAME, [NAME + name for name in net.bus.name]
-    findings = run_job(simulate(net, Scenario(hours=900)), QUICK, Limits(), torch.device("cpu"))
+    findings = Job(QUICK, Limits(), torch.device("cpu")).main(simulate(net, Scenario(hours=900)))
     estimator, readings = findings.estimator, simulate(net, Scenario(hours=48)).read("smart")
     for number, page in enumerate(
         (
