@@ -10,7 +10,7 @@ import torch
 from gridse.claims import is_claimed
 from gridse.device import CPU
 from gridse.estimation.twin import Twin
-from gridse.learn.fit.calibration import as_estimator, calibrated, fine_factors, fitted
+from gridse.learn.fit.calibration import as_estimator, calibrated, fine_factors, fitted, with_head_regulator
 from gridse.learn.fit.guess import Guess, Priors
 from gridse.learn.fit.likelihood import History
 from gridse.learn.fit.objective import Objective
@@ -91,7 +91,7 @@ def fit_twin(
     priors, guess = _going_on(first, readings), first.guess
     del first
     with one_blas_thread():
-        descent = fitted(priors, guess)
+        descent = with_head_regulator(fitted(priors, guess))
     if was_dirty and network is None:
         descent = min(descent, afresh(readings), key=lambda one: one.best.cost)
     log.info("The fit ended because %s", descent.stop.value)

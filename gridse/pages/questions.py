@@ -10,6 +10,7 @@ from gridse.evaluation.validation import CASE
 from gridse.evaluation.withheld import REGRESSION
 from gridse.pages.methods import METHODS
 from gridse.pages.page import Table
+from gridse.pages.verdict import GOOD_COVERAGE
 
 # Utilities state a feeder's voltages as they would be at a socket.
 BASE_VOLTS = 120
@@ -36,10 +37,21 @@ class Run:
         return "In the realistic scenario" if self.is_realistic else f"After a history with {history}"
 
     def errors_pu(self, meters: str, method: str) -> dict[str, float]:
-        """By case, in words. A simulation without noise has only exact injections."""
+        """By case, in words."""
+        return {case: record["error_pu"] for case, record in self._scores(meters, method).items()}
+
+    def coverage(self, method: str) -> str:
+        """A sentence, if the bars fall short in any case."""
+        records = self._scores("smart", method).values()
+        vm, va = (min((one[key] or 0 for one in records), default=1) for key in ("vm_coverage", "va_coverage"))
+        words = f" Do not rely on its 95% bars: they cover as little as {vm:.0%} of magnitudes and {va:.0%} of angles."
+        return words * (min(vm, va) < GOOD_COVERAGE)
+
+    def _scores(self, meters: str, method: str) -> dict[str, dict[str, Any]]:
+        """A simulation without noise has only exact injections."""
         meters = meters if self.results["scenario"]["noise"] else meters.removeprefix("exact-")
         return {
-            CASES[record["case"]]: record["error_pu"]
+            CASES[record["case"]]: record
             for record in self.results["scores"]
             if (record["meters"], record["method"]) == (meters, method) and record["case"] in CASES
             if record["error_pu"] is not None
@@ -67,7 +79,9 @@ class Question:
                 if errors and errors.keys() == ours.keys() and all(ours.values())
             ]
             rivals = f" The others' errors, as multiples of that: {'; '.join(ratios)}." if ratios else ""
-            yield f"- {run.opening}, it errs by {figures}.{rivals}"
+            yield f"- {run.opening}, it errs by {figures}.{rivals}" + run.coverage(self.methods[0]) * (
+                self.meters == "smart"
+            )
 
     def table(self, runs: list[Run]) -> Table:
         """A row for each history and case."""

@@ -53,6 +53,22 @@ def fitted(priors: Priors, guess: Guess) -> Descent[Objective]:
     return minimise(_start(priors, guess), "Fitting the twin")
 
 
+def with_head_regulator(descent: Descent[Objective]) -> Descent[Objective]:
+    """A source's noisy voltmeter fits nearly as a regulator beside it does, and no one step leads to that."""
+    priors, guess = descent.best.priors, descent.best.guess
+    places, grid, varying = priors.equipment.places, priors.equipment.start.grid, guess.varying.copy()
+    for source in grid.sources:
+        voltmeter, steps = places.voltage[0, source], places.step[grid.branches.from_points == source]
+        if len(steps) == 1 and varying[voltmeter] > varying[steps[0]] and priors.varying.most[steps[0]]:
+            varying[steps[0]], varying[voltmeter] = varying[voltmeter], 0
+    if (varying == guess.varying).all() or (start := Objective.at(priors, replace(guess, varying=varying))) is None:
+        return descent
+    rival = minimise(start, "Trying a regulator at the source")
+    # The cost takes the snapshots one by one, and so cannot see which of the two lasts.
+    handicap = priors.varying.persistence(descent.best.found)[varying < guess.varying].sum()
+    return rival if rival.best.cost < descent.best.cost + handicap else descent
+
+
 def _start(priors: Priors, guess: Guess) -> Objective:
     if (start := Objective.at(priors, guess)) is None:
         raise InputError("no power flow fits the history; check its units, its source bus, and any network given")

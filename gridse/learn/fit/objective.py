@@ -21,6 +21,7 @@ from gridse.learn.fit.guess import Guess, Priors
 from gridse.learn.fit.likelihood import Likelihood, likelihood
 from gridse.learn.fit.priors import power_factors
 from gridse.learn.fit.priors.impedances import tail_cost, updated_tails
+from gridse.learn.fit.priors.varying import MOST_HANDICAP
 from gridse.learn.fit.standin import Standin
 from gridse.linear.places import LEVELS
 from gridse.linear.switches import SHADOW_SHARE, Switches, gain_of
@@ -163,7 +164,7 @@ class Objective:
         self, guess: Guess, floor: float, left: np.ndarray, *lasting_scores: np.ndarray
     ) -> tuple[Guess, float]:
         prior, count, switches = self.priors.varying, self.found.count, self._varying_switches(left)
-        beside, handicaps = self.priors.lasting.beside, prior.handicaps(self.found)
+        beside, handicaps = self.priors.lasting.beside, np.minimum(prior.persistence(self.found), MOST_HANDICAP)
         tied = beside @ guess.varying
         worth = guess.varying * (-gain_of(-tied, *lasting_scores) / np.maximum(tied, 1e-300) @ beside)
 

@@ -135,13 +135,13 @@ class VaryingPrior:
         shares = self.unread.updated(shares, scores[0] * before**2 / after[Noise.unread], scores[1] * before)[0]
         return after, gains, shares
 
-    def handicaps(self, found: Likelihood) -> np.ndarray:
-        """A source's noisy voltmeter fits like a regulator beside it, but only a tap lasts for hours."""
+    def persistence(self, found: Likelihood) -> np.ndarray:
+        """In chi-square, how plainly each meter's error is no noise, since it lasts for hours as a tap does."""
         scores = found.scores[self.is_meter].astype(float)
         alike = np.vecdot(scores[:, 1:], scores[:, :-1]) / (np.vecdot(scores, scores) + 1e-300)
-        handicaps = np.zeros(len(self.is_meter))
-        handicaps[self.is_meter] = np.minimum(scores.shape[1] * np.square(alike), MOST_HANDICAP)
-        return handicaps
+        persistence = np.zeros(len(self.is_meter))
+        persistence[self.is_meter] = scores.shape[1] * np.square(alike)
+        return persistence
 
     def offers(
         self, variance: np.ndarray, squares: np.ndarray, information: np.ndarray, found: Likelihood, worth: np.ndarray
