@@ -17,7 +17,7 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-$(INSTALLED): pyproject.toml constraints.txt $(wildcard gridse/solve/kernel/*)
+$(INSTALLED): pyproject.toml setup.py constraints.txt $(wildcard gridse/solve/kernel/*)
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --constraint constraints.txt --editable ".[dev]"
 	touch $@

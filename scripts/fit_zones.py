@@ -1,4 +1,4 @@
-"""Refit gridse/load_profiles/zones.json: python scripts/fit_zones.py FOLDER_OF_ZONE_hourly.csv_FILES"""
+"""Refit load_profiles/zones.json: python scripts/fit_zones.py FOLDER_OF_ZONE_hourly.csv_FILES"""
 
 import json
 import sys
@@ -18,7 +18,7 @@ def main(folder: Path) -> None:
         load_mw.index -= pd.Timedelta(hours=1)  # the files give each hour's end
         rows.append(f'"{path.stem.removesuffix("_hourly")}": {json.dumps(fit_zone(load_mw["2016":"2017"]))}')
     zones = ",\n".join(rows)
-    target = Path(__file__).parents[1] / "gridse" / "load_profiles" / "zones.json"
+    target = Path(__file__).parents[1] / "load_profiles" / "zones.json"
     target.write_text(f'{{"source": "{SOURCE}", "zones": {{\n{zones}\n}}}}\n', encoding="utf-8")
 
 

@@ -59,6 +59,8 @@ class Learned:
             lines.append(is_too_flat(model) or "The model fits the held-out weeks.")
         if unfinished := notes.get("unfinished"):
             lines.append(f"The fit of the twin ended early, because {unfinished}.")
+        if failure := notes.get("dipdnn_failure"):
+            lines.append(f"{failure}. The analytic estimate may be rough.")
         if not notes["has_angles"]:
             shifts = (
                 "leave out transformer shifts" if layout.is_balanced else "their bars allow for a transformer's shift"

@@ -61,7 +61,7 @@ def train_baselines(estimator: Estimator, history: Snapshots) -> dict[str, FromI
     with seeded(settings.seed):
         regression = Ridge.fit((training.x, training.voltages), (validation.x, validation.voltages))
         mlp = _mlp(training, validation, regression, settings, estimator.device)
-        dipdnn, _ = train_dipdnn(
+        dipdnn, *_ = train_dipdnn(
             SparseMap.dense(regression.slope),
             training,
             validation,

@@ -29,15 +29,24 @@ def test_run_does_the_whole_job(gridse):
     with_classes = table[table.case == "class-errors"].set_index("method")
     assert with_classes.vm_coverage["refined"] > 0.9
     table = table[table.case != "class-errors"]
-    for meters in ("smart", "injections"):
+    for meters, methods in (("smart", METHODS | {"readings-regression"}), ("injections", METHODS)):
         assert table[table.meters == meters].groupby("case").method.agg(set).to_dict() == dict.fromkeys(
-            ["held-out", "pv3", "pv3-load3"], METHODS
+            ["held-out", "pv3", "pv3-load3"], methods
         )
     assert table.query("method == 'refined' and meters == 'smart' and case != 'pv3-load3'").error_pu.max() < 1e-3
     assert "regression" in output and "synthetic" in output
+    others = json.loads(Path("out/bus8/results.json").read_text())["other_runs"]
+    assert (
+        others["smart-history"]["scenario"]["meters"] == "smart" and others["realistic"]["scenario"]["smart_inverters"]
+    )
+    ours = table.query("method == 'refined' and meters == 'smart' and case == 'held-out'").error_pu.item()
+    answer = f"After a history with a phasor meter at every bus, it errs by {ours:.1e} pu ({120 * ours:.2g} V)"
+    assert output.index("2. From all") < output.index(answer) < output.index("From powers alone: error")
+    assert "After a history with smart meters alone" in output and "In the realistic scenario" in output
     page = Path("out/bus8/report.html").read_text()
     for part in (
         "RMS error by bus",
+        "Angle node by node",
         "Voltage over time",
         "Error against PV",
         "Training loss",

@@ -7,10 +7,11 @@ import torch
 from scipy.io import loadmat
 from support import QUICK, assert_honest, changed, phasors, scored
 
-from gridse import Conventions, InputError, Scenario, Settings, UnfitWarning, simulate, train
+from gridse import Conventions, InputError, Scenario, Settings, UnfitWarning, load, simulate, train
 from gridse.evaluation.corruption import drop_readings, spoil
 from gridse.evaluation.learned_baselines import train_baselines
 from gridse.evaluation.scores import Voltages, rms
+from gridse.invertible import Curve
 from gridse.simulation.operation import operate
 from gridse.simulation.powerflow import ratings, solve
 from gridse.simulation.truth import exact_channels
@@ -189,3 +190,17 @@ def test_what_training_found_has_public_names_and_stays_under_learned(bus8):
     assert np.array_equal(estimator.held_out(times), estimator.learned.span.held_out(times))
     assert estimator.dipdnn_share == estimator.learned.model.trust.main_share
     assert estimator.calibration == {} and 0 <= estimator.twin_weight <= 1
+
+
+def test_a_dipdnn_that_validation_rejects_is_its_linear_map_and_the_summary_says_so(short_bus8, monkeypatch, tmp_path):
+    def ruined(core, *_):
+        core.layers.bias.data += 100
+        return Curve()
+
+    monkeypatch.setattr("gridse.learn.dipdnn.narrowing._train_core", ruined)
+    train(short_bus8.read("phasor"), "1", settings=QUICK).save(tmp_path / "model")
+    estimator = load(tmp_path / "model")
+    assert "only its linear map" in " ".join(estimator.summary())
+    assert scored(estimator, short_bus8, short_bus8.read("injections", noise=0), "analytic")["error_pu"] < 2e-3
+    y = estimator.twin.prior.mean * torch.tensor([[0.5], [1.0], [1.5]])
+    torch.testing.assert_close(estimator.dipdnn.inverse(y).mean(dim=0), estimator.dipdnn.inverse(y)[1])

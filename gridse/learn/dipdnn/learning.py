@@ -45,6 +45,7 @@ def with_dipdnn(
     examples = Examples(read.x, torch.where(as_read.isnan(), validation.voltages, as_read))
     notes = fitted.notes | {"settings": asdict(settings), "snapshots": len(z), "curve": asdict(taught.curve)}
     notes["interval_s"] = usual_step(times).total_seconds()
+    notes |= {"dipdnn_failure": taught.failure} if taught.failure else {}
     weight = twin_weight(layout, twin, taught.dipdnn, examples)
     habits = fit_habits(twin.problem, z, std, times, timezone)
     return Learned(layout, twin, taught.dipdnn, weight, span, notes, habits, tuple(audited.faults))

@@ -1,13 +1,15 @@
 """Train a narrow DipDNN: find the few directions in which its fixed map is not enough, and bend those."""
 
 import copy
+import warnings
 from collections.abc import Iterable
 from itertools import chain
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from gridse.invertible import Curve, DipDNN, fit
+from gridse.invertible import Curve, DipDNN, DivergenceWarning, fit
 from gridse.invertible.affine import correct, precondition
 from gridse.invertible.narrow import NarrowDipDNN
 from gridse.invertible.sparse_map import SparseMap
@@ -20,6 +22,17 @@ SAMPLE = 1000
 # What a lesson counts for in a direction where the twin is known to be wrong.
 UNTAUGHT_WEIGHT = 0.05
 BATCH = 512
+# Of the fixed map's error on validation data. The lessons may cost a DipDNN a little there.
+MOST_OVER_LINEAR = 1.5
+
+
+class Trained(NamedTuple):
+    """A DipDNN, and how its training went."""
+
+    dipdnn: NarrowDipDNN
+    curve: Curve
+    is_rejected: bool
+    """Whether validation rejected its layers, so that it is only its linear map."""
 
 
 def train_dipdnn(
@@ -32,7 +45,7 @@ def train_dipdnn(
     untaught: Tensor,
     settings: Settings,
     device: torch.device,
-) -> tuple[NarrowDipDNN, Curve]:
+) -> Trained:
     """`fixed` maps a change of the inputs to one of all voltages, and `columns` are the DipDNN's among those.
 
     `untaught` spans the directions of the voltages in which the lessons count for little.
@@ -51,8 +64,14 @@ def train_dipdnn(
     pairs = torch.cat([narrowed(part) for part in chain([history, first], lessons)], dim=1)
     free = torch.linalg.qr(onto.T @ untaught.T)[0]
     core = DipDNN(width, blocks=settings.blocks, slope=settings.slope).double()
-    curve = _train_core(core, pairs, len(history.x), narrowed(validation), free, len(columns) / 2, settings, device)
-    return NarrowDipDNN.of(fixed, core, columns=columns, **ends), curve
+    true, linear = checked = narrowed(validation)
+    with warnings.catch_warnings(action="ignore", category=DivergenceWarning):  # the model's summary tells of it
+        curve = _train_core(core, pairs, len(history.x), checked, free, len(columns) / 2, settings, device)
+    with torch.no_grad():
+        is_rejected = not (core.inverse(linear) - true).norm() <= MOST_OVER_LINEAR * (linear - true).norm()
+    # A new one is the identity.
+    core = DipDNN(width, blocks=settings.blocks).double() if is_rejected else core
+    return Trained(NarrowDipDNN.of(fixed, core, columns=columns, **ends), curve, is_rejected)
 
 
 def _ends(fixed: SparseMap, history: Examples, lessons: Examples, columns: Tensor, width: int) -> dict[str, Tensor]:

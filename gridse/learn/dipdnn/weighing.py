@@ -26,6 +26,8 @@ class Taught:
     dipdnn: NarrowDipDNN
     trust: Trust
     curve: Curve
+    failure: str | None = None
+    """What went wrong in its training."""
 
 
 def teach(
@@ -45,7 +47,7 @@ def teach(
     directions, sweep = main_directions(wrong), twin.linearised()
     evidence = directions, history, validation, len(layout.sources)
     teacher = Teacher(twin, directions, *usual_miss(lambda x: twin.power_flow(x)[0], *evidence))
-    dipdnn, curve = train_dipdnn(
+    dipdnn, curve, is_rejected = train_dipdnn(
         sweep.plus(usual_miss(sweep, *evidence)[0], directions),
         history,
         validation,
@@ -55,7 +57,9 @@ def teach(
         settings=settings,
         device=device,
     )
-    return Taught(dipdnn, earned_trust(twin, dipdnn, directions, validation), curve)
+    failure = "The DipDNN's training diverged, so it keeps its best state from before that" if curve.diverged else None
+    failure = "Validation rejected the DipDNN's layers, so it is only its linear map" if is_rejected else failure
+    return Taught(dipdnn, earned_trust(twin, dipdnn, directions, validation), curve, failure)
 
 
 def main_directions(wrong: Tensor) -> Tensor:
