@@ -49,7 +49,7 @@ class Prior(NamedTuple):
     centre: float = 0.0
     """Of the wide one."""
 
-    def at(self, which: int | tuple[slice, None]) -> "Prior":
+    def at(self, which: int | np.ndarray | tuple[slice, None]) -> "Prior":
         """Of some of its places."""
         return self._replace(narrow_std=np.asarray(self.narrow_std)[which], wide_std=np.asarray(self.wide_std)[which])
 

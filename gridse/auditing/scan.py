@@ -20,6 +20,8 @@ from gridse.model.tensors import row_chunks
 
 # Places times snapshots, or times pairs of blocks, at a time.
 CHUNK_CELLS = 500_000
+# Times as many candidates as are wanted.
+SHORTLIST = 12
 
 
 @dataclass(frozen=True)
@@ -63,25 +65,33 @@ class Scan:
                 )
         return sorted(found, key=lambda lead: -lead.gain)
 
-    def likeliest(self, change: Change | None, blocks: tuple[int, int], count: int) -> list[int]:
-        """The rows of the candidates that would gain most in one run."""
-        bands, run = self.evidence.bands, slice(*blocks)
+    def likeliest(self, change: Change | None, rows: slice, count: int) -> list[int]:
+        """The rows of the candidates that would gain most in some snapshots."""
+        blocks = self.evidence.bands.blocks[rows]
+        run = slice(blocks[0], blocks[-1] + 1)
         if change is None:
             gains = noise_gain(*self._noise[..., run].sum(axis=-1))[0]
-        else:
-            (pattern, prior), (a, b, slow) = self.candidates[change], self._terms[change][..., run]
-            weights = (bands.information.T / self.evidence.factors)[pattern.places][:, bands.band_of]
-            gains = prior.gain(
-                a.sum(axis=1), b.sum(axis=1) + np.vecdot(np.square(slow @ bands.basis[run]), weights) + 1e-30
-            )
-        return [row for row in np.argsort(-gains, kind="stable")[:count].tolist() if gains[row] > 0]
+            return [row for row in np.argsort(-gains, kind="stable")[:count].tolist() if gains[row] > 0]
+        pattern, every = self.candidates[change][0], np.arange(self._terms[change].shape[1])
+        some = np.argsort(-self._gains(change, every, self._terms[change], run), kind="stable")[: SHORTLIST * count]
+        # The whole period's terms are rough in a part of it, where they still follow the loads' factors.
+        gains = self._gains(
+            change, some, self._by_block(Pattern(pattern.places[some], pattern.series[some]), rows), run
+        )
+        return [int(some[n]) for n in np.argsort(-gains, kind="stable")[:count] if gains[n] > 0]
 
-    def _by_block(self, pattern: Pattern) -> np.ndarray:
+    def _gains(self, change: Change, some: np.ndarray, terms: np.ndarray, run: slice) -> np.ndarray:
+        (pattern, prior), bands, (a, b, slow) = self.candidates[change], self.evidence.bands, terms[..., run]
+        weights = (bands.information.T / self.evidence.factors)[pattern.places[some]][:, bands.band_of]
+        b = b.sum(axis=1) + np.vecdot(np.square(slow @ bands.basis[run]), weights) + 1e-30
+        return prior.at(some).gain(a.sum(axis=1), b)
+
+    def _by_block(self, pattern: Pattern, period: slice = slice(None)) -> np.ndarray:
         """`a`, the rest's `b`, and the slow part; shape (3, places, blocks)."""
         evidence, terms = self.evidence, np.zeros((3, len(pattern.places), len(self.evidence.bands.counts)))
         for rows in row_chunks(len(pattern.places), len(evidence.roots), CHUNK_CELLS):
             places = pattern.places[rows]
-            rest, slow = evidence.split(Pattern(places, pattern.series[rows]))
+            rest, slow = evidence.split(Pattern(places, pattern.series[rows]), period)
             products = np.stack([evidence.scores[places] * rest, evidence.variances[places] * np.square(rest)])
             terms[:2, rows], terms[2, rows] = evidence.bands.sums(products) / evidence.factors[-1], slow
             terms[0, rows] += evidence.block_scores[places] * slow

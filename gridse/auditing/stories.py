@@ -71,15 +71,14 @@ class Stories:
 
     def __init__(self, scan: Scan, meters: Meters, whole: Snapshots, rows: slice) -> None:
         self.scan, self.evidence, self.meters, self.whole = scan, scan.evidence, meters, whole
-        self.rows, self.z, blocks = rows, scan.evidence.readings.values, scan.evidence.bands.blocks[rows]
-        self.blocks = int(blocks[0]), int(blocks[-1]) + 1
+        self.rows, self.z = rows, scan.evidence.readings.values
 
     def __iter__(self) -> Iterator[Story]:
         for change in Change:
-            for row in self.scan.likeliest(change, self.blocks, RIVALS):
+            for row in self.scan.likeliest(change, self.rows, RIVALS):
                 yield from self._simple(change, row)
         noisy, biased, scaled = (
-            [self._channel(change, row) for row in self.scan.likeliest(change, self.blocks, SUSPECTS)]
+            [self._channel(change, row) for row in self.scan.likeliest(change, self.rows, SUSPECTS)]
             for change in (None, Change.bias, Change.scale)
         )
         yield from map(self._noisy, noisy[:1])
