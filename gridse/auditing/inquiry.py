@@ -169,7 +169,7 @@ def _kin(one: Weighed) -> str:
 
 
 def _is_possible(one: Weighed) -> bool:
-    """No multiplier is negative, and no plant feeds in day and night what would be a large load."""
+    """No multiplier is negative, no plant feeds in a large load day and night, and no story holds backwards."""
     story, size, wide = one.story, one.size, float(one.story.prior.wide_std)
     least = {"power-bias": -1, "unmetered-load": -2 * wide}.get(story.kind, -np.inf)
-    return size > least and not 0 < MOST_WIDE * wide < abs(size)
+    return size > least and size * story.prior.centre >= 0 and not 0 < MOST_WIDE * wide < abs(size)

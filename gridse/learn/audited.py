@@ -100,8 +100,9 @@ def _calm(whole: Fitted, history: Snapshots, fit: Fit, has_network: bool) -> Fit
 
 
 def _knowable(faults: list[Fault], times: pd.DatetimeIndex, has_network: bool) -> list[Fault]:
-    """A learned graph fits meters that were always swapped just as well."""
-    return [one for one in faults if has_network or not (one.remedy.sources and one.period.holds(times).all())]
+    """A phase that never changed is the fit's to find, and a learned graph fits meters that were always swapped."""
+    unknowable = ("wrong-phase",) if has_network else ("wrong-phase", "swapped")
+    return [one for one in faults if one.kind not in unknowable or not one.period.holds(times).all()]
 
 
 def _is_mended(fault: Fault) -> bool:
