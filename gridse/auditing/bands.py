@@ -30,6 +30,8 @@ VOLTMETER_PU, POWER_SHARE = 4e-5, 0.0005
 DROP_SHARE, SHUNT_SHARE = 0.012, 0.03
 # Of whatever varies without a meter. If that may be a fault which the twin has taken in, it gets far less.
 VARYING_SHARE, DOUBTED_SHARE = 0.3, 0.1
+# A tap always has this much, since it rests in its dead band for days.
+TAP_SHARE = 0.2
 # In any one snapshot: a regulator's range, and 25 K on copper.
 FREE_TAP_STD, FREE_WARMING_STD = 0.05, 0.1
 
@@ -122,7 +124,7 @@ def _slow_variance(usual: Linear, is_unread: np.ndarray, varying_share: float) -
     tree, loads, variance = problem.tree, problem.loads, np.zeros(places.count)
     drops_pu = np.abs(tree.drops(usual.i[:, None]))[tree.branch_points, 0]
     varying = np.square(problem.grid.tap_std) + np.square(problem.remainder.steps).sum(axis=0)
-    variance[places.step] = np.square(DROP_SHARE * drops_pu) + varying_share**2 * varying
+    variance[places.step] = np.square(DROP_SHARE * drops_pu) + max(varying_share, TAP_SHARE) ** 2 * varying
 
     varying = np.diagonal(loads.own_covariance, axis1=1, axis2=2) + np.square(loads.loadings_mva).sum(axis=2)
     by_load = (

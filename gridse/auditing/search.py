@@ -115,7 +115,10 @@ class _Search:
         """Put the best story in the place of each, or none. What is left of the misfit is now the twin's own."""
         self.levels = self.evidence.levels()
         for one in some:
-            self.use([other for other in self.found if other is not one])
+            # What its remedy left over goes with it.
+            self.use(
+                [other for other in self.found if other is not one and (other.is_fault or not _overlap(one, other))]
+            )
             if best := Inquiry(Scan(self.evidence), self._meters, self.whole).follow(one.story.rows):
                 self._add(best)
 
