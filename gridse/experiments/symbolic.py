@@ -54,8 +54,10 @@ def run(options: Options) -> Page:
         if cell == main or seed == first or options.size == "full"
     ]
     records = [record for cell, one, seed in track(runs, "Training") for record in _trial(options, one, *cell, seed)]
-    others = list(itertools.product(options.pick(UNSEEN[:1], UNSEEN, UNSEEN), seeds(options)))
-    unseen = [_recovery(one, *main, seed) for one, seed in track(others, "Other formulas")]
+    noises = [noise for count, noise in cells if count == main[0]]
+    others = list(itertools.product(options.pick(UNSEEN[:1], UNSEEN, UNSEEN), noises, seeds(options)))
+    by_noise = [_recovery(one, main[0], noise, seed) for one, noise, seed in track(others, "Other formulas")]
+    unseen = where(by_noise, noise=main[1])
 
     at_main = where(records, samples=main[0], noise=main[1])
     rates = [mean(at_main, "recovered", model=TWIN), mean(unseen, "recovered")]
@@ -71,6 +73,7 @@ def run(options: Options) -> Page:
     headline = [
         _by_cell(records, cells),
         table(f"At {main[0]:,} samples and 1%", at_main, ["model"], ERRORS),
+        table("Formulas that played no part", by_noise, ["noise"], {"recovered": ("recovered", "{:.0%}")}),
         cost_table(at_main),
     ]
     each: Columns = {"recovered": ("recovered", "{:.0%}"), "inverse MAPE": ("inverse_mape", "{:.2g}%")}
@@ -105,7 +108,7 @@ def run(options: Options) -> Page:
             Table("As learned with the first seed", ["formula", "found"], found, folded=True),
         ],
     }
-    results = {"data": "synthetic", "scores": records, "unseen_formulas": unseen}
+    results = {"data": "synthetic", "scores": records, "unseen_formulas": unseen, "unseen_by_noise": by_noise}
     return page("Recovering formulas", options, verdict, headline, sections, **results)
 
 
@@ -145,7 +148,7 @@ def _recovery(formula: Formula, samples: int, noise: float, seed: int) -> Record
         x, outside = formula.draw(samples), formula.draw(SCORED_POINTS, stretch=STRETCH)
         y, learner = formula.outputs(x, noise), EquationLearner(x.shape[1])
     train(learner, x, y, Recipe(seed=seed))
-    return {"formula": formula.name, "seed": seed} | _judged(learner, formula, outside)
+    return {"formula": formula.name, "noise": noise, "seed": seed} | _judged(learner, formula, outside)
 
 
 @torch.no_grad()

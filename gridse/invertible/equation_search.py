@@ -34,15 +34,17 @@ SHAPES: list[tuple[Shape, bool]] = [
 ]
 DRAWS = 96
 RESTARTS = 6
-SEARCH_ROWS = 200
+SEARCH_ROWS = 500
 SEARCH_STEPS, POLISH_STEPS, REFIT_STEPS = 40, 60, 10
 SEARCH_DAMPING, REFIT_DAMPING = 0.05, 1e-6
-FINALISTS = 3
+FINALISTS = 6
 MOST_ROWS = 10_000
 # Errors count in proportion to the value, down to this share of the usual one.
 LEAST_SIZE = 0.1
 EXACT_MSE = 1e-22
 MOST_REFUSALS = 8
+# What an exponent of 1 counts for, beside a free weight.
+FIXED_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,8 @@ def find_equation(x: Tensor, y: Tensor, known: Equation | None = None) -> Equati
             tried = tried[-1:]
             break
     finalists = [equation for _, equation in sorted(tried, key=lambda entry: entry[0])[:FINALISTS]]
-    some = data.head(5 * SEARCH_ROWS)
+    data = _reweighed(finalists[0], data)
+    some = data.head(2 * SEARCH_ROWS)
     best = min((_pruned(equation, some) for equation in finalists), key=lambda entry: entry[0])[1]
     found = [best]
     if known is not None:
@@ -89,11 +92,22 @@ def find_equation(x: Tensor, y: Tensor, known: Equation | None = None) -> Equati
     return best
 
 
+def _complexity(equation: Equation) -> float:
+    """In free weights. A fixed one was chosen too, and the larger it is, the more there were to choose from."""
+    fixed = equation.weight.detach()[~equation.free]
+    shares = FIXED_SHARE * (fixed.abs().log1p() / math.log(2) + (fixed != fixed.round()))
+    return int(equation.free.sum()) + float(shares.clamp_max(0.9).sum())
+
+
+def _reweighed(equation: Equation, data: Data) -> Data:
+    """Weights from noisy values favour the low ones, and spare terms then follow that bias. A formula's do not."""
+    return Data(data.x, data.y, 1 / (equation.trace(data.x, equation.weight.detach())[0].abs() + LEAST_SIZE))
+
+
 def _polish(equation: Equation, data: Data) -> float:
-    """The last fit, and its BIC. Weights from noisy values would favour the low ones, so it takes the formula's."""
-    fitted = equation.trace(data.x, equation.weight.detach())[0]
-    _descend(equation, Data(data.x, data.y, 1 / (fitted.abs() + LEAST_SIZE)), equation.weight[None], POLISH_STEPS)
-    return data.bic(float(_mse(equation, data, equation.weight.detach()[None])), int(equation.free.sum()))
+    """The last fit, and its BIC."""
+    _descend(equation, _reweighed(equation, data), equation.weight[None], POLISH_STEPS)
+    return data.bic(float(_mse(equation, data, equation.weight.detach()[None])), _complexity(equation))
 
 
 def _candidates(x: Tensor) -> Iterator[Equation]:
@@ -193,7 +207,7 @@ def _descend(equation: Equation, data: Data, weight: Tensor, steps: int) -> floa
 def _pruned(equation: Equation, data: Data) -> tuple[float, Equation]:
     """Fix weights one by one, at zero or inside a unit at a multiple of a half, while that lowers the BIC."""
     mse, refused = _descend(equation, data, equation.weight[None], POLISH_STEPS), torch.zeros_like(equation.free)
-    best = data.bic(mse, int(equation.free.sum()))
+    best = data.bic(mse, _complexity(equation))
     while (equation.free & ~refused).any() and refused.sum() < MOST_REFUSALS:
         gram = _linearised(equation, data, equation.weight[None])[1][0]
         gram += torch.diag(1e-10 * gram.diagonal() + 1e-14 * gram.diagonal().mean() + 1e-300)
@@ -213,7 +227,7 @@ def _pruned(equation: Equation, data: Data) -> tuple[float, Equation]:
         _drop_unused(trial)
         starts = torch.where(trial.free, starts, trial.weight)
         trial_mse = _descend(trial, data, starts[_mse(trial, data, starts).argmin(), None], REFIT_STEPS)
-        if (score := data.bic(trial_mse, int(trial.free.sum()))) < best:
+        if (score := data.bic(trial_mse, _complexity(trial))) < best:
             equation, mse, best = trial, trial_mse, score
         else:
             refused[place] = True
