@@ -101,6 +101,16 @@ def main_job() -> None:
         against_least_squares(f"seed {seed}", year, estimator)
 
 
+def from_powers() -> None:
+    """The analytic inverse on exact powers, after a noisy history."""
+    for seed in range(301, 306):
+        year = Year.of("ieee123", seed)
+        estimator = year.train(history := year.whole.read("phasor"))
+        rivals = {"analytic": "analytic", **train_baselines(estimator, history.rows(year.seen))}
+        for (case, some), (name, method) in product(year.cases.items(), rivals.items()):
+            show(f"seed {seed}, {case}, {name}", estimator, some.exact, some.read("injections", noise=0), method)
+
+
 def large() -> None:
     """Eight copies of IEEE 123 from phasors, without a network and with a wrong one."""
     year = Year.of("ieee123x8")
@@ -324,7 +334,7 @@ def inverters() -> None:
 
 
 def beyond_the_twin(label: str, **options: object) -> None:
-    for seed in SEEDS:
+    for seed in range(301, 306):
         year = Year.of("ieee123", seed, **options)
         history = year.whole.read("phasor")
         estimator = year.train(history)
@@ -418,6 +428,7 @@ GROUPS = {
     group.__name__: group
     for group in (
         main_job,
+        from_powers,
         large,
         deep,
         training,

@@ -33,8 +33,12 @@ class Run:
     @property
     def opening(self) -> str:
         """For a sentence."""
-        history = HISTORIES[self.results["scenario"]["meters"]]
-        return "In the realistic scenario" if self.is_realistic else f"After a history with {history}"
+        return "In the realistic scenario" if self.is_realistic else f"After a history with {self.history}"
+
+    @property
+    def history(self) -> str:
+        """Its meters, in words."""
+        return HISTORIES[self.results["scenario"]["meters"]]
 
     def errors_pu(self, meters: str, method: str) -> dict[str, float]:
         """By case, in words."""
@@ -131,6 +135,7 @@ def answers(runs: list[Run]) -> list[str]:
     return [
         *sentences,
         f"An error is the RMS over the buses that the history names. Volts are on a {BASE_VOLTS} V base.",
+        f"The rest of this report is of the model that was trained with {runs[0].history}.",
     ]
 
 
