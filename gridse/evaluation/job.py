@@ -1,7 +1,8 @@
 """The main job: simulate a feeder, train on its readings, validate, and stress."""
 
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from multiprocessing import active_children, get_context
 from typing import Any
@@ -46,7 +47,8 @@ class Job:
         pool = ProcessPoolExecutor(2, get_context("spawn"))
         try:
             others = {name: pool.submit(self.other, name, simulation) for name in names}
-            findings = self.main(simulation)
+            with _one_thread() if others else nullcontext():
+                findings = self.main(simulation)
             for name, future in others.items():
                 log.info("Waiting for the %s run", name)
                 try:
@@ -74,8 +76,7 @@ class Job:
 
     def other(self, name: str, simulation: Simulation) -> dict[str, Any]:
         """The results after smart meters alone, of the same year or of one with devices that answer the voltage."""
-        torch.set_num_threads(1)
-        with quietly(), threadpool_limits(1):
+        with quietly(), _one_thread():
             simulation = replace(simulation, scenario=replace(simulation.scenario, meters="smart"))
             simulation = _realistic(simulation) if name == REALISTIC else simulation
             # Least squares would know neither the taps nor the plants, which is no fair contest.
@@ -125,6 +126,18 @@ class Job:
             unmetered_source=simulation.scenario.unmetered_source,
             device=self.device,
         )
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """Threads that wait for one another spin, and would take the cores from the other processes."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with threadpool_limits(1):
+            yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _realistic(simulation: Simulation) -> Simulation:
