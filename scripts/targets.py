@@ -43,6 +43,7 @@ from gridse.tables.weeks import Span, validation_rows
 BRIEF = Settings(steps=50)
 # Of the loads, the noise and the random feeders. Nothing was tuned on these.
 SEEDS = (201, 202, 203)
+UNSEEN_SEEDS = range(401, 406)
 
 
 @dataclass
@@ -103,7 +104,7 @@ def main_job() -> None:
 
 def from_powers() -> None:
     """The analytic inverse on exact powers, after a noisy history."""
-    for seed in range(301, 306):
+    for seed in UNSEEN_SEEDS:
         year = Year.of("ieee123", seed)
         estimator = year.train(history := year.whole.read("phasor"))
         rivals = {"analytic": "analytic", **train_baselines(estimator, history.rows(year.seen))}
@@ -334,7 +335,7 @@ def inverters() -> None:
 
 
 def beyond_the_twin(label: str, **options: object) -> None:
-    for seed in range(301, 306):
+    for seed in UNSEEN_SEEDS:
         year = Year.of("ieee123", seed, **options)
         history = year.whole.read("phasor")
         estimator = year.train(history)

@@ -76,8 +76,8 @@ class Forecast:
         """The readings' squared Mahalanobis distance from the mean, for each reading."""
         self.own_growth = (TAIL_DEGREES + own_distance) / (TAIL_DEGREES + count)
         """The same for the part that the factors leave. Both are about 1 in the history."""
-        chance = CHANCE_SIGMAS * np.sqrt(2 / (TAIL_DEGREES + count))
-        spread = np.maximum((TAIL_DEGREES + distance) / (TAIL_DEGREES + count) - chance, 1)
+        # A plant that no meter reads varies more as the sun's factor grows, which a hundred usual readings would hide.
+        spread = np.maximum(_widening(distance, count), _widening(np.square(self.factors).sum(axis=1), FACTORS))
         self._spread = spread if widening is None else np.full_like(spread, widening)
         self.factor_covariance = self._spread[:, None, None] * unknown
 
@@ -122,6 +122,11 @@ class Forecast:
     def _openness(self) -> np.ndarray:
         """The share of each mean that comes from the prior."""
         return _inverse(np.eye(2) + self._own_covariance * self._weight[:, :, None]) * self._is_open[..., None]
+
+
+def _widening(distance: np.ndarray, count: np.ndarray | int) -> np.ndarray:
+    chance = CHANCE_SIGMAS * np.sqrt(2 / (TAIL_DEGREES + count))
+    return np.maximum((TAIL_DEGREES + distance) / (TAIL_DEGREES + count) - chance, 1)
 
 
 def tail_cost(squared: np.ndarray) -> np.ndarray:

@@ -1,12 +1,13 @@
 """Operating points beyond the history, with the voltages that the twin gives them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from gridse.estimation.twin import Twin
+from gridse.learn.dipdnn.answers import Answers
 
 # At most, and in all no more inputs than the second figure, since each lesson costs a power flow.
 LESSONS, LESSON_CELLS = 16_000, 40_000_000
@@ -17,8 +18,6 @@ LEVEL_RANGE, SWING_RANGE = (0.0, 3.5), (0.0, 2.5)
 PLAUSIBLE_PU = (0.7, 1.3)
 # After the sweeps, a power flow that needs more steps than this is too near the feeder's collapse to teach anything.
 LESSON_STEPS = 5
-# How many of the loads' main shapes the twin's miss may follow.
-SHAPE_COUNTS = (2, 4, 8, 16, 32, 64)
 
 
 @dataclass(frozen=True)
@@ -33,52 +32,20 @@ class Examples:
         return Examples(self.x[which], self.voltages[which])
 
 
-def usual_miss(
-    model: Callable[[Tensor], Tensor], directions: Tensor, history: Examples, validation: Examples, sources: int
-) -> tuple[Tensor, Tensor]:
-    """The slope and offset of a model's miss in some directions.
-
-    It is regressed on the sources, and on as many of the loads' main shapes as validation bears out.
-    """
-    centre = history.x.mean(dim=0)
-    if not len(directions):
-        return centre.new_zeros(len(centre), 0), centre[:0]
-    misses, checked = ((part.voltages - model(part.x)) @ directions.T for part in (history, validation))
-    loads = (history.x - centre)[:, sources:]
-    shapes = torch.svd_lowrank(loads, min(2 * SHAPE_COUNTS[-1], *loads.shape), niter=4)[2]
-    candidates = []
-    for count in SHAPE_COUNTS:
-        basis = torch.block_diag(torch.eye(sources, dtype=centre.dtype), shapes[:, :count])
-        candidates.append(basis @ (torch.linalg.pinv((history.x - centre) @ basis, rtol=1e-6) @ misses))
-    errors = [((validation.x - centre) @ slope + misses.mean(dim=0) - checked).norm() for slope in candidates]
-    slope = candidates[int(torch.stack(errors).argmin())]
-    return slope, misses.mean(dim=0) - centre @ slope
-
-
-@dataclass(frozen=True)
-class Teacher:
-    """The twin, and in the directions where it is known to be wrong, its usual miss as a linear map of the inputs."""
-
-    twin: Twin
-    directions: Tensor
-    """Orthonormal, shape (directions, voltages). It may have no rows."""
-    slope: Tensor
-    offset: Tensor
-
-    def lessons(self, history: Tensor) -> Iterator[Examples]:
-        """In parts. They are set from the history alone: a snapshot scaled, plus a scaled difference of two others."""
-        prior, inputs = self.twin.prior, history.shape[1]
-        count, size = min(LESSONS, LESSON_CELLS // inputs, 4 * len(history)), 1 + CHUNK_CELLS // inputs
-        for rows in torch.randint(len(history), (3, count)).split(size, dim=1):
-            first, second, third = history[rows]
-            reach = torch.rand(len(first), 1, dtype=history.dtype).sqrt()
-            level = 1 + reach * (torch.empty_like(reach).uniform_(*LEVEL_RANGE) - 1)
-            swing = reach * torch.empty_like(reach).uniform_(*SWING_RANGE)
-            x = torch.where(prior.is_source, first, level * first) + swing * (second - third)
-            # Some independent variation too, for the directions that the history never took.
-            x += 0.1 * reach * prior.scale * prior.is_read * torch.randn_like(x)
-            voltages, solved = self.twin.power_flow(x, LESSON_STEPS)
-            voltages = voltages + (x @ self.slope + self.offset) @ self.directions
-            vm_pu = voltages.chunk(2, dim=1)[0]
-            is_plausible = ((vm_pu > PLAUSIBLE_PU[0]) & (vm_pu < PLAUSIBLE_PU[1])).all(dim=1)
-            yield Examples(x, voltages).rows(solved & is_plausible)
+def lessons(twin: Twin, answers: Answers | None, history: Tensor) -> Iterator[Examples]:
+    """In parts. They are set from the history alone: a snapshot scaled, plus a scaled difference of two others."""
+    prior, inputs = twin.prior, history.shape[1]
+    count, size = min(LESSONS, LESSON_CELLS // inputs, 4 * len(history)), 1 + CHUNK_CELLS // inputs
+    for rows in torch.randint(len(history), (3, count)).split(size, dim=1):
+        first, second, third = history[rows]
+        reach = torch.rand(len(first), 1, dtype=history.dtype).sqrt()
+        level = 1 + reach * (torch.empty_like(reach).uniform_(*LEVEL_RANGE) - 1)
+        swing = reach * torch.empty_like(reach).uniform_(*SWING_RANGE)
+        x = torch.where(prior.is_source, first, level * first) + swing * (second - third)
+        # Some independent variation too, for the directions that the history never took.
+        x += 0.1 * reach * prior.scale * prior.is_read * torch.randn_like(x)
+        voltages, solved = twin.power_flow(x, LESSON_STEPS)
+        voltages = answers.added(x, voltages) if answers else voltages
+        vm_pu = voltages.chunk(2, dim=1)[0]
+        is_plausible = ((vm_pu > PLAUSIBLE_PU[0]) & (vm_pu < PLAUSIBLE_PU[1])).all(dim=1)
+        yield Examples(x, voltages).rows(solved & is_plausible)

@@ -9,8 +9,9 @@ from gridse.estimation.twin import Twin
 from gridse.invertible import Curve
 from gridse.invertible.narrow import NarrowDipDNN
 from gridse.invertible.parallel import mixture_share
+from gridse.learn.dipdnn.answers import Answers, regressed
 from gridse.learn.dipdnn.narrowing import train_dipdnn
-from gridse.learn.dipdnn.teaching import Examples, Teacher, usual_miss
+from gridse.learn.dipdnn.teaching import Examples, lessons
 from gridse.learn.settings import Settings
 from gridse.model.layout import Layout
 from gridse.model.trust import Trust
@@ -44,14 +45,18 @@ def teach(
     `wrong`, shape (ways, voltages), is how the voltages move where the twin cannot follow, as they do behind acting
     regulators. Only there can the DipDNN earn trust. It may have no rows.
     """
-    directions, sweep = main_directions(wrong), twin.linearised()
-    evidence = directions, history, validation, len(layout.sources)
-    teacher = Teacher(twin, directions, *usual_miss(lambda x: twin.power_flow(x)[0], *evidence))
+    directions, sweep, answers = main_directions(wrong), twin.linearised(), None
+    parts, sources = (history, validation), len(layout.sources)
+    if len(directions):
+        flows = [(part.x, twin.power_flow(part.x)[0], part.voltages) for part in parts]
+        answers = Answers.of(directions, flows, sources)
+        seen, checked = ((part.x, (part.voltages - sweep(part.x)) @ directions.T) for part in parts)
+        sweep = sweep.plus(regressed(seen, checked, sources).slope, directions)
     dipdnn, curve, is_rejected = train_dipdnn(
-        sweep.plus(usual_miss(sweep, *evidence)[0], directions),
+        sweep,
         history,
         validation,
-        teacher.lessons(history.x),
+        lessons(twin, answers, history.x),
         columns=layout.dipdnn_columns,
         untaught=directions,
         settings=settings,

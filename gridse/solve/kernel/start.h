@@ -41,8 +41,11 @@ template <class T, class Real> INLINE bool forecast(Tile<T, Real> &t, T *growth)
     }
     distance = larger(distance, T{});
     const Real degrees = f.rules->tail_degrees;
-    T chance = f.rules->chance_sigmas * square_root(2 / (degrees + count)), per_other = 1 / (degrees - 1 + count);
-    T widening = larger((degrees + distance) / (degrees + count) - chance, t.all(1));
+    auto beyond_chance = [&](T squares, T terms) {
+        return (degrees + squares) / (degrees + terms) - f.rules->chance_sigmas * square_root(2 / (degrees + terms));
+    };
+    T widening = larger(larger(beyond_chance(distance, count), beyond_chance(common, t.all(FACTORS))), t.all(1));
+    T per_other = 1 / (degrees - 1 + count);
     for (int k = 0; k < FACTORS * FACTORS; k++) t.factor_precision[k] = precision[k] / widening;
     for (int k = 0; k < FACTORS; k++) t.factor_volume *= widening;
     for (int k = 0; k <= FACTORS; k++)
