@@ -16,7 +16,12 @@ def import_(
     meter_map: Annotated[Path, Option(metavar="FILE", help="Each meter's bus, phase and nominal volts.")],
     out: Annotated[Path, Option(metavar="READINGS", help="The readings table to write, .csv or .parquet.")],
     timezone: o.Timezone = None,
-    interval: Annotated[str, Option(help="The interval to align everything to, such as 15min.")] = "1h",
+    interval: Annotated[
+        str | None, Option(help="The interval to average over, such as 1h; else the meters' own.")
+    ] = None,
+    columns: Annotated[
+        Path | None, Option(metavar="FILE", help="What other headings mean: heading, meaning, unit.")
+    ] = None,
     stamps: Annotated[
         Literal["ending", "beginning"] | None, Option(help="Which end of its interval a timestamp is.")
     ] = None,
@@ -34,12 +39,13 @@ def import_(
     from gridse.tables.writers import check_ending, write_table
 
     check_ending(out)
-    check_outputs([out], overwrite=overwrite, inputs=[*exports, meter_map])
+    check_outputs([out], overwrite=overwrite, inputs=[*exports, meter_map, *filter(None, [columns])])
     imported = import_exports(
         exports,
         meter_map,
         timezone=timezone,
         interval=interval,
+        columns=columns,
         stamps=stamps,
         energy=energy,
         source_buses=source_bus or (),

@@ -19,6 +19,10 @@ SEPARATORS = (",", ";", "\t", "|")
 TEXT = pd.StringDtype("pyarrow")
 
 
+class NoHeaderError(InputError):
+    """No row of a file is the header that was sought."""
+
+
 @dataclass(frozen=True)
 class Header:
     """How to tell a table's header from the titles above it."""
@@ -100,4 +104,4 @@ def no_header(path: Path, header: Header, lines: Iterable[str]) -> InputError:
     first = next((line for line in lines if column_name(line)), None)
     if first is None:
         return InputError(f"{path} is empty")
-    return InputError(f"{path} has no header row with {header.description}; it starts with {quoted(first)}")
+    return NoHeaderError(f"{path} has no header row with {header.description}; it starts with {quoted(first)}")

@@ -12,6 +12,7 @@ from gridse.progress import log
 from gridse.tables.cells import Header, column_name
 from gridse.tables.faults import quoted
 from gridse.tables.schema import PLACE_COLUMNS, QUANTITIES, std_column
+from gridse.tables.timestamps import joined_date_and_time
 
 KILO_COLUMNS = {"p_mw": "p_kw", "q_mvar": "q_kvar"}
 READING_COLUMNS = (*QUANTITIES, *KILO_COLUMNS.values())
@@ -110,7 +111,9 @@ def known_columns(cells: pd.DataFrame, *, is_continued: bool = False) -> Columns
     columns = {name: cells.iloc[:, known.index(name)].rename(name, copy=False) for name in dict.fromkeys(known) if name}
     stand_ins = {name: columns.pop(name) for name in _TIMESTAMP_STAND_INS if name in columns}
     if "timestamp" not in columns and stand_ins:
-        columns["timestamp"] = _timestamp_from(stand_ins)
+        is_split = stand_ins.keys() == {"date", "time"}
+        first = next(iter(stand_ins.values()))
+        columns["timestamp"] = joined_date_and_time(stand_ins["date"], stand_ins["time"]) if is_split else first
     if not is_measurement_table(columns):
         columns = {name: column for name, column in columns.items() if name not in (*MEASUREMENT_COLUMNS, "std_dev")}
     faults = [f"the column {name} appears {known.count(name)} times" for name in columns if known.count(name) > 1]
@@ -164,11 +167,3 @@ def _without_units_row(columns: dict[str, pd.Series]) -> dict[str, pd.Series]:
         if not fits:
             return columns
     return {name: column.iloc[1:] for name, column in columns.items()}
-
-
-def _timestamp_from(stand_ins: dict[str, pd.Series]) -> pd.Series:
-    if "datetime" in stand_ins or len(stand_ins) == 1:
-        return next(iter(stand_ins.values()))
-    # A spreadsheet stores a date as its midnight.
-    date = stand_ins["date"].astype("string").str.removesuffix(" 00:00:00")
-    return date + " " + stand_ins["time"].astype("string")

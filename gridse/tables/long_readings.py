@@ -20,6 +20,7 @@ from gridse.tables.faults import joined_faults
 from gridse.tables.numbers import DecimalMark
 from gridse.tables.opening import MAX_ROWS
 from gridse.tables.places import place_numbers
+from gridse.tables.quantities import buses_not_in_pu
 from gridse.tables.readings import NO_READINGS, parse_rows
 from gridse.tables.repeats import Conflicts, merge_repeats
 from gridse.tables.row_store import RowStore, read_part, sorting_faults, write_part
@@ -118,7 +119,7 @@ def read_long_readings(
 
 def _merged(store: RowStore, faults: list[str], folder: Path, chunk_rows: int, chunk_count: int) -> LongReadings:
     faults = joined_faults(faults + store.settle_repeated_hours())
-    off_buses, unit_faults = store.buses_not_in_pu()
+    off_buses, unit_faults = buses_not_in_pu(store.voltage_counts)
     readings, conflicts = LongReadings(faults + unit_faults, store.is_by_index), Conflicts()
     with in_background(readings.add) as add:
         for number, table in enumerate(

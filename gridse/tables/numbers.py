@@ -18,7 +18,7 @@ from gridse.tables.evidence import Evidence
 from gridse.tables.faults import cell_faults
 
 DecimalMark = Literal[".", ","]
-MISSING_WORDS = ("", "nan", "na", "n/a", "#n/a", "<na>", "null", "none")
+MISSING_WORDS = ("", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "unavailable", "unknown")
 _VOTING_ROWS = 1000
 _GROUPING = " '\u2019"
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from gridse.tables.cells import (
     BLOCK_BYTES,
     TEXT,
     Header,
+    NoHeaderError,
     Table,
     TableFile,
     check_bytes,
@@ -42,10 +43,16 @@ def frame_table(frame: pd.DataFrame) -> Table:
     return Table(cells)
 
 
-def read_table(path: str | os.PathLike[str], header: Header) -> Table:
-    """Read the table that a file holds; the name's ending gives the format."""
-    file = _open(Path(path), header, MAX_BYTES, MAX_ROWS)
-    (table,) = file.chunks(file.row_count + 1)
+def read_table(path: str | os.PathLike[str], header: Header, *others: Header) -> Table:
+    """Read the table that a file holds, under the first header that it has; the name's ending gives the format."""
+    try:
+        file = _open(Path(path), header, MAX_BYTES, MAX_ROWS)
+        (table,) = file.chunks(file.row_count + 1)
+    except NoHeaderError:
+        with suppress(NoHeaderError):
+            if others:
+                return read_table(path, *others)
+        raise
     return table
 
 

@@ -11,7 +11,7 @@ from gridse.tables.schema import QUANTITIES, std_column
 PLAUSIBLE_VM_PU = (0.75, 1.5)
 """Between 0.69 kV, the highest common low voltage, and 2.4 kV, the lowest common medium voltage."""
 DEAD_METER_VM_PU = 0.05
-FEWEST_FOR_MEDIAN = 3
+FEWEST_FOR_MAJORITY = 3
 
 
 def clear_bad_numbers(values: np.ndarray, stds: np.ndarray, names: tuple[str, str], rows: pd.Index) -> list[str]:
@@ -61,30 +61,30 @@ def _in_mega(
     return np.where(np.isnan(values), converted, values), row_faults(f"{mega} and {kilo} disagree", rows, clash)
 
 
-def clear_voltages_not_in_pu(vm_pu: np.ndarray, bus: pd.Series) -> list[str]:
-    """Blank, in place, the voltages of buses whose median cannot be in pu, and name those buses."""
-    live = vm_pu > DEAD_METER_VM_PU
-    by_bus = pd.Series(vm_pu[live]).groupby(bus.array[live], observed=True)
-    median = by_bus.median()
-    off, faults = buses_not_in_pu(median, by_bus.size(), bus[~np.isnan(vm_pu)].value_counts().reindex(median.index))
-    if faults:
-        vm_pu[bus.isin(off).to_numpy()] = np.nan
-    return faults
+def voltage_counts(vm_pu: np.ndarray, bus: pd.Series) -> pd.DataFrame:
+    """By bus, figures that can be added up over a table's chunks."""
+    (low, high), live = PLAUSIBLE_VM_PU, vm_pu > DEAD_METER_VM_PU
+    off = live & ((vm_pu < low) | (vm_pu > high))
+    codes, names = bus.cat.codes.to_numpy() + 1, bus.cat.categories
+    counts = {"readings": ~np.isnan(vm_pu), "live": live, "off": off, "log_off": np.log(np.where(off, vm_pu, 1))}
+    return pd.DataFrame({name: np.bincount(codes, part, len(names) + 1)[1:] for name, part in counts.items()}, names)
 
 
-def buses_not_in_pu(median: pd.Series, live: pd.Series, readings: pd.Series) -> tuple[pd.Index, list[str]]:
-    """The buses and their fault, from each one's median and count of live voltages, and its count of all.
+def buses_not_in_pu(counts: pd.DataFrame) -> tuple[pd.Index, list[str]]:
+    """The buses most of whose voltages cannot be in pu, and their fault.
 
-    One wild reading or a dead meter is the estimator's to set aside. So a bus with too few readings for a median
-    counts only if most buses are off as well.
+    One wild reading or a dead meter is the estimator's to set aside. So a bus with few readings counts only if most
+    buses are off as well.
     """
-    off = ~median.between(*PLAUSIBLE_VM_PU)
+    counts = counts[counts["live"] > 0]
+    off = 2 * counts["off"] > counts["live"]
     if off.sum() <= len(off) / 2:
-        off &= (live >= FEWEST_FOR_MEDIAN) & (live > readings / 2)
+        off &= (counts["live"] >= FEWEST_FOR_MAJORITY) & (2 * counts["live"] > counts["readings"])
     if not off.any():
-        return median.index[:0], []
-    buses = listing(f"{name} (median {value:.4g})" for name, value in median[off].items())
-    return median.index[off], [
+        return counts.index[:0], []
+    typical = np.exp(counts["log_off"] / counts["off"])[off]
+    buses = listing(f"{name} (about {typical[name]:.4g})" for name in sorted(typical.index, key=lambda n: (len(n), n)))
+    return typical.index, [
         "vm_pu looks like kV or volts, not per unit; divide it by the bus's nominal voltage: "
         f"{'bus' if off.sum() == 1 else 'buses'} {buses}"
     ]

@@ -18,7 +18,7 @@ from gridse.tables.measurement_table import from_measurements
 from gridse.tables.numbers import DecimalMark, parse_numbers
 from gridse.tables.opening import frame_table, read_table
 from gridse.tables.places import check_places, parse_places, place_numbers
-from gridse.tables.quantities import clear_voltages_not_in_pu, standard_quantities
+from gridse.tables.quantities import buses_not_in_pu, standard_quantities, voltage_counts
 from gridse.tables.repeats import Conflicts, merge_repeats
 from gridse.tables.schema import BY_INDEX, PLACE_COLUMNS, QUANTITIES, TIMEZONE
 from gridse.tables.skew import aligned
@@ -174,7 +174,10 @@ def _parse(
     times, order_faults = instants.settle(series_numbers(place, measured))
     if instants.is_timed:
         usable &= times.notna().to_numpy()
-    unit_faults = clear_voltages_not_in_pu(numbers["vm_pu"], places["bus"]) if "vm_pu" in numbers else []
+    unit_faults: list[str] = []
+    if "vm_pu" in numbers:
+        off_buses, unit_faults = buses_not_in_pu(voltage_counts(numbers["vm_pu"], places["bus"]))
+        numbers["vm_pu"][places["bus"].isin(off_buses).to_numpy()] = np.nan
 
     readings = pd.DataFrame({"timestamp": times, **places, **numbers}, copy=False)
     if not usable.all():

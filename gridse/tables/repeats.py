@@ -44,17 +44,22 @@ def merge_repeats(table: pd.DataFrame, place: np.ndarray, conflicts: Conflicts) 
     table, starts = table.take(order), np.diff(key[order], prepend=-1) > 0
     if starts.all():
         return table
-    merged, first_rows = table[starts].copy(), np.flatnonzero(starts)
+    merged = table[starts].copy()
     conflict = np.zeros(len(merged), dtype=bool)
     for name in table.columns.drop(["timestamp", *PLACE_COLUMNS]):
-        # The extremes do not depend on the order of the rows, as the first value would.
-        low, high = (extreme.reduceat(table[name].to_numpy(), first_rows) for extreme in (np.fmin, np.fmax))
-        differs = ~np.isclose(low, high, rtol=SAME_WITHIN, atol=0, equal_nan=True)
-        merged[name] = np.where(differs, np.nan, low)
+        merged[name], differs = agreed(table[name].to_numpy(), starts, SAME_WITHIN)
         conflict |= differs
     if conflict.any():
         conflicts.add(table[conflict[np.cumsum(starts) - 1]])
     return merged
+
+
+def agreed(values: np.ndarray, starts: np.ndarray, within: float) -> tuple[np.ndarray, np.ndarray]:
+    """The value of each run of repeats, or NaN, and whether they conflict. `starts` marks each run's first."""
+    # The extremes do not depend on the order of the rows, as the first value would.
+    low, high = (extreme.reduceat(values, np.flatnonzero(starts)) for extreme in (np.fmin, np.fmax))
+    differs = ~np.isclose(low, high, rtol=within, atol=0, equal_nan=True)
+    return np.where(differs, np.nan, low), differs
 
 
 def _conflict_faults(rows: pd.DataFrame) -> list[str]:

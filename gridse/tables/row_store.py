@@ -17,7 +17,7 @@ from gridse.tables.faults import first_row
 from gridse.tables.labels import as_categories
 from gridse.tables.local_time import choose_passes
 from gridse.tables.places import Place, place_labels
-from gridse.tables.quantities import DEAD_METER_VM_PU, PLAUSIBLE_VM_PU, buses_not_in_pu
+from gridse.tables.quantities import voltage_counts
 from gridse.tables.readings import Rows, series_numbers
 from gridse.tables.schema import PLACE_COLUMNS, QUANTITIES, std_column
 
@@ -51,8 +51,7 @@ class RowStore:
         self._folder, self._parts = folder, list[Path]()
         self._connection: duckdb.DuckDBPyConnection | None = None
         self._places: dict[Place, int] = {}
-        self._buses: dict[str | None, int] = {None: -1}
-        self._voltage_counts = pd.DataFrame(columns=["readings", "live", "low", "high"], dtype=float)
+        self.voltage_counts = voltage_counts(np.zeros(0), pd.Series([], dtype="category"))
         self._columns: set[str] = set()
         self._zone: ZoneInfo | None = None
         self.is_by_index = False
@@ -77,7 +76,7 @@ class RowStore:
             # `later_ns` and `stamp` are given only in the hour that daylight saving repeats.
             numbers = "".join(f", {name} DOUBLE" for name in _NUMBERS if name in self._columns)
             db.execute(
-                "CREATE TABLE readings (number BIGINT, time_ns BIGINT, place INTEGER, bus INTEGER, measured TINYINT, "
+                "CREATE TABLE readings (number BIGINT, time_ns BIGINT, place INTEGER, measured TINYINT, "
                 f"usable BOOLEAN, later_ns BIGINT, stamp TEXT{numbers})"
             )
             for path in self._parts:
@@ -98,21 +97,18 @@ class RowStore:
             return
         instants, labels = rows.instants, place_labels(rows.places, rows.place)
         place = np.array([self._places.setdefault(label, len(self._places)) for label in labels], np.int32)
-        bus = np.array([self._buses.setdefault(label[0], len(self._buses)) for label in labels], np.int32)
         time_ns, usable = instants.first.view(np.int64), rows.usable & ~(np.isnat(instants.first) & instants.is_timed)
         columns = {"number": rows.places.index.to_numpy(), "time_ns": time_ns, "measured": rows.measured}
-        columns |= {"place": place[rows.place], "bus": bus[rows.place], "usable": usable} | rows.numbers
+        columns |= {"place": place[rows.place], "usable": usable} | rows.numbers
         if (repeated := instants.first < instants.second).any():
             stamps = np.full(len(repeated), None)
             stamps[repeated] = [str(cell) for cell in instants.cells[repeated]]
             columns |= {"later_ns": pa.array(instants.second.view(np.int64), mask=~repeated), "stamp": stamps}
         self._parts.append(self._folder / f"{len(self._parts)}.arrow")
         write_part(pa.table(columns), self._parts[-1])
-        if (vm_pu := rows.numbers.get("vm_pu")) is not None:
-            (low, high), live = PLAUSIBLE_VM_PU, vm_pu > DEAD_METER_VM_PU
-            kinds = {"readings": ~np.isnan(vm_pu), "live": live, "low": live & (vm_pu < low), "high": vm_pu > high}
-            counts = {name: np.bincount(rows.place[where], minlength=len(bus)) for name, where in kinds.items()}
-            self._voltage_counts = self._voltage_counts.add(pd.DataFrame(counts).groupby(bus).sum(), fill_value=0)
+        if "vm_pu" in rows.numbers:
+            counts = voltage_counts(rows.numbers["vm_pu"], rows.places["bus"])
+            self.voltage_counts = self.voltage_counts.add(counts, fill_value=0)
         times_ns = np.append(self._last_ns, time_ns[usable])
         self._is_sorted &= bool((times_ns[1:] >= times_ns[:-1]).all() and not repeated.any())
         self._last_ns, self._is_utc = times_ns[-1], instants.is_utc
@@ -144,25 +140,6 @@ class RowStore:
                 "FROM chosen WHERE readings.number = chosen.number"
             )
         return sorted(faults, key=first_row)  # the example is to be the file's first, whichever year it is in
-
-    def buses_not_in_pu(self) -> tuple[pd.Index, list[str]]:
-        """The buses whose median voltage cannot be in pu, and their fault."""
-        counts = self._voltage_counts[(self._voltage_counts.index >= 0) & (self._voltage_counts["live"] > 0)]
-        # The counts show that most medians are plausible, and only the others need a sort.
-        doubted = counts[2 * np.maximum(counts["low"], counts["high"]) >= counts["live"]].reset_index(names="bus")
-        counts = counts.assign(median=1.0)
-        if len(doubted):
-            # Not median(), which holds all values in memory.
-            middle = self._db.register("doubted", doubted).execute(
-                "SELECT bus, avg(vm_pu) FROM ("
-                "SELECT bus, vm_pu, live, row_number() OVER (PARTITION BY bus ORDER BY vm_pu) AS rank "
-                f"FROM readings JOIN doubted USING (bus) WHERE vm_pu > {DEAD_METER_VM_PU} AND NOT isnan(vm_pu)"
-                ") WHERE 2 * rank BETWEEN live AND live + 2 GROUP BY bus"
-            )
-            counts.update(pd.Series(dict(middle.fetchall()), name="median"))
-        names = pd.Series({number: name for name, number in self._buses.items()}, dtype=object)
-        counts = counts.set_index(pd.CategoricalIndex(as_categories(names[counts.index]))).sort_index()
-        return buses_not_in_pu(counts["median"], counts["live"], counts["readings"])
 
     def in_time_order(self, rows: int) -> Iterator[pd.DataFrame]:
         """Tables of about so many rows, indexed by row number. Each has all the rows of its timestamps."""

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from gridse.errors import InputError
 from gridse.tables.evidence import Evidence
 from gridse.tables.faults import cell_faults, row_faults
-from gridse.tables.labels import distinct_cells
+from gridse.tables.labels import distinct_cells, parse_labels
 from gridse.tables.local_time import both_passes, choose_passes, find_zone
 from gridse.tables.numbers import MISSING_WORDS
 
@@ -149,6 +149,18 @@ def parse_instants(
         faults += cell_faults("{} has no UTC offset, but other timestamps do; pass --timezone ZONE", cells, local)
         times[local] = np.datetime64("NaT")
     return Instants(times, second, cells, zone, is_utc), faults
+
+
+def joined_date_and_time(date: pd.Series, time: pd.Series) -> pd.Series:
+    """Two columns as one of text, which is empty if either is. Each distinct pair is joined once."""
+    (date_codes, dates), (time_codes, times) = distinct_cells(date), distinct_cells(parse_labels(time))
+    # A spreadsheet stores a date as its midnight, and 24:00 as a whole day.
+    days = [str(cell).strip().removesuffix(" 00:00:00") for cell in dates] + [""]
+    clocks = ["24:00" if cell in ("1 day, 0:00:00", "1900-01-01 00:00:00") else cell for cell in times] + [""]
+    codes, pairs = pd.factorize(date_codes % len(days) * len(clocks) + time_codes % len(clocks))
+    parts = [(days[pair // len(clocks)], clocks[pair % len(clocks)]) for pair in pairs]
+    text_codes, texts = pd.factorize(pd.Index([" ".join(both) if all(both) else None for both in parts], dtype=object))
+    return pd.Series(pd.Categorical.from_codes(text_codes[codes], texts), index=date.index)
 
 
 def stated_offset(cell: object) -> timedelta:

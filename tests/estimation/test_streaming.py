@@ -148,7 +148,7 @@ def test_faults_in_many_chunks_make_one_message(estimator, table, tmp_path, endi
     message = same_faults(estimator, path)
     assert f"'bad 7': rows {8 + (ending == '.csv')}, " in message
     if ending == ".csv":
-        for part in (f"rows 101, {len(lines)}", "row 301", "'soon'", "bus 5 (median", "conflicting"):
+        for part in (f"rows 101, {len(lines)}", "row 301", "'soon'", "bus 5 (about", "conflicting"):
             assert part in message
 
 

@@ -21,7 +21,7 @@ def run_in(folder, *exports, meters=MAP, **options):
     paths = [folder / f"export{number}.csv" for number in range(len(exports))]
     for path, text in zip([*paths, folder / "map.csv"], [*exports, meters], strict=True):
         path.write_text(text)
-    imported = import_exports(paths, folder / "map.csv", **options)
+    imported = import_exports(paths, folder / "map.csv", **{"interval": "1h"} | options)
     pd.testing.assert_frame_equal(validate_readings(imported.readings), imported.readings)
     return imported
 

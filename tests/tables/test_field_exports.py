@@ -21,7 +21,7 @@ def imported(tmp_path):
     def run(export, meters="meter,bus\n0012,7\n", name="export.csv", **options):
         (tmp_path / name).write_text(export if isinstance(export, str) else export.to_csv(index=False))
         (tmp_path / "map.csv").write_text(meters)
-        return import_exports([tmp_path / name], tmp_path / "map.csv", **options)
+        return import_exports([tmp_path / name], tmp_path / "map.csv", **{"interval": "1h"} | options)
 
     return run
 
@@ -131,7 +131,7 @@ def test_nem12s_null_intervals_are_missing_and_a_short_day_is_a_fault(imported):
         len(imported(nem12(lambda text: text.replace("A,,,20240520010000,\n", "V,,,,\n400,1,4,N,,\n", 1))).readings)
         == 70
     )
-    with pytest.raises(InputError, match="row 2"):
+    with pytest.raises(InputError, match="row 4"):
         imported(nem12(lambda text: text.replace("300,20240514,", "300,20240514\n700,", 1)))
 
 

@@ -44,7 +44,7 @@ FAULTS = [
     ("timestamp,bus,p_mw\n2024-06-01 02:00,1,2\n2024-06-01 02:00,1,3\n", "bus 1 at 2024-06-01 02:00:00: rows 2, 3"),
     ("timestamp,bus,p_mw\n2024-10-27 02:00,1,2\n2024-10-27 02:00,1,3\n", "daylight saving.*--timezone.*: rows 2, 3"),
     ("timestamp,bus,p_mw\n2024-11-03 01:00,1,2\n2024-11-03 01:00,1,3\n", "daylight saving"),
-    ("bus,vm_pu\n1,4.16\n2,230\n3,0.4\n", r"kV or volts.*buses 1 \(median 4.16\), 2 \(median 230\), 3 "),
+    ("bus,vm_pu\n1,4.16\n2,230\n3,0.4\n", r"kV or volts.*buses 1 \(about 4.16\), 2 \(about 230\), 3 "),
     ("measurement_type,element,value\nv,0,1\n", "no column element_type"),
     (MEASUREMENTS + "ia,line,0,1,0.1,to\n", "measurement_type must be .* not 'ia': row 3"),
     (MEASUREMENTS + "p,load,0,1,0.1,\n", "element_type must be .* not 'load': row 3"),
@@ -137,7 +137,7 @@ def test_wild_readings_and_dead_meters_are_left_to_the_estimator(series):
 
 
 def test_one_bus_in_kilovolts_is_named():
-    with pytest.raises(InputError, match=r"kV or volts.*: bus 2 \(median 4.1\)$"):
+    with pytest.raises(InputError, match=r"kV or volts.*: bus 2 \(about 4.099\)$"):
         validate_readings(voltages([1, 1, 1], [1, 1, 1], [4.1, 4.2, 4.0]))
 
 

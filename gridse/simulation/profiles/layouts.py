@@ -17,7 +17,7 @@ from gridse.tables.faults import cell_faults, row_faults
 from gridse.tables.labels import parse_labels, relabel
 from gridse.tables.numbers import parse_numbers
 from gridse.tables.opening import read_table
-from gridse.tables.timestamps import DateOrder, parse_timestamps
+from gridse.tables.timestamps import DateOrder, joined_date_and_time, parse_timestamps
 
 Kind = Literal["load", "PV"]
 
@@ -193,7 +193,7 @@ def _time_column(cells: pd.DataFrame) -> tuple[pd.Series | None, str, list[int]]
     clock = _text(parts[clocks[0]])
     if clock.str.fullmatch(r"\d\d?").all():
         clock += ":" + (_text(parts["minute"]).str.zfill(2) if "minute" in parts else "00")
-    return date + " " + clock, f"{name} {clocks[0]}", used
+    return joined_date_and_time(date, clock), f"{name} {clocks[0]}", used
 
 
 def _text(cells: pd.Series) -> pd.Series:

@@ -1,30 +1,23 @@
-"""An export's timestamps as instants, and the length of a meter's intervals."""
+"""An export's timestamps as instants."""
 
 import numpy as np
 import pandas as pd
 
 from gridse.tables.exports.findings import Findings
-from gridse.tables.exports.options import MINUTE_NS, SECOND_NS
 from gridse.tables.faults import cell_faults
-from gridse.tables.labels import distinct_cells, parse_labels
 from gridse.tables.local_time import choose_passes, find_zone, passes
 
-COMMON_SPACING_SHARE = 0.05
-"""A spacing that is rarer than this is a gap, or comes from a stray reading."""
 _DAY = np.timedelta64(24, "h")
 _HOUR = np.timedelta64(1, "h")
 _SECOND = np.timedelta64(1, "s")
 
 
-def joined_date_and_time(date: pd.Series, time: pd.Series) -> pd.Series:
-    """Two columns as one of text. Each distinct pair is joined once."""
-    (date_codes, dates), (time_codes, times) = distinct_cells(date), distinct_cells(parse_labels(time))
-    # A spreadsheet stores a date as its midnight, and 24:00 as a whole day.
-    days = [str(cell).strip().removesuffix(" 00:00:00") for cell in dates] + [""]
-    clocks = ["24:00" if cell in ("1 day, 0:00:00", "1900-01-01 00:00:00") else cell for cell in times] + ["?"]
-    codes, pairs = pd.factorize(date_codes % len(days) * len(clocks) + time_codes % len(clocks))
-    text_codes, texts = pd.factorize(pd.Index([f"{days[p // len(clocks)]} {clocks[p % len(clocks)]}" for p in pairs]))
-    return pd.Series(pd.Categorical.from_codes(text_codes[codes], texts), index=date.index)
+def counted_hours(dates: np.ndarray, hours: np.ndarray, zone_name: str, series: np.ndarray) -> np.ndarray:
+    """The ends, in UTC, of hours that are numbered to 23 or 25 on a day when the clocks change. Others are NaT."""
+    start, end = (passes(dates + days * _DAY, find_zone(zone_name))[0] for days in (0, 1))
+    last = pd.Series(hours).groupby([series, dates], dropna=False).transform("max").to_numpy()
+    is_counted = (last == (end - start) / _HOUR) & (last != 24) & (hours.min(initial=1) > 0)
+    return np.where(is_counted, start + hours * _HOUR, np.datetime64("NaT"))
 
 
 def misdated_midnights(local: np.ndarray, series: np.ndarray) -> np.ndarray:
@@ -62,30 +55,3 @@ def to_utc(
     for sentence in cell_faults(problem, cells.iloc[lost], ~skipped):
         findings.note(f"{file}: {sentence}.")
     return utc
-
-
-def steadied(times_ns: np.ndarray) -> tuple[np.ndarray, int | None]:
-    """One meter's sorted times without their seconds of jitter, and its step. One time alone has no step."""
-    spacings_ns = np.diff(times_ns)
-    spacings_ns = spacings_ns[spacings_ns > 0]
-    if not len(spacings_ns):
-        return times_ns, None
-    typical_ns = np.median(spacings_ns)
-    if typical_ns > 4 * MINUTE_NS:
-        times_ns = _rounded(times_ns, MINUTE_NS)
-        # 00:59 and 23:59 stand for the full hour.
-        tidy_ns = _rounded(times_ns, 5 * MINUTE_NS)
-        if typical_ns > 9 * MINUTE_NS:
-            times_ns = np.where(np.abs(tidy_ns - times_ns) <= MINUTE_NS, tidy_ns, times_ns)
-    elif typical_ns > 2 * SECOND_NS:
-        times_ns = _rounded(times_ns, SECOND_NS)
-    spacings_ns = np.diff(times_ns)
-    lengths_ns, counts = np.unique(spacings_ns[spacings_ns > 0], return_counts=True)
-    # Gaps are multiples of the step, and may outnumber it.
-    common_ns = lengths_ns[counts >= min(COMMON_SPACING_SHARE * counts.sum(), counts.max())]
-    step_ns = np.gcd.reduce(common_ns)
-    return times_ns, int(step_ns if step_ns >= min(common_ns[0], 5 * MINUTE_NS) else lengths_ns[counts.argmax()])
-
-
-def _rounded(times_ns: np.ndarray, unit_ns: int) -> np.ndarray:
-    return (times_ns + unit_ns // 2) // unit_ns * unit_ns

@@ -1,14 +1,13 @@
 """Energy registers that count up, as an odometer does, and those that restart with every interval."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
 from gridse.tables.exports.findings import Findings
 from gridse.tables.exports.options import DAY_NS, HOUR_NS, EnergyKind
-from gridse.tables.exports.traces import Trace
+from gridse.tables.exports.trace import Trace
 
 RARE_FALL_SHARE = 0.02
 """Of a cumulative register's changes: rollovers and exchanged meters."""
@@ -23,7 +22,11 @@ Look = Literal["cumulative", "doubtful", "steady", "interval"]
 def mark_cumulative(traces: Sequence[Trace], said: EnergyKind | None, findings: Findings) -> list[Trace]:
     """One file's traces, with the cumulative ones marked: by the header, the user's word, or the figures."""
     looks = {
-        position: "cumulative" if trace.register.cumulative else "interval" if trace.is_plain else said or _look(trace)
+        position: "cumulative"
+        if trace.register.cumulative
+        else "interval"
+        if trace.is_standard
+        else said or _look(trace)
         for position, trace in enumerate(traces)
         if trace.register.energy
     }
@@ -34,12 +37,12 @@ def mark_cumulative(traces: Sequence[Trace], said: EnergyKind | None, findings: 
         trace = traces[position]
         # An idle or a net register shows its kind only by the company it keeps.
         if look == "cumulative" or (look != "interval" and (trace.label in labels or trace.meter in meters)):
-            marked[position] = replace(trace, register=trace.register._replace(cumulative=True))
+            marked[position] = _without_failed_reads(trace).meaning(cumulative=True)
             findings.note(
                 f"{trace.file}: {trace.label} of {{meters}} is a running total, so it was differenced.", trace.meter
             )
         elif (
-            not (said or trace.is_plain)
+            not (said or trace.is_standard)
             and look == "interval"
             and len(changes := np.diff(trace.values))
             and (changes > 0).all()
@@ -58,7 +61,16 @@ def mark_cumulative(traces: Sequence[Trace], said: EnergyKind | None, findings: 
     return marked
 
 
+def _without_failed_reads(trace: Trace) -> Trace:
+    """A running total cannot go back to zero for one reading, but a failed read is often logged so."""
+    return trace.part((trace.values != 0) | ~np.logical_or.accumulate(np.abs(trace.values) > 0))
+
+
 def _look(trace: Trace) -> Look:
+    return "cumulative" if _look_as_logged(_without_failed_reads(trace)) == "cumulative" else _look_as_logged(trace)
+
+
+def _look_as_logged(trace: Trace) -> Look:
     known = ~np.isnan(trace.values) & (np.diff(trace.times_ns, prepend=0) != 0)
     values, changes = trace.values[known], np.diff(trace.values[known])
     changes = changes[changes != 0]
@@ -87,9 +99,6 @@ def differences(
     times_ns: np.ndarray, totals: np.ndarray, *, may_fall: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The starts, ends and energies between a total's readings. Energy is NaN around a rollover or reset."""
-    # A failed read is often logged as zero.
-    real = (totals != 0) | (np.cumsum(totals != 0) == 0)
-    times_ns, totals = times_ns[real], totals[real]
     energies = np.diff(totals)
     reset = energies < 0
     if may_fall and reset.any() and reset.sum() > RARE_FALL_SHARE * np.count_nonzero(energies):

@@ -28,12 +28,18 @@ class Findings:
 
     def __init__(self) -> None:
         self._notes: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._warnings: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._faults: defaultdict[str, Counter[str]] = defaultdict(Counter)
 
     def note(self, sentence: str, meter: str = "", count: int = 1) -> None:
         """Record what was read, dropped or assumed, unless the count is zero."""
         if count:
             self._notes[sentence][meter] += int(count)
+
+    def warn(self, sentence: str, meter: str = "", count: int = 1) -> None:
+        """A note that goes before the others, since readings were lost or assumed."""
+        if count:
+            self._warnings[sentence][meter] += int(count)
 
     def fault(self, sentence: str, meter: str = "") -> None:
         """Record what the user has to put right."""
@@ -53,8 +59,8 @@ class Findings:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """The notes, in the order they were first made."""
-        return _sentences(self._notes)
+        """The warnings and then the notes, in the order they were first made."""
+        return _sentences(self._warnings) + _sentences(self._notes)
 
 
 def _sentences(said: dict[str, Counter[str]]) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """Exports and a meter map in, a readings table out."""
 
 import os
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,19 +9,18 @@ from pathlib import Path
 import pandas as pd
 
 from gridse.errors import InputError, listing
-from gridse.tables.exports.cumulative import mark_cumulative
-from gridse.tables.exports.findings import Findings, counted, named
-from gridse.tables.exports.infeed import find_signs, named_like_a_head
+from gridse.tables.exports.findings import Findings, counted
+from gridse.tables.exports.formats import read_files
+from gridse.tables.exports.infeed import find_signs
 from gridse.tables.exports.intervals import fitting_grid
-from gridse.tables.exports.meter_map import MeterMap, read_meter_map
+from gridse.tables.exports.meanings import read_meanings
+from gridse.tables.exports.meter_map import read_meter_map
 from gridse.tables.exports.meters import metered
 from gridse.tables.exports.options import EnergyKind, Options, Stamps, duration
-from gridse.tables.exports.parts import with_parts_joined
+from gridse.tables.exports.reconciling import check_losses, reconciled
 from gridse.tables.exports.service import within_dates
-from gridse.tables.exports.sources import UNNAMED
 from gridse.tables.exports.stamps import settle_clocks
 from gridse.tables.exports.totals import channel_means, readings_table
-from gridse.tables.exports.traces import Export, Trace, open_export, read_traces
 from gridse.tables.feeder_zone import feeder_zone
 from gridse.tables.numbers import DecimalMark
 from gridse.tables.readings import validate_readings
@@ -44,7 +43,8 @@ def import_exports(
     meter_map: str | os.PathLike[str],
     *,
     timezone: str | None = None,
-    interval: str = "1h",
+    interval: str | None = None,
+    columns: str | os.PathLike[str] | None = None,
     stamps: Stamps | None = None,
     energy: EnergyKind | None = None,
     source_buses: Sequence[str] = (),
@@ -53,6 +53,7 @@ def import_exports(
 ) -> Imported:
     """Turn meter and SCADA exports into a readings table of means, each labelled by the end of its `interval`.
 
+    The interval is by default the meters' own. `columns` is a file that says what other headings mean.
     `timezone` is that of the clocks that state none; `stamps` and `energy` likewise speak only where a header does
     not. `source_buses` are those whose meters log an infeed, and are otherwise found from the files. One `InputError`
     lists every fault found.
@@ -76,77 +77,36 @@ def import_exports(
         raise InputError(*error.faults, *(f"{path} does not exist" for path in paths if not path.exists())) from error
     for bus in sorted(set(options.source_buses) - {meter.bus for meter in meters.meters.values()}):
         findings.note(f"The map has no meter at the source bus {bus}.")
-    by_file = [
-        with_parts_joined(mark_cumulative(own, energy, findings), findings)
-        for own in _read_files(paths, meters, options, findings)
-        if own
-    ]
+    meanings = read_meanings(Path(columns)) if columns else []
+    by_file = read_files(paths, meters, meanings, options, findings)
     if not by_file:
         raise _nothing_usable(findings)
     traces = [trace for own in by_file for trace in own]
-    if len({trace.in_utc for trace in traces}) > 1:
-        naive = listing(dict.fromkeys(trace.file for trace in traces if not trace.in_utc))
+    if len({trace.zone is None for trace in traces}) > 1:
+        naive = listing(dict.fromkeys(trace.file for trace in traces if not trace.zone))
         findings.fault(f"{naive}: times have no zone or UTC offset, but other times do; pass --timezone ZONE")
 
-    grid = fitting_grid(traces, options)
+    grid = fitting_grid(traces, options, findings)
     by_meter = defaultdict(list)
     for own in by_file:
         for trace in settle_clocks(own, grid, findings):
             by_meter[trace.meter].append(trace)
     all_metered = [metered(meter, by_meter[name], meters, grid, findings) for name, meter in meters.meters.items()]
+    if interval is None:
+        check_losses(all_metered, grid, findings)
     findings.raise_faults()
     all_metered = [within_dates(m, grid, findings) for m in all_metered]
     signs, sources = find_signs(all_metered, options.source_buses, grid, findings)
     means = channel_means(all_metered, signs, sources, grid, findings)
     if not means:
         raise _nothing_usable(findings)
-    readings = validate_readings(readings_table(means, grid, in_utc=traces[0].in_utc))
+    readings = validate_readings(readings_table(means, grid, in_utc=bool(traces[0].zone)))
     stated = feeder_zone(meter.timezone or timezone for meter in meters.meters.values())
     if zone := stated or feeder_zone(trace.zone for trace in traces):
         readings.attrs[TIMEZONE] = zone
-    return Imported(readings, (*findings.notes, _summary(readings, grid.length_ns)))
-
-
-def _read_files(paths: list[Path], meter_map: MeterMap, options: Options, findings: Findings) -> list[list[Trace]]:
-    """Each file's traces. Files that do not name their meter come last, when it shows which meters are left."""
-    name_counts = Counter(path.name for path in paths)
-    by_file, unnamed = [], []
-    seen: set[str] = set()
-    all_opened = True
-    for path in paths:
-        try:
-            export = open_export(path, path.name if name_counts[path.name] == 1 else str(path), meter_map, options)
-        except InputError as error:
-            all_opened = False
-            for fault in error.faults:
-                findings.fault(fault)
-            continue
-        if UNNAMED in export.meters and (meter := meter_map.split_tag(path.stem)[0]):
-            findings.note(f"{export.file}: no column names the meter; took {meter} from the file's name.")
-            export = export.with_meter(meter)
-        if UNNAMED in export.meters:
-            unnamed.append(export)
-        else:
-            seen |= export.meters
-            by_file.append(read_traces(export, meter_map, options, findings))
-    for export in unnamed if all_opened else ():
-        if meter := _meter_left_over(export, seen, meter_map, findings):
-            by_file.append(read_traces(export.with_meter(meter), meter_map, options, findings))
-    return by_file
-
-
-def _meter_left_over(export: Export, seen: set[str], meter_map: MeterMap, findings: Findings) -> str | None:
-    left = [meter for name, meter in meter_map.meters.items() if name not in seen]
-    fitting = [meter for meter in left if meter.line or named_like_a_head(meter)] or left
-    if len(fitting) == 1:
-        findings.note(f"{export.file}: no column names the meter; took {fitting[0].name}, which no other export has.")
-        return fitting[0].name
-    choice = f"it could be any of {named('meter', (m.name for m in fitting))}" if left else "the map has none left over"
-    findings.fault(
-        f"{export.file}: no column names the meter, and {choice}; "
-        "list its meter in the map, and add a meter column or name the file after it"
+    return Imported(
+        readings, (*reconciled(all_metered, means, grid), *findings.notes, _summary(readings, grid.length_ns))
     )
-    return None
 
 
 def _nothing_usable(findings: Findings) -> InputError:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,31 +12,28 @@ from gridse.tables.exports.cumulative import differences
 from gridse.tables.exports.findings import Findings
 from gridse.tables.exports.intervals import Grid, mean_of_samples, mean_power
 from gridse.tables.exports.meter_map import MeterMap
-from gridse.tables.exports.options import Stamps
-from gridse.tables.exports.traces import Trace
+from gridse.tables.exports.options import HOUR_NS
+from gridse.tables.exports.trace import Trace
 from gridse.tables.local_time import could_be_repeated_hour
 from gridse.tables.quantities import DEAD_METER_VM_PU, PLAUSIBLE_VM_PU
+from gridse.tables.repeats import agreed
 from gridse.tables.schema import POWERS
 
 SAME_WITHIN = 1e-6
 """Relative: overlapping exports may round differently."""
-FEWEST_SAMPLES_SHARE = 0.5
-"""Of the samples that an interval should have, for a power or current."""
+# An error code is one of a meter's few largest values, far from the rest, and beyond a house's main fuse (MW, kA).
+MOST_CODES, CODE_LEAP, LEAST_CODE = 3, 50.0, 0.1
 
 
-def register_means(traces: Sequence[Trace], meter_map: MeterMap, grid: Grid, findings: Findings) -> pd.Series:
+def register_means(traces: Sequence[Trace], meter_map: MeterMap, grid: Grid, findings: Findings) -> pd.DataFrame:
     """Join the traces, which may overlap, and average them. Those on different clocks are averaged apart."""
     by_clock = defaultdict(list)
     for trace in traces:
-        by_clock[trace.stamps or "ending", trace.step_ns].append(trace)
-    parts = []
-    for (stamps, step_ns), alike in by_clock.items():
-        times_ns, values = _joined(alike, [_scaled(trace, meter_map, findings) for trace in alike], findings)
-        parts.append(_means(alike[0], times_ns, values, stamps, step_ns, grid, findings))
+        by_clock[trace.stamps, trace.step_ns].append(replace(trace, values=_scaled(trace, meter_map, findings)))
+    parts = [_means(_joined(alike, findings), grid, findings) for alike in by_clock.values()]
     if len(parts) == 1:
         return parts[0]
-    files = listing(dict.fromkeys(trace.file for trace in traces))
-    means = pd.concat(parts)
+    files, means = listing(dict.fromkeys(trace.file for trace in traces)), pd.concat(parts)
     findings.note(
         f"Averaged {files} where both cover an interval of {{meters}}.", traces[0].meter, means.index.duplicated().sum()
     )
@@ -85,32 +83,32 @@ def _per_unit(trace: Trace, values: np.ndarray, meter_map: MeterMap, findings: F
             which = trace.label if fitting[0] < base_v else "the nominal voltage"
             findings.note(f"{trace.file}: {which} of {{meters}} is taken as kV.", meter.name)
         base_v = fitting[0]
-    dead = values / base_v <= DEAD_METER_VM_PU
+    values = values / base_v
+    dead, wild = values <= DEAD_METER_VM_PU, values > PLAUSIBLE_VM_PU[1]
     findings.note("Dropped {count} voltage readings near or below zero, from {meters}.", meter.name, dead.sum())
-    return np.where(dead, np.nan, values / base_v)
+    findings.warn("Dropped {count} implausible voltages, over 1.5 pu, from {meters}.", meter.name, wild.sum())
+    return np.where(dead | wild, np.nan, values)
 
 
-def _joined(traces: Sequence[Trace], scaled: Sequence[np.ndarray], findings: Findings) -> tuple[np.ndarray, np.ndarray]:
-    """The times that have a value, in order and once each, and those values."""
-    times_ns, values = np.concatenate([trace.times_ns for trace in traces]), np.concatenate(scaled)
-    order = np.flatnonzero(~np.isnan(values))
-    order = order[np.argsort(times_ns[order], kind="stable")]
-    times_ns, values = times_ns[order], values[order]
-    repeats = np.flatnonzero(np.diff(times_ns) == 0) + 1
-    if not len(repeats):
-        return times_ns, values
-    clashes = repeats[~np.isclose(values[repeats], values[repeats - 1], rtol=SAME_WITHIN, atol=0)]
-    if len(clashes):
-        _report_clashes(traces, order[np.union1d(clashes - 1, clashes)], times_ns[clashes], findings)
-    findings.note("Counted {count} repeated readings once, from {meters}.", traces[0].meter, len(repeats))
-    return np.delete(times_ns, repeats), np.delete(values, repeats)
+def _joined(traces: Sequence[Trace], findings: Findings) -> Trace:
+    """The times that have a value, in order and once each."""
+    whole = traces[0].with_arrays(lambda name: np.concatenate([getattr(trace, name) for trace in traces]))
+    order = np.flatnonzero(~np.isnan(whole.values))
+    order = order[np.argsort(whole.times_ns[order], kind="stable")]
+    starts = np.diff(whole.times_ns[order], prepend=-1) != 0
+    if not starts.all():
+        clashes = order[agreed(whole.values[order], starts, SAME_WITHIN)[1][starts.cumsum() - 1]]
+        if len(clashes):
+            _report_clashes(traces, clashes, whole.times_ns[clashes], findings)
+        findings.note("Counted {count} repeated readings once, from {meters}.", whole.meter, (~starts).sum())
+    return whole.part(order[starts])
 
 
 def _report_clashes(traces: Sequence[Trace], positions: np.ndarray, times_ns: np.ndarray, findings: Findings) -> None:
     owners = np.repeat(np.arange(len(traces)), [len(trace.rows) for trace in traces])[positions]
     rows = np.concatenate([trace.rows for trace in traces])[positions]
     files = listing(dict.fromkeys(traces[owner].file for owner in np.unique(owners)))
-    if not traces[0].in_utc and could_be_repeated_hour(pd.DatetimeIndex(times_ns)).all():
+    if not traces[0].zone and could_be_repeated_hour(pd.DatetimeIndex(times_ns)).all():
         findings.fault(
             f"{files}: readings of {{meters}} conflict on {pd.Timestamp(times_ns[0]):%Y-%m-%d}, when daylight saving "
             "probably repeats an hour; pass --timezone ZONE",
@@ -124,37 +122,42 @@ def _report_clashes(traces: Sequence[Trace], positions: np.ndarray, times_ns: np
     findings.fault(f"{files}: meter {traces[0].meter} has different readings for one time: {'; '.join(places)}")
 
 
-def _means(
-    trace: Trace,
-    times_ns: np.ndarray,
-    values: np.ndarray,
-    stamps: Stamps,
-    step_ns: int | None,
-    grid: Grid,
-    findings: Findings,
-) -> pd.Series:
-    register, meter = trace.register, trace.meter
+def _means(trace: Trace, grid: Grid, findings: Findings) -> pd.DataFrame:
+    register, meter, times_ns, values = trace.register, trace.meter, trace.times_ns, trace.values
     if not register.energy:
-        steady = register.quantity in ("volts", "vm_pu") or step_ns is None or len(times_ns) < 2
-        fewest = 1 if steady else FEWEST_SAMPLES_SHARE * (grid.length_ns // np.median(np.diff(times_ns)))
-        means, thin = mean_of_samples(times_ns, values, stamps, fewest, grid)
-        findings.note("Left {count} means missing for having under half their samples, from {meters}.", meter, thin)
-        return means
-    if step_ns is None:
-        return pd.Series([], index=np.array([], dtype=np.int64), dtype=float)
-    if register.cumulative:
-        starts_ns, ends_ns, energies = differences(times_ns, values, may_fall=register.direction in (None, "net"))
-        lost = "Dropped {count} readings around a running total's rollover or reset, from {meters}."
+        is_voltage = register.quantity in ("volts", "vm_pu")
+        kept = is_voltage | ~_is_code(values, values, meter, findings)
+        full = 1 if is_voltage or len(times_ns) < 2 else grid.length_ns // np.median(np.diff(times_ns))
+        means = mean_of_samples(times_ns[kept], values[kept], trace.stamps or "ending", full, grid)
+        sentence = "Left {count} means missing for having under half their samples, from {meters}."
     else:
-        starts_ns = times_ns - step_ns if stamps == "ending" else times_ns
-        ends_ns, energies = starts_ns + step_ns, values.copy()
-        crowded = np.flatnonzero(np.diff(times_ns) < step_ns)
-        energies[crowded] = energies[crowded + 1] = np.nan
-        lost = "Dropped {count} energy readings that lie closer together than their meter's interval, from {meters}."
-    findings.note(lost, meter, np.isnan(energies).sum())
-    power, partial, shared = mean_power(starts_ns, ends_ns, energies, step_ns, grid)
-    findings.note(
-        "Left {count} energy sums missing, as their interval is only partly covered, from {meters}.", meter, partial
-    )
-    findings.note("Shared {count} energy readings between two intervals by time, from {meters}.", meter, shared)
-    return power
+        if register.cumulative:
+            starts_ns, ends_ns, energies = differences(times_ns, values, may_fall=register.direction in (None, "net"))
+            lost = "Dropped {count} readings around a running total's rollover or reset, from {meters}."
+        else:
+            starts_ns = times_ns - trace.lengths_ns * (trace.stamps == "ending")
+            ends_ns, energies = starts_ns + trace.lengths_ns, values.copy()
+            crowded = np.flatnonzero(starts_ns[1:] < ends_ns[:-1])
+            energies[crowded] = energies[crowded + 1] = np.nan
+            lost = (
+                "Dropped {count} energy readings that lie closer together than their meter's interval, from {meters}."
+            )
+        findings.warn(lost, meter, np.isnan(energies).sum())
+        kept = ends_ns > starts_ns
+        kept[kept] = ~_is_code(energies[kept] * HOUR_NS / (ends_ns - starts_ns)[kept], energies[kept], meter, findings)
+        means = mean_power(starts_ns[kept], ends_ns[kept], energies[kept], grid)
+        sentence = "Left {count} energy sums missing, as their interval is only partly covered, from {meters}."
+    findings.note(sentence, meter, means["mean"].isna().sum())
+    return means
+
+
+def _is_code(rates: np.ndarray, values: np.ndarray, meter: str, findings: Findings) -> np.ndarray:
+    sizes = np.abs(rates)
+    if not (sizes > LEAST_CODE).any():
+        return np.zeros(len(sizes), dtype=bool)
+    top = np.unique(sizes[sizes > 0])[-MOST_CODES - 1 :]
+    is_code = sizes >= top[1:][(top[1:] > CODE_LEAP * top[:-1]) & (top[1:] > LEAST_CODE)].min(initial=np.inf)
+    if is_code.any():
+        sentence = f"Dropped {{count}} implausible readings such as {1e3 * values[is_code][0]:,.3f} kWh, kW or A"
+        findings.warn(f"{sentence}, from {{meters}}; they look like error codes.", meter, is_code.sum())
+    return is_code

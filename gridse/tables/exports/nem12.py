@@ -1,73 +1,160 @@
-"""NEM12, the Australian Energy Market Operator's format for interval data, as a table with a row for each reading."""
+"""NEM12, the Australian Energy Market Operator's format for interval data, by its "Meter Data File Format"."""
 
 import csv
+import io
 import re
+import zipfile
+import zlib
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 from pathlib import Path
+from typing import IO, NamedTuple
 
+import numpy as np
 import pandas as pd
+from nemreader.nem_objects import NmiDetails
+from nemreader.nem_reader import parse_200_row, parse_400_row, parse_datetime
 
-from gridse.errors import InputError
+from gridse.errors import InputError, listing
 from gridse.tables.cells import check_bytes
+from gridse.tables.exports.meter_map import MeterMap
+from gridse.tables.exports.options import DAY_NS
+from gridse.tables.exports.trace import Series
+from gridse.tables.local_time import find_zone, standard_offset
 from gridse.tables.opening import MAX_ROWS
 
 # A value takes at least two bytes, and most take six.
 MAX_BYTES = 8 * MAX_ROWS
-# By the first letter of a channel's suffix. The others are check meters, totals of these, or no energy.
-DIRECTIONS = {"E": "delivered", "B": "received", "Q": "delivered", "K": "received", "V": ""}
+# By the first letter of a channel's suffix. The others are check meters, means of these, or no energy.
+DIRECTIONS = {"E": "delivered", "B": "received", "Q": "delivered", "K": "received", "N": "net", "V": "volts"}
 # Its header record, or else its first channel and day. A spreadsheet may have changed the separator.
-_START = re.compile(
-    rb'^(?:\xef\xbb\xbf)?[ "]*[12]00[ "]*([,;\t])(?:[ "]*NEM(1[23])|.*\n[\s,;"]*300[ "]*\1[ "]*\d{8})',
-    re.IGNORECASE | re.MULTILINE,
-)
+_START = re.compile(r'(?im)^[ "]*[12]00[ "]*([,;\t])(?:[ "]*NEM(1[23])|.*\n[\s,;"]*300[ "]*\1[ "]*\d{8})')
+_QUALITY = re.compile(r"(?i)[AEFNSV](\d\d)?")
 
 
-def read_nem12(path: Path, timezone: str | None) -> pd.DataFrame | None:
-    """None for another kind of file. Its clock is the market's, without daylight saving: UTC+10, or +8 in the west."""
-    from nemreader.nem_reader import parse_nem12_rows
+class Day(NamedTuple):
+    """One record of a channel's values."""
 
-    with path.open("rb") as file:
-        if not (start := _START.search(file.read(4000))):
+    file: str
+    row: int
+    channel: NmiDetails
+    date: datetime
+    revision: tuple[datetime, bool]
+    """When it was last updated, and whether it is more than a forward estimate."""
+    values: np.ndarray
+
+
+def read_days(path: Path, file: str) -> list[Day] | None:
+    """Of a file or a zip of files, and None for another format."""
+    if path.suffix.lower() != ".zip":
+        with path.open("rb") as raw:
+            return _read(raw, file, path.stat().st_size)
+    try:
+        with zipfile.ZipFile(path) as folder:
+            members = folder.infolist()
+            found = [_read(folder.open(one), file, sum(m.file_size for m in members)) for one in members]
+    except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
+        raise InputError(f"{file} is damaged, locked by a password or not a zip file ({error})") from error
+    return [day for days in found for day in days or ()] or None
+
+
+def _read(raw: IO[bytes], file: str, size_bytes: int) -> list[Day] | None:
+    with io.TextIOWrapper(raw, "utf-8-sig", "replace") as text:
+        if not (start := _START.search(text.read(4000))):
             return None
-    if start[2] == b"13":
-        raise InputError(f"{path} is NEM13, which has only a reading for each bill; ask for interval data as NEM12")
-    check_bytes(path.stat().st_size, path, MAX_BYTES)
-    frames, zone = [], "Etc/GMT-8" if timezone == "Australia/Perth" else "Etc/GMT-10"
-    with path.open(encoding="utf-8-sig", errors="replace", newline="") as text:
-        for first, rows in _channels(csv.reader(text, delimiter=start[1].decode())):
-            try:
-                ((meter, by_suffix),) = parse_nem12_rows([*rows, ["900"]]).readings.items()
-            except (ValueError, AttributeError, ZeroDivisionError) as error:
-                raise InputError(
-                    f"{path}: the NEM12 channel from row {first} is damaged ({error.__cause__ or error})"
-                ) from error
-            ((suffix, read),) = by_suffix.items()
-            if len(read) * int(rows[0][8]) != 24 * 60 * sum(row[0] == "300" for row in rows):
-                raise InputError(f"{path}: the NEM12 channel from row {first} has a day with too few values")
-            direction = DIRECTIONS.get(suffix[:1].upper())
-            # A second element, such as a water heater's, is added to the first as a tariff is.
-            register = f"channel {suffix}" if direction is None else f"{rows[0][7]} {direction} T{suffix[1:]}"
-            values = pd.Series([one.read_value for one in read], dtype=float)
-            values = values.mask([str(one.quality_method).startswith("N") for one in read])
-            starts = pd.DatetimeIndex([one.t_start for one in read]).tz_localize(zone)
-            frames.append(
-                pd.DataFrame({"meter": meter, "interval start": starts, "register": register, "value": values})
-            )
-    if not frames:
-        raise InputError(f"{path} is NEM12, but has no channel")
-    return pd.concat(frames, ignore_index=True)
+        if start[2] == "13":
+            raise InputError(f"{file} is NEM13, which has only a reading for each bill; ask for interval data as NEM12")
+        check_bytes(size_bytes, Path(file), MAX_BYTES)
+        text.seek(0)
+        if not (days := list(_days(csv.reader(text, delimiter=start[1]), file))):
+            raise InputError(f"{file} is NEM12, but has no readings")
+        return days
 
 
-def _channels(rows: Iterable[list[str]]) -> Iterator[tuple[int, list[list[str]]]]:
-    """Each one's first row number and its records, so that only one is held as Python objects at a time."""
-    first, records = 0, list[list[str]]()
+def _days(rows: Iterable[list[str]], file: str) -> Iterator[Day]:
+    channel, values = None, np.zeros(0)
     for number, cells in enumerate(rows, start=1):
-        row = [cell.strip().replace(",", ".") for cell in cells]
-        if row[:1] == ["200"] and records:
-            yield first, records
-            records = []
-        if any(row) and row[0] not in ("100", "900") and (records or row[0] == "200"):
-            first = first if records else number
-            records.append(row)
-    if records:
-        yield first, records
+        row = [cell.strip().replace(",", ".") for cell in cells] + [""] * 9
+        try:
+            if row[0] == "200":
+                channel = parse_200_row([*row[:2], *(cell.upper() for cell in row[2:])])
+            elif channel and row[0] == "300":
+                count = 24 * 60 // channel.interval_length
+                if not (len(row) > count + 5 and _QUALITY.fullmatch(quality := row[count + 2].upper())):
+                    raise ValueError(f"{channel.interval_length} minutes need {count} values and then a quality flag")
+                if not (date := parse_datetime(row[1])):
+                    raise ValueError(f"{row[1]!r} is no date")
+                values = np.array([cell or "nan" for cell in row[2 : count + 2]], dtype=float)
+                values[: count * (quality == "N")] = np.nan
+                revision = parse_datetime(row[count + 5]) or datetime.min, quality[0] != "E"
+                yield Day(file, number, channel, date, revision, values)
+            elif channel and row[0] == "400":
+                first, last, flag, *_ = parse_400_row(row, channel.interval_length)
+                if flag.upper() == "N":
+                    values[first - 1 : last] = np.nan
+            elif channel and row[0] not in ("", "100", "500", "900"):
+                raise ValueError(f"there is no record {row[0]!r}")
+        except (ValueError, ZeroDivisionError) as error:
+            raise InputError(f"{file}: the NEM12 record in row {number} is damaged: {error}") from error
+
+
+def nem12_series(days: Iterable[Day], meter_map: MeterMap, timezone: str | None) -> Iterator[Series]:
+    """The days of all files together, since a later file may revise an earlier one."""
+    by_meter: dict[str, dict[str, dict[datetime, list[Day]]]] = defaultdict(lambda: defaultdict(dict))
+    for day in days:
+        versions = by_meter[day.channel.nmi][day.channel.nmi_suffix].setdefault(day.date, [])
+        # On the day of an exchange, each meter has its own part. Equal revisions are checked as repeats.
+        rivals = [old for old in versions if (np.isnan(old.values).mean() + np.isnan(day.values).mean()) < 1]
+        if all(day.revision >= old.revision for old in rivals):
+            versions[:] = [old for old in versions if not any(old is r and r.revision < day.revision for r in rivals)]
+            versions.append(day)
+    for nmi, by_suffix in by_meter.items():
+        stated = ((name := meter_map.find(nmi)) and meter_map.meters[name].timezone) or timezone
+        # The markets keep standard time: that of Brisbane, or of Perth in the west.
+        hours = 8 if stated and standard_offset(find_zone(stated), 2020) == pd.Timedelta(hours=8) else 10
+        by_date = defaultdict(list)
+        for day in (day for versions in by_suffix.values() for found in versions.values() for day in found):
+            by_date[day.date].append(day)
+        for suffix, versions in by_suffix.items():
+            direction, by_unit = DIRECTIONS.get(suffix[:1]), defaultdict(list)
+            own = [day for found in versions.values() for day in found]
+            if direction != "volts":
+                own += _not_installed(own[0].channel, versions, by_date)
+            for day in own:
+                by_unit[day.channel.uom].append(day)
+            for unit, some in by_unit.items():
+                # A second element, such as a water heater's, is added to the first as a tariff is.
+                element = int(suffix[1:], 36) if suffix[1:].isalnum() and suffix.isascii() else 1
+                label = f"{direction} {unit} T{element}" if direction else f"channel {suffix}"
+                yield _series(nmi, label, some, hours)
+
+
+def _not_installed(
+    channel: NmiDetails, own: dict[datetime, list[Day]], by_date: dict[datetime, list[Day]]
+) -> list[Day]:
+    """Zeros wherever a configuration without the channel has readings, and missing values where it is listed."""
+    added = []
+    for date, days in by_date.items():
+        listed = [(day, re.findall("..", day.channel.nmi_configuration)) for day in days]
+        stated = [(day, suffixes) for day, suffixes in listed if day.channel.nmi_suffix in suffixes]
+        without = [day for day, suffixes in stated if channel.nmi_suffix not in suffixes]
+        if without or (stated and date not in own):
+            like = own.get(date, days)[0]
+            is_idle, places = np.zeros(len(like.values), dtype=bool), np.arange(len(like.values))
+            for day in without:
+                is_idle |= ~np.isnan(day.values)[places * len(day.values) // len(places)]
+            for day in own.get(date, ()):
+                is_idle &= np.isnan(day.values)[places * len(day.values) // len(places)]
+            added.append(like._replace(channel=channel, values=np.where(is_idle, 0, np.nan)))
+    return added
+
+
+def _series(nmi: str, label: str, days: list[Day], hours: int) -> Series:
+    counts = np.array([len(day.values) for day in days])
+    lengths_ns = np.repeat(DAY_NS // counts, counts)
+    midnights_ns = (pd.DatetimeIndex([day.date for day in days]) - pd.Timedelta(hours=hours)).as_unit("ns").asi8
+    starts_ns = np.repeat(midnights_ns, counts) + lengths_ns * np.concatenate([np.arange(count) for count in counts])
+    values, rows = np.concatenate([day.values for day in days]), np.repeat([day.row for day in days], counts)
+    files = listing(dict.fromkeys(day.file for day in days), 2)
+    return Series(files, nmi, label, rows, starts_ns, lengths_ns, values, f"Etc/GMT-{hours}")

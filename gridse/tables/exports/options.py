@@ -24,7 +24,7 @@ class Options:
     """The keywords of `import_exports`, checked."""
 
     timezone: str | None
-    interval: str
+    interval: str | None
     stamps: Stamps | None
     energy: EnergyKind | None
     source_buses: tuple[str, ...]
@@ -43,7 +43,7 @@ class Options:
             for option, (value, allowed) in choices.items()
             if value not in (None, *allowed)
         ]
-        if self.interval_ns < SECOND_NS or DAY_NS % self.interval_ns:
+        if self.interval is not None and (self.interval_ns < SECOND_NS or DAY_NS % self.interval_ns):
             faults.append(f"--interval must divide a day, as 15min and 1h do, and {self.interval!r} does not")
         if self.timezone is not None:
             try:
@@ -55,7 +55,7 @@ class Options:
 
     @property
     def interval_ns(self) -> int:
-        """The length of the result's intervals, or 0 if the text is not a length of time."""
+        """The length of the result's intervals, or 0 if no length of time is given."""
         try:
             return max(pd.Timedelta(str(self.interval).lower()).value, 0)
         except (ValueError, OverflowError):

@@ -3,79 +3,99 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
 
-from gridse.tables.exports.clock import steadied
 from gridse.tables.exports.findings import Findings
-from gridse.tables.exports.traces import Trace
+from gridse.tables.exports.registers import telling_words
+from gridse.tables.exports.stamps import timed
+from gridse.tables.exports.trace import Trace
+from gridse.tables.schema import POWERS
 
 # Registers take turns if they have a value together at fewer than this share of their times, as at a tariff's change.
 TOGETHER_SHARE = 0.1
 
 
+def in_doubt(traces: Sequence[Trace]) -> list[str]:
+    """The labels of one file's registers whose direction their headings do not settle."""
+    labels = []
+    for own in _alike(
+        [t for t in traces if t.register.quantity in POWERS and t.is_live], "direction", "tariff", "scale"
+    ):
+        is_complete = {"received", "net"} & {trace.register.direction for trace in own}
+        for one, other in combinations(own, 2):
+            directions = {one.register.direction, other.register.direction}
+            if directions == {None, "delivered"}:  # delivered to the customer, or by the customer?
+                is_sure = bool(is_complete)
+            else:
+                is_sure = len(directions) > 1 or telling_words(one.label) == telling_words(other.label)
+                is_sure = is_sure or (directions != {None} and not _meet([one], [other]))
+            if not (is_sure or np.array_equal(one.values, other.values, equal_nan=True)):
+                labels += [one.label, other.label]
+    return list(dict.fromkeys(labels))
+
+
 def with_parts_joined(traces: Sequence[Trace], findings: Findings) -> list[Trace]:
-    """One file's traces, with one for all the tariffs of a register. A total that the file gives goes first."""
+    """One file's traces, with one for those that take turns. A total that the file gives goes before its tariffs."""
     joined = []
     for own in _alike(traces, "tariff"):
-        tariffs = [trace for trace in own if trace.register.tariff and not np.isnan(trace.values).all()]
-        totals = [trace for trace in own if not trace.register.tariff and not np.isnan(trace.values).all()]
+        tariffs = [trace for trace in own if trace.register.tariff and trace.is_live]
+        totals = [trace for trace in own if not trace.register.tariff and trace.is_live]
+        parts, register = [*totals[:1], *tariffs], own[0].register
+        if len(parts) < 2 or not register.energy:
+            joined += totals or tariffs or own
+            continue
         # Two registers are the whole and a part of it only if the part never exceeds the whole.
-        table = _side_by_side([*totals[:1], *tariffs]) if tariffs else None
-        if table is None:
-            joined += own
-        elif totals and not (table.iloc[:, 1:].sum(axis=1) > 1.01 * table.iloc[:, 0].fillna(0) + 0.01).any():
+        table = _side_by_side(parts, "values")
+        if totals and not (table.iloc[:, 1:].sum(axis=1) > 1.01 * table.iloc[:, 0].fillna(0) + 0.01).any():
             findings.note(f"{own[0].file}: took the total of {{meters}}, and ignored its tariffs.", own[0].meter)
             joined += totals
+            continue
+        findings.note(f"{own[0].file}: added up the tariffs of {{meters}}.", own[0].meter)
+        in_service = (table.ffill().notna() & table.bfill().notna()).sum(axis=1) > 1
+        if register.cumulative or (table[in_service].notna().sum(axis=1) > 1).mean() >= TOGETHER_SHARE:
+            joined += [trace.meaning(tariff=trace.register.tariff or "general") for trace in parts]
         else:
-            findings.note(f"{own[0].file}: added up the tariffs of {{meters}}.", own[0].meter, table.shape[1] > 1)
-            least = 1 if _take_turns(table) and not own[0].register.cumulative else table.shape[1]
-            joined.append(_as_trace([*totals[:1], *tariffs], table.sum(axis=1, min_count=least)))
+            joined.append(_as_trace(parts, table).meaning(tariff=None))
     return [trace for own in _alike(joined, "direction") for trace in _netted(own)]
 
 
 def _netted(own: list[Trace]) -> list[Trace]:
-    """Where each interval has one row, delivered or received, the other is none and not missing."""
-    directions = [trace.register.direction for trace in own]
-    is_pair = len(own) == 2 and directions.count("received") == 1 and "net" not in directions
-    if not is_pair or own[0].register.cumulative or np.isin(own[0].times_ns, own[1].times_ns).any():
+    """Where each interval has one reading, delivered or received, the other is none and not missing."""
+    received = [trace for trace in own if trace.register.direction == "received" and trace.is_live]
+    delivered = [trace for trace in own if trace.register.direction in (None, "delivered") and trace.is_live]
+    if not (received and delivered) or own[0].register.cumulative or _meet(received, delivered):
         return own
-    table = _side_by_side(own).abs() * [-1 if direction == "received" else 1 for direction in directions]
-    net = _as_trace(own, table.sum(axis=1, min_count=1))
-    return [replace(net, register=net.register._replace(direction="net"))]
+    table = _side_by_side(delivered + received, "values").abs() * ([1] * len(delivered) + [-1] * len(received))
+    return [_as_trace(delivered + received, table).meaning(direction="net")]
 
 
-def _alike(traces: Sequence[Trace], but_for: str) -> list[list[Trace]]:
+def _meet(some: Sequence[Trace], others: Sequence[Trace]) -> bool:
+    """Whether they ever have values at the same time."""
+    ours, theirs = (np.concatenate([t.times_ns[~np.isnan(t.values)] for t in side]) for side in (some, others))
+    return bool(pd.Index(ours).isin(theirs).any())
+
+
+def _alike(traces: Sequence[Trace], *but_for: str) -> list[list[Trace]]:
     groups = defaultdict(list)
     for trace in traces:
-        groups[trace.meter, trace.register._replace(**{but_for: None})].append(trace)  # type: ignore[arg-type]
+        groups[trace.meter, trace.meaning(**dict.fromkeys(but_for)).register].append(trace)
     return list(groups.values())
 
 
-def _side_by_side(traces: Sequence[Trace]) -> pd.DataFrame:
+def _side_by_side(traces: Sequence[Trace], field: str) -> pd.DataFrame:
     """By time, and by repeat of that time, so that later checks still see readings that conflict."""
     columns = []
     for trace in traces:
-        times = pd.Series(trace.times_ns)
-        columns.append(pd.Series(trace.values, [times, times.groupby(times).cumcount()]))
+        repeat = np.arange(len(trace.times_ns)) - trace.times_ns.searchsorted(trace.times_ns)
+        columns.append(pd.Series(getattr(trace, field), [trace.times_ns, repeat]))
     return pd.concat(columns, axis=1).sort_index()
 
 
-def _take_turns(table: pd.DataFrame) -> bool:
-    return bool((table.notna().sum(axis=1) > 1).mean() < TOGETHER_SHARE)
-
-
-def _as_trace(parts: Sequence[Trace], values: pd.Series) -> Trace:
-    times_ns, step_ns = steadied(values.index.get_level_values(0).to_numpy())
-    rows = _side_by_side([replace(part, values=part.rows) for part in parts]).min(axis=1).to_numpy(int)
-    label, register = " + ".join(part.label for part in parts), parts[0].register._replace(tariff=None)
-    return replace(
-        parts[0],
-        register=register,
-        label=label,
-        rows=rows,
-        times_ns=times_ns,
-        values=values.to_numpy(),
-        step_ns=step_ns,
-    )
+def _as_trace(parts: Sequence[Trace], table: pd.DataFrame) -> Trace:
+    rows, lengths_ns = (_side_by_side(parts, field).min(axis=1).to_numpy(np.int64) for field in ("rows", "lengths_ns"))
+    times_ns, values = table.index.get_level_values(0).to_numpy(), table.sum(axis=1, min_count=1).to_numpy()
+    label = " + ".join(part.label for part in parts)
+    return timed(replace(parts[0], label=label, rows=rows, times_ns=times_ns, values=values, lengths_ns=lengths_ns))

@@ -22,9 +22,11 @@ class Register(NamedTuple):
     cumulative: bool = False
     unit_stated: bool = True
     tariff: str | None = None
-    """Its name, if it counts only a part of the energy."""
+    """Its name, if it counts only a part of the energy, or is the voltage of one element."""
 
 
+MOST_PARTS = 16
+"""Of a column that gives each row's direction or tariff."""
 _PREFIXES = {"": 1e-6, "k": 1e-3, "m": 1.0}
 _UNITS = {
     **{prefix + "w": Register("p_mw", scale) for prefix, scale in _PREFIXES.items()},
@@ -47,7 +49,7 @@ _UNIT_SPELLINGS = (
     ("to_(?:the_)?grid|feed_?in|fed_in|from_customer", "export"),
     ("from_(?:the_)?grid|to_customer", "import"),
     ("(off|on|mid|part|semi|super_?off)_peak", r"\1peak"),
-    (r"(?:t|tariff|tarif|rate|tou|zone|tier|band)_?(\d)", r"t\1"),
+    (r"(?:t|tariff|tarif|rate|tou|zone|tier|band)_?(\d+)", r"t\1"),
     (r"(?:tariff|rate|tou)_([a-d])", r"t\1"),
     # OBIS codes: 1.8.1 is the energy delivered at the first tariff.
     (r"1_8_([0-9])", r"import_t\1"),
@@ -69,7 +71,9 @@ _OTHER_MEASURES = re.compile(
     r"min|max|minimum|maximum|std|stdev|thd|angle|nominal|nom|base|rated|rating|limit|setpoint|cost|price"
     r"|multiplier|factor|quality|status|flag|neutral|unbalance|loss|losses|[km]vah?"
 )
-_TARIFF = re.compile(r"t[1-9a-d]|(\w*(off|on|mid|part|semi))?peak|shoulder|day|night|high|low|normal|[hnl]t|controlled")
+_TARIFF = re.compile(
+    r"t[1-9]\d*|t[a-d]|(\w*(off|on|mid|part|semi))?peak|shoulder|day|night|high|low|normal|[hnl]t|controlled"
+)
 _PHASES = {name: phase for number, phase in enumerate("abc", 1) for name in (phase, f"{phase}n", f"l{number}")}
 _PHASES |= {"ab": "a", "bc": "b", "ca": "c"}
 _FILLERS = {"avg", "average", "mean", "rms", "total", "active", "reactive", "energy", "power", "interval", "usage"}
@@ -83,11 +87,14 @@ def parse_register(text: str) -> Register | None:
     if any(_OTHER_MEASURES.fullmatch(word) for word in words):
         return None
     register, words = _unit(words)
-    tariff = " ".join(filter(_TARIFF.fullmatch, words)) or None
+    tariffs = list(filter(_TARIFF.fullmatch, words))
+    if not {*_DIRECTIONS, "usage"}.isdisjoint(words):  # numbered registers of one direction
+        tariffs += [f"t{n}" for word, n in pairwise(words) if n in "123456789" and n and _takes_a_number(word)]
+    tariff = " ".join(tariffs) or None
     # The peak of a power or a voltage is no mean.
     if register is None or (not register.energy and "peak" in str(tariff)):
         return None
-    register = register._replace(tariff=tariff if register.energy else None)
+    register = register._replace(tariff=tariff if register.energy or register.quantity == "volts" else None)
     after_measure = [word for before, word in pairwise(words) if _names_a_measure(before)]
     register = register._replace(phase=next((_PHASES[word] for word in after_measure if word in _PHASES), None))
     if register.quantity not in ("p_mw", "q_mvar"):
@@ -103,6 +110,32 @@ def names_a_part(text: str) -> bool:
     """Whether some words give a direction or a tariff."""
     register = parse_register(f"{text} kWh")
     return register is not None and bool(register.direction or register.tariff)
+
+
+def telling_words(text: str) -> set[str]:
+    """The words of a label that may say which way its energy flows, in whatever language."""
+    plain = {*_UNITS, *_FILLERS, *_CUMULATIVE, *_PHASES, "general", "load", "register", "phase", "t0", ""}
+    words = [word for word in _words(text) if word not in plain and not _TARIFF.fullmatch(word)]
+    register = parse_register(f"{text} kWh")
+    return {word for word in words if not (word.isdecimal() and register and register.tariff)}
+
+
+def is_unit(text: str) -> bool:
+    """Whether it is a unit that is read, and nothing else."""
+    return " ".join(_words(text)) in _UNITS
+
+
+def described(text: str) -> tuple[str, str]:
+    """A label's meaning and unit as a columns file gives them, with `?` for a meaning in doubt."""
+    unit = next((word for word in reversed(_words(text)) if word in _UNITS), "")
+    register = parse_register(text) or (None if unit else parse_register(f"{text} kWh"))
+    if register is None:
+        return "ignore", ""
+    names = {"volts": "voltage", "vm_pu": "voltage pu", "i_ka": "current", "delivered": "import", "received": "export"}
+    name = register.direction or ("?" if telling_words(text) or not unit else "net")
+    words = [names.get(register.quantity) or names.get(name, name), register.tariff]
+    words += [register.phase and f"phase {register.phase}", "cumulative" * register.cumulative]
+    return " ".join(filter(None, words)), unit.replace("w", "W").replace("m", "M", unit[:2] in ("mw", "mv"))
 
 
 def stated_unit(titles: Iterable[str]) -> str:
@@ -135,6 +168,10 @@ def _words(text: str) -> list[str]:
 def _names_a_measure(word: str) -> bool:
     # In FEEDER_A_MW the letter is part of a name.
     return word in _UNITS or word in ("voltage", "current", "i", "phase", "ph", "p", "q", *_FILLERS, *_DIRECTIONS)
+
+
+def _takes_a_number(word: str) -> bool:
+    return word in ("register", "reg", "channel", "counter") or _names_a_measure(word)
 
 
 def _unit(words: list[str]) -> tuple[Register | None, list[str]]:

@@ -9,16 +9,16 @@ import pandas as pd
 from gridse.tables.exports.findings import Findings
 from gridse.tables.exports.intervals import Grid
 from gridse.tables.exports.meters import Metered
+from gridse.tables.exports.options import DAY_NS
 from gridse.tables.schema import POWERS
 
-# A date says nothing of the hour or the zone, and both meters may report on the day of an exchange.
-DAY_NS = pd.Timedelta(days=1).value
 # A faulty meter is replaced within a billing period. After a longer silence, the next one may be another customer's.
 LONGEST_EXCHANGE_NS = 35 * DAY_NS
 
 
 def within_dates(m: Metered, grid: Grid, findings: Findings) -> Metered:
     """Less the readings from outside the map's dates, when the meter was somewhere else."""
+    # A date says nothing of the hour or the zone, and both meters may report on the day of an exchange.
     (start, end), means = m.meter.service_ns, {}
     for key, series in m.means.items():
         ends_ns = grid.ends_ns(series.index.to_numpy())

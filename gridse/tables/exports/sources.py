@@ -11,16 +11,25 @@ import pandas as pd
 
 from gridse.errors import InputError, listing
 from gridse.tables.cells import Header, column_name
-from gridse.tables.exports.layout import CHANNEL, MAYBE_METER, METER, QUALITY, TAG, VALUE, matching, time_words
+from gridse.tables.exports.layout import (
+    CHANNEL,
+    MAYBE_METER,
+    METER,
+    PHASE,
+    QUALITY,
+    TAG,
+    VALUE,
+    is_text,
+    matching,
+    time_words,
+)
+from gridse.tables.exports.meanings import Meaning
 from gridse.tables.exports.meter_map import MeterMap
-from gridse.tables.exports.registers import Register, names_a_part, parse_phase, parse_register
+from gridse.tables.exports.registers import MOST_PARTS, Register, names_a_part, parse_phase, parse_register
+from gridse.tables.exports.trace import UNNAMED
 from gridse.tables.faults import quoted
 from gridse.tables.labels import parse_labels
 
-UNNAMED = ""
-"""The meter of a file that does not name it."""
-_PHASE = re.compile("phase")
-_SAMPLED_ROWS, _MOST_PARTS = 1000, 16
 _VOLTAGES = ("volts", "vm_pu")
 
 
@@ -48,10 +57,12 @@ class Sources:
     nameless: list[int] = field(default_factory=list)
 
 
-def export_header(meter_map: MeterMap) -> Header:
+def export_header(meter_map: MeterMap, meanings: Sequence[Meaning]) -> Header:
     """Tells an export's header from its titles."""
+    said = {column_name(one.heading): column_name(one.text) for one in meanings}
 
     def matches(names: Sequence[str]) -> bool:
+        names = [said.get(name, name) for name in names]
         others = [name for name in names if not time_words(name)]
         dated = any(re.match(r"\d{1,4}_\d\d?_\d{2,4}", name) for name in names)  # a title: "From, 2024-01-01"
         if dated or not any(len(name) < 50 and time_words(name) for name in names):
@@ -74,10 +85,10 @@ def find_sources(cells: pd.DataFrame, names: Sequence[str], meter_map: MeterMap,
     if meter_column is None and len(units := {meter.unit for meter in meter_map.meters.values()} - {""}) == 1:
         unit = unit or units.pop() * (len(meter_map.meters) == 1)
     # Columns such as `Consumed`, whose unit is given elsewhere.
-    bare = [p for p, name in enumerate(free) if p not in registers and names_a_part(name) and not _is_text(cells, p)]
+    bare = [p for p, name in enumerate(free) if p not in registers and names_a_part(name) and not is_text(cells, p)]
     has_power = any(register.quantity == "p_mw" for register in registers.values())
     bare = [] if has_power else bare
-    values = [p for p in matching(VALUE, free) if not _is_text(cells, p)] or matching(VALUE, free)
+    values = [p for p in matching(VALUE, free) if not is_text(cells, p)] or matching(VALUE, free)
     is_wide = bool(registers) or bool(set(bare) - set(values)) or len(bare) > 1
     value_columns, bare = ([], bare or values[: not has_power]) if is_wide else (values, [])
     value_columns.sort(key=lambda position: "value" not in column_name(names[position]))
@@ -91,7 +102,7 @@ def find_sources(cells: pd.DataFrame, names: Sequence[str], meter_map: MeterMap,
         for p, name in enumerate(free)
         if name and p not in taken | set(matching(QUALITY, free)) and _splits(cells, p, meter_column)
     ]
-    keys = {"meter": [] if meter_column is None else [meter_column], "phase": matching(_PHASE, free)[:1]}
+    keys = {"meter": [] if meter_column is None else [meter_column], "phase": matching(PHASE, free)[:1]}
     key_columns = [*keys["meter"], *keys["phase"], *channel_columns]
     group, labels = _groups(cells, key_columns)
     sources = Sources(group, key_columns=key_columns)
@@ -116,13 +127,19 @@ def find_sources(cells: pd.DataFrame, names: Sequence[str], meter_map: MeterMap,
             elif register := _long_register(channel, rest, named_by_rest=is_tag or not channel) or _with_unit(
                 f"{channel} {names[value_columns[0]]}", meter, meter_map, unit
             ):
-                found = [Source(value_columns[0], meter, register, channel or rest, is_tag)]
+                found = [
+                    Source(value_columns[0], meter, register, f"{rest * is_tag} {channel}".strip() or rest, is_tag)
+                ]
             else:
                 sources.unread[number] = channel or rest or names[value_columns[0]]
         elif label is None:
             found = _column_tags(free, own_registers(UNNAMED, channel), meter_map)
+            found = [source._replace(label=f"{channel} {source.label}".strip()) for source in found]
         elif meter := meter_map.find(label):
-            found = [Source(p, meter, one, names[p], False) for p, one in own_registers(meter, channel).items()]
+            found = [
+                Source(p, meter, one, f"{channel} {names[p]}".strip(), False)
+                for p, one in own_registers(meter, channel).items()
+            ]
         else:
             sources.unmapped[number] = label
         phase = parse_phase(texts[len(keys["meter"])]) if keys["phase"] else None
@@ -144,19 +161,14 @@ def _with_unit(text: str, meter: str, meter_map: MeterMap, unit: str) -> Registe
     return parse_register(f"{text} {(meter and meter_map.meters[meter].unit) or unit}")
 
 
-def _is_text(cells: pd.DataFrame, position: int) -> bool:
-    texts = cells.iloc[:_SAMPLED_ROWS, position].dropna().astype(str)
-    return bool(texts.str.match(r"\s*[^\W\d]").mean() > 0.5)
-
-
 def _splits(cells: pd.DataFrame, position: int, meter_column: int | None) -> bool:
     """Whether a column, whatever its heading, says which direction or tariff each of a meter's rows is for."""
-    if not _is_text(cells, position):
+    if not is_text(cells, position):
         return False
     labels = parse_labels(cells.iloc[:, position])
     texts = labels.cat.categories
     # One may be plain, as `Usage` beside `Export` is.
-    if not 1 < len(texts) <= _MOST_PARTS or sum(not names_a_part(text) for text in texts) > 1:
+    if not 1 < len(texts) <= MOST_PARTS or sum(not names_a_part(text) for text in texts) > 1:
         return False
     return meter_column is None or bool(labels.groupby(cells.iloc[:, meter_column].to_numpy()).nunique().max() > 1)
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from gridse.tables.exports.findings import Findings, named
 from gridse.tables.exports.intervals import Grid
-from gridse.tables.exports.meters import Metered, averaged, summed
+from gridse.tables.exports.meters import Metered, averaged
 from gridse.tables.exports.service import customers_of, is_absent
 from gridse.tables.schema import PLACE_COLUMNS, POWERS, Channel
 
@@ -57,7 +57,9 @@ def channel_means(
                 powers.append(power.combine_first(pd.Series(0.0, numbers[is_absent(customer, numbers, grid)])))
                 silent += names * powers[-1].empty
         if not silent:
-            means[channel] = summed(powers)
+            means[channel] = (
+                pd.concat(powers).groupby(level=0).sum(min_count=len(powers)).dropna() if powers[1:] else powers[0]
+            )
             lost = len(numbers) - len(means[channel])
             findings.note("Left {count} summed powers missing, as one of the bus's meters was silent.", count=lost)
             shared += [channel.bus] * (len(powers) > 1)

@@ -1,7 +1,8 @@
-"""One export file as traces: each register of each meter through time."""
+"""An export that is a table, as traces."""
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,51 +10,33 @@ import numpy as np
 import pandas as pd
 
 from gridse.errors import InputError, listing
-from gridse.tables.cells import Table, file_faults
-from gridse.tables.exports.clock import joined_date_and_time, misdated_midnights, steadied, to_utc
+from gridse.tables.cells import Table
+from gridse.tables.exports.clock import counted_hours, misdated_midnights, to_utc
 from gridse.tables.exports.findings import Findings, counted, named
-from gridse.tables.exports.green_button import is_green_button, read_green_button
-from gridse.tables.exports.layout import QUALITY, TimeColumns, find_time_columns, matching, squeezed, time_words
+from gridse.tables.exports.guesses import ANY_HEADERS, asking, guessed
+from gridse.tables.exports.layout import (
+    QUALITY,
+    SAMPLED_ROWS,
+    TimeColumns,
+    find_time_columns,
+    matching,
+    squeezed,
+    time_words,
+)
+from gridse.tables.exports.meanings import Meaning, translated
 from gridse.tables.exports.meter_map import MeterMap
-from gridse.tables.exports.nem12 import read_nem12
-from gridse.tables.exports.options import Options, Stamps
-from gridse.tables.exports.registers import Register, parse_register, stated_unit
+from gridse.tables.exports.options import Options
+from gridse.tables.exports.registers import parse_register, stated_unit
 from gridse.tables.exports.sources import Sources, export_header, find_sources
+from gridse.tables.exports.trace import Trace
 from gridse.tables.faults import quoted, row_faults
 from gridse.tables.feeder_zone import timestamps_zone
 from gridse.tables.labels import parse_labels
 from gridse.tables.numbers import parse_numbers
-from gridse.tables.opening import frame_table, read_table
-from gridse.tables.timestamps import parse_timestamps
+from gridse.tables.opening import read_table
+from gridse.tables.timestamps import joined_date_and_time, parse_timestamps
 
 _BAD_QUALITY = re.compile("bad.*|invalid|missing|nodata|(comm)?(fail|failed|failure|error|lost)|offline|stale")
-
-
-@dataclass(frozen=True)
-class Trace:
-    """One register of one meter in one file, in time order."""
-
-    meter: str
-    register: Register
-    label: str
-    is_tag: bool
-    file: str
-    rows: np.ndarray
-    times_ns: np.ndarray
-    values: np.ndarray
-    """As logged, with NaN for an empty cell."""
-    step_ns: int | None
-    stamps: Stamps | None
-    """What the header or the user says of the timestamps."""
-    zone: str | None
-    """That of the export's clock, if it is known. The times are then in UTC."""
-    is_plain: bool = False
-    """Whether the file's format says that its energy is each interval's."""
-
-    @property
-    def in_utc(self) -> bool:
-        """Or else on the export's own clock."""
-        return self.zone is not None
 
 
 @dataclass(frozen=True)
@@ -65,8 +48,8 @@ class Export:
     names: list[str]
     time: TimeColumns
     sources: Sources
-    is_standard: bool
-    """Whether its format is NEM12 or Green Button."""
+    as_written: tuple[list[str], pd.DataFrame]
+    """The headings and cells before the columns file was applied."""
 
     @property
     def meters(self) -> set[str]:
@@ -79,29 +62,44 @@ class Export:
         return replace(self, sources=replace(self.sources, by_group=by_group))
 
 
-def open_export(path: Path, file: str, meter_map: MeterMap, options: Options) -> Export:
+def open_export(path: Path, file: str, meter_map: MeterMap, meanings: Sequence[Meaning], findings: Findings) -> Export:
     """Read a file's cells and make out its columns. `file` is its name in messages."""
-    with file_faults(path):
-        standard = read_green_button(path, meter_map) if is_green_button(path) else read_nem12(path, options.timezone)
-    table = read_table(path, export_header(meter_map)) if standard is None else frame_table(standard)
-    names, cells = _with_units_row([str(name) for name in table.cells.columns], table.cells)
-    top = cells.iloc[:1000]
+    table = read_table(path, export_header(meter_map, meanings), *ANY_HEADERS)
+    written = _with_units_row([str(name) for name in table.cells.columns], table.cells)
+    if written[1].empty:
+        raise InputError(*(f"{file}: {fault}" for fault in ("there are no rows below the header", *table.faults)))
+    try:
+        return _understood(file, table, written, meter_map, meanings)
+    except InputError as error:
+        guesses, is_sure = guessed(*written, meter_map, meanings)
+        if is_sure:
+            with suppress(InputError):
+                columns = [one for one in guesses if one.heading in written[0]]
+                export = _understood(file, table, written, meter_map, [*columns, *meanings])
+                said = listing((f"{quoted(one.heading)} as {one.text}" for one in columns), 20)
+                findings.note(f"{file}: from their contents, took {said}.")
+                return export
+        faults = (*table.faults, f"{error}. {asking(guesses)}")
+        raise InputError(*(f"{file}: {fault}" for fault in faults)) from error
+
+
+def _understood(
+    file: str, table: Table, written: tuple[list[str], pd.DataFrame], meter_map: MeterMap, meanings: Sequence[Meaning]
+) -> Export:
+    names, cells, unit = translated(*written, meanings)
+    top = cells.iloc[:SAMPLED_ROWS]
     first_cells = [
         next(iter(parse_labels(top.iloc[:, p]).dropna()), "") if time_words(n) else "" for p, n in enumerate(names)
     ]
-    time = find_time_columns(names, first_cells)
-    try:
-        if time is None:
-            raise InputError(f"there is no column of times; the columns are {listing(map(quoted, names), 20)}")
-        if cells.empty:
-            raise InputError("there are no rows below the header")
-        untimed = [
-            "" if p in time.positions or (time_words(n) and not parse_register(n)) else n for p, n in enumerate(names)
-        ]
-        sources = find_sources(cells, untimed, meter_map, stated_unit(table.titles))
-        return Export(file, replace(table, cells=cells), names, time, sources, standard is not None)
-    except InputError as error:
-        raise InputError(*(f"{file}: {fault}" for fault in (*error.faults, *table.faults))) from error
+    if (time := find_time_columns(names, first_cells)) is None:
+        raise InputError(f"there is no column of times; the columns are {listing(map(quoted, written[0]), 20)}")
+    untimed = [
+        "" if p in time.positions or (time_words(n) and not parse_register(n)) else n for p, n in enumerate(names)
+    ]
+    sources = find_sources(cells, untimed, meter_map, unit or stated_unit(table.titles))
+    if sources.unread and not any(sources.by_group):
+        raise InputError(f"there is no unit that is read for {named('register', sources.unread.values())}")
+    return Export(file, replace(table, cells=cells), names, time, sources, written)
 
 
 def _with_units_row(names: list[str], cells: pd.DataFrame) -> tuple[list[str], pd.DataFrame]:
@@ -141,22 +139,15 @@ def read_traces(export: Export, meter_map: MeterMap, options: Options, findings:
     for number, positions in pd.Series(timed).groupby(group[timed]).indices.items():
         own = timed[positions]
         own = own[np.argsort(times[own], kind="stable")]
-        times_ns, step_ns = steadied(times[own].view(np.int64))
-        rows, stamps = cells.index[own].to_numpy(), export.time.stamps or options.stamps
+        rows, times_ns, unknown_ns = (
+            cells.index[own].to_numpy(),
+            times[own].view(np.int64),
+            np.broadcast_to(0, len(own)),
+        )
+        clock = export.time.stamps or options.stamps, zones[number]
         traces += [
             Trace(
-                s.meter,
-                s.register,
-                s.label,
-                s.is_tag,
-                file,
-                rows,
-                times_ns,
-                numbers[s.column][own],
-                step_ns,
-                stamps,
-                zones[number],
-                export.is_standard,
+                s.meter, s.register, s.label, s.is_tag, file, rows, times_ns, numbers[s.column][own], unknown_ns, *clock
             )
             for s in sources.by_group[number]
         ]
@@ -213,12 +204,23 @@ def _instants(
 ) -> tuple[np.ndarray, Sequence[str | None]]:
     """Each row's time, and each group's zone. With a zone, the time is in UTC."""
     columns = [cells.iloc[:, position] for position in export.time.positions]
-    stamps = columns[0] if len(columns) == 1 else joined_date_and_time(*columns)
     zones = [
         "UTC" if export.time.utc else (found and meter_map.meters[found[0].meter].timezone) or options.timezone
         for found in export.sources.by_group
     ]
     present = {zone for zone, found in zip(zones, export.sources.by_group, strict=True) if found}
+    by_number = np.full(len(cells), np.datetime64("NaT", "ns"))
+    if len(columns) == 2 and (hours := parse_labels(columns[1])).cat.categories.str.fullmatch(r"\d\d?").all():
+        dates = parse_timestamps(columns[0], date_order=options.date_order)[0].to_numpy("datetime64[ns]")
+        for zone in filter(None, present):
+            own = np.array([name == zone for name in zones])[group] & hours.notna().to_numpy()
+            by_number[own] = counted_hours(dates[own], hours[own].to_numpy(int), zone, group[own])
+        if export.time.stamps == "beginning":
+            by_number[:] = np.datetime64("NaT")
+        if None in present and "25" in hours.cat.categories:
+            findings.fault(f"{export.file}: an hour 25 is that of daylight saving's end; pass --timezone ZONE")
+        columns[1] = hours.astype(object).mask(~np.isnat(by_number), "12")  # any hour that every day has
+    stamps = columns[0] if len(columns) == 1 else joined_date_and_time(*columns)
     parsed, faults = parse_timestamps(stamps, date_order=options.date_order)
     has_offsets = parsed.dt.tz is not None
     if has_offsets and faults and len(present) == 1:  # some rows may lack their offset
@@ -240,4 +242,4 @@ def _instants(
         findings.note(f"{export.file}: times are taken as {zone}.")
         own = np.array([name == zone for name in zones])[group]
         times[own] = to_utc(times[own], zone, group[own], stamps[own], export.file, findings)
-    return times, zones
+    return np.where(np.isnat(by_number), times, by_number), zones
