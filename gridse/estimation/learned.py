@@ -77,6 +77,7 @@ class Learned:
                 "and the estimates are rough. Give the meters' phases in a phase column, with an OpenDSS circuit or "
                 "no network."
             )
+        lines += notes.get("network", [])
         if unread := [channel for channel, read in zip(layout.inputs, model.prior.is_read, strict=True) if not read]:
             lines.append(f"The history never read {listing(unread, 3)}; the bars allow for that.")
         if found := sum(label is None and len(phase) == 1 for _, label, phase, *_ in notes.get("meters", [])):

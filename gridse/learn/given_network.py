@@ -73,7 +73,10 @@ def fit_network(history: Snapshots, source_buses: list[str], network: Network, f
         # The twin keeps what fits the readings best, but that says nothing of the lines.
         corrections |= {name: [1.0] * len(corrections[name]) for name in ("r_factor", "x_factor", "ratio_factor")}
         fitted.notes["looks_single_phase"] = True
-    return replace(fitted, notes=fitted.notes | {"calibration": corrections, "indices": network.indices})
+    return replace(
+        fitted,
+        notes=fitted.notes | {"calibration": corrections, "indices": network.indices, "network": list(network.notes)},
+    )
 
 
 def _as_one_phase(network: Network, layout: Layout) -> PhaseNetwork:

@@ -23,14 +23,18 @@ class Trust:
         return cls(torch.zeros(0, voltages, dtype=torch.float64), torch.zeros(0, dtype=torch.float64))
 
     @classmethod
-    def earned(cls, directions: Tensor, gap: Tensor, misfit: Tensor) -> "Trust":
-        """The least-squares share of the DipDNN's `gap` to the twin that the twin's validation `misfit` bears out."""
+    def earned(cls, directions: Tensor, reach: Tensor, gap: Tensor, misfit: Tensor) -> "Trust":
+        """The least-squares share of the DipDNN's `gap` to the twin that the twin's validation `misfit` bears out.
+
+        It is no more than taps and loads can do: one deviation of them moves the voltages by `reach`.
+        """
         gap, misfit = gap @ directions.T, misfit @ directions.T
         gain, size = gap * misfit, gap.square()
         shares = gain.sum(dim=0) / size.sum(dim=0)
         by_day = torch.stack([day.sum(dim=0) for day in (gain - shares * size).split(ALIKE_SNAPSHOTS)])
         is_earned = shares > TRUST_SIGMAS * by_day.norm(dim=0) / size.sum(dim=0)
-        return cls(directions[is_earned], shares[is_earned].clamp_max(1.0))
+        shares = shares.minimum(reach / gap.std(dim=0)).clamp_max(1.0)
+        return cls(directions[is_earned], shares[is_earned])
 
     @property
     def main_share(self) -> float:

@@ -70,6 +70,8 @@ class Network:
     """Each branch's rating at its from end, or NaN."""
     indices: dict[str, dict[str, str]]
     """The label of each `bus` and each `line`, by its index in the net."""
+    notes: tuple[str, ...] = ()
+    """Sentences that say what was simplified."""
 
     @cached_property
     def is_reciprocal(self) -> bool:

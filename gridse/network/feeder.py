@@ -33,6 +33,11 @@ LEAST_DROP_PU = 1e-7
 # Rounding leaves a mismatch of about this share of the stiffest branch's admittance.
 ROUNDING_SHARE = 1e-14
 
+# No conductor carries so much. pandapower gives 99,999 kA or MVA to a MATPOWER branch without a rating.
+PLACEHOLDER_KA = 70.0
+# A rated switch has so many times the least impedance, which is about that of its contacts.
+SWITCH_FACTOR = 100
+
 
 def runpp(net: pp.pandapowerNet, tolerance_mva: float = 1e-8, **options: Any) -> None:
     """pandapower's power flow, with transformer shifts."""
@@ -152,13 +157,7 @@ class Feeder:
             ends = self.net[kind][self.net[kind].in_service.astype(bool)].filter(["bus", "from_bus", "to_bus"])
             injecting |= self.bus_labels.index.isin(ends.to_numpy().ravel())
         injecting[sources] = False
-        lines, transformers = self.net.line.loc[self.line_labels.index], self.net.trafo.loc[self.transformer_index]
-        labels = [*self.line_labels, *(f"trafo {index}" for index in transformers.index)]
-        rated_ka = np.full(len(rows), np.nan)
-        rated_ka[: len(labels)] = [
-            *(lines.max_i_ka * lines.df * lines.parallel),
-            *(transformers.sn_mva * transformers.df * transformers.parallel / (np.sqrt(3) * transformers.vn_hv_kv)),
-        ]
+        labels, rated_ka = self._labels_and_ratings()
         return Network(
             nodes=tuple(Node(label) for label in self.bus_labels),
             node_points=points,
@@ -177,10 +176,51 @@ class Feeder:
             ),
             lines=tuple(self.line_labels),
             transformers=len(self.line_labels) + np.arange(len(self.transformer_index)),
-            labels=(*labels, *(f"branch {index}" for index in range(len(labels), len(rows)))),
-            rated_ka=np.where(rated_ka > 0, rated_ka, np.nan),
+            labels=labels,
+            rated_ka=np.where((rated_ka > 0) & (rated_ka < PLACEHOLDER_KA), rated_ka, np.nan),
             indices={"bus": self.bus_labels.rename(str).to_dict(), "line": self.line_labels.rename(str).to_dict()},
+            notes=self.notes,
         )
+
+    def _labels_and_ratings(self) -> tuple[tuple[str, ...], np.ndarray]:
+        """Of the energised branches. A switch that is rated lower than its line or transformer limits that."""
+        net, places, in_service = self.net, self.net._pd2ppc_lookups["branch"], self.net._ppc["internal"]["branch_is"]
+        lines, units, three, switches = net.line, net.trafo, net.trafo3w, net.switch
+        switch_ka = switches.get("in_ka", pd.Series(np.nan, switches.index)).astype(float).where(lambda ka: ka > 0)
+
+        def least_ka(kind: str, table: pd.DataFrame, own_ka: pd.Series, scale: pd.Series | float = 1.0) -> pd.Series:
+            by_element = (switch_ka * scale)[switches.et == kind].groupby(switches.element).min()
+            return np.fmin(own_ka.where(own_ka > 0), by_element.reindex(table.index))
+
+        # A transformer's rating is the current on its high side.
+        to_high = net.bus.vn_kv[switches.bus].to_numpy() / units.vn_hv_kv.reindex(switches.element).to_numpy()
+        unit_ka = units.sn_mva * units.df * units.parallel / (np.sqrt(3) * units.vn_hv_kv)
+        sides, is_branch = ("hv", "mv", "lv"), net.get("_impedance_bb_switches", np.zeros(len(switches), dtype=bool))
+        found = {
+            "line": (_labels(lines), least_ka("l", lines, lines.max_i_ka * lines.df * lines.parallel)),
+            "trafo": ([f"trafo {index}" for index in units.index], least_ka("t", units, unit_ka, to_high)),
+            "trafo3w": (
+                [f"trafo3w {index} {side}" for side in sides for index in three.index],
+                np.concatenate([three[f"sn_{side}_mva"] / (np.sqrt(3) * three.vn_hv_kv) for side in sides]),
+            ),
+            "switch": ([f"switch {label}" for label in _labels(switches)[is_branch]], switch_ka[is_branch]),
+        }
+        labels, rated_ka = np.full(len(in_service), "", dtype=object), np.full(len(in_service), np.nan)
+        for kind in found.keys() & places.keys():
+            labels[slice(*places[kind])], rated_ka[slice(*places[kind])] = found[kind]
+        own = net._ppc["internal"]["branch"][:, [F_BUS, T_BUS]].real.astype(int)
+        kept = np.flatnonzero(in_service)[self.is_kept[own].all(axis=1)]
+        return tuple(label or f"branch {index}" for index, label in enumerate(labels[kept])), rated_ka[kept]
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Sentences that say what was simplified."""
+        count = sum(int(self.net[f"asymmetric_{kind}"].in_service.sum()) for kind in ("load", "sgen"))
+        said = (
+            f"{self.name} has {count:,} unbalanced loads or generators, whose phases are summed to a balanced network. "
+            "That understates the worst phase's voltage drop; give an OpenDSS circuit to keep the phases."
+        )
+        return (said,) if count else ()
 
     @cached_property
     def is_kept(self) -> np.ndarray:
@@ -245,6 +285,13 @@ def _least_impedance_pu(net: pp.pandapowerNet) -> float:
     least_pu = LEAST_DROP_PU / max(sum(net[kind].p_mw.abs().sum() for kind in ("load", "sgen", "gen")), 0.01)
     per_km = net.line.length_km / net.line.parallel / net.bus.vn_kv.reindex(net.line.from_bus).to_numpy() ** 2
     found = [np.inf]
+    # pandapower fuses the buses of a closed switch, which hides its current, unless it has an impedance.
+    switches = net.switch.reindex(columns=["et", "bus", "in_ka", "z_ohm"])
+    if (is_rated := (switches.et == "b") & (switches.in_ka > 0) & ~(switches.z_ohm > 0)).any():
+        net.switch.loc[is_rated, "z_ohm"] = (
+            SWITCH_FACTOR * least_pu * net.bus.vn_kv[switches.bus[is_rated]].to_numpy() ** 2
+        )
+        found.append(SWITCH_FACTOR * least_pu)
     for kind, columns, to_pu in (
         ("line", ["r_ohm_per_km", "x_ohm_per_km"], per_km),
         ("impedance", ["rft_pu", "xft_pu"], 1 / net.impedance.sn_mva),

@@ -1,11 +1,26 @@
 """A utility's three-phase network as arrays, and the corrections that a history can make to it."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from gridse.network.grid import Grid
 from gridse.tables.schema import Node
+
+
+class Terminal(NamedTuple):
+    """Where a winding of a three-winding transformer meets its bus."""
+
+    label: str
+    branches: np.ndarray
+    """All of the transformer's."""
+    buses: np.ndarray
+    rated_mva: float
+    """Of each phase."""
+    base_kv: float
+    shunt_pu: np.ndarray
+    """The transformer's part of the admittances at those buses, such as the path to earth that a delta gives."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +47,11 @@ class PhaseNetwork:
     """The buses whose capacitors may switch: those with a control, or all if the network has no such control."""
     spreads: np.ndarray | float = 1.0
     """Each branch's doubt in length, over one line's. It is less where a branch stands for several lines in a row."""
+    terminals: list[Terminal] = field(default_factory=list)
+    mismatch_pu: np.ndarray | float = 0.0
+    """How far each node's voltage is from the circuit's own, where the arrays cannot hold all of the circuit."""
+    notes: tuple[str, ...] = ()
+    """Sentences that say what was left out or simplified."""
 
 
 @dataclass(frozen=True)

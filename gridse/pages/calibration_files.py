@@ -10,13 +10,13 @@ from gridse.network.corrected import changes_of, changes_table
 from gridse.network.dss.circuit import Circuit
 from gridse.simulation.dss.builtin import THREE_PHASE
 from gridse.simulation.network_file import write_net
-from gridse.simulation.simulate import AnyFeeder
+from gridse.simulation.simulate import CIRCUIT_ENDINGS, AnyFeeder
 from gridse.tables.writers import side_output, write_table
 
 
 def calibration_paths(model: Path, network: Path) -> list[Path]:
     """Of the calibrated network, and of what changed in it."""
-    ending = "dss" if network.suffix.lower() == ".dss" or str(network) in THREE_PHASE else "json"
+    ending = "dss" if network.suffix.lower() in CIRCUIT_ENDINGS or str(network) in THREE_PHASE else "json"
     return [side_output(model, f"network.{ending}"), side_output(model, "lines.csv")]
 
 

@@ -60,7 +60,7 @@ def _check_file(path: Path) -> None:
     if path.suffix.lower() not in READERS:
         raise InputError(
             f"{path} is not a kind of network file that can be read: use pandapower's .json or .xlsx, "
-            "or MATPOWER's .m or .mat"
+            "MATPOWER's .m or .mat, or OpenDSS's .dss or .txt"
         )
     if not start:
         raise InputError(f"{path} is empty")

@@ -32,6 +32,7 @@ from gridse.tables.snapshots import Snapshots
 MAX_BUS_HOURS = 110_000_000
 # The upper limit of EN 50160, which is wider than that of ANSI C84.1.
 HIGH_PU = 1.1
+CIRCUIT_ENDINGS = (".dss", ".txt")
 AnyFeeder: TypeAlias = Feeder | Circuit
 FeederSource: TypeAlias = str | Path | pp.pandapowerNet | AnyFeeder
 HourChoice = Callable[[pd.DatetimeIndex], np.ndarray]
@@ -95,6 +96,7 @@ class Simulation:
                 )
         if isinstance(self.feeder, Feeder) and (fixed := self.feeder.steady_kinds):
             lines.append(f"These elements keep the settings that the network gives them: {listing(fixed)}.")
+        lines += self.feeder.notes
         if self.feeder.dead_buses:
             lines.append(f"These buses are de-energised and are left out: {listing(self.feeder.dead_buses)}.")
         return lines
@@ -116,7 +118,11 @@ def open_feeder(feeder: FeederSource) -> AnyFeeder:
         return build_circuit(str(feeder))
     if not (path := Path(feeder)).is_file():
         raise InputError(f"the feeder {str(feeder)!r} is neither a file nor one of {', '.join(BUILT_IN + THREE_PHASE)}")
-    return Circuit.from_file(path) if path.suffix.lower() == ".dss" else Feeder.from_net(read_net(path), path.stem)
+    return (
+        Circuit.from_file(path)
+        if path.suffix.lower() in CIRCUIT_ENDINGS
+        else Feeder.from_net(read_net(path), path.stem)
+    )
 
 
 def balanced(feeder: AnyFeeder, purpose: str) -> Feeder:

@@ -12,7 +12,7 @@ from gridse.estimation.twin import Twin
 from gridse.learn.dipdnn.hybrid import Guesses
 from gridse.learn.dipdnn.learning import estimated_states
 from gridse.learn.dipdnn.teaching import Examples
-from gridse.learn.dipdnn.weighing import Taught, earned_trust, main_directions, twin_weight
+from gridse.learn.dipdnn.weighing import Taught, earned_trust, twin_weight
 from gridse.learn.fit.steps import without_gains
 from gridse.learn.twin import Fitted, fit_twin
 from gridse.model.layout import Layout
@@ -160,9 +160,7 @@ def _hybrid(fitted: Fitted, old: Taught, std: np.ndarray) -> Twin:
     guesses, trust, std = Guesses.of(fitted.twin, fitted.z), old.trust, std * fitted.std_factors
     if len(trust.shares):
         states = estimated_states(fitted.twin, fitted.z, std)
-        trust = earned_trust(
-            fitted.twin, old.dipdnn, main_directions(guesses.effects), Examples(states.x, states.voltages)
-        )
+        trust = earned_trust(fitted.twin, old.dipdnn, guesses.effects, Examples(states.x, states.voltages))
     return guesses.hybrid(old.dipdnn, trust, fitted.z, std)
 
 

@@ -1,5 +1,6 @@
 """What can be overloaded: each conductor of the twin, and then each phase of each infeed."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -82,7 +83,7 @@ def _given_mva(names: pd.DataFrame, ka_per_pu: np.ndarray, ratings: pd.DataFrame
     for line, bus, mva, ka in ratings.itertuples(index=False):
         name, known = (bus, feeding) if pd.isna(line) else (line, spellings)
         if (label := known.get(name, known.get(name.casefold()))) is None:
-            unknown.append(name)
+            unknown += [] if re.fullmatch(r"(?i)\W*(grand |sub-?)?(totals?|sum)\W*", name) else [name]
             continue
         own = conductors[label]
         if np.isnan(given := np.fmin(mva / len(own), ka / ka_per_pu[own])).any():

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from gridse.errors import InputError
 from gridse.network.dss.agreement import gap_pu
 from gridse.network.dss.circuit import Circuit
 from gridse.network.dss.engine import magnitudes_pu
+from gridse.simulation.simulate import open_feeder
 from gridse.tables.schema import Node
 
 FIRST_FORMAT = Path(__file__).parents[1] / "fixtures" / "format1" / "circuit.json"
@@ -67,20 +69,71 @@ def test_elements_side_by_side_are_one_bundle(kind, labels, bundles):
             "pvsystem.roof is set by a control .* invcontrol.k",
         ),
         (
-            WIRES.replace("reduce=y", "").replace("nphases=3", "nphases=4")
-            + "New Line.c bus1=b.1.2.3.0 bus2=c.1.2.3.4 geometry=g length=1 units=km\n"
-            "New Load.c phases=1 bus1=c.1.4 kv=7.2 kw=300",
-            "across c at bus c, where a neutral",
-        ),
-        (
-            f"New Line.c phases=2 bus1=b.1.2 bus2=c.1.2 {Z}\nNew Line.d phases=1 bus1=a.3 bus2=c.3 {Z}\n{LOAD_C}",
-            "bus c feeds all",
+            f"New Line.c phases=2 bus1=b.1.2 bus2=c.1.2 {Z}\nNew Line.d phases=1 bus1=a.3 bus2=c.3 {Z}\n"
+            f"New Line.e bus1=c bus2=e {Z}\nNew Load.e bus1=e kv=12.47 kw=900",
+            "across e at bus e",
         ),
     ],
 )
-def test_a_refusal_names_what_differs(parts, cause):
-    with pytest.raises(InputError, match=cause):
-        _ = Circuit.from_script(f"{START}{parts}\n{BASES}", "x").network
+def test_what_is_left_out_is_named(parts, cause):
+    (note,) = Circuit.from_script(f"{START}{parts}\n{BASES}", "x").network.notes
+    assert re.search(cause, note)
+
+
+def test_a_part_of_the_network_that_cannot_be_kept_is_refused_by_name():
+    with pytest.raises(InputError, match=r"no element like gicline\.g"):
+        Circuit.from_script(f"{START}New GICLine.g bus1=b bus2=c r=2\n{LOAD_C}{BASES}", "x")
+
+
+@pytest.mark.parametrize("name", ["a b", "(u)", "s,t", "k=v", "x!y", "p//q"])
+def test_names_with_punctuation(name):
+    script = f"""{START}New "Transformer.{name}" buses=[b "{name}"] kvs=[12.47 4.16]
+        New Line.c bus1="{name}.1.2.3" bus2=c {Z}
+        New "Load.{name}" bus1="{name}" kv=4.16 kw=150\n{BASES}"""
+    assert_same_volts(Circuit.from_script(script, "x").script(), script)
+
+
+@pytest.mark.parametrize("kind", ["delta wye", "centre tap", "three windings", "regulators"])
+def test_base_voltages_follow_from_the_ratings(kind):
+    found, wanted = (Circuit.from_script(ZOO[kind].replace(BASES, bases), "x").network for bases in ("", BASES))
+    assert found.nodes == wanted.nodes
+    np.testing.assert_allclose(found.base_kv, wanted.base_kv, rtol=1e-3)
+
+
+def test_a_text_path_opens_and_the_working_folder_stays(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("Master.txt").write_text(START)
+    assert Circuit.from_file("Master.txt").nodes == open_feeder("Master.txt").nodes and Path.cwd() == tmp_path
+
+
+def test_a_line_passes_its_phase_on_whatever_the_conductors_number():
+    service = f"New Line.s phases=1 bus1=b.3 bus2=h.1 {Z}\nNew Load.h phases=1 bus1=h.1 kv=7.2 kw=9\n"
+    circuit = Circuit.from_script(START + service + BASES, "x")
+    assert circuit.customers[-1] == Node("h", "c")
+    assert np.angle(circuit.wiring.phasor_v(Node("h", "c")), deg=True) == pytest.approx(120, abs=1)
+
+
+@pytest.mark.parametrize(
+    ("part", "amps"),
+    [
+        (f"Line.c {Z}", np.nan),
+        ("Line.c switch=y", np.nan),
+        ("Line.c linecode=bare", np.nan),
+        ("Reactor.c r=0.1 x=2", np.nan),
+        ("Line.c linecode=rated", 400),
+        ("Line.c linecode=bare normamps=400", 400),
+        ("Line.c switch=y normamps=400", 400),
+        ("Line.c geometry=g", 530),
+        ("Reactor.c r=0.1 x=2 normamps=90", 90),
+    ],
+)
+@pytest.mark.parametrize("later", ["", "Edit LineCode.bare r1=3\nEdit LineCode.rated r1=3\n"])
+def test_a_rating_that_nobody_gave_is_unknown(part, amps, later):
+    codes = f"{WIRES}New LineCode.bare {Z}\nNew LineCode.rated {Z} normamps=400\n"
+    script = f"{START}{codes}New {part} bus1=b bus2=c\n{LOAD_C}{later}{BASES}"
+    for text in (script, Circuit.from_script(script, "x").script()):
+        grid = Circuit.from_script(text, "x").network.grid
+        np.testing.assert_allclose(1000 * grid.rated_ka[[label.endswith("c") for label in grid.labels]], [amps] * 3)
 
 
 def test_a_script_changes_none_of_the_users_files(tmp_path, monkeypatch):

@@ -22,6 +22,10 @@ New LineGeometry.g nconds=4 nphases=3 reduce=y cond=1 wire=w x=-4 h=28 units=ft 
 ~ cond=3 wire=w x=3 h=28 cond=4 wire=w x=0 h=24
 New LineSpacing.sp nconds=4 nphases=3 x=[-4 -1 3 0] h=[28 28 28 24] units=ft
 """
+FOUR_WIRES = f"""{WIRES.replace("reduce=y", "").replace("nphases=3", "nphases=4")}
+New Line.c bus1=b.1.2.3.0 bus2=c.1.2.3.4 geometry=g length=1 units=km
+New Line.d bus1=c.1.2.3.4 bus2=d.1.2.3.4 geometry=g length=1 units=km
+"""
 CABLE = "epsr=2.3 inslayer=.22 diains=1.06 diacable=1.29 rac=.41 runits=mi gmrac=.2 gmrunits=in diam=.567 radunits=in"
 TAP = "phases=1 windings=3 kvs=[7.2 .12 .12] kvas=[50 50 50] xhl=2 xht=2 xlt=1.4 %rs=[.6 1.2 1.2] %imag=.5"
 HOUSE = """
@@ -73,6 +77,14 @@ PARTS = {
     "earthed neutral wire": WIRES.replace("reduce=y", "").replace("nphases=3", "nphases=4")
     + f"New Line.c bus1=b.1.2.3.0 bus2=c.1.2.3.4 geometry=g length=1 units=km\n{LOAD_C}"
     "New Reactor.earth phases=1 bus1=c.4 r=0.001 x=0",
+    "four wires": f"{FOUR_WIRES}New Load.d phases=1 bus1=d.1.4 kv=7.2 kw=300",
+    "four wires and a delta load": f"{FOUR_WIRES}New Load.d phases=1 bus1=d.1.2 conn=delta kv=12.47 kw=300",
+    "neutral on conductor 2": f"{FOUR_WIRES}New Line.h phases=2 bus1=d.3.4 bus2=h.1.2 {Z}\n"
+    "New Load.h phases=1 bus1=h.1.2 kv=7.2 kw=600",
+    "neutral as a line of its own": f"New Line.c bus1=b bus2=c {Z}\nNew Line.n phases=1 bus1=b.0 bus2=c.4 {Z}\n"
+    "New Load.c phases=1 bus1=c.2.4 kv=7.2 kw=300",
+    "phases from two neighbours": f"New Line.c phases=2 bus1=b.1.2 bus2=c.1.2 {Z}\n"
+    f"New Line.d phases=1 bus1=a.3 bus2=c.3 {Z}\n{LOAD_C}",
     "open conductor": f"New Line.c bus1=b bus2=c {Z}\nNew Load.c bus1=c kv=12.47 kw=900 model=2\n---Open Line.c 1 2",
     "open tie": f"New Line.tie bus1=s bus2=b {Z} length=50\n---Open Line.tie 2",
     "disabled": "New Line.tie bus1=s bus2=b enabled=no\nNew Load.off bus1=b kv=12.47 kw=900\n---Disable Load.off",
@@ -157,6 +169,8 @@ PARTS = {
     "centre tap between phases": f"New Transformer.t {TAP.replace('7.2', '12.47')} buses=[b.2.3 x.1.0 x.0.2]{HOUSE}",
     "centre tap of two units": "New Transformer.t phases=1 buses=[b.3 x.1.0] kvs=[7.2 .12] kvas=[25 25] xhl=2\n"
     f"New Transformer.u like=t buses=[b.3 x.0.2]{HOUSE}",
+    "centre tap of unequal halves": f"New Transformer.t {TAP} xht=1.4 xlt=2 %imag=0 buses=[b.3 x.1.0 x.0.2]\n"
+    "New Load.h phases=1 bus1=x.1.2 kv=.24 kw=30",
     "two-wire service": "New Transformer.t phases=1 buses=[b.2 x.1] kvs=[7.2 .24] kvas=[25 25] xhl=2\n"
     "New Line.drop phases=1 bus1=x.1 bus2=h.1 length=.1\nNew Load.h phases=1 bus1=h.1 kv=.24 kw=9",
 }

@@ -11,6 +11,7 @@ from gridse.learn.circuit.moves import Followed, rehung, rephased
 from gridse.learn.circuit.parts import Parts
 from gridse.learn.circuit.placement import Placement
 from gridse.learn.circuit.reduction import Reduction
+from gridse.learn.circuit.terminals import with_terminals
 from gridse.learn.fit.guess import Guess
 from gridse.learn.metering import with_meters
 from gridse.learn.start.first_twin import from_network, rough
@@ -39,7 +40,11 @@ def fit_circuit(history: Snapshots, given: PhaseNetwork, fit: Fit) -> Fitted:
         placement = moved
     labels, windings = given.grid.labels, Parts(placement.network).transformers
     fitted = with_meters(fitted, history.channels, [labels[winding] if winding >= 0 else None for winding in windings])
-    return replace(fitted, notes=fitted.notes | {"calibration": _corrections(placement, fitted, lengths)})
+    notes = fitted.notes | {"calibration": _corrections(placement, fitted, lengths), "network": list(given.notes)}
+    twin = with_terminals(fitted.twin, given.terminals) if given.terminals else fitted.twin
+    doubt = twin.problem.doubt.copy()
+    doubt[..., 0] += np.square(np.atleast_1d(given.mismatch_pu))[:, None]
+    return replace(fitted, twin=replace(twin, problem=replace(twin.problem, doubt=doubt)), notes=notes)
 
 
 def _fitted(placement: Placement, history: Snapshots, fit: Fit) -> tuple[Fitted, Lengths]:

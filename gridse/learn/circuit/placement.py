@@ -1,6 +1,6 @@
 """Where a circuit's single-phase parts and meters are taken to be."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -40,7 +40,10 @@ class Placement:
 
     @cached_property
     def _nodes_at(self) -> dict[str, list[int]]:
-        return {self.given.nodes[nodes[0]].bus: nodes for nodes in grouped(self.given.grid.coupling.sites).values()}
+        found = defaultdict(list)
+        for index, node in enumerate(self.given.nodes):
+            found[node.bus].append(index)
+        return found
 
     @cached_property
     def _powered(self) -> set[Node | None]:

@@ -64,7 +64,7 @@ def teach(
     )
     failure = "The DipDNN's training diverged, so it keeps its best state from before that" if curve.diverged else None
     failure = "Validation rejected the DipDNN's layers, so it is only its linear map" if is_rejected else failure
-    return Taught(dipdnn, earned_trust(twin, dipdnn, directions, validation), curve, failure)
+    return Taught(dipdnn, earned_trust(twin, dipdnn, wrong, validation), curve, failure)
 
 
 def main_directions(wrong: Tensor) -> Tensor:
@@ -74,12 +74,13 @@ def main_directions(wrong: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def earned_trust(twin: Twin, dipdnn: NarrowDipDNN, directions: Tensor, validation: Examples) -> Trust:
+def earned_trust(twin: Twin, dipdnn: NarrowDipDNN, wrong: Tensor, validation: Examples) -> Trust:
     """How far some examples that neither was fitted to side with the DipDNN against the twin."""
-    if not len(directions):
+    if not len(directions := main_directions(wrong)):
         return Trust.none(directions.shape[1])
     by_twin = twin.power_flow(validation.x)[0]
-    return Trust.earned(directions, dipdnn.outputs(validation.x) - by_twin, validation.voltages - by_twin)
+    reach = (wrong @ directions.T).norm(dim=0)
+    return Trust.earned(directions, reach, dipdnn.outputs(validation.x) - by_twin, validation.voltages - by_twin)
 
 
 @torch.no_grad()

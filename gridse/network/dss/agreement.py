@@ -1,6 +1,6 @@
 """Holding a circuit's arrays to OpenDSS's own solution."""
 
-from collections import Counter, defaultdict
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
@@ -9,27 +9,34 @@ from scipy.sparse.linalg import splu
 from gridse.errors import InputError
 from gridse.network.dss.banks import BASE_VA, leg_volts
 from gridse.network.dss.engine import activate, phasors
-from gridse.network.dss.wiring import CUSTOMERS, PHASES, Wiring
+from gridse.network.dss.wiring import CUSTOMERS, Wiring
 from gridse.network.grid import Grid
 from gridse.network.phase_network import PhaseNetwork
 
-# A twentieth of a smart meter's noise.
-TOLERANCE_PU = 1e-4
+# A twentieth of a smart meter's noise, and a fifth of the range that a voltage may have.
+TOLERANCE_PU, MOST_MISMATCH_PU = 1e-4, 0.04
 
 
-def check(network: PhaseNetwork, wiring: Wiring, name: str) -> None:
-    """Refuse arrays that are not the circuit, naming the place where they part from it."""
-    _check_feeding(network, name)
+def compared(network: PhaseNetwork, wiring: Wiring, name: str) -> PhaseNetwork:
+    """With its mismatch to OpenDSS, and the place where they part. Arrays that are not the circuit are refused."""
     gaps_pu, branches = gap_pu(network, wiring), network.grid.branches
     if (worst_pu := np.abs(gaps_pu).max()) <= TOLERANCE_PU:
-        return
+        return network
     branch = np.abs(gaps_pu[branches.to_points] - gaps_pu[branches.from_points]).argmax()
-    label, bus = network.grid.labels[branch], network.nodes[branches.to_points[branch]].bus
-    neutrals_v = [abs(v) for c, v in wiring.volts.items() if c.bus == bus and c.number not in PHASES]
-    cause = f", where a neutral is at {max(neutrals_v):.2g} V and gridse takes it to be earthed" if neutrals_v else ""
-    raise InputError(
-        f"gridse cannot model {name}: its voltages are up to {worst_pu:.1g} pu from OpenDSS's, and part from them "
-        f"most across {label} at bus {bus}{cause}"
+    label, node = network.grid.labels[branch], network.nodes[branches.to_points[branch]]
+    said = (
+        f"voltages are up to {worst_pu:.1g} pu from OpenDSS's, and part from them most across {label} at bus {node.bus}"
+    )
+    if node.bus in wiring.neutrals:
+        said += ", where the earth shares the neutral's current"
+    elif len(wiring.legs[node]) > 1:
+        said += ", whose two legs are loaded unequally"
+    if not worst_pu <= MOST_MISMATCH_PU:
+        raise InputError(f"gridse cannot model {name}: its {said}")
+    return replace(
+        network,
+        mismatch_pu=np.abs(gaps_pu),
+        notes=(f"At the circuit's rated loads, gridse's {said}. The bars allow for that.",),
     )
 
 
@@ -65,28 +72,3 @@ def _solved_pu(grid: Grid, v_pu: np.ndarray, i_pu: np.ndarray) -> np.ndarray:
     laws = sparse.block_array([[free @ y_pu + held, free @ (near - far).T], [near - far, -z_pu]], format="csc")
     given = np.concatenate([np.where(is_source, v_pu, -i_pu), np.zeros(len(grid.labels))])
     return splu(laws).solve(given)[: len(v_pu)]
-
-
-def _check_feeding(network: PhaseNetwork, name: str) -> None:
-    """Each bus must have all its phases from one neighbour."""
-    grid, sites = network.grid, network.grid.coupling.sites
-    ends: dict[int, tuple[set[int], set[int]]] = defaultdict(lambda: (set(), set()))
-    for bundle, *points in zip(grid.coupling.bundles, grid.branches.from_points, grid.branches.to_points, strict=True):
-        for some, point in zip(ends[bundle], points, strict=True):
-            some.add(point)
-    sizes, feeds = Counter(sites.tolist()), defaultdict(list)
-    for pair in ends.values():
-        for near, far in (pair, pair[::-1]):
-            if len(far) == sizes[sites[min(far)]]:
-                feeds[sites[min(near)]].append(sites[min(far)])
-    fed, waiting = set(), sites[grid.sources].tolist()
-    while waiting:
-        if (site := waiting.pop()) not in fed:
-            fed.add(site)
-            waiting += feeds[site]
-    beside = {
-        sites[p] for pair in ends.values() for near, far in (pair, pair[::-1]) for p in far if sites[min(near)] in fed
-    }
-    if unfed := sorted(beside - fed or set(sizes) - fed):
-        bus = network.nodes[int((sites == unfed[0]).argmax())].bus
-        raise InputError(f"gridse cannot model {name}: no one neighbour of bus {bus} feeds all of its energised phases")

@@ -1,6 +1,7 @@
 """A circuit as the arrays of a three-phase network."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -9,16 +10,17 @@ import numpy as np
 from gridse.errors import InputError
 from gridse.network.arrays import Branches
 from gridse.network.coupling import Coupling
-from gridse.network.dss.banks import banks
+from gridse.network.dss.banks import Bank, banks
 from gridse.network.dss.bundles import Bundle, bundles
 from gridse.network.dss.capacitors import capacitor_mvar, switchable
 from gridse.network.dss.description import Description
-from gridse.network.dss.engine import activate
-from gridse.network.dss.ratings import rated_mva
-from gridse.network.dss.repairs import value_of
+from gridse.network.dss.engine import value_of
+from gridse.network.dss.neutrals import with_neutrals
+from gridse.network.dss.ratings import rated_amps, rated_kva, rated_mva
+from gridse.network.dss.sites import by_site
 from gridse.network.dss.wiring import CUSTOMERS, SAME_LEVEL_SHARE, WOUND, Element, Wiring
 from gridse.network.grid import Grid
-from gridse.network.phase_network import PhaseNetwork
+from gridse.network.phase_network import PhaseNetwork, Terminal
 from gridse.tables.schema import PHASES, Node
 
 # A customer that the circuit gives no size is still one.
@@ -42,14 +44,19 @@ def phase_network(wiring: Wiring, description: Description, source_buses: list[s
     """In per unit on 1 MVA a phase. The sources' own impedances are left out."""
     nodes, at = wiring.nodes, wiring.position
     joined: list[Bundle] = []
+    three_winding: list[tuple[Bank, np.ndarray]] = []
     shunts: dict[tuple[int, int], complex] = defaultdict(complex)
     for bank in banks(wiring, description):
         some, rest_pu = bundles(bank, wiring)
         joined += some
+        three_winding += [(bank, rest_pu)] * (len({node.bus for node in bank.nodes}) > 2)
         for row, column in zip(*rest_pu.nonzero(), strict=True):
             if (one := bank.nodes[row]).bus == (other := bank.nodes[column]).bus and at[one] <= at[other]:
                 shunts[at[one], at[other]] += rest_pu[row, column]
-    conductors, windings, mutuals = _conductors(joined, wiring)
+    site, joined = by_site(with_neutrals(joined, wiring), wiring, source_buses)
+    shunts = {pair: y_pu for pair, y_pu in shunts.items() if site[nodes[pair[0]]] == site[nodes[pair[1]]]}
+    kvas = rated_kva(wiring.engine, description)
+    conductors, windings, mutuals = _conductors(joined, wiring, rated_amps(wiring.engine, description), kvas)
     if not conductors:
         raise InputError(f"the circuit {description.name} has no line or transformer that a source reaches")
     shunt_pu = np.array([shunts.pop((index, index), 0j) for index in range(len(nodes))])
@@ -57,9 +64,8 @@ def phase_network(wiring: Wiring, description: Description, source_buses: list[s
     parts, numbers, near, far, z_pu, y_pu, turns, rated_ka = (
         np.array([conductor[field] for conductor in conductors]) for field in range(len(_Conductor._fields))
     )
-    site = {bus: index for index, bus in enumerate(dict.fromkeys(node.bus for node in nodes))}
     coupling = Coupling(
-        np.array([site[node.bus] for node in nodes]),
+        np.unique([site[node] for node in nodes], return_inverse=True)[1],
         np.array([PHASES.index(str(node.phase)) for node in nodes]),
         numbers,
         _pairs(mutuals),
@@ -102,6 +108,7 @@ def phase_network(wiring: Wiring, description: Description, source_buses: list[s
         regulators=np.flatnonzero(is_wound & (is_level | [part.name in controlled for part in parts])),
         capacitor_mvar=capacitor_mvar(wiring, description),
         switchable=switchable(wiring, description),
+        terminals=[one for bank in three_winding for one in _terminals(*bank, wiring, parts, kvas)],
     )
 
 
@@ -115,7 +122,7 @@ def _pairs(by_pair: dict[tuple[int, int], Any]) -> np.ndarray:
 
 
 def _conductors(
-    joined: list[Bundle], wiring: Wiring
+    joined: list[Bundle], wiring: Wiring, amps: dict[str, float], kvas: dict[str, np.ndarray]
 ) -> tuple[list[_Conductor], dict[tuple[int, int], float], dict[tuple[int, int], tuple[complex, complex]]]:
     """With the further terms of their windings, and their mutual impedances and admittances."""
     conductors: list[_Conductor] = []
@@ -133,8 +140,11 @@ def _conductors(
                 (first + row, at[bundle.near[i]]): ratios[i] / ratios[own] for i in sizes.nonzero()[0] if i != own
             }
             figures = bundle.z_pu[row, row], bundle.charging_pu[row, row], 1 / ratios[own]
-            rated_ka = _rated_ka(bundle, part, bundle.near[own], wiring)
-            conductors.append(_Conductor(part, number, at[bundle.near[own]], at[node], *figures, rated_ka))
+            near, rated_ka = bundle.near[own], amps.get(part.label, 0) / 1000
+            if part.kind in WOUND:
+                units = [unit for unit in bundle.elements if unit.kind in WOUND] if len(bundle.far) == 1 else [part]
+                rated_ka = sum(_winding_mva(unit, near.bus, kvas) for unit in units) / wiring.base_kv[near]
+            conductors.append(_Conductor(part, number, at[near], at[node], *figures, rated_ka))
         for row, column in combinations(range(len(bundle.far)), 2):
             mutual = bundle.z_pu[row, column], bundle.charging_pu[row, column]
             if abs(mutual[0]) > 1e-12 * abs(bundle.z_pu[row, row]) or mutual[1]:
@@ -154,12 +164,23 @@ def _owner(bundle: Bundle, node: Node, wiring: Wiring) -> Element:
     return bundle.elements[min(touching)[2]]
 
 
-def _rated_ka(bundle: Bundle, part: Element, near: Node, wiring: Wiring) -> float:
-    if part.kind not in WOUND:
-        return activate(wiring.engine, part.label).NormalAmps() / 1000
-    units = [unit for unit in bundle.elements if unit.kind in WOUND] if len(bundle.far) == 1 else [part]
-    kva = sum(float(value_of(wiring.engine, unit.label, "kvas").split(",")[0]) / unit.phases for unit in units)
-    return kva / 1000 / wiring.base_kv[near]
+def _terminals(
+    bank: Bank, shunt_pu: np.ndarray, wiring: Wiring, parts: np.ndarray, kvas: dict[str, np.ndarray]
+) -> Iterator[Terminal]:
+    """One for each bus of a three-winding transformer, or of a bank of such units."""
+    unit, own = bank.elements[0], np.flatnonzero([part in bank.elements for part in parts])
+    for bus in dict.fromkeys(node.bus for node in bank.nodes):
+        places = [place for place, node in enumerate(bank.nodes) if node.bus == bus]
+        buses, base_kv = (
+            np.array([wiring.position[bank.nodes[p]] for p in places]),
+            wiring.base_kv[bank.nodes[places[0]]],
+        )
+        yield Terminal(unit.label, own, buses, _winding_mva(unit, bus, kvas), base_kv, shunt_pu[np.ix_(places, places)])
+
+
+def _winding_mva(part: Element, bus: str, kvas: dict[str, np.ndarray]) -> float:
+    """Of each phase at a bus."""
+    return kvas[part.label][[row[0].bus for row in part.conductors].index(bus)] / 1000 / part.phases
 
 
 def _rated_mva(wiring: Wiring) -> np.ndarray:

@@ -39,6 +39,7 @@ def banks(wiring: Wiring, description: Description) -> Iterator[Bank]:
         for conductor in (c for part in group for c in _all(part) if _is_neutral(c, wiring)):
             users[conductor].add(index)
     carried = {c for part in wiring.elements if part.kind in ("line", *SOURCES) for c in _all(part)}
+    carried |= set(wiring.neutrals.values())
     earthed = {conductor for conductor, some in users.items() if len(some) > 1 or conductor in carried}
 
     shunts: dict[str, list[Element]] = defaultdict(list)
@@ -50,17 +51,28 @@ def banks(wiring: Wiring, description: Description) -> Iterator[Bank]:
         conductors = list(dict.fromkeys(c for part in group for c in _all(part) if c.number and c not in earthed))
         nodes = list(dict.fromkeys(wiring.node_of[c] for c in conductors if c in wiring.node_of))
         if nodes:
-            whole, series = np.zeros((2, len(conductors), len(conductors)), dtype=complex)
+            whole, series = assembled(group, conductors, wiring), np.zeros((len(conductors),) * 2, dtype=complex)
             for part in group:
-                ends = np.array([[c == other for other in conductors] for c in _all(part)], dtype=float)
-                y_siemens = primitive_siemens(wiring.engine, part.label)
-                whole += ends.T @ y_siemens @ ends
+                ends, y_siemens = _ends(part, conductors), primitive_siemens(wiring.engine, part.label)
                 if part.joins:
                     series += ends.T @ (bare[part.label] if part.kind in WOUND else _through(part, y_siemens)) @ ends
                 elif not any(c in wiring.node_of for c in _all(part)):  # it earths a neutral
                     series += ends.T @ y_siemens @ ends
-            whole, series = (_between_nodes(y, conductors, nodes, wiring) for y in (whole, series))
+            is_wound = any(part.kind in WOUND for part in group)
+            whole, series = (_between_nodes(y, conductors, nodes, wiring, is_wound=is_wound) for y in (whole, series))
             yield Bank([part for part in group if part.joins], nodes, series, whole - series)
+
+
+def assembled(parts: list[Element], conductors: list[Conductor], wiring: Wiring) -> np.ndarray:
+    """The admittance matrix [S] of some elements, with their other conductors at earth."""
+    ends = [_ends(part, conductors) for part in parts]
+    return np.sum(
+        [e.T @ primitive_siemens(wiring.engine, p.label) @ e for p, e in zip(parts, ends, strict=True)], axis=0
+    )
+
+
+def _ends(part: Element, conductors: list[Conductor]) -> np.ndarray:
+    return np.array([[c == other for other in conductors] for c in _all(part)], dtype=float)
 
 
 def leg_volts(wiring: Wiring, conductor: Conductor) -> float:
@@ -75,6 +87,7 @@ def _all(part: Element) -> list[Conductor]:
 
 def _is_neutral(conductor: Conductor, wiring: Wiring) -> bool:
     is_spare = conductor.number not in PHASES or conductor.bus in wiring.services
+    is_spare |= wiring.neutrals.get(conductor.bus) == conductor
     return conductor.number > 0 and is_spare and conductor not in wiring.node_of
 
 
@@ -115,11 +128,20 @@ def _through(part: Element, y_siemens: np.ndarray) -> np.ndarray:
     return np.block([[-across, across], [across, -across]])
 
 
-def _between_nodes(y_siemens: np.ndarray, conductors: list[Conductor], nodes: list[Node], wiring: Wiring) -> np.ndarray:
-    """The legs of a service are taken to be equal and opposite."""
-    spare = [index for index, conductor in enumerate(conductors) if conductor not in wiring.node_of]
-    if spare:
-        inner = np.linalg.pinv(y_siemens[np.ix_(spare, spare)], rcond=ROUNDING_SHARE)
-        y_siemens = y_siemens - y_siemens[:, spare] @ inner @ y_siemens[spare]
+def _between_nodes(
+    y_siemens: np.ndarray, conductors: list[Conductor], nodes: list[Node], wiring: Wiring, *, is_wound: bool
+) -> np.ndarray:
+    """A service's legs have opposite voltages, or opposite currents at a transformer, whose halves may differ."""
+    ways = [[c == other for c in conductors] for other in conductors if other not in wiring.node_of]
+    services = [wiring.legs[node] for node in nodes if is_wound and len(wiring.legs[node]) > 1]
+    ways += [
+        [c in legs for c in conductors]
+        for legs in services
+        if all(wiring.rank[min(legs).bus] >= wiring.rank[n.bus] for n in nodes)
+    ]
+    if ways:
+        free = np.array(ways, dtype=float)
+        inner = np.linalg.pinv(free @ y_siemens @ free.T, rcond=ROUNDING_SHARE)
+        y_siemens = y_siemens - y_siemens @ free.T @ inner @ free @ y_siemens
     legs = np.array([[leg_volts(wiring, c) if wiring.node_of.get(c) == n else 0 for n in nodes] for c in conductors])
     return legs.T @ y_siemens @ legs / BASE_VA

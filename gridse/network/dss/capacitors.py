@@ -7,8 +7,7 @@ import numpy as np
 
 from gridse.errors import InputError
 from gridse.network.dss.description import Description, Part
-from gridse.network.dss.engine import activate, terminals
-from gridse.network.dss.repairs import value_of
+from gridse.network.dss.engine import activate, terminals, value_of
 from gridse.network.dss.wiring import Conductor, Wiring
 from gridse.tables.schema import Node
 
@@ -104,6 +103,6 @@ def _unit(wiring: Wiring, node: Node, mvar: float, taken: set[str]) -> Part:
     name = f"gridse_{node.bus}_{node.phase}"
     while name in taken:
         name += "_"
-    numbers = [*(leg.number for leg in wiring.legs[node]), 0]
+    numbers = [*(leg.number for leg in wiring.legs[node]), wiring.references.get(node.bus, Conductor("", 0)).number]
     unit = Part("capacitor", name, ()).plus(("phases", 1)).on_buses([f"{node.bus}.{number}" for number in numbers[:2]])
     return unit.plus(("kv", wiring.base_kv[node]), ("kvar", 1000 * mvar))

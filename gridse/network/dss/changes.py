@@ -5,7 +5,7 @@ import math
 from gridse.errors import InputError
 from gridse.network.dss.capacitors import with_capacitors
 from gridse.network.dss.description import Description, Part
-from gridse.network.dss.repairs import value_of
+from gridse.network.dss.engine import value_of
 from gridse.network.dss.rewiring import rewired
 from gridse.network.dss.wiring import SAME_LEVEL_SHARE, WOUND, Element, Wiring
 from gridse.network.phase_network import Changes

@@ -10,7 +10,7 @@ from typing import Any
 import networkx as nx
 
 from gridse.errors import InputError, listing
-from gridse.network.dss.agreement import check
+from gridse.network.dss.agreement import compared
 from gridse.network.dss.arrays import phase_network
 from gridse.network.dss.capture import described
 from gridse.network.dss.changes import changed
@@ -32,16 +32,19 @@ class Circuit:
 
     name: str
     description: Description
+    notes: tuple[str, ...] = ()
+    """Sentences that say what its script had, and the description lacks."""
 
     @classmethod
     def from_script(cls, script: str, name: str) -> "Circuit":
         """Run OpenDSS commands, and check what they build."""
-        return cls(name, described(lambda runner: runner.run(script, name), name)).checked()
+        return cls(name, *described(lambda runner: runner.run(script, name), name)).checked()
 
     @classmethod
-    def from_file(cls, path: Path) -> "Circuit":
+    def from_file(cls, path: str | Path) -> "Circuit":
         """Run a user's script."""
-        return cls(path.stem, described(lambda runner: runner.run_file(path), path.stem)).checked()
+        name = Path(path).stem
+        return cls(name, *described(lambda runner: runner.run_file(Path(path)), name)).checked()
 
     @classmethod
     def from_json(cls, path: Path, name: str) -> "Circuit":
@@ -56,20 +59,18 @@ class Circuit:
         except (ValueError, TypeError, KeyError, AttributeError, OSError) as error:
             raise InputError(f"{path} is damaged ({type(error).__name__}: {error})") from error
 
-    def __reduce__(self) -> tuple[type["Circuit"], tuple[str, Description]]:
+    def __reduce__(self) -> tuple[type["Circuit"], tuple[str, Description, tuple[str, ...]]]:
         """An engine cannot be pickled."""
-        return Circuit, (self.name, self.description)
+        return Circuit, (self.name, self.description, self.notes)
 
     def checked(self) -> "Circuit":
         """The circuit, if it can be simulated."""
         if not self.description.base_kv or max(self.engine.Circuit.AllBusMagPu()) > HIGHEST_PU:
             raise InputError(
-                f"{self.name} lacks base voltages: end it with Set VoltageBases=[...] and CalcVoltageBases"
+                f"{self.name} has wrong base voltages: end it with Set VoltageBases=[...] and CalcVoltageBases"
             )
         if not self.engine.Solution.Converged():
             raise InputError(f"{self.name} has no power-flow solution at its own loads; check its units")
-        if not self.parts("load"):
-            raise InputError(f"{self.name} has no load that a source reaches")
         return self
 
     def script(self) -> str:
@@ -92,8 +93,8 @@ class Circuit:
         """Its arrays, which give OpenDSS's own voltages at the rated loads."""
         with as_input_faults(self.name):
             network = phase_network(self.wiring, self.description, self.source_buses)
-            check(network, self.wiring, self.name)
-        return network
+            network = compared(network, self.wiring, self.name)
+        return replace(network, notes=(*self.notes, *network.notes))
 
     @property
     def nodes(self) -> tuple[Node, ...]:

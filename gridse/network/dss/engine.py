@@ -2,7 +2,8 @@
 
 import weakref
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,8 @@ class _Engine:
     def __init__(self) -> None:
         import opendssdirect
 
-        self._context = opendssdirect.dss.NewContext()
+        with chdir(Path.cwd()):  # a new context goes to the folder in which OpenDSS was imported
+            self._context = opendssdirect.dss.NewContext()
         weakref.finalize(self, self._context.Basic.ClearAll)
 
     def __getattr__(self, name: str) -> Any:
@@ -66,6 +68,12 @@ def activate(engine: Any, label: str) -> Any:
     """The element with this `kind.name`."""
     engine.Circuit.SetActiveElement(label)
     return engine.CktElement
+
+
+def value_of(engine: Any, label: str, key: str) -> str:
+    """An element's property, as text."""
+    activate(engine, label)
+    return str(engine.Properties.Value(key)).strip("[]() ,")
 
 
 def primitive_siemens(engine: Any, label: str) -> np.ndarray:

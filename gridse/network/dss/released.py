@@ -24,7 +24,7 @@ def from_first_format(stored: dict[str, Any], name: str) -> Description:
         runner.engine.Circuit.FromJSON(json.dumps(inert))
         runner.engine.Text.Command("Set controlmode=off")
 
-    return described(build, name)
+    return described(build, name)[0]
 
 
 def _plain(value: Any) -> Any:

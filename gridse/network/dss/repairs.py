@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from gridse.network.dss.description import Description, Part
-from gridse.network.dss.engine import activate, new_engine, open_conductors, primitive_siemens
+from gridse.network.dss.engine import activate, new_engine, open_conductors, primitive_siemens, value_of
+from gridse.network.dss.ratings import rated_amps
 
 # Properties are saved with 15 digits, and an inversion loses a few.
 SAME_SHARE = 1e-9
@@ -27,7 +28,6 @@ FIGURES = {
     "autotrans": "basefreq xscarray %noloadloss %imag ppm_antifloat leadlag xrconst",
 }
 WINDING = {"transformer": "conn kv kva tap %r rneut xneut", "autotrans": "conn kv kva tap %r"}
-LINE_KEEPS = ("normamps", "emergamps")
 
 
 def primitives(engine: Any, labels: list[str]) -> dict[str, np.ndarray]:
@@ -58,6 +58,9 @@ def repaired(description: Description, engine: Any, wanted: dict[str, np.ndarray
         for part in description.parts
         if part.label in unlike
     ]
+    # A line that loses its code keeps the rating, if the code had one.
+    amps = rated_amps(engine, description)
+    parts = [part.plus(("normamps", amps[part.label])) if part.label in amps else part for part in parts]
     description = description.with_parts(parts)
     if not (loads := [part for part in parts if part.kind == "load"]):
         return description
@@ -70,12 +73,6 @@ def repaired(description: Description, engine: Any, wanted: dict[str, np.ndarray
                 part.without("kw", "kvar").plus(*((key, factor * float(given[key])) for key in ("kw", "kvar")))
             )
     return description.with_parts(grown)
-
-
-def value_of(engine: Any, label: str, key: str) -> str:
-    """An element's property, as text."""
-    activate(engine, label)
-    return str(engine.Properties.Value(key)).strip("[]() ,")
 
 
 def _is_same(found: np.ndarray, wanted: np.ndarray) -> bool:
@@ -104,12 +101,9 @@ def _line(part: Part, engine: Any, y_siemens: np.ndarray) -> Part:
     c_nf = 1e9 * b_siemens / (2 * math.pi * engine.Solution.Frequency())
     matrices = _triangles(rmatrix=z_ohm.real, xmatrix=z_ohm.imag, cmatrix=c_nf)
     switch = [("switch", "yes")] * (value_of(engine, part.label, "switch").lower() == "yes")
-    units, kept = (
-        value_of(engine, part.label, "units"),
-        [(key, value_of(engine, part.label, key)) for key in LINE_KEEPS],
-    )
+    units = value_of(engine, part.label, "units")
+    kept = [pair for pair in part.properties if pair[0] == "enabled"]
     line = Part(part.kind, part.name, ()).plus(("phases", count)).on_buses(activate(engine, part.label).BusNames())
-    kept += [pair for pair in part.properties if pair[0] == "enabled"]
     return line.plus(*switch, *matrices, ("length", length), ("units", units), *kept)
 
 

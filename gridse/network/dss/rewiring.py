@@ -36,7 +36,8 @@ def rewired(wiring: Wiring, description: Description, hung: dict[str, Node], loa
             raise InputError(f"the loads of {node} cannot move to phase {phase}: the circuit lacks one of those nodes")
     for part in wiring.elements:
         if part.kind in CUSTOMERS and len(nodes := wiring.nodes_at(part)) == 1 and nodes[0] in loads:
-            numbers = [NUMBERS[loads[nodes[0]]] if c in wiring.node_of else c.number for c in part.conductors[0]]
+            (leg,) = wiring.legs[Node(nodes[0].bus, loads[nodes[0]])]
+            numbers = [leg.number if c in wiring.node_of else c.number for c in part.conductors[0]]
             moved[part.label] = {0: (nodes[0].bus, numbers)}
 
     parts = []
@@ -85,7 +86,7 @@ def _hung_from(wiring: Wiring, part: Element, terminal: int, node: Node) -> Term
     numbers = {old.number: new.number for old, new in zip(*ordered, strict=True)}
     for other in others:
         shifted = (NUMBERS[str(other.phase)] + NUMBERS[str(node.phase)] - NUMBERS[str(first.phase)] - 1) % 3 + 1
-        if part.kind not in WOUND or Conductor(node.bus, shifted) not in wiring.node_of:
+        if part.kind not in WOUND or not (legs := wiring.legs.get(Node(node.bus, PHASES[shifted]))):
             raise InputError(f"{part.label} cannot hang from {node}: it needs a second phase there")
-        numbers[NUMBERS[str(other.phase)]] = shifted
+        numbers[min(wiring.legs[other]).number] = min(legs).number
     return node.bus, [numbers.get(conductor.number, conductor.number) for conductor in part.conductors[terminal]]

@@ -1,7 +1,8 @@
 """Which of OpenDSS's conductors make up each node.
 
-Conductors 1, 2 and 3 of a bus are phases a, b and c. A bus behind a single-phase transformer is one node, of the phase
-that feeds it: its one leg, or the voltage between its two.
+Conductors 1, 2 and 3 of a source or a transformer are phases a, b and c, and a line passes each on, whatever its number
+at the other end. A bus behind a single-phase transformer is one node, of the phase that feeds it: its one leg, or the
+voltage between its two. Where customers are connected to a neutral that lines carry, voltages are to that neutral.
 """
 
 from collections import Counter, defaultdict
@@ -77,8 +78,8 @@ class Wiring:
         self.volts = {_conductor(name): v for name, v in volts(engine).items()}
         live: dict[str, list[Conductor]] = defaultdict(list)
         for name, vm_pu in magnitudes_pu(engine).items():
-            if vm_pu > LIVE_PU and (conductor := _conductor(name)).number in PHASES:
-                live[conductor.bus].append(conductor)
+            if vm_pu > LIVE_PU:
+                live[name.rpartition(".")[0]].append(_conductor(name))
         self.links: dict[str, list[Element]] = defaultdict(list)
         """The elements that join each bus to others."""
         graph = nx.Graph((-1, part.buses[0]) for part in self.elements if part.kind in SOURCES)
@@ -94,10 +95,16 @@ class Wiring:
         self.node_of: dict[Conductor, Node] = {}
         self.services: set[str] = set()
         """The buses behind single-phase transformers."""
+        self.neutrals: dict[str, Conductor] = {}
+        """Of each bus that has one which lines carry."""
+        self.references: dict[str, Conductor] = {}
+        """Those of them that customers are connected to, anywhere along the wire."""
         for bus in filter(live.__contains__, self.rank):
-            if not self._add_service(bus, live[bus], description.base_kv[bus]):
-                for conductor in live[bus]:
-                    self._add(Node(bus, PHASES[conductor.number]), {conductor: 1}, description.base_kv[bus])
+            phases = self._phases(bus, live[bus])
+            if phases and not self._add_service(bus, list(phases), description.base_kv[bus]):
+                for conductor, phase in phases.items():
+                    self._add(Node(bus, phase), {conductor: 1}, description.base_kv[bus])
+        self._find_neutrals()
         order = {bus: index for index, bus in enumerate(description.base_kv)}
         self.nodes = tuple(sorted(self.legs, key=lambda node: (order[node.bus], node.phase)))
         self.position = {node: index for index, node in enumerate(self.nodes)}
@@ -107,20 +114,24 @@ class Wiring:
         """Each once, in the order of the conductors."""
         return list(dict.fromkeys(self.node_of[c] for c in part.conductors[terminal] if c in self.node_of))
 
-    def reading(self, engine: Any) -> sparse.csr_array:
+    def reading(self, engine: Any, *, to_earth: bool = False) -> sparse.csr_array:
         """The matrix from an engine's voltages [V] to the nodes' [pu]."""
         column = {name: index for index, name in enumerate(engine.Circuit.AllNodeNames())}
         cells = [
             (sign / (1000 * self.base_kv[node]), row, column[str(conductor)])
             for row, node in enumerate(self.nodes)
-            for conductor, sign in self.legs[node].items()
+            for conductor, sign in (self.legs[node] if to_earth else self._across(node)).items()
         ]
         values, rows, columns = zip(*cells, strict=True)
         return sparse.csr_array((values, (rows, columns)), shape=(len(self.nodes), len(column)))
 
     def phasor_v(self, node: Node) -> complex:
         """At the rated loads."""
-        return sum(sign * self.volts[conductor] for conductor, sign in self.legs[node].items())
+        return sum(sign * self.volts[conductor] for conductor, sign in self._across(node).items())
+
+    def _across(self, node: Node) -> dict[Conductor, int]:
+        legs, neutral = self.legs[node], self.references.get(node.bus)
+        return legs | {neutral: -sum(legs.values())} if neutral else legs
 
     def far_bus(self, part: Element) -> str:
         """The one furthest from the source."""
@@ -133,6 +144,39 @@ class Wiring:
             for part in self.links[bus]
         )
         return [(part, terminal) for part, terminal in nearest if part.conductors[terminal][0].bus != bus]
+
+    def _phases(self, bus: str, live: list[Conductor]) -> dict[Conductor, str]:
+        """The phase of each live conductor that is no neutral."""
+        traced = {
+            far: self.node_of.get(near)
+            for part, terminal in self.feeders(bus)
+            if part.kind not in WOUND
+            for place, (near, far) in enumerate(
+                zip(*(part.conductors[t] for t in (terminal, 1 - terminal)), strict=True)
+            )
+            if place not in part.opened and (near in self.node_of or self._is_neutral(near))
+        }
+        by_number = {c: PHASES[c.number] for c in live if c.number in PHASES and traced.get(c, True)}
+        phases = by_number | {c: str(node.phase) for c, node in traced.items() if node and c in live}
+        return phases if len(set(phases.values())) == len(phases) else by_number
+
+    def _is_neutral(self, conductor: Conductor) -> bool:
+        """Any other conductor that is no node may yet be fed from its other end."""
+        return conductor.number not in PHASES and conductor not in self.node_of
+
+    def _find_neutrals(self) -> None:
+        wires = nx.Graph()
+        for part in (part for part in self.elements if part.joins and part.kind not in WOUND):
+            for pair in (pair for pair in zip(*part.conductors, strict=True) if not self.node_of.keys() & pair):
+                nx.add_path(wires, [conductor for conductor in pair if conductor.number])
+        used = {
+            c for part in self.elements if part.kind in CUSTOMERS and self.nodes_at(part) for c in part.conductors[0]
+        }
+        for wire in sorted(nx.connected_components(wires), key=lambda wire: len(used & wire)):
+            found = {conductor.bus: conductor for conductor in sorted(wire)}
+            if used & wire or any(map(self._is_neutral, wire)):  # or else it is a dead phase
+                self.neutrals |= found
+            self.references |= found if used & wire else {}
 
     def _add(self, node: Node, legs: dict[Conductor, int], base_kv: float) -> None:
         self.legs[node], self.base_kv[node] = legs, base_kv

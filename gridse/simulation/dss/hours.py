@@ -10,8 +10,7 @@ from scipy import sparse
 from gridse.errors import InputError
 from gridse.network.dss.circuit import Circuit
 from gridse.network.dss.description import Description, Part
-from gridse.network.dss.engine import activate, as_input_faults, phasors
-from gridse.network.dss.repairs import value_of
+from gridse.network.dss.engine import activate, as_input_faults, phasors, value_of
 from gridse.network.dss.syntax import word
 from gridse.network.dss.wiring import CUSTOMERS, SOURCES, Element
 from gridse.progress import log, track
@@ -58,11 +57,13 @@ def solve_hours(
         cells = np.array([(column[place], index) for index, place in enumerate(places) if place in column]).T
         summing = sparse.csr_array((np.full(cells.shape[1], 1e-3), tuple(cells)), shape=(len(column), len(places)))
         meters, is_checked = None, False
+        at_nodes = [*range(len(circuit.nodes)), *(column[node] for _, _, node in ends)]
         for hour in track(range(len(v_pu)), "Solving with OpenDSS"):
             if (found_pu := player.solve(operation, hour)) is not None:
                 if meters is None or meters.engine is not player.engine:
                     meters = Batch(player.engine, [part.label for part in metered])
                 v_pu[hour], s_mva[hour] = found_pu, summing @ meters.powers_kva()
+                s_mva[hour] *= (found_pu / player.to_earth_pu())[at_nodes]  # OpenDSS's powers are to earth
                 if not is_checked:
                     is_checked = _check_balance(player.engine, s_mva[hour, : len(circuit.nodes)], circuit.name)
 
@@ -102,7 +103,7 @@ class _Player:
         self.labels = [load.label for load in (*loads, *self.plants)]
         self.generators, self.sources = circuit.parts("generator", "pvsystem"), circuit.parts(*SOURCES)
         self._restart()
-        self.reading = circuit.wiring.reading(self.engine)
+        self.reading, self.to_earth = (circuit.wiring.reading(self.engine, to_earth=one) for one in (False, True))
         # The high leg of a four-wire delta, for one, is never in that range.
         self.judged = _is_plausible(
             circuit.wiring.reading(circuit.engine) @ phasors(circuit.engine.Circuit.AllBusVolts())
@@ -132,6 +133,10 @@ class _Player:
             pass
         self._restart()
         return None
+
+    def to_earth_pu(self) -> np.ndarray:
+        """The nodes' voltages in the last solution, to earth and not to their neutrals."""
+        return self.to_earth @ phasors(self.engine.Circuit.AllBusVolts())
 
     def _restart(self) -> None:
         """A failed solution would be the next hour's start."""

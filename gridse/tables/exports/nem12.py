@@ -8,6 +8,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from itertools import chain
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -114,14 +115,11 @@ def nem12_series(days: Iterable[Day], meter_map: MeterMap, timezone: str | None)
         # The markets keep standard time: that of Brisbane, or of Perth in the west.
         hours = 8 if stated and standard_offset(find_zone(stated), 2020) == pd.Timedelta(hours=8) else 10
         by_date = defaultdict(list)
-        for day in (day for versions in by_suffix.values() for found in versions.values() for day in found):
+        for day in (day for own in by_suffix.values() for found in own.values() for day in found):
             by_date[day.date].append(day)
-        for suffix, versions in by_suffix.items():
+        for suffix, own in by_suffix.items():
             direction, by_unit = DIRECTIONS.get(suffix[:1]), defaultdict(list)
-            own = [day for found in versions.values() for day in found]
-            if direction != "volts":
-                own += _not_installed(own[0].channel, versions, by_date)
-            for day in own:
+            for day in chain(*own.values()) if direction == "volts" else _completed(own, by_date):
                 by_unit[day.channel.uom].append(day)
             for unit, some in by_unit.items():
                 # A second element, such as a water heater's, is added to the first as a tariff is.
@@ -130,24 +128,18 @@ def nem12_series(days: Iterable[Day], meter_map: MeterMap, timezone: str | None)
                 yield _series(nmi, label, some, hours)
 
 
-def _not_installed(
-    channel: NmiDetails, own: dict[datetime, list[Day]], by_date: dict[datetime, list[Day]]
-) -> list[Day]:
-    """Zeros wherever a configuration without the channel has readings, and missing values where it is listed."""
-    added = []
+def _completed(own: dict[datetime, list[Day]], by_date: dict[datetime, list[Day]]) -> Iterator[Day]:
+    """A channel's days. It is zero wherever a configuration without it has readings, and missing where it is listed."""
+    channel = next(iter(own.values()))[0].channel
     for date, days in by_date.items():
         listed = [(day, re.findall("..", day.channel.nmi_configuration)) for day in days]
         stated = [(day, suffixes) for day, suffixes in listed if day.channel.nmi_suffix in suffixes]
-        without = [day for day, suffixes in stated if channel.nmi_suffix not in suffixes]
-        if without or (stated and date not in own):
-            like = own.get(date, days)[0]
-            is_idle, places = np.zeros(len(like.values), dtype=bool), np.arange(len(like.values))
-            for day in without:
-                is_idle |= ~np.isnan(day.values)[places * len(day.values) // len(places)]
-            for day in own.get(date, ()):
-                is_idle &= np.isnan(day.values)[places * len(day.values) // len(places)]
-            added.append(like._replace(channel=channel, values=np.where(is_idle, 0, np.nan)))
-    return added
+        absent = [day._replace(channel=channel, values=day.values * np.nan) for day, _ in stated[:1]]
+        for day in own.get(date, absent):
+            values, places = day.values.copy(), np.arange(len(day.values))
+            for other in (other for other, suffixes in stated if channel.nmi_suffix not in suffixes):
+                values[np.isnan(values) & ~np.isnan(other.values)[places * len(other.values) // len(places)]] = 0
+            yield day._replace(values=values)
 
 
 def _series(nmi: str, label: str, days: list[Day], hours: int) -> Series:
