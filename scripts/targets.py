@@ -43,7 +43,7 @@ from gridse.tables.weeks import Span, validation_rows
 BRIEF = Settings(steps=50)
 # Of the loads, the noise and the random feeders. Nothing was tuned on these.
 SEEDS = (201, 202, 203)
-UNSEEN_SEEDS = range(401, 406)
+UNSEEN_SEEDS = range(501, 506)
 
 
 @dataclass

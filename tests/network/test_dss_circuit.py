@@ -94,8 +94,9 @@ def test_names_with_punctuation(name):
 
 
 @pytest.mark.parametrize("kind", ["delta wye", "centre tap", "three windings", "regulators"])
-def test_base_voltages_follow_from_the_ratings(kind):
-    found, wanted = (Circuit.from_script(ZOO[kind].replace(BASES, bases), "x").network for bases in ("", BASES))
+@pytest.mark.parametrize("given", ["", "Set VoltageBases=[12.47]\nCalcV\n", "Set VoltageBases=[0.208]\nCalcV\n"])
+def test_base_voltages_follow_from_the_ratings(kind, given):
+    found, wanted = (Circuit.from_script(ZOO[kind].replace(BASES, bases), "x").network for bases in (given, BASES))
     assert found.nodes == wanted.nodes
     np.testing.assert_allclose(found.base_kv, wanted.base_kv, rtol=1e-3)
 

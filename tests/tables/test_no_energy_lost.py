@@ -149,8 +149,9 @@ def printed_file(run, export):
     return str(error.value).partition("\n\n")[2]
 
 
-def test_contents_that_leave_no_doubt_need_no_columns_file(run):
-    imported = run(foreign("Afname", "Injectie"))
+@pytest.mark.parametrize("order", [1, -1])
+def test_contents_that_leave_no_doubt_need_no_columns_file(run, order):
+    imported = run(foreign("Afname", "Injectie").iloc[:, ::order])
     check_kw(imported, 2 * KWH)
     assert imported.readings.timestamp[0] == STARTS[1]
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gridse.errors import InputError
-from gridse.network.dss.bases import complete_bases
+from gridse.network.dss.bases import bases_kv, complete_bases
 from gridse.network.dss.description import CONTROLS, KINDS, LEFT_OUT, LIBRARIES, OPTIONS, Description, Part
 from gridse.network.dss.engine import SOLVER, activate, as_input_faults, new_engine, open_conductors, phasors, volts
 from gridse.network.dss.repairs import differing, primitives, repaired
@@ -67,10 +67,9 @@ def _saved(engine: Any) -> Description:
             opened += [(part.label, *place) for place in open_conductors(element) if part.kind not in CONTROLS]
             part = part.without("enabled").plus(*[("enabled", "no")] * (not element.Enabled()))
             parts[index] = part.on_buses(element.BusNames()) if part.kind in ("transformer", "autotrans") else part
-    base_kv, places, options = {}, {}, {}
+    base_kv, places, options = bases_kv(engine), {}, {}
     for index, bus in enumerate(engine.Circuit.AllBusNames()):
         engine.Circuit.SetActiveBusi(index)
-        base_kv[bus] = engine.Bus.kVBase()
         if engine.Bus.Coorddefined():
             places[bus] = [engine.Bus.X(), engine.Bus.Y()]
     for key in OPTIONS:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import partial
+from itertools import permutations
 
 import pandas as pd
 
@@ -30,7 +31,7 @@ def guessed(
     columns = {p: parse_labels(cells.iloc[:, p]) for p, name in enumerate(names) if name}
     texts = {p: column.cat.categories for p, column in columns.items() if column.notna().any()}
     roles = _time_roles({p: columns[p].iloc[:SAMPLED_ROWS].dropna().astype(str) for p in texts}, names)
-    is_sure = any(role.startswith("end") for role in roles.values()) or all(time_words(names[p]) for p in roles)
+    is_sure = bool({"end time", "end timestamp"} & {*roles.values()}) or all(time_words(names[p]) for p in roles)
     for p in texts.keys() - roles.keys():
         if not meter_map.split_tag(names[p])[0]:  # a tag speaks for itself
             roles[p] = _role(names[p], texts[p], meter_map, holds_words=is_text(cells, p))
@@ -66,19 +67,21 @@ def _role(name: str, texts: pd.Index, meter_map: MeterMap, *, holds_words: bool)
 
 
 def _time_roles(texts: dict[int, pd.Series], names: Sequence[str]) -> dict[int, str]:
-    """Of two timestamps, or two dates with their times, the earlier is the start."""
-    found: dict[str, list[tuple[pd.Timestamp, int]]] = {"date": [], "time": [], "timestamp": []}
+    """Two timestamps, dates or times of day are a start and an end if they lie at most one reading apart."""
+    found: dict[str, dict[int, pd.Series]] = {"date": {}, "time": {}, "timestamp": {}}
     for p, column in texts.items():
         is_clock = column.str.fullmatch(r"\d\d?(:\d\d){1,2}( ?[aApP][mM])?").all()
         if len(column) and (is_clock or column.str.match(r"\d{1,4}[-/. ]\w+[-/. ]\d").all()):
-            times = parse_timestamps("2000-01-01 " + column if is_clock else column, date_order="day-first")[0]
             kind = "time" if is_clock else "timestamp" if column.str.contains(r"\d:\d\d(?<!00:00)").any() else "date"
-            found[kind].append((times.iloc[0], p))
+            found[kind][p] = parse_timestamps("2000-01-01 " + column if is_clock else column)[0].dt.tz_localize(None)
     roles = {p: names[p] for p in texts if time_words(names[p])}
     for kind, columns in found.items():
-        words = [f"{end} {kind}".removesuffix(" timestamp") for end in ("start", "end")]
-        for number, (_, p) in enumerate(sorted(columns)):
-            roles.setdefault(p, words[number] if len(columns) == 2 else IGNORE if number else kind)
+        guesses = {p: IGNORE if number else kind for number, p in enumerate(columns)}
+        for start, end in permutations(columns, 2) if len(columns) == 2 else ():
+            leads, step = columns[end] - columns[start], columns[start].drop_duplicates().sort_values().diff().min()
+            if (leads >= pd.Timedelta(0)).mean() > 0.5 and leads.max() > pd.Timedelta(0) and not leads.median() > step:
+                guesses = {start: f"start {kind}", end: f"end {kind}"}
+        roles = guesses | roles
     return roles
 
 

@@ -39,7 +39,8 @@ class Meaning(NamedTuple):
         """Whether gridse does understand it."""
         is_role = any(matching(role, [self.meaning]) for role in (METER, CHANNEL, VALUE, QUALITY, PHASE))
         is_reading = "?" not in self.text and bool(parse_register(self.text) or names_a_part(self.text))
-        return is_role or is_reading or bool(time_words(self.text)) or self.meaning == IGNORE
+        is_time = bool(time_words(self.text)) and "?" not in time_words(self.meaning)
+        return is_role or is_reading or is_time or self.meaning == IGNORE
 
 
 def read_meanings(path: Path) -> list[Meaning]:

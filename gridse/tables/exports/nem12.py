@@ -23,6 +23,7 @@ from gridse.tables.exports.meter_map import MeterMap
 from gridse.tables.exports.options import DAY_NS
 from gridse.tables.exports.trace import Series
 from gridse.tables.local_time import find_zone, standard_offset
+from gridse.tables.numbers import MISSING_WORDS
 from gridse.tables.opening import MAX_ROWS
 
 # A value takes at least two bytes, and most take six.
@@ -86,7 +87,9 @@ def _days(rows: Iterable[list[str]], file: str) -> Iterator[Day]:
                     raise ValueError(f"{channel.interval_length} minutes need {count} values and then a quality flag")
                 if not (date := parse_datetime(row[1])):
                     raise ValueError(f"{row[1]!r} is no date")
-                values = np.array([cell or "nan" for cell in row[2 : count + 2]], dtype=float)
+                values = np.array(
+                    ["nan" if cell.lower() in MISSING_WORDS else cell for cell in row[2 : count + 2]], dtype=float
+                )
                 values[: count * (quality == "N")] = np.nan
                 revision = parse_datetime(row[count + 5]) or datetime.min, quality[0] != "E"
                 yield Day(file, number, channel, date, revision, values)
