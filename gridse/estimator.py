@@ -1,24 +1,21 @@
 """The trained estimator, as users hold it."""
 
 import copy
-import math
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from os import PathLike
-from typing import Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
 
 from gridse.auditing.repairs import needs_review, reviewed
 from gridse.auditing.search import find_faults
 from gridse.auditing.silence import silent_faults
-from gridse.device import choose_device
 from gridse.errors import InputError, UnfitWarning, listing
+from gridse.estimation.arrays import estimate_arrays
 from gridse.estimation.checks import reading_faults, sample_of
 from gridse.estimation.finer import for_finer
 from gridse.estimation.flows_table import compact_flows, with_text
@@ -27,12 +24,9 @@ from gridse.estimation.newcomers import with_newcomers
 from gridse.estimation.outcome import Outcome
 from gridse.estimation.twin import Twin
 from gridse.estimation.verdict import Verdict
-from gridse.invertible.narrow import NarrowDipDNN
-from gridse.learn.audited import is_present
-from gridse.learn.history import History, learn
+from gridse.model.arrays import wrapped
 from gridse.model.faults import Fault, fault_sentences, findings_table, without_faults
 from gridse.model.layout import Layout
-from gridse.model.tensors import wrapped
 from gridse.solve.estimate import Array, Estimate, Method
 from gridse.storage.model_file import read_model, write_model
 from gridse.tables.conventions import Conventions
@@ -41,16 +35,28 @@ from gridse.tables.schema import Channel, Deviations, Node
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import Span, usual_step
 
+# Estimating needs no torch, which takes seconds to import.
+if TYPE_CHECKING:
+    import torch
+
+    from gridse.invertible.narrow import NarrowDipDNN
+    from gridse.learn.history import History
+
 Branch = Literal["mixture", "twin", "dipdnn"]
 
 
 class Estimator:
     """Estimates every voltage phasor of one feeder. Get one from `gridse.train` or `gridse.load`."""
 
-    def __init__(self, learned: Learned, device: str | torch.device = "auto") -> None:
-        self.learned, self.device = learned, choose_device(device)
+    def __init__(self, learned: Learned, device: "str | torch.device" = "auto") -> None:
+        self.learned, self._device = learned, device if device in ("auto", "cpu") else _chosen(device)
         self._habitual = {-1: learned.model}
         self._is_suited = False
+
+    @property
+    def device(self) -> "torch.device":
+        """Where any further training runs. Readings are estimated where they lie."""
+        return _chosen(self._device)
 
     @property
     def channels(self) -> tuple[Channel, ...]:
@@ -108,13 +114,13 @@ class Estimator:
         return self.learned.twin_weight
 
     @cached_property
-    def dipdnn(self) -> NarrowDipDNN:
+    def dipdnn(self) -> "NarrowDipDNN":
         """A float64 copy of the invertible network, on the CPU.
 
         It maps (source magnitudes, magnitudes at the load nodes, their angles in radians less any phase shift) to
         (source magnitudes, P, Q).
         """
-        return copy.deepcopy(self.learned.dipdnn)
+        return self.twin.analytic.dipdnn.module(self.notes["settings"]["slope"])
 
     def held_out(self, timestamps: pd.DatetimeIndex | pd.Series) -> np.ndarray:
         """Which of these times lie in the weeks that training left out."""
@@ -156,10 +162,8 @@ class Estimator:
         readings = self._snapshots(readings, conventions)
         suited = self.suited_to(readings, deviations)
         known = suited.prepared(readings, deviations)
-        parts = [
-            (rows, self._as_arrays(twin.estimate(_as_tensor(known.values[rows]), _as_tensor(known.stds[rows]), method)))
-            for rows, twin in suited._by_habit(known)
-        ]
+        z, std = known.arrays
+        parts = [(rows, twin.estimate(z[rows], std[rows], method)) for rows, twin in suited._by_habit(known)]
         explain = partial(suited.explain, readings, deviations)
         return Outcome.of(self.learned, readings, known, Estimate.joined(parts, len(known)), explain)
 
@@ -243,19 +247,17 @@ class Estimator:
         """The flows table of the refined estimate: one row for each timestamp and branch, at its from end."""
         return self.compact_flows(self._snapshots(readings, conventions), deviations).pipe(with_text)
 
-    @torch.no_grad()
     def compact_flows(self, readings: Snapshots, deviations: Deviations | None = None) -> pd.DataFrame:
         """`flows`, with its labels as categories."""
         suited = self.suited_to(readings, deviations)
         flows = suited.flow_arrays(suited.prepared(readings, deviations))
         return compact_flows(readings.timestamps, self.twin.problem.grid, flows, by_phase=not self.layout.is_balanced)
 
-    @torch.no_grad()
     def flow_arrays(self, known: Snapshots) -> dict[str, np.ndarray]:
         """The twin's `flows`, from `prepared` readings."""
         columns: dict[str, np.ndarray] = {}
         for rows, twin in self._by_habit(known):
-            for name, part in twin.flows(*map(_as_tensor, known.rows(rows).arrays)).items():
+            for name, part in twin.flows(*known.rows(rows).arrays).items():
                 columns.setdefault(name, np.empty((len(known), part.shape[1])))[rows] = part
         return columns
 
@@ -287,10 +289,6 @@ class Estimator:
                 self._habitual[slot] = replace(self.twin, problem=self.learned.habits.problem(self.twin.problem, slot))
             yield np.flatnonzero(slots == slot), self._habitual[slot]
 
-    @staticmethod
-    def _as_arrays(estimate: Estimate[Tensor]) -> Estimate[np.ndarray]:
-        return Estimate(*(getattr(estimate, field.name).numpy() for field in fields(estimate)))
-
     def checked(self, table: pd.DataFrame, faults: list[str], *, conventions: Conventions | None = None) -> Snapshots:
         """A parsed table as snapshots, or one error with its own faults and those that only the model can see."""
         conventions = conventions or Conventions()
@@ -300,65 +298,61 @@ class Estimator:
             raise InputError(*faults)
         return snapshots
 
-    @torch.no_grad()
     def estimate_array(
-        self, z: Array, std: Any = None, method: Method = "refined", *, reference: bool = False
+        self,
+        z: Array,
+        std: Any = None,
+        method: Method = "refined",
+        *,
+        reference: bool = False,
+        columns: Iterable[str] | None = None,
+        out: Estimate[Array] | None = None,
     ) -> Estimate[Array]:
         """Estimate from `z`, shape (snapshots, channels), where NaN is "not measured".
 
         `std` broadcasts to `z`; where it is None or NaN the default deviations apply. The results have the array
         library, device and precision of `z`. `reference` keeps every snapshot in float64. The snapshots have no times,
         so the faults that lasted to the end of the history are taken to last still, and the loads' habits are not used.
+
+        `columns` names the figures by node that are wanted. `out` is an earlier result of the same shape, whose
+        figures by node may be overwritten.
         """
         _check_method(method)
-        values = _as_tensor(z).detach()
-        if values.ndim != 2 or values.shape[1] != len(self.channels):
-            raise InputError(f"z must have the shape (snapshots, {len(self.channels)}), not {tuple(values.shape)}")
-        try:
-            stds = None if std is None else _as_tensor(std).broadcast_to(values.shape)
-        except RuntimeError:
-            raise InputError(f"std of shape {np.shape(std)} does not broadcast to z's {tuple(values.shape)}") from None
-        if faults := [fault for fault in self.learned.faults if fault.period.is_open and fault.remedy.channels]:
-            read, stated = (
-                np.full(values.shape, np.nan) if one is None else one.numpy(force=True) for one in (values, stds)
-            )
-            now = without_faults(
-                Snapshots(pd.DatetimeIndex([pd.NaT] * len(values)), self.channels, read, stated), faults
-            )
-            values, stds = (values.new_tensor(part) for part in now.arrays)
-        result = self.twin.estimate(values, stds, method, reference=reference)
-        return result if isinstance(z, Tensor) else self._as_arrays(result)
+        return estimate_arrays(self.learned, z, std, method, reference=reference, columns=columns, out=out)
 
     def forward(self, states: pd.DataFrame, branch: Branch = "mixture") -> pd.DataFrame:
         """The learned power flow: P and Q at each load node, as a readings table, from the voltages of all nodes."""
         voltages = validate_readings(states.drop(columns=states.filter(like="_std").columns))
         return self.forward_snapshots(Snapshots.from_table(voltages), branch).to_table()
 
-    @torch.no_grad()
     def forward_snapshots(self, states: Snapshots, branch: Branch = "mixture") -> Snapshots:
         """`forward`, on arrays."""
         if branch not in get_args(Branch):
             raise InputError(f"the branch must be mixture, twin or dipdnn, not {branch!r}")
         layout, twin, sources = self.layout, self.twin, len(self.layout.sources)
-        voltages = torch.tensor(states.select(layout.voltages).values)
-        if (absent := voltages.isnan().any(dim=0)).any():
-            raise InputError(f"the states lack {listing(layout.outputs[i] for i in absent.nonzero()[:, 0])}")
-        voltages[:, len(self.nodes) :] = wrapped(voltages[:, len(self.nodes) :].deg2rad() - twin.frame_rad)
-        by_dipdnn = self.learned.dipdnn(voltages[:, layout.dipdnn_columns])[:, sources:]
+        voltages = states.select(layout.voltages).values.copy()
+        if (absent := np.isnan(voltages).any(axis=0)).any():
+            raise InputError(f"the states lack {listing(layout.outputs[i] for i in np.flatnonzero(absent))}")
+        voltages[:, len(self.nodes) :] = wrapped(np.radians(voltages[:, len(self.nodes) :]) - twin.frame_rad)
+        dipdnn = twin.analytic.dipdnn.module(self.notes["settings"]["slope"])  # a user may have changed `self.dipdnn`
+        by_dipdnn = dipdnn(dipdnn.centre.new_tensor(voltages[:, layout.dipdnn_columns])).numpy(force=True)[:, sources:]
         weight = {"mixture": self.twin_weight, "twin": 1.0, "dipdnn": 0.0}[branch]
-        powers = by_dipdnn.lerp(twin.powers(voltages), weight).masked_fill(~twin.prior.is_read[sources:], math.nan)
+        powers = weight * twin.powers(voltages) + (1 - weight) * by_dipdnn
+        powers[:, ~twin.prior.is_read[sources:]] = np.nan
         channels, stds = tuple(layout.inputs[sources:]), np.full(powers.shape, np.nan)
-        return Snapshots(states.timestamps, channels, powers.numpy(), stds, is_by_node=True)
+        return Snapshots(states.timestamps, channels, powers, stds, is_by_node=True)
 
 
 def train(
-    readings: History,
+    readings: "History",
     source_bus: str | int | Iterable[str | int],
     *,
-    device: str | torch.device = "auto",
+    device: "str | torch.device" = "auto",
     **options: Any,
 ) -> Estimator:
     """Learn a feeder from its readings. The options are those of `gridse.learn.history.learn`."""
+    from gridse.learn.history import learn
+
     learned, held_out = learn(readings, source_bus, device=device, **options)
     if misfit := _misfit(Estimator(learned, device), held_out):
         learned = replace(learned, notes=learned.notes | {"misfit": misfit})
@@ -368,13 +362,15 @@ def train(
 
 def _misfit(estimator: Estimator, held_out: Snapshots) -> str | None:
     """A meter that fails in the held-out weeks is no fault of the model, and nor is the network as it once was."""
+    from gridse.learn.audited import is_present
+
     held_out = estimator.layout.wiring.by_node(held_out)
     held_out = held_out.rows(is_present(held_out.timestamps, estimator.learned.faults))
     verdict = estimator.verdict(held_out)
     return (estimator.audited(held_out).verdict(held_out) if verdict.is_contradicted else verdict).misfit
 
 
-def load(path: str | PathLike[str], *, device: str | torch.device = "auto") -> Estimator:
+def load(path: str | PathLike[str], *, device: "str | torch.device" = "auto") -> Estimator:
     """Open a model file."""
     return Estimator(read_model(path), device)
 
@@ -384,10 +380,7 @@ def _check_method(method: Method) -> None:
         raise InputError(f"the method must be refined or analytic, not {method!r}")
 
 
-def _as_tensor(values: Any) -> Tensor:
-    if np.ma.isMaskedArray(values):
-        values = np.ma.filled(values.astype(float), np.nan)
-    if not isinstance(values, Tensor):
-        values = np.asarray(values)
-        values = torch.from_numpy(np.require(values, np.float32 if values.dtype == np.float32 else float, ["C", "W"]))
-    return values if values.dtype in (torch.float32, torch.float64) else values.double()
+def _chosen(device: "str | torch.device") -> "torch.device":
+    from gridse.device import choose_device
+
+    return choose_device(device)

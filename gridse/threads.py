@@ -1,5 +1,6 @@
-"""Work that is shared among as many threads as torch uses."""
+"""Work that is shared among threads."""
 
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -8,16 +9,21 @@ from functools import cache
 from typing import TypeVar
 
 import numpy as np
-import torch
+import pyarrow as pa
 from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+def thread_count() -> int:
+    """As many as torch uses, where a program has loaded it. Both it and Arrow follow OMP_NUM_THREADS."""
+    return sys.modules["torch"].get_num_threads() if "torch" in sys.modules else pa.cpu_count()
+
+
 def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """The results in order, so that sums do not depend on timing. Only a few are held at once."""
-    threads, waiting = torch.get_num_threads(), deque[Future[Result]]()
+    threads, waiting = thread_count(), deque[Future[Result]]()
     with one_blas_thread(), ThreadPoolExecutor(threads) as pool:
         for item in items:
             waiting.append(pool.submit(work, item))

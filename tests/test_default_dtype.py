@@ -20,7 +20,7 @@ def results(simulation, meters, network, path):
         z = readings.select(estimator.channels).values
         for method in ("refined", "analytic"):
             for values, reference in ((z, False), (z, True), (z.astype(np.float32), False)):
-                found += vars(estimator.estimate_array(values, None, method, reference=reference)).values()
+                found += estimator.estimate_array(values, None, method, reference=reference).arrays
     found.append(estimator.forward(estimator.estimate(clean.to_table())).p_mw)
     found.append(propose(estimator, clean.rows(slice(1)), {"6": Plant(0.1, 0.5)}, vm_min_pu=0.99).voltages.vm_pu)
     return found + [rival(spoiled).vm_pu for rival in train_baselines(estimator, history).values()]

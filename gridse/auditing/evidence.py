@@ -11,8 +11,8 @@ from scipy.ndimage import median_filter
 
 from gridse.auditing.bands import Bands
 from gridse.linear.places import Places, score_cells
+from gridse.model.arrays import row_chunks
 from gridse.model.problem import Detail, Figure, State
-from gridse.model.tensors import row_chunks
 from gridse.solve.solver import FLOAT32_SHARE, is_settled
 from gridse.tables.snapshots import Snapshots
 from gridse.threads import in_threads

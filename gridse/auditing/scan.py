@@ -16,7 +16,7 @@ from gridse.auditing.changes import (
     price_of,
 )
 from gridse.auditing.evidence import Evidence, Pattern
-from gridse.model.tensors import row_chunks
+from gridse.model.arrays import row_chunks
 
 # Places times snapshots, or times pairs of blocks, at a time.
 CHUNK_CELLS = 500_000

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 
 from gridse.auditing.evidence import CHUNK_CELLS
+from gridse.model.arrays import row_chunks
 from gridse.model.problem import Problem
-from gridse.model.tensors import row_chunks
 from gridse.solve.bad_data import MOST_SET_ASIDE, judge
 from gridse.solve.solver import Solver
 from gridse.tables.snapshots import Snapshots

@@ -5,7 +5,6 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
-import torch
 
 from gridse.errors import listing
 from gridse.estimation.twin import Inputs
@@ -106,15 +105,15 @@ def reading_faults(
         return faults or ["none of the readings is at a place that the model knows"]
 
     sources = len(layout.sources)
-    powers = torch.tensor(readings.select(layout.inputs[sources:]).values)
-    mean, scale = prior.mean[sources:].cpu(), prior.scale[sources:].cpu()
-    usable = ~powers.isnan().all(dim=0) & (mean.abs() > 0.1 * scale)
-    ratio = powers.abs().nanmedian(dim=0).values / scale
-    buses = np.array([str(channel.node) for channel in layout.inputs[sources:]])
+    powers = readings.select(layout.inputs[sources:]).values
+    mean, scale, counts = prior.mean[sources:], prior.scale[sources:], (~np.isnan(powers)).sum(axis=0)
+    usable = (counts > 0) & (np.abs(mean) > 0.1 * scale)
+    ratio = np.sort(np.abs(powers), axis=0)[(counts - 1) // 2, np.arange(len(counts))] / scale  # NaN sorts last
     if conventions.power_unit is None and usable.any():
         if (large := usable & (ratio > WRONG_UNIT_RATIO)).sum() > int(usable.sum()) / 4:
+            buses = (str(layout.inputs[sources + index].node) for index in np.flatnonzero(large))
             faults.append(
-                f"powers at bus {listing(dict.fromkeys(buses[large.numpy()]))} are some {ratio[large].median():,.0f} "
+                f"powers at bus {listing(dict.fromkeys(buses))} are some {np.median(ratio[large]):,.0f} "
                 f"times those of the history, which looks like kW given as MW: {UNIT_ADVICE}"
             )
         if (usable & (ratio < 0.25 / WRONG_UNIT_RATIO) & (ratio > 0)).sum() > 0.9 * int(usable.sum()):
@@ -123,7 +122,7 @@ def reading_faults(
                 "name the columns p_mw and q_mvar (--power-unit mw if they are right)"
             )
     # PV can reverse P at some buses at noon, but it reverses neither Q nor the buses that have no PV.
-    against = (powers * mean.sign() < 0)[:, usable].sum(dtype=powers.dtype) / (powers.abs() > 0)[:, usable].sum()
+    against = (np.sign(powers) == -np.sign(mean))[:, usable].sum() / max((np.abs(powers) > 0)[:, usable].sum(), 1)
     if conventions.sign is None and against > FLIPPED_SHARE:
         faults.append(
             f"{against:.0%} of the powers oppose their sign in the history, so all signs look flipped: {SIGN_ADVICE}"

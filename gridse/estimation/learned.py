@@ -6,7 +6,6 @@ from typing import Any
 from gridse.errors import listing
 from gridse.estimation.twin import Twin
 from gridse.estimation.verdict import is_too_flat
-from gridse.invertible.narrow import NarrowDipDNN
 from gridse.model.faults import MOST_NAMED, Fault, fault_sentences
 from gridse.model.habits import Habits
 from gridse.model.layout import Layout
@@ -21,7 +20,7 @@ class Learned:
 
     layout: Layout
     model: Twin
-    dipdnn: NarrowDipDNN
+    """With its DipDNN."""
     twin_weight: float
     """The twin's weight against the DipDNN in the forward mixture."""
     span: Span

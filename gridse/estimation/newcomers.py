@@ -13,7 +13,7 @@ def with_newcomers(layout: Layout, readings: Snapshots, known: Snapshots) -> Sna
     if not strangers or not layout.loads:
         return known
     values, variances = known.values.copy(), np.square(known.stds)
-    for quantity, columns in zip(POWERS, layout.input_columns[len(layout.sources) :].view(2, -1).numpy(), strict=True):
+    for quantity, columns in zip(POWERS, layout.input_columns[len(layout.sources) :].reshape(2, -1), strict=True):
         theirs: list[Channel] = [c for c in readings.channels if c.bus in strangers and c.quantity == quantity]
         drawn, columns = np.nan_to_num(readings.select(theirs).values, posinf=0, neginf=0), columns[columns >= 0]
         values[:, columns] += drawn.sum(axis=1, keepdims=True) / max(len(columns), 1)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -20,7 +21,7 @@ from gridse.invertible.sparse_map import SparseMap
 from gridse.learn.dipdnn.narrowing import train_dipdnn
 from gridse.learn.dipdnn.teaching import Examples
 from gridse.learn.settings import USUAL_STEPS, Settings
-from gridse.model.tensors import wrapped
+from gridse.model.arrays import wrapped
 from gridse.progress import log
 from gridse.tables.schema import Status
 from gridse.tables.snapshots import Snapshots
@@ -40,14 +41,14 @@ class FromInputs:
 
     @torch.no_grad()
     def __call__(self, readings: Snapshots) -> Voltages:
-        x = self.estimator.twin.fill(*map(torch.tensor, self.estimator.prepared(readings).arrays))
-        vm_pu, va_rad = self.voltages(x).chunk(2, dim=1)
-        return Voltages(vm_pu.numpy(), wrapped(va_rad + self.estimator.twin.frame_rad).rad2deg().numpy())
+        x = self.estimator.twin.fill(*self.estimator.prepared(readings).arrays)
+        vm_pu, va_rad = np.hsplit(self.voltages(torch.from_numpy(x)).numpy(), 2)
+        return Voltages(vm_pu, np.degrees(wrapped(va_rad + self.estimator.twin.frame_rad)))
 
 
 def twin_alone(estimator: Estimator) -> FromInputs:
     """The twin's power flow, without the DipDNN or the redundant readings."""
-    return FromInputs(estimator, lambda x: estimator.twin.power_flow(x)[0])
+    return FromInputs(estimator, lambda x: torch.from_numpy(estimator.twin.power_flow(x.numpy())[0]))
 
 
 def train_baselines(estimator: Estimator, history: Snapshots) -> dict[str, FromInputs]:
@@ -66,7 +67,7 @@ def train_baselines(estimator: Estimator, history: Snapshots) -> dict[str, FromI
             training,
             validation,
             [],
-            columns=estimator.layout.dipdnn_columns,
+            columns=torch.tensor(estimator.layout.dipdnn_columns),
             untaught=training.voltages[:0],
             settings=settings,
             device=estimator.device,
@@ -78,12 +79,12 @@ def train_baselines(estimator: Estimator, history: Snapshots) -> dict[str, FromI
 def _labelled(estimator: Estimator, history: Snapshots) -> tuple[Examples, Tensor]:
     """Each snapshot's refined estimate, and which are sound. An input never read is as the others imply."""
     layout, twin = estimator.layout, estimator.twin
-    known = estimator.prepared(history)
-    z, std = torch.tensor(known.values), torch.tensor(known.stds)
-    estimate, x = twin.estimate(z, std, "refined"), twin.estimated_inputs(z, std)
-    is_unread = layout.split(z, std, twin.frame_rad).x.isnan().all(dim=0) & ~twin.prior.is_source
-    voltages = torch.cat([estimate.vm_pu, wrapped(estimate.va_degree.deg2rad() - twin.frame_rad)], dim=1)
-    return Examples(twin.fill(z, std).where(is_unread, x), voltages), estimate.status != Status.suspect
+    z, std = estimator.prepared(history).arrays
+    estimate = twin.estimate(z, std, "refined")
+    x = twin.inputs_of(estimate.states)
+    is_unread = np.isnan(layout.split(z, twin.frame_rad)[0]).all(axis=0) & ~twin.prior.is_source
+    x = np.where(is_unread, twin.fill(z, std), np.where(np.isnan(x), twin.prior.mean, x))
+    return Examples.of(x, twin.voltages_of(estimate.states)), torch.tensor(estimate.status != Status.suspect)
 
 
 def _mlp(

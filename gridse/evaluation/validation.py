@@ -77,7 +77,7 @@ def validate(
 def live_regression(estimator: Estimator, history: Snapshots, live: list[Channel], *, with_clock: bool = True) -> Panel:
     """From the live readings and the time to the voltages that all readings of the history gave."""
     labels = estimator.assess(history).estimate
-    frame_degree = estimator.twin.frame_rad.rad2deg().numpy()
+    frame_degree = np.degrees(estimator.twin.frame_rad)
     targets = np.hstack([labels.vm_pu, (labels.va_degree - frame_degree + 180) % 360 - 180])
     timezone = estimator.learned.habits.timezone
     predict = regression(estimator.prepared(history).select(live), targets, with_clock=with_clock, timezone=timezone)

@@ -1,6 +1,6 @@
 """A DipDNN of any width, whose layers act on a few directions only."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -8,17 +8,6 @@ from torch import Tensor
 from gridse.invertible.base import TwoWay
 from gridse.invertible.dipdnn import DipDNN
 from gridse.invertible.sparse_map import SparseMap
-
-
-class Folded(NamedTuple):
-    """The core's inverse as affine maps of rows, with an activation between each two."""
-
-    matrices: Tensor
-    offsets: Tensor
-    kinks: Tensor
-    gains: Tensor
-    """The activation adds this times `hypot(value - kink, rounding) - (value - kink)`."""
-    roundings: Tensor
 
 
 class NarrowDipDNN(TwoWay):
@@ -70,13 +59,3 @@ class NarrowDipDNN(TwoWay):
         x = self.padded(x) - self.offset[self.columns]
         bent = self.fixed.back(x, self.columns) @ self.into
         return self.fixed.back(x - (bent - self.core(bent)) @ self.out[:, self.columns], self.columns) + self.centre
-
-    @torch.no_grad()
-    def folded(self) -> Folded:
-        """With the triangular matrices inverted once, and the core's ends taken into its first and last map."""
-        stack, (x_end, y_end) = self.core.layers.stack().unbent(), (self.core.x_end, self.core.y_end)
-        matrices = torch.cat([y_end.matrix[None], stack.inverse_weights().flip(0).mT])
-        offsets = -(torch.cat([y_end.centre[None], stack.bias.flip(0)])[:, None] @ matrices)[:, 0]
-        matrices[-1], offsets[-1] = matrices[-1] @ x_end.inverse_matrix, x_end.inverse(offsets[-1])
-        rounding = torch.zeros_like(stack.kink) if stack.rounding is None else stack.rounding
-        return Folded(matrices, offsets, *(part.flip(0) for part in (stack.kink, (1 - stack.slope) / 2, rounding)))

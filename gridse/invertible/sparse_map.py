@@ -1,4 +1,4 @@
-"""A linear map that is given as a sparse system of equations, and so costs in proportion to its entries."""
+"""A sparse system of equations as a torch module, with gradients."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -7,15 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 from scipy import sparse
-from scipy.sparse.linalg import SuperLU, splu
 from torch import Tensor, nn
 
-# Rows at a time, so that a solve's right-hand sides stay in the cache.
-SOLVED_TOGETHER = 32
-# A matrix fuller than this multiplies faster as a dense one.
-DENSE_SHARE = 0.1
-# The symmetric ordering takes time with the square of the fullest column, which is about 0.1 s at so many entries.
-LONG_COLUMN_ENTRIES = 8000
+from gridse.equations import Solve
 
 
 class SparseMap(nn.Module):
@@ -66,26 +60,12 @@ class SparseMap(nn.Module):
     def back(self, outputs: Tensor, columns: Tensor) -> Tensor:
         """The y that gives these `columns` of the outputs, which must be as many as the inputs."""
 
-        def solve() -> _Solve:
+        def solve() -> Solve:
             known = self.picks[columns].numpy(force=True)
             # Equation i is no longer that of unknown i, so an order that takes the matrix as symmetric would fill it.
-            return _Solve(self.matrix, np.setdiff1d(np.arange(self.matrix.shape[1]), known), known, "COLAMD")
+            return Solve(self.matrix, np.setdiff1d(np.arange(self.matrix.shape[1]), known), known, "COLAMD")
 
         return _Linear.apply(outputs, solve, False)[..., -self.inputs :]
-
-    def substitutions(self) -> tuple[sparse.csr_array, np.ndarray]:
-        """The solve as a list of sums, each of inputs and of earlier sums; and which of the list each output is.
-
-        The list begins with the inputs. On a tree its first half is a sweep to the root, and its second a sweep back.
-        """
-        factors, count = self._onward.factors, self.unknowns
-        back, eye = np.arange(count)[::-1], sparse.eye_array(count, format="csr")
-        per_pivot = sparse.diags_array(1 / factors.U.diagonal()).tocsr()
-        drive = -sparse.csr_array(self.matrix[:, count:])[factors.perm_r.argsort()]
-        upper = sparse.csr_array(per_pivot @ sparse.triu(factors.U, 1))[back][:, back]
-        sums = sparse.block_array([[drive, eye - factors.L, None], [None, per_pivot[back], -upper]], format="csr")
-        sums.eliminate_zeros()
-        return sums, self.inputs + 2 * count - 1 - factors.perm_c[self.picks.numpy(force=True)]
 
     @cached_property
     def matrix(self) -> sparse.csc_array:
@@ -94,38 +74,16 @@ class SparseMap(nn.Module):
         return sparse.csc_array((values, cells), shape=(self.unknowns, self.unknowns + self.inputs))
 
     @cached_property
-    def _onward(self) -> "_Solve":
-        is_long = np.diff(self.matrix.indptr)[: self.unknowns].max() > LONG_COLUMN_ENTRIES
-        ordering = "COLAMD" if is_long else "MMD_AT_PLUS_A"
-        return _Solve(self.matrix, np.arange(self.unknowns), self.unknowns + np.arange(self.inputs), ordering)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Factors cannot be copied, and are soon made again."""
-        return {name: value for name, value in vars(self).items() if name not in ("matrix", "_onward")}
-
-
-class _Solve:
-    """Some columns of `matrix @ u = 0` from the others. `ordering` is SuperLU's name for that of the columns."""
-
-    def __init__(self, matrix: sparse.csc_array, sought: np.ndarray, known: np.ndarray, ordering: str) -> None:
-        drive = -matrix[:, known]
-        self.drive = drive.toarray() if drive.nnz > DENSE_SHARE * np.prod(drive.shape) else drive
-        # Pivots stay on the diagonal unless they are small, so that a tree is eliminated without new entries.
-        self.factors: SuperLU = splu(matrix[:, sought], ordering, diag_pivot_thresh=0.1, relax=1, panel_size=1)
-
-    def __call__(self, columns: np.ndarray, transposed: bool) -> np.ndarray:
-        return (
-            self.drive.T @ self.factors.solve(columns, "T") if transposed else self.factors.solve(self.drive @ columns)
-        )
+    def _onward(self) -> Solve:
+        return Solve.onward(self.matrix)
 
 
 class _Linear(torch.autograd.Function):
     """A solve on rows, or its transpose. It is made only inside `forward`, where torch's tensors are plain ones."""
 
     @staticmethod
-    def forward(rows: Tensor, make: Callable[[], _Solve], transposed: bool) -> Tensor:
-        solve, parts = make(), rows.reshape(-1, rows.shape[-1]).double().cpu().split(SOLVED_TOGETHER)
-        found = torch.cat([torch.from_numpy(solve(part.numpy(force=True).T, transposed).T) for part in parts])
+    def forward(rows: Tensor, make: Callable[[], Solve], transposed: bool) -> Tensor:
+        found = torch.from_numpy(make()(rows.reshape(-1, rows.shape[-1]).double().numpy(force=True), transposed))
         return found.reshape(*rows.shape[:-1], found.shape[1]).to(rows)
 
     @staticmethod

@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 
 from gridse.learn.weekend import likeliest_zone
+from gridse.model.arrays import row_chunks
 from gridse.model.habits import SLOTS, Habits, slots_of
 from gridse.model.loads import FACTORS
 from gridse.model.problem import Problem
-from gridse.model.tensors import row_chunks
 from gridse.tables.weeks import DAY, usual_step
 
 # Each figure is drawn towards the wider one that it refines, which counts as this many days.

@@ -21,9 +21,9 @@ from gridse.learn.start.first_twin import from_history, from_network
 from gridse.learn.start.readings import Readings
 from gridse.learn.start.signs import check_signs
 from gridse.learn.voltmeters import shared_variance, with_lone_noise
+from gridse.model.arrays import row_chunks
 from gridse.model.layout import Layout
 from gridse.model.problem import Figure
-from gridse.model.tensors import row_chunks
 from gridse.model.trust import Trust
 from gridse.network.phase_network import PhaseNetwork
 from gridse.progress import log

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from gridse.model.arrays import row_chunks
 from gridse.model.entries import Entries
 from gridse.model.problem import Problem
-from gridse.model.tensors import row_chunks
 
 # A deviation from so many is within an eighth of what endless draws would give.
 COUNT = 32

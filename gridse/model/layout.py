@@ -11,12 +11,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional
 
 from gridse.errors import InputError
-from gridse.model.tensors import Readings, wrapped
+from gridse.model.arrays import wrapped
 from gridse.model.wiring import Shares, Wiring
 from gridse.tables.schema import POWERS, VOLTAGES, Channel, Deviations, Node
 from gridse.tables.snapshots import Snapshots
@@ -113,43 +110,37 @@ class Layout:
         return self.outputs[: 2 * len(self.nodes)]
 
     @cached_property
-    def dipdnn_columns(self) -> Tensor:
+    def dipdnn_columns(self) -> np.ndarray:
         """The voltages that the DipDNN maps to the inputs: the sources' magnitudes, and the load nodes' phasors."""
-        return torch.tensor([*self.sources, *self.loads, *(len(self.nodes) + load for load in self.loads)])
+        return np.array([*self.sources, *self.loads, *(len(self.nodes) + load for load in self.loads)])
 
     @cached_property
-    def input_columns(self) -> Tensor:
+    def input_columns(self) -> np.ndarray:
         """Each input's channel, or -1 where it was never read."""
         return self._columns(self.inputs)
 
     @cached_property
-    def output_columns(self) -> Tensor:
+    def output_columns(self) -> np.ndarray:
         """Each output's channel, or -1. A source's magnitude is read as an input."""
         columns = self._columns(self.outputs)
         columns[list(self.sources)] = -1
         return columns
 
     @cached_property
-    def output_units(self) -> Tensor:
+    def output_units(self) -> np.ndarray:
         """From the tables' units to the model's, whose angles are in radians."""
         units = [math.radians(1) if channel.quantity == "va_degree" else 1.0 for channel in self.outputs]
-        return torch.tensor(units, dtype=torch.float64)
+        return np.array(units, dtype=float)
 
-    def split(self, z: Tensor, std: Tensor, frame_rad: Tensor) -> Readings:
-        """Sort readings by channel into inputs and outputs, with angles in radians and in each node's frame."""
-        z, std = (functional.pad(values, (0, 1), value=math.nan) for values in (z, std))
-        inputs, outputs, units = (
-            self.input_columns.to(z.device),
-            self.output_columns.to(z.device),
-            self.output_units.to(z),
-        )
-        y, angles = z[:, outputs] * units, slice(len(self.nodes), 2 * len(self.nodes))
-        y[:, angles] = wrapped(y[:, angles] - frame_rad)
-        return Readings(z[:, inputs], std[:, inputs].square(), y, (std[:, outputs] * units).square())
+    def split(self, z: np.ndarray, frame_rad: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Readings by channel as the inputs and the voltages, with angles in radians and in each node's frame."""
+        z, count = np.pad(z, ((0, 0), (0, 1)), constant_values=np.nan), len(self.nodes)
+        vm_pu, va_degree = np.hsplit(z[:, self.output_columns[: 2 * count]], 2)
+        return z[:, self.input_columns], np.hstack([vm_pu, wrapped(np.radians(va_degree) - frame_rad)])
 
     def _at_nodes(self, quantities: Sequence[str], nodes: Sequence[int]) -> list[Channel]:
         return [self.nodes[i].channel(name) for name in quantities for i in nodes]
 
-    def _columns(self, wanted: Sequence[Channel]) -> Tensor:
+    def _columns(self, wanted: Sequence[Channel]) -> np.ndarray:
         position = {channel: index for index, channel in enumerate(self.channels)}
-        return torch.tensor([position.get(channel, -1) for channel in wanted], dtype=torch.long)
+        return np.array([position.get(channel, -1) for channel in wanted], dtype=int)

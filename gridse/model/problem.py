@@ -27,6 +27,7 @@ POSSIBLE_PU, POSSIBLE_LOADS = (0.2, 2.0), 300.0
 METER_ROLES = {"p_mw": Role.p_meter, "q_mvar": Role.q_meter, "i_ka": Role.current_meter}
 
 State = IntEnum("State", "vm_pu va_degree vm_pu_std va_degree_std p_mw q_mvar p_mw_std q_mvar_std", start=0)
+ALL_STATES = tuple(State)
 
 
 class Figure(IntEnum):

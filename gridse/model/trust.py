@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-import torch
-from torch import Tensor
+import numpy as np
 
 # The DipDNN is trusted only where its gain on validation data is this many standard errors.
 TRUST_SIGMAS = 3.0
@@ -14,26 +13,27 @@ ALIKE_SNAPSHOTS = 24
 class Trust:
     """Orthonormal directions of the voltages, shape (directions, voltages), and the DipDNN's share in each."""
 
-    directions: Tensor
-    shares: Tensor
+    directions: np.ndarray
+    shares: np.ndarray
 
     @classmethod
     def none(cls, voltages: int) -> "Trust":
         """The twin alone."""
-        return cls(torch.zeros(0, voltages, dtype=torch.float64), torch.zeros(0, dtype=torch.float64))
+        return cls(np.zeros((0, voltages)), np.zeros(0))
 
     @classmethod
-    def earned(cls, directions: Tensor, reach: Tensor, gap: Tensor, misfit: Tensor) -> "Trust":
+    def earned(cls, directions: np.ndarray, reach: np.ndarray, gap: np.ndarray, misfit: np.ndarray) -> "Trust":
         """The least-squares share of the DipDNN's `gap` to the twin that the twin's validation `misfit` bears out.
 
         It is no more than taps and loads can do: one deviation of them moves the voltages by `reach`.
         """
         gap, misfit = gap @ directions.T, misfit @ directions.T
-        gain, size = gap * misfit, gap.square()
-        shares = gain.sum(dim=0) / size.sum(dim=0)
-        by_day = torch.stack([day.sum(dim=0) for day in (gain - shares * size).split(ALIKE_SNAPSHOTS)])
-        is_earned = shares > TRUST_SIGMAS * by_day.norm(dim=0) / size.sum(dim=0)
-        shares = shares.minimum(reach / gap.std(dim=0)).clamp_max(1.0)
+        gain, size = gap * misfit, np.square(gap)
+        with np.errstate(all="ignore"):  # a DipDNN that is the twin earns nothing
+            shares = gain.sum(axis=0) / size.sum(axis=0)
+            by_day = np.add.reduceat(gain - shares * size, np.arange(0, len(gap), ALIKE_SNAPSHOTS))
+            is_earned = shares > TRUST_SIGMAS * np.linalg.norm(by_day, axis=0) / size.sum(axis=0)
+            shares = np.minimum(shares, reach / gap.std(axis=0)).clip(max=1.0)
         return cls(directions[is_earned], shares[is_earned])
 
     @property
@@ -41,6 +41,6 @@ class Trust:
         """The share in the direction that matters most."""
         return float(self.shares[0]) if len(self.shares) else 0.0
 
-    def part_of(self, gap: Tensor) -> Tensor:
+    def part_of(self, gap: np.ndarray) -> np.ndarray:
         """The trusted part of the DipDNN's voltages less the twin's."""
         return (gap @ self.directions.T * self.shares) @ self.directions

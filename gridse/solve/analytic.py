@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
-from gridse.invertible.narrow import NarrowDipDNN
+from gridse.model.arrays import row_chunks
+from gridse.model.inverse import Inverse
 from gridse.model.problem import Figure, Problem, State
-from gridse.model.tensors import row_chunks
 from gridse.model.trust import Trust
 
 # Analytic voltages this far from the twin's are no solution of the power flow.
@@ -20,14 +19,13 @@ CHUNK_CELLS = 130_000
 class Analytic:
     """A twin's DipDNN, and how far the twin follows it."""
 
-    dipdnn: NarrowDipDNN
+    dipdnn: Inverse
     trust: Trust
     to_shifts: np.ndarray
     """From each trusted direction to the shifts of taps and loads that move the voltages along it."""
     input_states: np.ndarray
     """The `State` and the node of each input."""
 
-    @torch.no_grad()
     def follow(self, problem: Problem, states: np.ndarray, figures: np.ndarray) -> np.ndarray:
         """Put the DipDNN's voltages in place of the twin's, and widen the bars by the gap. Returns the shifts."""
         shifts = np.empty((len(figures), problem.shift_count))
@@ -36,16 +34,17 @@ class Analytic:
         return shifts
 
     def _follow(self, problem: Problem, states: np.ndarray, figures: np.ndarray) -> np.ndarray:
-        x = torch.tensor(states[self.input_states[0], :, self.input_states[1]].T, dtype=torch.float64)
-        voltages, is_known = self.dipdnn.outputs(x.nan_to_num(0.0)).numpy(), x.isfinite().all(dim=1).numpy()
+        x = states[self.input_states[0], :, self.input_states[1]].T.astype(float)
+        is_known = np.isfinite(x).all(axis=1)
+        voltages = self.dipdnn(np.where(np.isfinite(x), x, 0.0))
         (vm_pu, va_rad), (low, high) = np.hsplit(voltages, 2), problem.usual_range.mT.reshape(2, -1)
         phasors = np.exp(1j * (va_rad + np.angle(problem.tree.base_pu[problem.node_points])))
         gap = np.hstack(
             [vm_pu - states[State.vm_pu], np.angle(phasors / np.exp(1j * np.radians(states[State.va_degree])))]
         )
         gap[~is_known] = 0
-        directions = self.trust.directions.numpy()
-        trusted = gap @ directions.T * self.trust.shares.numpy()
+        directions = self.trust.directions
+        trusted = gap @ directions.T * self.trust.shares
         squared = np.square(gap - trusted @ directions)
         mean = squared.mean(axis=1, keepdims=True)
         vm_std, va_std = np.hsplit(np.sqrt((squared + mean) / 2), 2)

@@ -1,13 +1,13 @@
 """A twin laid out in memory as `kernel/feeder.h` describes it, field for field."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from gridse.model.loads import CHANCE_SIGMAS, TAIL_DEGREES, WEAK_SHARE
 from gridse.model.objective import pairs
-from gridse.model.problem import LEAST_EVIDENCE, TIE_PU, WEAK_SOURCE_PU, Problem
+from gridse.model.problem import LEAST_EVIDENCE, TIE_PU, WEAK_SOURCE_PU, Problem, State
 from gridse.network.tree import Role, Tree
 from gridse.solve.analytic import Analytic
 
@@ -67,6 +67,11 @@ def packed(problem: Problem, analytic: Analytic | None, real: type[np.floating],
     return np.array([*counts, *map(place, tables), *inverse], dtype=np.int64)
 
 
+def state_bits(states: Iterable[State]) -> int:
+    """A job's `wanted`."""
+    return sum({1 << state for state in states})
+
+
 def _bundles(tree: Tree, real: type[np.floating]) -> tuple[np.ndarray, np.ndarray]:
     """Each point's bundle, or -1 for one that is solved alone; and the bundles' table."""
     sizes = np.bincount(tree.first, minlength=len(tree.first))
@@ -95,19 +100,19 @@ def _bundles(tree: Tree, real: type[np.floating]) -> tuple[np.ndarray, np.ndarra
 
 
 def _inverse(analytic: Analytic, nodes: int, real: type[np.floating], place: Place) -> list[int]:
-    net, trust = analytic.dipdnn, analytic.trust
-    folded, (sums, picks) = net.folded(), net.fixed.substitutions()
-    maps = [(net.into, 0), *zip(folded.matrices, folded.offsets, strict=True), (net.out, net.offset)]
+    net, folded, trust = analytic.dipdnn.state, analytic.dipdnn.folded, analytic.trust
+    sums, unknowns = analytic.dipdnn.fixed.substitutions()
+    maps = [(net["into"], 0), *zip(folded.matrices, folded.offsets, strict=True), (net["out"], net["offset"])]
     maps += [(trust.directions.T * trust.shares, 0), (trust.directions, 0), (analytic.to_shifts, 0)]
     tables = [
-        _table(real, [[nodes, 1] @ analytic.input_states], [net.centre.numpy()]),
+        _table(real, [[nodes, 1] @ analytic.input_states], [net["centre"]]),
         np.concatenate([_panels(np.asarray(matrix), np.asarray(offset)) for matrix, offset in maps]).astype(real),
         np.stack([folded.kinks, folded.gains, folded.roundings], axis=-1).astype(real),
         _table(real, [sums.indices], [sums.data]),
         sums.indptr[1:].astype(np.int32),
-        picks.astype(np.int32),
+        unknowns[net["fixed.picks"]].astype(np.int32),
     ]
-    counts = net.features, net.core.features, len(folded.kinks), sums.shape[0], len(trust.shares)
+    counts = *net["into"].shape, len(folded.kinks), sums.shape[0], len(trust.shares)
     return [*counts, *map(place, tables)]
 
 

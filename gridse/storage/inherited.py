@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gridse.estimation.envelope import LEAST_REACH_PU
+from gridse.learn.dipdnn.envelope import LEAST_REACH_PU
 from gridse.model.loads import FACTORS
 from gridse.model.problem import Meters, Problem
 from gridse.storage import format1

@@ -5,18 +5,17 @@ from os import PathLike
 from typing import Any
 
 import numpy as np
-import torch
 
 from gridse.errors import InputError
 from gridse.estimation.twin import Twin
 from gridse.learn.dipdnn.hybrid import Guesses
 from gridse.learn.dipdnn.learning import estimated_states
-from gridse.learn.dipdnn.teaching import Examples
 from gridse.learn.dipdnn.weighing import Taught, earned_trust, twin_weight
 from gridse.learn.fit.steps import without_gains
 from gridse.learn.twin import Fitted, fit_twin
+from gridse.model.inverse import Inverse
 from gridse.model.layout import Layout
-from gridse.model.tensors import wrapped
+from gridse.model.trust import Trust
 from gridse.progress import log
 from gridse.solve.analytic import NO_SOLUTION_PU
 from gridse.storage import format1
@@ -51,26 +50,24 @@ class Attempt:
     twin: Twin
     rows: np.ndarray
     """The draws that have an estimate."""
-    voltages: torch.Tensor
+    voltages: np.ndarray
     excess: float
 
 
 def migrated(
-    path: str | PathLike[str], layout: Layout, arrays: Arrays, notes: dict[str, Any], old: Taught
+    path: str | PathLike[str], layout: Layout, arrays: Arrays, notes: dict[str, Any], dipdnn: Inverse, trust: Trust
 ) -> tuple[Twin, float]:
     """The twin, and its weight in the forward mixture. The same file gives the same twin."""
     log.info("%s has format 1, so its twin is fitted anew; save the model to skip this next time", path)
     rng, knows_angles = np.random.default_rng(0), notes["has_angles"] or "calibration" in notes
-    history = SyntheticHistory.of(
-        layout, arrays, old.trust, old.dipdnn, knows_angles=knows_angles, count=DRAWS, rng=rng
-    )
-    best = _best_attempt(path, history, old, _phases(layout, notes), rng)
+    history = SyntheticHistory.of(layout, arrays, trust, dipdnn, knows_angles=knows_angles, count=DRAWS, rng=rng)
+    best = _best_attempt(path, history, Taught(dipdnn, trust), _phases(layout, notes), rng)
     problem = replace(
         best.twin.problem,
         channels=layout.channels,
         meters=inherited_meters(best.twin.problem.meters, history),
         doubt=inherited_doubt(best.twin.problem, history),
-        usual_range=inherited_range(history, best.rows, best.voltages.numpy()),
+        usual_range=inherited_range(history, best.rows, best.voltages),
     )
     # Real loads have heavier tails than the draws, so the real history's distance stands.
     twin = replace(
@@ -80,7 +77,7 @@ def migrated(
         is_read=arrays["prior.is_read"],
         usual_distance=float(arrays["envelope.distance"]),
     )
-    return twin, twin_weight(layout, twin, old.dipdnn, _as_read(history, best, notes["has_angles"], rng))
+    return twin, twin_weight(twin, notes["settings"]["slope"], *_as_read(history, best, notes["has_angles"], rng))
 
 
 def _phases(layout: Layout, notes: dict[str, Any]) -> np.ndarray | None:
@@ -134,17 +131,16 @@ def _tested(twin: Twin, history: SyntheticHistory, rng: np.random.Generator) -> 
     layout, arrays, count = history.layout, history.arrays, history.voltages.shape[1]
     z, std = history.readings(1.0, rng)
     z[:, [channel.quantity == "va_degree" for channel in layout.channels]] = np.nan
-    estimate = twin.estimate(torch.tensor(z), torch.tensor(std), "refined")
-    found = torch.cat([estimate.vm_pu, wrapped(estimate.va_degree.deg2rad() - twin.frame_rad)], dim=1)
-    rows = np.flatnonzero(found.isfinite().all(dim=1))
-    misses = found.numpy() - history.voltages
-    misses[:, count // 2 :] += twin.frame_rad.numpy() - arrays["twin.frame_rad"]
+    found = twin.voltages_of(twin.estimate(z, std, "refined").states)
+    rows = np.flatnonzero(np.isfinite(found).all(axis=1))
+    misses = found - history.voltages
+    misses[:, count // 2 :] += twin.frame_rad - arrays["twin.frame_rad"]
     # The sine, since frames may differ by whole turns. A draw without an estimate counts as one that is far off.
     squared = np.nan_to_num(np.square(np.sin(misses)), nan=NO_SOLUTION_PU**2).mean(axis=0)
 
     variance = np.append(np.where(np.isnan(z[0]), np.inf, np.square(std).mean(axis=0)), np.inf)
-    x_variance = np.nan_to_num(variance[layout.input_columns.numpy()], posinf=0)
-    before = format1.estimate_variance(arrays, x_variance, variance[layout.output_columns.numpy()])
+    x_variance = np.nan_to_num(variance[layout.input_columns], posinf=0)
+    before = format1.estimate_variance(arrays, x_variance, variance[layout.output_columns])
     own = history.impedance_variance + format1.steady_variance(arrays)[:count]
     ratio = ALLOWED_UNEXPLAINED_RATIO if len(format1.unexplained_factors(arrays)) else ALLOWED_RATIO
     allowed, is_known = ratio**2 * (before[:count] + own), history.is_known[:count]
@@ -160,15 +156,16 @@ def _hybrid(fitted: Fitted, old: Taught, std: np.ndarray) -> Twin:
     guesses, trust, std = Guesses.of(fitted.twin, fitted.z), old.trust, std * fitted.std_factors
     if len(trust.shares):
         states = estimated_states(fitted.twin, fitted.z, std)
-        trust = earned_trust(fitted.twin, old.dipdnn, guesses.effects, Examples(states.x, states.voltages))
+        trust = earned_trust(fitted.twin, old.dipdnn, guesses.effects, states.x, states.voltages)
     return guesses.hybrid(old.dipdnn, trust, fitted.z, std)
 
 
-def _as_read(history: SyntheticHistory, attempt: Attempt, has_angles: bool, rng: np.random.Generator) -> Examples:
+def _as_read(
+    history: SyntheticHistory, attempt: Attempt, has_angles: bool, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
     """Some draws as default meters would read them. The old weight was for a twin that smoothed such noise."""
     usual, voltages = Deviations(), attempt.voltages[:MIXTURE_DRAWS]
-    x = torch.tensor(history.x[attempt.rows[:MIXTURE_DRAWS]])
+    x = history.x[attempt.rows[:MIXTURE_DRAWS]]
     stds = history.fineness * np.array([usual.vm_pu, has_angles * np.radians(usual.va_degree)])
     std = stds.repeat(len(history.layout.nodes))
-    is_read = torch.tensor(history.arrays["prior.is_read"])
-    return Examples(x.where(is_read, torch.nan), voltages + torch.tensor(std * rng.standard_normal(voltages.shape)))
+    return np.where(history.arrays["prior.is_read"], x, np.nan), voltages + std * rng.standard_normal(voltages.shape)

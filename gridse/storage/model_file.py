@@ -12,14 +12,11 @@ from safetensors.numpy import save
 from gridse.errors import GridseError, InputError
 from gridse.estimation.learned import Learned
 from gridse.files import atomic
-from gridse.invertible import Curve
-from gridse.learn.dipdnn.weighing import Taught
 from gridse.model.habits import Habits
 from gridse.storage.dipdnn import dipdnn_arrays, narrow_arrays, read_dipdnn
 from gridse.storage.faults import fault_record, read_fault
 from gridse.storage.format2 import as_format_3
 from gridse.storage.header import Header, header_of, read_layout, read_notes, read_span, sizes_of
-from gridse.storage.migration import migrated
 from gridse.storage.schema import BALANCED, FORMAT_1, THREE_PHASE, Arrays, DamageError, check, require
 from gridse.storage.twin import habit_arrays, read_habits, read_twin, twin_arrays
 
@@ -93,14 +90,15 @@ def _contents(path: str | PathLike[str]) -> tuple[Header, Arrays]:
 def _assemble(header: Header, arrays: Arrays, path: str | PathLike[str]) -> Learned:
     layout, span, notes = read_layout(header), read_span(header), read_notes(header)
     if header["format_version"] == 1:
+        from gridse.storage.migration import migrated  # it trains, and so loads torch
+
         check(arrays, FORMAT_1, sizes_of(layout))
-        dipdnn, trust = read_dipdnn(layout, narrow_arrays(arrays), notes["settings"]["slope"])
-        twin, weight = migrated(path, layout, arrays, notes, Taught(dipdnn, trust, Curve()))
-        return Learned(layout, twin, dipdnn, weight, span, notes, Habits.none(len(twin.problem.loads.buses)))
+        twin, weight = migrated(path, layout, arrays, notes, *read_dipdnn(layout, narrow_arrays(arrays)))
+        return Learned(layout, twin, weight, span, notes, Habits.none(len(twin.problem.loads.buses)))
     if header["format_version"] == 2:
         header, arrays = as_format_3(header, arrays)
     check(arrays, BALANCED if layout.is_balanced else THREE_PHASE, sizes_of(layout))
-    dipdnn, trust = read_dipdnn(layout, arrays, notes["settings"]["slope"])
+    dipdnn, trust = read_dipdnn(layout, arrays)
     twin = read_twin(layout, arrays, header["branches"], trust, dipdnn)
     weight, faults = float(arrays["forward.twin_weight"]), tuple(map(read_fault, header["findings"]))
-    return Learned(layout, twin, dipdnn, weight, span, notes, read_habits(arrays, header["timezone"]), faults)
+    return Learned(layout, twin, weight, span, notes, read_habits(arrays, header["timezone"]), faults)

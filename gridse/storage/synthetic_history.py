@@ -4,9 +4,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import torch
 
-from gridse.invertible.narrow import NarrowDipDNN
+from gridse.model.inverse import Inverse
 from gridse.model.layout import Layout
 from gridse.model.trust import Trust
 from gridse.storage import format1
@@ -36,7 +35,7 @@ class SyntheticHistory:
         layout: Layout,
         arrays: Arrays,
         trust: Trust,
-        dipdnn: NarrowDipDNN,
+        dipdnn: Inverse,
         *,
         knows_angles: bool,
         count: int,
@@ -46,8 +45,8 @@ class SyntheticHistory:
         source_buses = np.array([layout.nodes[source].bus for source in layout.sources])
         draws, nodes = format1.solved_draws(arrays, source_buses, count, rng), len(layout.nodes)
         factors, outputs = format1.unexplained_factors(arrays), draws.outputs.copy()
-        gap = dipdnn.outputs(torch.tensor(draws.x)).detach() - torch.tensor(outputs[:, : 2 * nodes])
-        outputs[:, : 2 * nodes] += trust.part_of(gap).numpy()
+        gap = dipdnn(draws.x) - outputs[:, : 2 * nodes]
+        outputs[:, : 2 * nodes] += trust.part_of(gap)
         outputs += rng.standard_normal((len(outputs), len(factors))) @ factors
         # Angles that were never read were guessed, and a feeder's own laws guess them better.
         is_known = ~format1.is_blind(arrays)
@@ -76,13 +75,13 @@ class SyntheticHistory:
     def readings(self, noise_share: float, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Values by channel, and their deviations: a share of the real meters', and the old model's steady error."""
         layout, nodes = self.layout, len(self.layout.nodes)
-        outputs, units = np.where(self.is_known, self.outputs, np.nan), layout.output_units.numpy()
+        outputs, units = np.where(self.is_known, self.outputs, np.nan), layout.output_units
         outputs[:, nodes : 2 * nodes] += self.arrays["twin.frame_rad"]
         # The last column takes the outputs that have no channel.
         z, variance = np.full((len(outputs), len(layout.channels) + 1), np.nan), np.zeros(len(layout.channels) + 1)
-        z[:, layout.output_columns.numpy()] = outputs / units
-        z[:, layout.input_columns.numpy()] = np.where(self.arrays["prior.is_read"], self.x, np.nan)
-        variance[layout.output_columns.numpy()] = format1.steady_variance(self.arrays) / units**2
+        z[:, layout.output_columns] = outputs / units
+        z[:, layout.input_columns] = np.where(self.arrays["prior.is_read"], self.x, np.nan)
+        variance[layout.output_columns] = format1.steady_variance(self.arrays) / units**2
         usual, sources = Deviations(), layout.source_buses
         shares, floors = np.array([usual.share_and_floor(c, at_source=c.bus in sources) for c in layout.channels]).T
         z, share = z[:, :-1], noise_share * self.fineness

@@ -8,9 +8,9 @@ from scipy.sparse.csgraph import connected_components
 
 from gridse.errors import listing
 from gridse.estimation.twin import Twin
-from gridse.invertible.narrow import NarrowDipDNN
 from gridse.model.draws import Draws
 from gridse.model.habits import SLOTS, Habits
+from gridse.model.inverse import Inverse
 from gridse.model.layout import Layout
 from gridse.model.loads import LoadPrior
 from gridse.model.node_meters import NodeMeters
@@ -80,7 +80,7 @@ def draw_arrays(draws: Draws) -> Arrays:
     }
 
 
-def read_twin(layout: Layout, arrays: Arrays, labels: Sequence[str], trust: Trust, dipdnn: NarrowDipDNN) -> Twin:
+def read_twin(layout: Layout, arrays: Arrays, labels: Sequence[str], trust: Trust, dipdnn: Inverse) -> Twin:
     """From arrays that fit the schema. The kernel checks nothing, so they must also make a feeder."""
     grid = _grid(layout, arrays, labels)
     problem = Problem(

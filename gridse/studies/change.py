@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import torch
 
 from gridse.estimation.twin import EXACT_STD
 from gridse.estimator import Estimator
@@ -68,7 +67,7 @@ class Response:
         """Those of an estimate. A snapshot without a solution gets the usual ones."""
         loads, sources = list(self.layout.loads), list(self.layout.sources)
         x = np.hstack([estimate.vm_pu[:, sources], estimate.p_mw[:, loads], estimate.q_mvar[:, loads]], dtype=float)
-        return np.where(np.isnan(x).any(axis=1, keepdims=True), self.twin.prior.mean.numpy(), x)
+        return np.where(np.isnan(x).any(axis=1, keepdims=True), self.twin.prior.mean, x)
 
     def flow(
         self,
@@ -139,18 +138,14 @@ class Response:
         variance = self.variance(scaled + added - x, after.states, np.stack([moved[State.vm_pu], angles_rad]))
         vm_std, va_std = np.nan_to_num(np.sqrt(variance), nan=UNKNOWN_PU)
         growth = np.maximum(np.abs(scaled).sum(axis=1) / np.abs(x).sum(axis=1), 1)[:, None]
-        estimate = replace(
-            now,
-            vm_pu=now.vm_pu + moved[State.vm_pu],
-            va_degree=now.va_degree + moved[State.va_degree],
-            vm_pu_std=np.hypot(now.vm_pu_std, vm_std),
-            va_degree_std=np.hypot(now.va_degree_std, np.degrees(va_std)),
-            p_mw=now.p_mw + moved[State.p_mw],
-            q_mvar=now.q_mvar + moved[State.q_mvar],
-            p_mw_std=np.hypot(growth * now.p_mw_std, POWER_ERROR * moved[State.p_mw]),
-            q_mvar_std=np.hypot(growth * now.q_mvar_std, POWER_ERROR * moved[State.q_mvar]),
-            status=np.maximum(now.status, np.where(is_lost, Status.suspect, Status.extrapolated * after.is_outside)),
+        states = now.states + moved
+        states[State.vm_pu_std] = np.hypot(now.vm_pu_std, vm_std)
+        states[State.va_degree_std] = np.hypot(now.va_degree_std, np.degrees(va_std))
+        states[State.p_mw_std :] = np.hypot(
+            growth * now.states[State.p_mw_std :], POWER_ERROR * moved[State.p_mw : State.p_mw_std]
         )
+        status = np.maximum(now.status, np.where(is_lost, Status.suspect, Status.extrapolated * after.is_outside))
+        estimate = replace(now, states=states, status=status)
         return Prediction(estimate, before, after)
 
     @cached_property
@@ -163,19 +158,18 @@ class Response:
         varying = np.maximum(varying, np.square(LEAST_VARYING * problem.loads.size_mva[: len(loads)]))
         return np.square(problem.node_meters.noise_pu[loads]) / (self.estimator.notes["snapshots"] * varying)
 
-    @torch.no_grad()
     def _learned_shifts(self, x: np.ndarray) -> np.ndarray:
         """The twin's shifts, as far as the DipDNN is trusted with them."""
-        twin, inputs = self.twin, torch.tensor(x)
+        twin, inputs = self.twin, x.copy()
         if not len(twin.trust.shares):
             return np.zeros((len(x), twin.problem.shift_count))
         if not twin.is_read.all():  # it learned from inputs that were never read as the others imply them
             count, sources = len(self.layout.loads), len(self.layout.sources)
             implied = self._forecast(x, twin.is_read[sources:].reshape(2, -1).T).mean_mva[:, :count]
-            inputs[:, sources:] = torch.tensor(implied).mT.flatten(1)
+            inputs[:, sources:] = implied.mT.reshape(len(x), -1)
         voltages, is_solved = twin.power_flow(inputs)
-        gap = (self.estimator.learned.dipdnn.outputs(inputs) - voltages) * is_solved[:, None]
-        shifts = (gap @ twin.trust.directions.T * twin.trust.shares).numpy() @ twin.to_shifts
+        gap = (twin.analytic.dipdnn(inputs) - voltages) * is_solved[:, None]
+        shifts = (gap @ twin.trust.directions.T * twin.trust.shares) @ twin.to_shifts
         return shifts.clip(-twin.most_shifts, twin.most_shifts)
 
     def _forecast(self, x: np.ndarray, is_read: np.ndarray | bool = True) -> Forecast:

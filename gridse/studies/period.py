@@ -8,7 +8,7 @@ from scipy.special import ndtr
 
 from gridse.errors import InputError
 from gridse.estimator import Estimator
-from gridse.model.tensors import row_chunks
+from gridse.model.arrays import row_chunks
 from gridse.progress import track
 from gridse.solve.estimate import Estimate
 from gridse.tables.schema import SIGMAS_95, Status

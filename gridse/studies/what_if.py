@@ -113,7 +113,7 @@ def predict_change(
         readings, added, existing = readings.rows(known), added[known], existing[known]
         now = estimator.assess(readings)
 
-    is_source, overloads, found = estimator.twin.prior.is_source.numpy(), _Overloads(equipment), []
+    is_source, overloads, found = estimator.twin.prior.is_source, _Overloads(equipment), []
     for rows in track(chunks(estimator, len(added)), "Predicting"):
         x = response.inputs(some := now.estimate.rows(rows))
         scaled = additions.load_scale * (x + existing[rows]) - additions.pv_scale * existing[rows]

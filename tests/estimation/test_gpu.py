@@ -3,6 +3,7 @@
 import ctypes
 import shutil
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,11 +11,11 @@ import torch
 from support import QUICK, assert_alike, faulty_arrays
 
 from gridse import train
-from gridse.estimation.twin import Twin
+from gridse.errors import GridseError
+from gridse.estimation.tensors import estimate_on_gpu
 from gridse.model.problem import Figure
 from gridse.solve import cuda
-from gridse.solve.estimate import Estimate
-from gridse.solve.on_gpu import GpuKernel
+from gridse.solve.gpu_kernel import GpuKernel
 from gridse.solve.solver import Solver
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
@@ -36,54 +37,74 @@ extern "C" void launch(void (*function)(Job), const Job *job, unsigned blocks, u
 
 
 def on_host(result):
-    return Estimate(*(array.cpu().numpy() for array in vars(result).values()))
+    return result.converted(lambda array: array.cpu().numpy())
 
 
 @pytest.fixture(scope="module")
-def host_launch(tmp_path_factory):
+def host_libraries(tmp_path_factory):
     if not shutil.which("g++"):
         pytest.skip("there is no C++ compiler")
-    path = tmp_path_factory.mktemp("kernel") / "host.so"
-    command = ["g++", "-std=c++17", "-shared", "-fPIC", "-w", "-I", cuda.SOURCE.parent, "-x", "c++", "-", "-o", path]
-    subprocess.run(command, input=ON_THE_HOST, text=True, check=True)
-    library = ctypes.CDLL(str(path))
-    return lambda name, job, blocks, _: library.launch(library[name], job.ctypes, blocks, cuda.BLOCK_THREADS)
+    folder, command = tmp_path_factory.mktemp("kernel"), ["g++", "-std=c++17", "-shared", "-fPIC", "-w", "-x", "c++"]
+    for name in cuda.C_TYPES.values():
+        options = f"-DREAL={name}", "-I", cuda.SOURCE.parent, "-", "-o", folder / name
+        subprocess.run([*command, *options], input=ON_THE_HOST, text=True, check=True)
+    return {real: ctypes.CDLL(str(folder / name)) for real, name in cuda.C_TYPES.items()}
 
 
-def test_the_kernel_compiles_to_ptx():
+@pytest.fixture
+def on_the_host(host_libraries, monkeypatch):
+    """Gives the precisions that were launched."""
+    launched = set()
+
+    def launch(name, job, blocks, _, real):
+        launched.add(real)
+        host_libraries[real].launch(host_libraries[real][name], job.ctypes, blocks, cuda.BLOCK_THREADS)
+
+    monkeypatch.setattr(cuda, "launch", launch)
+    monkeypatch.setattr(cuda, "most_blocks", lambda *_: 2)
+    return launched
+
+
+def test_the_kernel_compiles_to_ptx_once(tmp_path, monkeypatch):
     pytest.importorskip("cuda.bindings")
-    assert b".entry gridse_estimate" in cuda.compiled("compute_80")
+    monkeypatch.setattr(cuda, "user_cache_path", lambda _: tmp_path / "cache")
+    image = cuda.cached("compute_80", np.float32)
+    assert b".entry gridse_estimate" in image
+    monkeypatch.delattr(cuda, "compiled")
+    assert cuda.cached("compute_80", np.float32) == image
+
+
+def test_a_card_that_is_too_small_says_so(bus8, on_the_host, monkeypatch):
+    monkeypatch.setattr(cuda, "most_blocks", lambda *_: 0)
+    with pytest.raises(GridseError, match="more on the GPU"):
+        estimate_on_gpu(replace(bus8.estimator.twin), torch.tensor(faulty_arrays(bus8, count=9)[0]), None, "refined")
 
 
 @pytest.mark.parametrize("method", ["refined", "analytic"])
 @pytest.mark.parametrize("name", ["bus8", "regulated", "unbalanced"])
-def test_its_threads_give_the_cpus_answer(name, method, host_launch, request, monkeypatch):
-    monkeypatch.setattr(Twin, "_gpu_kernels", property(lambda _: {}))  # other tests share the model
-    monkeypatch.setattr(cuda, "launch", host_launch)
-    monkeypatch.setattr(cuda, "most_threads", lambda _: 2 * cuda.BLOCK_THREADS)
+def test_its_threads_give_the_cpus_answer(name, method, on_the_host, request):
     world = request.getfixturevalue(name)
     z, std = faulty_arrays(world, count=150)
-    z[7] = np.nan
+    z[7], twin = np.nan, replace(world.estimator.twin)  # other tests share the model, and its kernels
     for dtype, stds in ((torch.float64, torch.tensor(std)), (torch.float32, None)):
         values = torch.tensor(z, dtype=dtype)
-        found = on_host(world.estimator.twin.estimate_on_gpu(values, stds, method))
+        found = on_host(estimate_on_gpu(twin, values, stds, method))
         assert_alike(found, on_host(world.estimator.estimate_array(values, stds, method)))
         assert len(found.aside_rows) < len(z) / 2
+    assert (np.float64 in on_the_host) == bool(len(found.aside_rows))  # the doubtful ones are solved there too
     usual = values[np.setdiff1d(np.arange(len(z)), found.aside_rows)[:3]]
-    assert not len(world.estimator.twin.estimate_on_gpu(usual, None, method).aside_rows)
+    assert not len(estimate_on_gpu(twin, usual, None, method).aside_rows)
 
 
 @pytest.mark.parametrize("name", ["regulated", "unbalanced"])
-def test_its_threads_give_the_fit_the_cpus_scores(name, host_launch, request, monkeypatch):
-    monkeypatch.setattr(cuda, "launch", host_launch)
-    monkeypatch.setattr(cuda, "most_threads", lambda _: 2 * cuda.BLOCK_THREADS)
+def test_its_threads_give_the_fit_the_cpus_scores(name, on_the_host, request):
     world = request.getfixturevalue(name)
     problem, known = world.estimator.twin.problem, world.estimator.layout.known(world.held_out.read("smart"))
     z, std = known.values[:70], known.stds[:70]
     shifts, expected = np.zeros((len(z), problem.shift_count)), Solver(problem)(z, std, details=True)
     details = torch.empty(expected.details.shape)
     given = (torch.tensor(part, dtype=torch.float32) for part in (z, std, shifts))
-    figures = GpuKernel(problem, None, torch.device("cpu"))(*given, details)[1]
+    figures = GpuKernel(problem, np.float32, None, torch.device("cpu")).on_device(*given, details)[1]
     np.testing.assert_allclose(figures[:, Figure.log_determinant], expected.figures[:, Figure.log_determinant], 1e-4)
     for found, wanted in zip(details.numpy(), expected.details, strict=True):
         assert np.linalg.norm(found - wanted) <= 0.01 * np.linalg.norm(wanted)
@@ -96,7 +117,7 @@ def test_a_gpu_holds_to_the_reference(name, method, request):
     world = request.getfixturevalue(name)
     z, std = faulty_arrays(world, count=40)
     result = world.estimator.estimate_array(torch.tensor(z).cuda(), torch.tensor(std).cuda(), method)
-    assert all(array.is_cuda for array in vars(result).values())
+    assert all(array.is_cuda for array in result.arrays)
     assert_alike(on_host(result), world.estimator.estimate_array(z, std, method, reference=True))
 
 

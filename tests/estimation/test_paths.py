@@ -1,5 +1,7 @@
 import copy
 import gc
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -8,8 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import assert_alike, faulty_arrays
 
-from gridse import load
-from gridse.solve import tuned
+from gridse.errors import InputError
 
 # The reference takes up to 50 ms a snapshot. This many fill one tile of the kernel, and part of a second.
 FEW = 20
@@ -30,13 +31,33 @@ def test_complete_inputs_get_the_references_analytic_estimate_too(world):
 
 
 @pytest.mark.parametrize("method", ["refined", "analytic"])
-def test_without_a_compiler_the_reference_gives_the_same(bus8, method, monkeypatch, tmp_path):
-    z, std = faulty_arrays(bus8, count=FEW)
-    expected = bus8.estimator.estimate_array(z, std, method)
-    bus8.estimator.save(tmp_path / "model")
-    monkeypatch.setattr(tuned, "is_available", lambda: False)
-    monkeypatch.delattr(tuned, "Kernel")
-    assert_alike(load(tmp_path / "model").estimate_array(z, std, method), expected)
+def test_columns_are_chosen_and_a_result_is_reused(regulated, method):
+    estimator, (z, std) = regulated.estimator, faulty_arrays(regulated, count=FEW)
+    whole, earlier = estimator.estimate_array(z, std, method), estimator.estimate_array(z[::-1], std[::-1], method)
+    some = estimator.estimate_array(z, std, method, columns=["vm_pu", "q_mvar_std"], out=earlier)
+    assert np.shares_memory(some.vm_pu, earlier.vm_pu) and not hasattr(some, "p_mw")
+    for name in ("vm_pu", "q_mvar_std", "status", "residual", "set_aside"):
+        np.testing.assert_array_equal(getattr(some, name), getattr(whole, name))
+    for wrong in (z[1:], z.astype(np.float32)):
+        with pytest.raises(InputError, match="out must be a result"):
+            estimator.estimate_array(wrong, out=earlier)
+    with pytest.raises(InputError, match="no column volts"):
+        estimator.estimate_array(z, columns=["volts"])
+
+
+def test_the_stored_inverse_is_the_torch_modules(regulated):
+    twin = regulated.estimator.twin
+    x = twin.prior.mean + twin.prior.scale * np.random.default_rng(0).normal(size=(9, len(twin.prior.mean)))
+    expected = regulated.estimator.dipdnn.outputs(torch.tensor(x)).detach()
+    np.testing.assert_allclose(twin.analytic.dipdnn(x), expected, atol=1e-10)
+
+
+def test_estimating_loads_no_torch(regulated, tmp_path):
+    regulated.estimator.save(tmp_path / "model")
+    regulated.held_out.rows(slice(2)).read("smart").to_table().to_csv(tmp_path / "in.csv", index=False)
+    command = [sys.executable, "-X", "importtime", "-m", "gridse", "estimate", "model", "in.csv", "--out", "out.csv"]
+    done = subprocess.run([*command, "--flows", "flows.csv"], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert "gridse.estimator" in done.stderr and "torch" not in done.stderr
 
 
 def test_the_tuned_path_follows_a_trusted_dipdnn(regulated):

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from gridse import invertible
+from gridse.equations import Solve
 from gridse.invertible.narrow import NarrowDipDNN
 from gridse.invertible.sparse_map import SparseMap
 
@@ -45,16 +46,16 @@ def test_a_sparse_map_and_its_list_of_sums_are_the_dense_solve(seed):
     torch.testing.assert_close(fixed(torch.eye(INPUTS).double()), matrix)
     into, out = torch.ones(INPUTS, 1).double(), torch.arange(UNKNOWNS - 1.0).double()[None]
     fixed, matrix = fixed.plus(into, out), matrix + into @ out
-    sums, picks = fixed.substitutions()
+    sums, unknowns = Solve.onward(fixed.matrix).substitutions()
     values = list(np.eye(INPUTS))
     for row in sums.toarray():
         assert not row[len(values) :].any()
         values.append(row[: len(values)] @ np.array(values))
-    np.testing.assert_allclose(np.array(values)[picks].T, matrix, atol=1e-10)
+    np.testing.assert_allclose(np.array(values)[unknowns[fixed.picks]].T, matrix, atol=1e-10)
 
 
 def test_a_map_with_long_columns_is_ordered_otherwise_and_solves_alike(monkeypatch):
-    monkeypatch.setattr("gridse.invertible.sparse_map.LONG_COLUMN_ENTRIES", 0)
+    monkeypatch.setattr("gridse.equations.LONG_COLUMN_ENTRIES", 0)
     test_a_sparse_map_and_its_list_of_sums_are_the_dense_solve()
 
 

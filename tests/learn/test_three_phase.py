@@ -54,9 +54,9 @@ def test_the_meters_table_has_probabilities_unless_the_model_is_older(unbalanced
 
 def test_the_twin_learns_the_coupling_between_phases(unbalanced):
     layout, twin = unbalanced.estimator.layout, unbalanced.estimator.twin
-    x = twin.prior.mean.repeat(2, 1)
+    x = np.tile(twin.prior.mean, (2, 1))
     x[1, layout.inputs.index(Channel("p_mw", "5", phase="a"))] += 0.01
-    vm_pu, va_rad = twin.power_flow(x)[0].diff(dim=0).view(2, -1)[:, layout.nodes.index(Node("5", "b"))]
+    vm_pu, va_rad = np.diff(twin.power_flow(x)[0], axis=0).reshape(2, -1)[:, layout.nodes.index(Node("5", "b"))]
     # Five lines' mutual impedance, in per unit on 1 MVA a phase, turned from phase a's frame into b's.
     expected_pu = 5 * 0.15 * (0.16 + 0.5j) / 2.4**2 * np.exp(2j * np.pi / 3)
     assert -complex(vm_pu, va_rad) / 0.01 == pytest.approx(expected_pu, rel=0.2)

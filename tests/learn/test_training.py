@@ -202,5 +202,5 @@ def test_a_dipdnn_that_validation_rejects_is_its_linear_map_and_the_summary_says
     estimator = load(tmp_path / "model")
     assert "only its linear map" in " ".join(estimator.summary())
     assert scored(estimator, short_bus8, short_bus8.read("injections", noise=0), "analytic")["error_pu"] < 2e-3
-    y = estimator.twin.prior.mean * torch.tensor([[0.5], [1.0], [1.5]])
+    y = torch.tensor(estimator.twin.prior.mean * [[0.5], [1.0], [1.5]])
     torch.testing.assert_close(estimator.dipdnn.inverse(y).mean(dim=0), estimator.dipdnn.inverse(y)[1])

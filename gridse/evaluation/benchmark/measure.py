@@ -135,7 +135,6 @@ def _estimating(workload: Workload, job: str, estimator: Estimator, method: Meth
     found = Voltages(*(values[: len(known)].double().cpu().numpy() for values in (result.vm_pu, result.va_degree)))
     record = {"us": 1e6 * seconds / len(z)} | workload.error(found, estimator.nodes)
     if job == "estimate":
-        # An array that repeats one value, as a three-phase model's powers do, moves nothing.
-        moved_bytes = sum(array.nbytes for array in (z, std, *vars(result).values()) if all(array.stride()))
+        moved_bytes = sum(array.nbytes for array in (z, std, *result.arrays))
         record["floor_us"] = 1e6 * machine.floor_s(moved_bytes / len(z))
     return record

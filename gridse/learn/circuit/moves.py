@@ -12,9 +12,9 @@ from gridse.learn.circuit.parts import Movable, Parts
 from gridse.learn.circuit.placement import Placement
 from gridse.learn.start.readings import Readings
 from gridse.learn.twin import CHUNK_CELLS
+from gridse.model.arrays import row_chunks
 from gridse.model.problem import Problem, State
 from gridse.model.remainder import Remainder
-from gridse.model.tensors import row_chunks
 from gridse.network.tree_builder import grouped
 from gridse.solve.solver import Solver, is_settled
 from gridse.tables.schema import Node

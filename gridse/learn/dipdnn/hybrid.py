@@ -3,11 +3,9 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from gridse.estimation.twin import Twin
-from gridse.invertible.narrow import NarrowDipDNN
+from gridse.model.inverse import Inverse
 from gridse.model.problem import Detail, Figure, Problem
 from gridse.model.trust import Trust
 from gridse.network.tree import Role
@@ -26,8 +24,8 @@ class Guesses:
     """A twin whose taps and unread loads can be shifted, their deviations, and what each does to the voltages."""
 
     twin: Twin
-    stds: Tensor
-    effects: Tensor
+    stds: np.ndarray
+    effects: np.ndarray
     """Of one deviation, shape (shifts, voltages)."""
 
     @classmethod
@@ -39,16 +37,16 @@ class Guesses:
         largest = np.argsort(-variance.sum(axis=1), kind="stable")[: min(MOST_LOADS, is_unread.any(axis=1).sum())]
         twin = replace(twin, problem=replace(problem, shifted_loads=largest))
         stds = np.append(problem.grid.tap_std[problem.tree.tap_branches], np.sqrt(variance[largest]))
-        return cls(twin, torch.tensor(stds), twin.shift_effects(stds))
+        return cls(twin, stds, twin.shift_effects(stds))
 
-    def hybrid(self, dipdnn: NarrowDipDNN, trust: Trust, z: np.ndarray, std: np.ndarray) -> Twin:
+    def hybrid(self, dipdnn: Inverse, trust: Trust, z: np.ndarray, std: np.ndarray) -> Twin:
         """The twin with its DipDNN. Where that says how the unknowns stand, they stray less from what is expected."""
         problem = replace(self.twin.problem, shifted_loads=np.zeros(0, dtype=int))
         alone = replace(self.twin, problem=problem, dipdnn=dipdnn, to_shifts=np.zeros((0, problem.shift_count)))
         if not len(trust.shares):
             return alone
         # The likeliest shifts that move the voltages along each direction.
-        to_shifts = (trust.directions @ torch.linalg.pinv(self.effects, rtol=1e-6) * self.stds).numpy()
+        to_shifts = trust.directions @ np.linalg.pinv(self.effects, rtol=1e-6) * self.stds
         twin = replace(self.twin, dipdnn=dipdnn, trust=trust, to_shifts=to_shifts)
         sample = slice(None, None, 1 + len(z) * len(twin.problem.tree.parent) // SAMPLE_CELLS)
         z, std, problem = z[sample], std[sample], twin.problem
@@ -59,7 +57,7 @@ class Guesses:
         if not np.nansum(shifted - unshifted) < 0:
             return alone
         for _ in range(ROUNDS):
-            problem = _narrowed(problem, z, std, shifts, self.stds.numpy() > 0)
+            problem = _narrowed(problem, z, std, shifts, self.stds > 0)
         return replace(twin, problem=problem)
 
 

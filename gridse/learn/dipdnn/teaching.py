@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -27,6 +28,11 @@ class Examples:
     x: Tensor
     voltages: Tensor
 
+    @classmethod
+    def of(cls, x: np.ndarray, voltages: np.ndarray) -> "Examples":
+        """From arrays, which it shares."""
+        return cls(torch.from_numpy(x), torch.from_numpy(voltages))
+
     def rows(self, which: Tensor | slice) -> "Examples":
         """Some of them."""
         return Examples(self.x[which], self.voltages[which])
@@ -35,16 +41,17 @@ class Examples:
 def lessons(twin: Twin, answers: Answers | None, history: Tensor) -> Iterator[Examples]:
     """In parts. They are set from the history alone: a snapshot scaled, plus a scaled difference of two others."""
     prior, inputs = twin.prior, history.shape[1]
+    is_source, scale = torch.tensor(prior.is_source), torch.tensor(prior.scale * prior.is_read)
     count, size = min(LESSONS, LESSON_CELLS // inputs, 4 * len(history)), 1 + CHUNK_CELLS // inputs
     for rows in torch.randint(len(history), (3, count)).split(size, dim=1):
         first, second, third = history[rows]
         reach = torch.rand(len(first), 1, dtype=history.dtype).sqrt()
         level = 1 + reach * (torch.empty_like(reach).uniform_(*LEVEL_RANGE) - 1)
         swing = reach * torch.empty_like(reach).uniform_(*SWING_RANGE)
-        x = torch.where(prior.is_source, first, level * first) + swing * (second - third)
+        x = torch.where(is_source, first, level * first) + swing * (second - third)
         # Some independent variation too, for the directions that the history never took.
-        x += 0.1 * reach * prior.scale * prior.is_read * torch.randn_like(x)
-        voltages, solved = twin.power_flow(x, LESSON_STEPS)
+        x += 0.1 * reach * scale * torch.randn_like(x)
+        voltages, solved = map(torch.from_numpy, twin.power_flow(x.numpy(), LESSON_STEPS))
         voltages = answers.added(x, voltages) if answers else voltages
         vm_pu = voltages.chunk(2, dim=1)[0]
         is_plausible = ((vm_pu > PLAUSIBLE_PU[0]) & (vm_pu < PLAUSIBLE_PU[1])).all(dim=1)

@@ -1,18 +1,19 @@
 """Give a twin its DipDNN: teach it, and weigh it against the twin in both directions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+import numpy as np
 import torch
-from torch import Tensor
 
 from gridse.estimation.twin import Twin
 from gridse.invertible import Curve
-from gridse.invertible.narrow import NarrowDipDNN
 from gridse.invertible.parallel import mixture_share
+from gridse.invertible.sparse_map import SparseMap
 from gridse.learn.dipdnn.answers import Answers, regressed
 from gridse.learn.dipdnn.narrowing import train_dipdnn
 from gridse.learn.dipdnn.teaching import Examples, lessons
 from gridse.learn.settings import Settings
+from gridse.model.inverse import Inverse
 from gridse.model.layout import Layout
 from gridse.model.trust import Trust
 
@@ -24,9 +25,9 @@ MOST_DIRECTIONS = 24
 class Taught:
     """A trained DipDNN, and the trust that it earned."""
 
-    dipdnn: NarrowDipDNN
+    dipdnn: Inverse
     trust: Trust
-    curve: Curve
+    curve: Curve = field(default_factory=Curve)
     failure: str | None = None
     """What went wrong in its training."""
 
@@ -36,7 +37,7 @@ def teach(
     twin: Twin,
     history: Examples,
     validation: Examples,
-    wrong: Tensor,
+    wrong: np.ndarray,
     settings: Settings,
     device: torch.device,
 ) -> Taught:
@@ -45,10 +46,10 @@ def teach(
     `wrong`, shape (ways, voltages), is how the voltages move where the twin cannot follow, as they do behind acting
     regulators. Only there can the DipDNN earn trust. It may have no rows.
     """
-    directions, sweep, answers = main_directions(wrong), twin.linearised(), None
+    directions, sweep, answers = torch.tensor(main_directions(wrong)), SparseMap.of(*twin.linearised()), None
     parts, sources = (history, validation), len(layout.sources)
     if len(directions):
-        flows = [(part.x, twin.power_flow(part.x)[0], part.voltages) for part in parts]
+        flows = [(part.x, torch.from_numpy(twin.power_flow(part.x.numpy())[0]), part.voltages) for part in parts]
         answers = Answers.of(directions, flows, sources)
         seen, checked = ((part.x, (part.voltages - sweep(part.x)) @ directions.T) for part in parts)
         sweep = sweep.plus(regressed(seen, checked, sources).slope, directions)
@@ -57,38 +58,39 @@ def teach(
         history,
         validation,
         lessons(twin, answers, history.x),
-        columns=layout.dipdnn_columns,
+        columns=torch.tensor(layout.dipdnn_columns),
         untaught=directions,
         settings=settings,
         device=device,
     )
     failure = "The DipDNN's training diverged, so it keeps its best state from before that" if curve.diverged else None
     failure = "Validation rejected the DipDNN's layers, so it is only its linear map" if is_rejected else failure
-    return Taught(dipdnn, earned_trust(twin, dipdnn, wrong, validation), curve, failure)
+    inverse = Inverse.of(dipdnn)
+    trust = earned_trust(twin, inverse, wrong, validation.x.numpy(), validation.voltages.numpy())
+    return Taught(inverse, trust, curve, failure)
 
 
-def main_directions(wrong: Tensor) -> Tensor:
+def main_directions(wrong: np.ndarray) -> np.ndarray:
     """Orthonormal rows, the strongest first."""
-    _, sizes, directions = torch.linalg.svd(wrong, full_matrices=False)
+    _, sizes, directions = np.linalg.svd(wrong, full_matrices=False)
     return directions[sizes > 1e-6 * sizes[:1]][:MOST_DIRECTIONS]
 
 
-@torch.no_grad()
-def earned_trust(twin: Twin, dipdnn: NarrowDipDNN, wrong: Tensor, validation: Examples) -> Trust:
+def earned_trust(twin: Twin, dipdnn: Inverse, wrong: np.ndarray, x: np.ndarray, voltages: np.ndarray) -> Trust:
     """How far some examples that neither was fitted to side with the DipDNN against the twin."""
     if not len(directions := main_directions(wrong)):
         return Trust.none(directions.shape[1])
-    by_twin = twin.power_flow(validation.x)[0]
-    reach = (wrong @ directions.T).norm(dim=0)
-    return Trust.earned(directions, reach, dipdnn.outputs(validation.x) - by_twin, validation.voltages - by_twin)
+    by_twin, reach = twin.power_flow(x)[0], np.linalg.norm(wrong @ directions.T, axis=0)
+    return Trust.earned(directions, reach, dipdnn(x) - by_twin, voltages - by_twin)
 
 
 @torch.no_grad()
-def twin_weight(layout: Layout, twin: Twin, dipdnn: NarrowDipDNN, as_read: Examples) -> float:
+def twin_weight(twin: Twin, slope: float | None, x: np.ndarray, voltages: np.ndarray) -> float:
     """The twin's weight in the forward mixture, from validation snapshots as their meters read them.
 
     An input that was not read is NaN; a voltage that was not read is its estimate.
     """
-    sources = len(layout.sources)
-    by_dipdnn = dipdnn(as_read.voltages[:, layout.dipdnn_columns])[:, sources:]
-    return float(mixture_share(twin.powers(as_read.voltages) - by_dipdnn, as_read.x[:, sources:] - by_dipdnn))
+    sources, dipdnn = len(twin.layout.sources), twin.analytic.dipdnn.module(slope)
+    by_dipdnn = dipdnn(torch.tensor(voltages[:, twin.layout.dipdnn_columns]))[:, sources:]
+    by_twin, read = torch.tensor(twin.powers(voltages)), torch.tensor(x[:, sources:])
+    return float(mixture_share(by_twin - by_dipdnn, read - by_dipdnn))

@@ -13,11 +13,11 @@ import torch
 from torch import Tensor
 
 from gridse.linear.places import FOLLOWING, Places, score_cells
+from gridse.model.arrays import row_chunks
 from gridse.model.entries import Entries
 from gridse.model.problem import Detail, Figure, Problem, State
-from gridse.model.tensors import row_chunks
 from gridse.solve import cuda
-from gridse.solve.on_gpu import GpuKernel
+from gridse.solve.gpu_kernel import GpuKernel
 from gridse.solve.solver import FLOAT32_SHARE, Solver, is_settled
 
 # Points times snapshots at a time: 100 MB of details.
@@ -213,7 +213,7 @@ def _solutions(
     on_gpu = history.device.type == "cuda" and cuda.is_available() and not in_float64
     std_factors = std_factors * problem.corrections[:, 0]
     solver, points = Solver(problem), len(problem.tree.parent)
-    kernel = GpuKernel(problem, None, history.device) if on_gpu else None
+    kernel = GpuKernel(problem, np.float32, None, history.device) if on_gpu else None
     # A twin knows how its loads follow the factors, but not how its taps do, or what it misses at its voltmeters.
     places, misread = Places.of(problem), np.zeros((len(std_factors) + 1, lasting.shape[1]))
     misread[problem.voltage_columns[:, 0]] = lasting[places.voltage[0]]
@@ -226,7 +226,7 @@ def _solutions(
         else:
             z, std, shifts = (torch.tensor(part, dtype=torch.float32, device=kernel.device) for part in given)
             details = z.new_empty(Detail.count, points, len(z))
-            states, figures = (part.numpy(force=True) for part in kernel(z, std, shifts, details)[:2])
+            states, figures = (part.numpy(force=True) for part in kernel.on_device(z, std, shifts, details))
         source_pu = states[..., problem.grid.sources][[State.vm_pu, State.vm_pu_std]]
         yield rows, figures.astype(float), source_pu, details.to(history.device)
 

@@ -73,7 +73,7 @@ def from_history(readings: Readings, phases: np.ndarray | None, device: torch.de
     # A learned graph has no base current, and without any Q nothing else gives an ammeter its scale.
     has_q = any(channel.quantity == "q_mvar" for channel in layout.channels)
     flows = [channel for channel in readings.flow_channels if has_q or channel.quantity != "i_ka"]
-    if np.isnan(taken(readings.z, layout.input_columns[-len(layout.loads) :].numpy())).all():
+    if np.isnan(taken(readings.z, layout.input_columns[-len(layout.loads) :])).all():
         x_over_r = SERVICE_X_OVER_R if np.median(loads.size_mva) < HOUSE_MVA else LINE_X_OVER_R
         grid = grid.with_impedances(
             _shown_pu(grid.impedances_pu) * (1 + 1j * x_over_r) / (1 + USUAL_Q_OVER_P * x_over_r)
@@ -131,7 +131,7 @@ def _usual_sizes_pu(problem: Problem, least_pu: float) -> np.ndarray:
 def _problem(readings: Readings, grid: Grid, loads: LoadPrior, meters: Meters, guess_pu: np.ndarray) -> Problem:
     """A source is never taken to be steady, as long as any voltmeter can show what it does."""
     layout, count = readings.layout, len(readings.layout.nodes)
-    read_pu = np.ma.masked_invalid(taken(readings.z, layout.input_columns[: len(guess_pu)].numpy()))
+    read_pu = np.ma.masked_invalid(taken(readings.z, layout.input_columns[: len(guess_pu)]))
     has_voltmeter = np.isfinite(readings.z[:, [channel.quantity == "vm_pu" for channel in layout.channels]]).any()
     return Problem(
         nodes=layout.nodes,

@@ -28,7 +28,7 @@ class Readings:
     @classmethod
     def of(cls, layout: Layout, z: np.ndarray, std: np.ndarray, *, screen: bool) -> "Readings":
         """`z` is changed, and kept."""
-        columns = layout.input_columns[len(layout.sources) :].numpy().reshape(2, -1).T
+        columns = layout.input_columns[len(layout.sources) :].reshape(2, -1).T
         is_metered = np.append(~np.isnan(z).all(axis=0), False)[columns].any(axis=1)
         buses, columns = np.array(layout.loads)[is_metered], columns[is_metered]
         read_mva = taken(z, columns)
@@ -55,7 +55,7 @@ class Readings:
         """Each node's consumption, without gaps; zero where no meter reads it."""
         nodes = len(self.layout.nodes)
         has_q = np.zeros(nodes, dtype=bool)
-        q_columns = self.layout.input_columns[len(self.layout.sources) :].numpy().reshape(2, -1)[1]
+        q_columns = self.layout.input_columns[len(self.layout.sources) :].reshape(2, -1)[1]
         has_q[list(self.layout.loads)] = np.append(~np.isnan(self.z).all(axis=0), False)[q_columns]
         p_mw, q_mvar = np.moveaxis(self.filled_mva, 2, 0)
         s_mva = np.zeros((len(self.z), nodes), dtype=complex)

@@ -1,6 +1,8 @@
 // Small linear algebra on lanes. A lane is one snapshot: `T` is a vector on a CPU, and one number in a CUDA thread.
 #pragma once
 
+using Word = long long;  // 64 bits on Windows too
+
 #ifdef __CUDACC__
 #define INLINE __device__ __forceinline__
 #define OUTLINE __device__ __noinline__
@@ -159,6 +161,6 @@ template <class T, class Pivot> INLINE void solve_dense(T *matrix, T *right, int
 }
 
 template <class T, class Pivot> INLINE void invert(T *matrix, T *inverse, int size, Pivot pivot) {
-    for (int i = 0; i < size * size; i++) inverse[i] = T{} + (i % (size + 1) ? 0 : 1);
+    for (int i = 0; i < size * size; i++) inverse[i] = i % (size + 1) ? T{} : T{} + 1;
     solve_dense(matrix, inverse, size, size, pivot);
 }

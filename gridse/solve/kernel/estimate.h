@@ -17,10 +17,9 @@ template <int WIDTH, class T, class Real> INLINE void settle(Tile<T, Real> &tile
 }
 
 template <class T, class Real> INLINE void estimate(Tile<T, Real> &tile, int most_steps) {
-    T growth[GROWTHS];
     tile.figures[FINEST] = tile.all(1), tile.figures[LOG_DETERMINANT] = T{};
-    bool is_open = forecast(tile, growth);
-    weigh_readings(tile, growth);
+    bool is_open = forecast(tile);
+    weigh_readings(tile);
     const bool is_settled = power_flow(tile), is_analytic = tile.feeder.inverse.width;
     if (is_analytic && is_settled && !is_open && is_plain(tile)) spread_noise(tile);
     else if (tile.feeder.tie_count || tile.feeder.remainder_count) settle<-1>(tile, most_steps);

@@ -75,15 +75,15 @@ template <class Real> struct Feeder {
             Index column;
             Real factor;
         };
-        long input_count, width, layer_count, sum_count, direction_count;
+        Word input_count, width, layer_count, sum_count, direction_count;
         const Input *inputs;
         const Real *matrices;
         const Bend *bends;
         const Term *terms;
         const int *ends, *picks;
     };
-    long point_count, node_count, load_count, scalar_count, tie_count;
-    long bundle_count, channel_count, shift_count, remainder_count, most_sweeps;
+    Word point_count, node_count, load_count, scalar_count, tie_count;
+    Word bundle_count, channel_count, shift_count, remainder_count, most_sweeps;
     const Point *points;
     const Node *nodes;
     const Load *loads;

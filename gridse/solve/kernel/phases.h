@@ -13,7 +13,7 @@ template <class T, class Real> struct Phases {
     const int width, remainder_count;
 
     INLINE const auto &point(int i) const { return f.points[bundle.first + i]; }
-    INLINE Column *columns(int k) const { return t.columns + (long)k * (1 + width); }
+    INLINE Column *columns(int k) const { return t.columns + (Word)k * (1 + width); }
     INLINE Column &column(int i, int c) const { return columns(bundle.first + i)[c]; }
     INLINE auto &scalar() const { return t.scalars[point(bundle.acting).scalar]; }
     INLINE T *mus() const { return t.mus + point(bundle.acting).scalar * (1 + width); }

@@ -188,6 +188,7 @@ template <class T, class Real, int WIDTH> struct Results : Step<T, Real, WIDTH> 
     INLINE void write() {
         for (int k = 0; k < f.point_count; k++) {
             const Point &point = f.points[k];
+            t.fetch_meters(t.ahead(k)), t.fetch_states(t.ahead(k));
             const Port<T> admittance = t.points[k].port, green = green_function(k, admittance);
             t.points[k].port = green;
             if (t.details) describe(k, admittance, point.role == SOURCE ? green : t.points[point.parent].port);
@@ -206,10 +207,10 @@ template <class T, class Real, int WIDTH> struct Results : Step<T, Real, WIDTH> 
         }
         for (int row = 0; WIDTH && row < FACTORS; row++)
             for (int c = 0; c < FACTORS; c++)
-                chi_square += t.unknowns[row] * t.factor_precision[row * FACTORS + c] * t.unknowns[c];
+                chi_square += t.unknowns[row] * t.whole->factor_precision[row * FACTORS + c] * t.unknowns[c];
         for (int row = FACTORS; row < this->first_tie(); row++) chi_square += square(t.unknowns[row]);
         T *figures = t.figures;
-        if (t.details) figures[LOG_DETERMINANT] = t.log_pivots + logarithm(t.pivots) + voltmeters * logarithm(t.all(USUAL_VARIANCE));
+        if (t.details) figures[LOG_DETERMINANT] = t.whole->log_pivots + logarithm(t.whole->pivots) + voltmeters * logarithm(t.all(USUAL_VARIANCE));
         figures[CHI_SQUARE] = chi_square, figures[MISFIT] = misfit, figures[EVIDENCE] = evidence, figures[WORST] = worst;
         figures[ODDNESS] = oddness, figures[ODDEST] = oddest, figures[BEYOND] = beyond;
         figures[RESIDUAL] = square_root(moved / Real(f.node_count) + misread / larger(voltmeters, t.all(1)));

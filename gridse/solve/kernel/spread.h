@@ -38,6 +38,7 @@ template <class T, class Real> INLINE void spread_noise(Tile<T, Real> &t) {
         Port<T> &port = t.points[k].port;
         const Pair<T> v = t.points[k].v, i = t.points[k].i;
         Pair<T> s = {}, variance = {};
+        t.fetch_meters(t.ahead(k)), t.fetch_states(t.ahead(k));
         if (point.role == SOURCE) {
             port.c = {1 / t.nodes[point.node].weight.x, T{}, T{}};
             const Pair<T> by_current[2] = {v, v.turned() * Real(-1)}, by_voltage[2] = {i, i.turned()};

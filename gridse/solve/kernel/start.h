@@ -3,7 +3,7 @@
 #include "tile.h"
 
 // The loads' prior given their readings, as in `LoadPrior.forecast`. Returns whether any load leans on the factors.
-template <class T, class Real> INLINE bool forecast(Tile<T, Real> &t, T *growth) {
+template <class T, class Real> INLINE bool forecast(Tile<T, Real> &t) {
     const auto &f = t.feeder;
     T precision[FACTORS * FACTORS] = {}, pull[FACTORS] = {}, distance = {}, count = {};
     for (int n = 0; n < f.load_count; n++) {
@@ -26,14 +26,15 @@ template <class T, class Real> INLINE bool forecast(Tile<T, Real> &t, T *growth)
             for (int j = 0; j <= k; j++) precision[k * FACTORS + j] += column.dot(load.loadings_mva[j]);
         }
     }
-    T matrix[FACTORS * FACTORS], covariance[FACTORS * FACTORS], level[1 + FACTORS] = {t.all(1)}, *factors = level + 1;
+    T *matrix = t.border, *covariance = t.whole->factor_covariance, *growth = t.whole->growth;
+    T level[1 + FACTORS] = {t.all(1)}, *factors = level + 1;
     for (int k = 0; k < FACTORS; k++) {
         precision[k * FACTORS + k] += 1;
         for (int j = 0; j <= k; j++)
             matrix[k * FACTORS + j] = matrix[j * FACTORS + k] = precision[j * FACTORS + k] = precision[k * FACTORS + j];
     }
-    t.factor_volume = t.all(1);
-    invert(matrix, covariance, FACTORS, [&](T pivot) { t.factor_volume /= pivot; });
+    t.whole->factor_volume = t.all(1);
+    invert(matrix, covariance, FACTORS, [&](T pivot) { t.whole->factor_volume /= pivot; });
     T common = {};
     for (int k = 0; k < FACTORS; k++) {
         for (int j = 0; j < FACTORS; j++) factors[k] += covariance[k * FACTORS + j] * pull[j];
@@ -46,8 +47,8 @@ template <class T, class Real> INLINE bool forecast(Tile<T, Real> &t, T *growth)
     };
     T widening = larger(larger(beyond_chance(distance, count), beyond_chance(common, t.all(FACTORS))), t.all(1));
     T per_other = 1 / (degrees - 1 + count);
-    for (int k = 0; k < FACTORS * FACTORS; k++) t.factor_precision[k] = precision[k] / widening;
-    for (int k = 0; k < FACTORS; k++) t.factor_volume *= widening;
+    for (int k = 0; k < FACTORS * FACTORS; k++) t.whole->factor_precision[k] = precision[k] / widening;
+    for (int k = 0; k < FACTORS; k++) t.whole->factor_volume *= widening;
     for (int k = 0; k <= FACTORS; k++)
         for (int j = k; j <= FACTORS; j++) *growth++ = level[k] * level[j];
     *growth = (degrees + larger(distance - common, T{})) / (degrees + count);
@@ -92,12 +93,14 @@ template <class T, class Real> INLINE bool forecast(Tile<T, Real> &t, T *growth)
 }
 
 // Voltmeters in their points' own units, with the twin's doubt added to their variance; and the scalar terms.
-template <class T, class Real> INLINE void weigh_readings(Tile<T, Real> &t, const T *growth) {
+template <class T, class Real> INLINE void weigh_readings(Tile<T, Real> &t) {
     const auto &f = t.feeder;
+    const T *growth = t.whole->growth;
     T count = {}, unchecked = {};
     for (int k = 0, tap = 0; k < f.point_count; k++) {
         const auto &point = f.points[k];
         T meter_weight = {};
+        if (const int n = t.ahead(k).node; n >= 0) fetch<1>(t.nodes + n, sizeof *t.nodes), t.fetch_readings(f.nodes[n].columns);
         if (point.node >= 0) {
             const auto &node = f.nodes[point.node];
             auto &at = t.nodes[point.node];

@@ -17,7 +17,7 @@ template <class T, class Real, int WIDTH> struct Step {
     INLINE int remainder_count() const { return WIDTH < 0 ? f.remainder_count : 0; }
     INLINE int first_tie() const { return FACTORS + remainder_count(); }
     INLINE int tie_count() const { return WIDTH < 0 ? f.tie_count : 0; }
-    INLINE Column *columns(int k) const { return t.columns + (long)k * (1 + width()); }
+    INLINE Column *columns(int k) const { return t.columns + (Word)k * (1 + width()); }
     INLINE T *mus(const Point &point) const { return t.mus + point.scalar * (1 + width()); }
 
     INLINE Phases<T, Real> phases(const Point &point) const { return {t, f, f.bundles[point.bundle], t.bundles[point.bundle], width(), remainder_count()}; }
@@ -97,8 +97,8 @@ template <class T, class Real, int WIDTH> struct Step {
     }
 
     INLINE void up() const {
-        t.pivots = t.all(1), t.log_pivots = T{};
-        for (int k = 0; k < f.point_count; k++) linearise(k);
+        t.whole->pivots = t.all(1), t.whole->log_pivots = T{};
+        for (int k = 0; k < f.point_count; k++) t.fetch_meters(t.ahead(k)), linearise(k);
         for (int n = 0; n < f.bundle_count; n++) phases(f.points[f.bundles[n].first]).linearise();
         for (int n = 0; n < tie_count(); n++)
             for (int part = 0; part < 4; part++)
@@ -166,7 +166,7 @@ template <class T, class Real, int WIDTH> struct Step {
         auto equation = [&](int row, int c) -> T & { return c ? t.border[row * size + c - 1] : t.unknowns[row]; };
         for (int row = 0; row < size; row++)
             for (int c = 0; c <= size; c++)
-                equation(row, c) = row < FACTORS && c && c <= FACTORS ? -t.factor_precision[row * FACTORS + c - 1] : T{};
+                equation(row, c) = row < FACTORS && c && c <= FACTORS ? -t.whole->factor_precision[row * FACTORS + c - 1] : T{};
         for (int n = 0; n < f.load_count; n++) {
             const int k = f.loads[n].point;
             Matrix<T> to_current = t.per_power(t.points[k].v);
@@ -197,7 +197,7 @@ template <class T, class Real, int WIDTH> struct Step {
         // Only the last step's border is inverted, so each step solves a copy.
         for (int cell = 0; cell < size * size; cell++) t.border_inverse[cell] = t.border[cell];
         solve_dense(t.border_inverse, t.unknowns, size, 1, [&](T pivot) { t.pivot(pivot); });
-        t.pivot(t.factor_volume);
+        t.pivot(t.whole->factor_volume);
         for (int row = 0; row < size; row++) t.unknowns[row] = -t.unknowns[row];
         for (int k = 0; k < f.point_count; k++) {
             Column *column = columns(k), sum = column[0];

@@ -38,7 +38,15 @@ template <class T, class Real> struct Tile {
         T matrix[PHASES * PHASES], inverse[PHASES * PHASES];
     };
 
+    // As local figures, these would each take a warp's room on a GPU thread's stack.
+    struct Whole {
+        T factor_precision[FACTORS * FACTORS], factor_covariance[FACTORS * FACTORS], growth[GROWTHS];
+        T factor_volume;       // the determinant of their covariance
+        T pivots, log_pivots;  // their product so far, in two parts, since logarithms are slow
+    };
+
     const Feeder<Real> &feeder;
+    Whole *whole;
     T *values, *stds, *shifts, *states, *figures, *details;
     T *sums, *hidden, *voltages, *gaps;  // the DipDNN's
     bool has_shifts = false;
@@ -51,19 +59,17 @@ template <class T, class Real> struct Tile {
     Column *columns;  // for each point: the solution, then the response to each unknown of the border
     T *mus, *border, *border_inverse, *unknowns, *response;
     Pair<T> *tie_currents;
-    T factor_precision[FACTORS * FACTORS], factor_volume;  // the latter is the determinant of their covariance
-    T pivots, log_pivots;  // their product so far, in two parts, since logarithms are slow
-    long size = 0;
+    Word size = 0;
 
     // With no memory, this only counts the `size` that is needed, in units of T. Tables are padded to whole `lanes`.
     INLINE Tile(const Feeder<Real> &f, T *memory, int lanes, bool has_details) : feeder(f) {
-        auto take = [&](auto *&part, long count) {
+        auto take = [&](auto *&part, Word count) {
             part = reinterpret_cast<decltype(+part)>(memory ? memory + size : memory);
             size += count * (sizeof(*part) / sizeof(T));
         };
-        long width = FACTORS + f.remainder_count + 4 * f.tie_count;
+        Word width = FACTORS + f.remainder_count + 4 * f.tie_count;
         take(values, f.channel_count + lanes), take(stds, f.channel_count + lanes), take(shifts, f.shift_count + lanes + PANEL);
-        take(states, STATES * f.node_count + lanes), take(figures, FIGURES + lanes);
+        take(states, STATES * f.node_count + lanes), take(figures, FIGURES + lanes), take(whole, 1);
         take(points, f.point_count), take(nodes, f.node_count), take(loads, f.load_count);
         take(scalars, f.scalar_count), take(mus, f.scalar_count * (1 + width)), take(tie_currents, f.tie_count);
         take(bundles, f.bundle_count), take(front, f.bundle_count > 0);
@@ -75,6 +81,21 @@ template <class T, class Real> struct Tile {
         take(voltages, net.width ? 2 * f.node_count + PANEL : 0), take(gaps, net.width ? 2 * f.node_count : 0);
         details = nullptr;
         if (has_details) take(details, DETAILS * f.point_count);
+    }
+
+    // Nodes and loads are not in the order of their points, so a walk along the tree fetches them this many points ahead.
+    static constexpr int AHEAD = 3;
+    INLINE const Point &ahead(int k) const { return feeder.points[k + AHEAD < feeder.point_count ? k + AHEAD : k]; }
+    INLINE void fetch_meters(const Point &point) const {
+        if (point.node >= 0) fetch<1>(nodes + point.node, sizeof *nodes);
+        if (point.load >= 0) fetch<1>(loads + point.load, sizeof *loads);
+    }
+    INLINE void fetch_readings(const typename Feeder<Real>::Index *columns) const {
+        for (int part = 0; part < 2; part++)
+            if (columns[part] >= 0) fetch<0>(values + columns[part], 1), fetch<0>((stds ? stds : values) + columns[part], 1);
+    }
+    INLINE void fetch_states(const Point &point) const {
+        for (int state = 0; point.node >= 0 && state < STATES; state++) fetch<1>(states + state * feeder.node_count + point.node, 1);
     }
 
     static INLINE T all(Real x) { return x - T{}; }
@@ -152,8 +173,9 @@ template <class T, class Real> struct Tile {
     // Counts a pivot towards the log-determinant, which goes with the details.
     INLINE void pivot(T value) {
         if (!details) return;
+        T &pivots = whole->pivots;
         pivots *= absolute(value);
-        if (any_lane((pivots > Real(1e6)) | (pivots < Real(1e-6)))) log_pivots += logarithm(pivots), pivots = all(1);
+        if (any_lane((pivots > Real(1e6)) | (pivots < Real(1e-6)))) whole->log_pivots += logarithm(pivots), pivots = all(1);
     }
 
     // That of a tap, or of a flow meter that is read, in the reading's own unit.

@@ -5,10 +5,10 @@ constexpr int WARP = 32;
 
 // One figure of one snapshot. The rest of its size belongs to the warp's other threads, and is never touched.
 struct Lane {
-    float value;
-    float others[WARP - 1];
+    REAL value;
+    REAL others[WARP - 1];
     INLINE Lane() : value(0) {}
-    INLINE Lane(float x) : value(x) {}
+    INLINE Lane(REAL x) : value(x) {}
     INLINE Lane(const Lane &other) : value(other.value) {}
     INLINE Lane &operator=(const Lane &other) { return value = other.value, *this; }
     INLINE Lane operator-() const { return -value; }
@@ -21,6 +21,7 @@ struct Lane {
     COMPARISON(<) COMPARISON(>) COMPARISON(>=) COMPARISON(==) COMPARISON(!=)
 };
 
-INLINE Lane square_root(const Lane &x) { return sqrtf(x.value); }
-INLINE Lane logarithm(const Lane &x) { return logf(x.value); }
+INLINE Lane square_root(const Lane &x) { return sqrt(x.value); }
+INLINE Lane logarithm(const Lane &x) { return log(x.value); }
 INLINE bool any_lane(bool mask) { return mask; }
+template <int FOR_WRITING> INLINE void fetch(const void *, Word) {}  // other warps run while one waits
