@@ -18,7 +18,7 @@ from gridse.errors import InputError, UnfitWarning, listing
 from gridse.estimation.arrays import estimate_arrays
 from gridse.estimation.checks import reading_faults, sample_of
 from gridse.estimation.finer import for_finer
-from gridse.estimation.flows_table import compact_flows, with_text
+from gridse.estimation.flows_table import flows_table
 from gridse.estimation.learned import METER_COLUMNS, Learned
 from gridse.estimation.newcomers import with_newcomers
 from gridse.estimation.outcome import Outcome
@@ -30,6 +30,7 @@ from gridse.model.layout import Layout
 from gridse.solve.estimate import Array, Estimate, Method
 from gridse.storage.model_file import read_model, write_model
 from gridse.tables.conventions import Conventions
+from gridse.tables.parsed import Parsed
 from gridse.tables.readings import parse_readings, validate_readings
 from gridse.tables.schema import Channel, Deviations, Node
 from gridse.tables.snapshots import Snapshots
@@ -245,13 +246,15 @@ class Estimator:
         conventions: Conventions | None = None,
     ) -> pd.DataFrame:
         """The flows table of the refined estimate: one row for each timestamp and branch, at its from end."""
-        return self.compact_flows(self._snapshots(readings, conventions), deviations).pipe(with_text)
+        return self.flows_of(self._snapshots(readings, conventions), deviations)
 
-    def compact_flows(self, readings: Snapshots, deviations: Deviations | None = None) -> pd.DataFrame:
-        """`flows`, with its labels as categories."""
-        suited = self.suited_to(readings, deviations)
+    def flows_of(
+        self, readings: Snapshots, deviations: Deviations | None = None, *, compact: bool = False
+    ) -> pd.DataFrame:
+        """`flows`, from checked readings. A `compact` table has its labels as categories."""
+        suited, grid = self.suited_to(readings, deviations), self.twin.problem.grid
         flows = suited.flow_arrays(suited.prepared(readings, deviations))
-        return compact_flows(readings.timestamps, self.twin.problem.grid, flows, by_phase=not self.layout.is_balanced)
+        return flows_table(readings.timestamps, grid, flows, by_phase=not self.layout.is_balanced, compact=compact)
 
     def flow_arrays(self, known: Snapshots) -> dict[str, np.ndarray]:
         """The twin's `flows`, from `prepared` readings."""
@@ -279,8 +282,8 @@ class Estimator:
     def _by_habit(self, known: Snapshots) -> Iterator[tuple[np.ndarray | slice, Twin]]:
         """The snapshots that share a prior of the loads, and the twin that has it."""
         columns = self.twin.problem.load_columns[:, 0]
-        columns = columns[(columns >= 0) & self.learned.habits.own_means_mva[..., 0].any(axis=0)]
-        read_shares = (~np.isnan(known.values[:, columns])).sum(axis=1) / max(len(columns), 1)
+        columns = columns[(columns >= 0) & self.learned.habits.is_habitual]
+        read_shares = (~np.isnan(known.values.take(columns, axis=1))).sum(axis=1) / max(len(columns), 1)
         if ((slots := self.learned.habits.slots(known.timestamps, read_shares)) < 0).all():
             yield slice(None), self.twin
             return
@@ -289,10 +292,10 @@ class Estimator:
                 self._habitual[slot] = replace(self.twin, problem=self.learned.habits.problem(self.twin.problem, slot))
             yield np.flatnonzero(slots == slot), self._habitual[slot]
 
-    def checked(self, table: pd.DataFrame, faults: list[str], *, conventions: Conventions | None = None) -> Snapshots:
+    def checked(self, table: Parsed, faults: list[str], *, conventions: Conventions | None = None) -> Snapshots:
         """A parsed table as snapshots, or one error with its own faults and those that only the model can see."""
         conventions = conventions or Conventions()
-        snapshots = conventions.standardise(Snapshots.from_table(table).named(self.notes.get("indices")))
+        snapshots = conventions.standardise(Snapshots.of(table).named(self.notes.get("indices")))
         snapshots = self.layout.wiring.by_node(snapshots)
         if faults := faults + reading_faults(snapshots, self.layout, self.twin.prior, conventions):
             raise InputError(*faults)

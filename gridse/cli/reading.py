@@ -9,10 +9,9 @@ from gridse.cli import options as o
 from gridse.tables.schema import Deviations, Limits
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from gridse.studies.study import Model, Study
     from gridse.tables.conventions import Conventions
+    from gridse.tables.parsed import Parsed
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,7 @@ class Reading:
         """The options that settle how dates and numbers are written."""
         return {"date_order": self.date_order, "decimal": self.decimal, "timezone": self.timezone}
 
-    def parse(self, path: Path) -> "tuple[pd.DataFrame, list[str]]":
+    def parse(self, path: Path) -> "tuple[Parsed, list[str]]":
         """A table's usable rows, and its faults."""
         from gridse.tables.readings import parse_readings
 

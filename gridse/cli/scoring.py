@@ -94,7 +94,7 @@ def validate(
         table, faults = reading.parse(truth)
         if faults:
             raise InputError(*faults)
-        exact = Snapshots.from_table(table)
+        exact = Snapshots.of(table)
     validation.validate(findings, read, exact, feeder, baselines=baselines, live=live or ())
     _report(findings, out, overwrite)
 

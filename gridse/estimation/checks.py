@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from gridse.errors import listing
 from gridse.estimation.twin import Inputs
 from gridse.model.layout import Layout
 from gridse.tables.conventions import SIGN_ADVICE, UNIT_ADVICE, Conventions
-from gridse.tables.schema import VOLTAGES, Channel, Node
+from gridse.tables.schema import Channel, Node
 from gridse.tables.snapshots import Snapshots
 
 LEAST_HISTORY = 48
@@ -89,19 +90,9 @@ def reading_faults(
     """
     if channels is None:
         readings, channels = sample_of(readings), readings.channels
-    faults, nodes, lines = [], set(layout.nodes), {flow.line for flow in layout.flows}
-    if not layout.is_balanced:
-        nodes |= {Node(node.bus) for node in nodes}
-    places = dict.fromkeys(c.node for c in channels if c.node is not None)
-    unknown, spellings = [place for place in places if place not in nodes], {_loose(node.bus) for node in nodes}
-    # A few new buses are new customers. Many are another feeder's, and one that is spelt like a known one is that.
-    if 2 * len(unknown) <= len(places):
-        unknown = [place for place in unknown if _loose(place.bus) in spellings]
-    if unknown:
-        faults.append(
-            f"the model does not know bus {listing(unknown)}; its buses are {listing(map(str, layout.nodes))}"
-        )
-    if not any(c.node in nodes or c.line in lines - {None} for c in channels):
+    fault, is_any_known = _unknown_places(tuple(channels), layout.nodes, layout.flows)
+    faults = [fault] if fault else []
+    if not is_any_known:
         return faults or ["none of the readings is at a place that the model knows"]
 
     sources = len(layout.sources)
@@ -130,19 +121,23 @@ def reading_faults(
     return faults
 
 
+@lru_cache(4)  # a feeder's tables have the same channels one after another
+def _unknown_places(
+    channels: tuple[Channel, ...], modelled: tuple[Node, ...], flows: tuple[Channel, ...]
+) -> tuple[str | None, bool]:
+    """Their fault, and whether any place is known."""
+    nodes, lines = {*modelled, *(Node(node.bus) for node in modelled)}, {flow.line for flow in flows} - {None}
+    places = dict.fromkeys(c.node for c in channels if c.node is not None)
+    unknown, spellings = [place for place in places if place not in nodes], {_loose(node.bus) for node in nodes}
+    # A few new buses are new customers. Many are another feeder's, and one that is spelt like a known one is that.
+    if 2 * len(unknown) <= len(places):
+        unknown = [place for place in unknown if _loose(place.bus) in spellings]
+    fault = f"the model does not know bus {listing(unknown)}; its buses are {listing(map(str, modelled))}"
+    return fault if unknown else None, any(c.node in nodes or c.line in lines for c in channels)
+
+
 def _loose(bus: str) -> str:
     return bus.casefold().removesuffix(".0").lstrip("0")
-
-
-def unused_reason(channel: Channel, layout: Layout) -> str:
-    """Why a reading has no channel in the model."""
-    if channel.bus is not None and channel.bus not in layout.wiring.at_bus:
-        return "the model does not know this bus, so its power counts as unmetered load"
-    if channel.quantity == "va_degree":
-        return "an angle needs a phase"
-    if channel.quantity in VOLTAGES:
-        return "the history had no voltmeter at this source"
-    return "the history had no such meter"
 
 
 def sample_step(snapshot_count: int) -> int:

@@ -1,15 +1,17 @@
 """The flows table: one row for each timestamp and branch."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
 from gridse.network.grid import Grid
 
 
-def compact_flows(
-    timestamps: pd.DatetimeIndex, grid: Grid, flows: dict[str, np.ndarray], *, by_phase: bool
+def flows_table(
+    timestamps: pd.DatetimeIndex, grid: Grid, flows: dict[str, np.ndarray], *, by_phase: bool, compact: bool
 ) -> pd.DataFrame:
-    """From figures by snapshot and branch. The labels are categories, which is quicker to make and to write."""
+    """From figures by snapshot and branch. A `compact` one has categories as labels, which is quicker to write."""
     labels, figures = (
         {"line": grid.labels} | ({"phase": tuple(grid.branch_phases)} if by_phase else {}),
         dict[str, np.ndarray](),
@@ -21,16 +23,15 @@ def compact_flows(
             f"loss_mw{ending}": flows[f"loss_mw{ending}"],
             f"loading_percent{ending}": 100 * i_ka / grid.rated_ka,
         }
-    count = len(labels["line"])
-    branch = np.tile(np.arange(count), len(timestamps))
-    table = {"timestamp": timestamps.repeat(count)} | {
-        name: pd.Categorical(some)[branch] for name, some in labels.items()
-    }
-    return pd.DataFrame(table | {name: values.flatten() for name, values in figures.items()}, copy=False)
+    table = {"timestamp": timestamps.repeat(len(grid.labels))}
+    table |= {name: tiled(some, len(timestamps), compact) for name, some in labels.items()}
+    return pd.DataFrame(table | {name: values.ravel() for name, values in figures.items()}, copy=False)
 
 
-def with_text(table: pd.DataFrame) -> pd.DataFrame:
-    """The table, with plain text in place of its categories."""
-    for name, column in table.select_dtypes("category").items():
-        table[name] = np.array([*column.cat.categories, None], dtype=object)[column.cat.codes]
-    return table
+def tiled(labels: Sequence[str | None], snapshots: int, compact: bool) -> np.ndarray | pd.Categorical:
+    """The labels once for each snapshot, as text or as categories."""
+    texts = np.array(labels, dtype=object)
+    if not compact:
+        return np.tile(texts, snapshots)
+    codes, distinct = pd.factorize(texts)
+    return pd.Categorical.from_codes(np.tile(codes.astype(np.int32), snapshots), distinct, validate=False)

@@ -4,12 +4,13 @@ import numpy as np
 
 from gridse.model.layout import Layout
 from gridse.tables.schema import POWERS, Channel
-from gridse.tables.snapshots import Snapshots
+from gridse.tables.snapshots import Snapshots, positions_in
 
 
 def with_newcomers(layout: Layout, readings: Snapshots, known: Snapshots) -> Snapshots:
     """Each known load is as likely as any other to be their neighbour, which gives its mean and its variance."""
-    strangers = dict.fromkeys(c.bus for c in readings.channels if c.bus and c.bus not in layout.wiring.at_bus)
+    others = (readings.channels[i] for i in np.flatnonzero(positions_in(layout.channels, readings.channels) < 0))
+    strangers = dict.fromkeys(c.bus for c in others if c.bus and c.bus not in layout.wiring.at_bus)
     if not strangers or not layout.loads:
         return known
     values, variances = known.values.copy(), np.square(known.stds)

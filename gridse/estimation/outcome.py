@@ -2,16 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
 
-from gridse.estimation.checks import unused_reason
-from gridse.estimation.flows_table import with_text
+from gridse.estimation.flows_table import tiled
 from gridse.estimation.learned import Learned
+from gridse.estimation.rejected import new_load_columns, rejected_table
 from gridse.estimation.summary import Summary, ranked, rejections
 from gridse.solve.estimate import Estimate
-from gridse.tables.schema import PLACE_COLUMNS, POWERS, Node, Status
+from gridse.tables.schema import Node, Status
 from gridse.tables.snapshots import Snapshots
 
 STATE_COLUMNS = ("vm_pu", "va_degree", "vm_pu_std", "va_degree_std")
@@ -29,10 +30,9 @@ class Outcome:
     timestamps: pd.DatetimeIndex
     nodes: tuple[Node, ...]
     estimate: Estimate[np.ndarray]
-    rejected: pd.DataFrame
-    """One row for each reading that was not used, with the reason."""
     explain: Callable[[], list[str]]
     """Audits the readings, should many of them contradict the model."""
+    list_rejected: Callable[[], pd.DataFrame]
 
     @classmethod
     def of(
@@ -43,62 +43,35 @@ class Outcome:
         estimate: Estimate[np.ndarray],
         explain: Callable[[], list[str]],
     ) -> "Outcome":
-        """List the readings that were set aside, left out of the `known` ones, or have no channel in the model."""
+        """A snapshot is suspect if it reads a large power where the model has no load."""
         layout, prior = learned.layout, learned.model.prior
-        position = {channel: index for index, channel in enumerate(layout.channels)}
         material_mva = MATERIAL_SHARE * float(prior.scale[~prior.is_source].sum()) / 2
-        loads = {*(layout.nodes[index] for index in (*layout.loads, *layout.sources)), *map(Node, layout.source_buses)}
-        is_listed, reasons = np.zeros(readings.values.shape, dtype=bool), []
-        # Most channels have nothing to list, which shows at one go.
-        has_aside = ~np.isnan(estimate.expected).all(axis=0)
-        for column, (channel, values) in enumerate(zip(readings.channels, readings.values.T, strict=True)):
-            reasons.append("contradicts the other readings" if channel in position else unused_reason(channel, layout))
-            if channel not in position:
-                is_new_load = (
-                    channel.quantity in POWERS and channel.bus in layout.wiring.at_bus and channel.node not in loads
-                )
-                # A zero at a bus that never had a load is no news.
-                is_listed[:, column] = ~np.isnan(values) & ~(is_new_load & (values == 0))
-                if is_new_load:
-                    estimate.status[np.abs(values) > material_mva] = Status.suspect
-            elif has_aside[position[channel]]:
-                is_listed[estimate.aside_rows, column] = ~np.isnan(estimate.expected[:, position[channel]])
-            if channel in position and learned.faults:
-                is_listed[:, column] |= np.isnan(known.values[:, position[channel]]) & ~np.isnan(values)
-        rows, columns = np.divmod(np.flatnonzero(is_listed), len(readings.channels))
-        sources = np.array([position.get(channel, -1) for channel in readings.channels], dtype=int)[columns]
-        table = {"timestamp": readings.timestamps[rows]}
-        for name in (*PLACE_COLUMNS, "quantity"):
-            table[name] = np.array([getattr(channel, name) for channel in readings.channels], dtype=object)[columns]
-        table["value"] = readings.values[rows, columns]
-        table["expected"] = np.where(sources < 0, np.nan, estimate.set_aside[rows, sources])
-        table["reason"] = np.array(reasons, dtype=object)[columns]
-        table["reason"][(sources >= 0) & np.isnan(known.values[rows, sources])] = "the audit found its meter faulty"
-        rejected = pd.DataFrame(table).sort_values("timestamp", kind="stable", ignore_index=True)
-        return cls(readings.timestamps, layout.nodes, estimate, rejected, explain)
+        is_material = np.abs(readings.values[:, new_load_columns(layout, readings)]) > material_mva
+        estimate.status[is_material.any(axis=1)] = Status.suspect
+        rejected = partial(rejected_table, layout, readings, known, estimate)
+        return cls(readings.timestamps, layout.nodes, estimate, explain, rejected)
 
-    def states(self) -> pd.DataFrame:
-        """The states table."""
-        return with_text(self.compact_states())
+    @cached_property
+    def rejected(self) -> pd.DataFrame:
+        """One row for each reading that was not used, with the reason."""
+        return self.list_rejected()
 
-    def compact_states(self) -> pd.DataFrame:
-        """The states table with its text as categories, which is quicker to make and to write."""
+    def states(self, *, compact: bool = False) -> pd.DataFrame:
+        """The states table, which shares the estimate's memory. A `compact` one has its text as categories."""
         estimate, count = self.estimate, len(self.nodes)
-        node = np.tile(np.arange(count), len(self.timestamps))
         buses, phases = zip(*self.nodes, strict=True)
-        table = {"timestamp": self.timestamps.repeat(count), "bus": pd.Categorical(buses)[node]}
+        table = {"timestamp": self.timestamps.repeat(count), "bus": tiled(buses, len(self.timestamps), compact)}
         if any(phases):
-            table["phase"] = pd.Categorical(phases)[node]
+            table["phase"] = tiled(phases, len(self.timestamps), compact)
         table |= self._columns(STATE_COLUMNS)
-        status = pd.Categorical.from_codes(estimate.status.repeat(count), [status.name for status in Status])
-        table |= {"residual": estimate.residual.repeat(count), "status": status}
+        names = np.array([status.name for status in Status], dtype=object)
+        status = pd.Categorical.from_codes(estimate.status, names) if compact else names[estimate.status]
+        table |= {"residual": estimate.residual.repeat(count), "status": status.repeat(count)}
         return pd.DataFrame(table | self._columns(POWER_COLUMNS), copy=False)
 
     def _columns(self, names: tuple[str, ...]) -> dict[str, np.ndarray]:
         parts = {name: getattr(self.estimate, name).ravel() for name in names}
-        return {
-            name: np.maximum(part, LEAST_STD) if name.endswith("_std") else part.copy() for name, part in parts.items()
-        }
+        return {name: np.maximum(part, LEAST_STD, out=part) if "_std" in name else part for name, part in parts.items()}
 
     def summary(self) -> list[str]:
         """What a user should know, one sentence a line."""

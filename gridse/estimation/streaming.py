@@ -124,9 +124,9 @@ def _write(
         write_states, *write_flows = (files.enter_context(in_background(one)) for one in (states, *flows))
         for block in chain(first, blocks):
             outcome = estimator.assess(block, method, deviations=deviations)
-            write_states(outcome.compact_states())
+            write_states(outcome.states(compact=True))
             write_rejected(outcome.rejected)
             for write in write_flows:
-                write(estimator.compact_flows(block, deviations))
+                write(estimator.flows_of(block, deviations, compact=True))
             summary.add(outcome.estimate, outcome.rejected)
     return summary.sentences(partial(estimator.explain, sample, deviations))

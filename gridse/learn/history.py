@@ -144,7 +144,7 @@ def checked_history(
     if not isinstance(readings, Snapshots):
         several = readings if isinstance(readings, Sequence) and not isinstance(readings, str) else [readings]
         table, faults = united([parse_readings(one, timezone=timezone, **spelling) for one in several])
-        readings = Snapshots.from_table(table)
+        readings = Snapshots.of(table)
     elif timezone is not None:
         readings = replace(readings, timezone=feeder_zone([find_zone(timezone).key]) or readings.timezone)
     readings = readings.named(network.indices) if isinstance(network, Network) else readings

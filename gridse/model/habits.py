@@ -1,6 +1,7 @@
 """What the loads do at each hour of a working day and of a weekend, for snapshots in which few of them are read."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -36,11 +37,16 @@ class Habits:
         means, roots, own_means, shares = map(np.zeros, shapes)
         return cls(means, roots, own_means, shares, None, False)
 
+    @cached_property
+    def is_habitual(self) -> np.ndarray:
+        """Which loads have habits of their own."""
+        return np.asarray(self.own_means_mva[..., 0].any(axis=0))
+
     def slots(self, times: pd.DatetimeIndex, read_shares: np.ndarray) -> np.ndarray:
         """That of each snapshot, or -1 where the habits do not serve."""
         # Times without a zone are on the feeder's clock. No habits are better than those of another hour.
         knows_clock = not self.is_utc if times.tz is None else self.timezone is not None
-        if not len(self.factor_means) or times.hasnans or not knows_clock:
+        if not len(self.factor_means) or times.hasnans or not knows_clock or (read_shares >= MOST_READ_SHARE).all():
             return np.full(len(times), -1)
         return np.where(read_shares < MOST_READ_SHARE, slots_of(times, self.timezone), -1)
 

@@ -90,8 +90,8 @@ class Layout:
 
     def known(self, readings: Snapshots, deviations: Deviations | None = None) -> Snapshots:
         """Some readings in its channels, each with a deviation."""
-        known = self.wiring.by_node(readings).select(self.channels)
-        return known.with_default_stds(deviations or Deviations(), self.source_buses)
+        stated = self.wiring.by_node(readings).with_default_stds(deviations or Deviations(), self.source_buses)
+        return stated.select(self.channels)
 
     @cached_property
     def inputs(self) -> list[Channel]:

@@ -37,6 +37,11 @@ class Wiring:
             nodes[node.bus].append(node)
         return dict(nodes)
 
+    @cached_property
+    def _last_parts(self) -> dict[tuple[Channel, ...], dict[Channel, list[tuple[int, float]]]]:
+        """The next table mostly has the same channels."""
+        return {}
+
     def shares(self, place: Node) -> Shares:
         """The nodes of a place. One that is not known stands for itself."""
         nodes = self.at_bus.get(place.bus, [])
@@ -72,7 +77,9 @@ class Wiring:
         """A total is shared out among its phases. A mean magnitude counts for each, as far as they are alike."""
         if readings.is_by_node or self.nodes[0].phase is None:
             return readings
-        parts = self.parts(readings.channels)
+        parts = self._last_parts.get(readings.channels) or self.parts(readings.channels)
+        self._last_parts.clear()
+        self._last_parts[readings.channels] = parts
         columns = [first for (first, _), *_ in parts.values()]
         if columns == list(range(len(readings.channels))):
             return replace(readings, channels=tuple(parts), is_by_node=True)

@@ -108,7 +108,8 @@ def known_columns(cells: pd.DataFrame, *, is_continued: bool = False) -> Columns
         is_free = known[position] is None and "measurement_type" not in standard and not is_phase
         if is_free and (alias := _alias(name)) and _quantity(alias[0]) not in standard:
             known[position], sizes[alias[0]] = alias
-    columns = {name: cells.iloc[:, known.index(name)].rename(name, copy=False) for name in dict.fromkeys(known) if name}
+    series = [column for _, column in cells.set_axis(known, axis=1, copy=False).items()]
+    columns = {name: series[known.index(name)] for name in dict.fromkeys(known) if name}
     stand_ins = {name: columns.pop(name) for name in _TIMESTAMP_STAND_INS if name in columns}
     if "timestamp" not in columns and stand_ins:
         is_split = stand_ins.keys() == {"date", "time"}

@@ -49,17 +49,17 @@ def table_zone(cells: pd.DataFrame) -> str | None:
     return feeder_zone(stated) or feeder_zone([cells.attrs.get(TIMEZONE)])
 
 
-def timestamps_zone(cells: pd.Series, times: pd.Series) -> str | None:
+def timestamps_zone(cells: pd.Series, times: pd.DatetimeIndex) -> str | None:
     """The zone that timestamps have as their type, or that their offsets show. `times` are the parsed cells."""
-    if times.dt.tz is None:
+    if times.tz is None:
         return None
     if is_zone(name := str(getattr(cells.dtype, "tz", None))):
         return feeder_zone([name])
     # An offset changes at most twice a year, so one timestamp a day shows it.
-    rows = (times.notna() & ~times.dt.floor("D").duplicated()).to_numpy()
+    rows = times.notna() & ~times.floor("D").duplicated()
     offsets = [stated_offset(cell) for cell in cells[rows]]
     if len(set(offsets)) > 1:
         for zone in DAYLIGHT_SAVING_ZONES:
-            if [time.utcoffset() for time in times[rows].dt.tz_convert(zone)] == offsets:
+            if [time.utcoffset() for time in times[rows].tz_convert(zone)] == offsets:
                 return zone
     return feeder_zone(str(timezone(offset)) for offset in offsets)

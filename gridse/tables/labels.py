@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -12,21 +13,37 @@ from gridse.tables.evidence import Evidence
 
 def distinct_cells(cells: pd.Series) -> tuple[np.ndarray, pd.Index]:
     """Each row's position among the distinct cells, or -1 if empty. Work on these is done once, not once a row."""
+    if cells.dtype != object:
+        try:
+            return pd.factorize(cells)
+        except (TypeError, NotImplementedError):
+            cells = cells.astype(object)
+    # Rows mostly share a few objects, whose addresses are told apart several times faster than their text.
+    objects = np.ascontiguousarray(cells.to_numpy())
+    by_address, addresses = pd.factorize(np.frombuffer(objects, np.intp))
+    some = np.empty(len(addresses), int)
+    some[by_address] = np.arange(len(objects))
     try:
-        return pd.factorize(cells)
-    except (TypeError, NotImplementedError):  # lists and the like, which the caller will refuse as text
-        return pd.factorize(cells.astype(object).map(str, na_action="ignore"))
+        codes, distinct = pd.factorize(objects[some])
+    except TypeError:  # lists and the like, which the caller will refuse as text
+        codes, distinct = pd.factorize(pd.Series(objects[some]).map(str, na_action="ignore").to_numpy())
+    return codes[by_address], pd.Index(distinct, dtype=object, tupleize_cols=False)
 
 
-def parse_labels(cells: pd.Series, evidence: Evidence | None = None) -> pd.Series:
-    """Categorical text without outer spaces. The numbers 7 and 7.0 become `7`; the texts `007` and `NA` stay."""
+def label_texts(cells: pd.Series, evidence: Evidence | None = None) -> tuple[np.ndarray, list[str]]:
+    """As `distinct_cells`, without outer spaces. The numbers 7 and 7.0 become `7`; the texts `007` and `NA` stay."""
     codes, distinct = distinct_cells(cells)
-    texts = [_label(cell) for cell in distinct]
+    texts = [_text_label(cell) if isinstance(cell, str) else _label(cell) for cell in distinct.tolist()]
     # pandas writes a column of whole numbers that has gaps as 7.0, 8.0, ...
     all_whole = all(re.fullmatch(r"((0|[1-9][0-9]*)\.0)?", text) for text in texts)
     if any(texts) and not (evidence or Evidence()).anywhere(f"{cells.name} has text", not all_whole):
         texts = [text.removesuffix(".0") for text in texts]
-    return _categorical(codes, texts, cells)
+    return codes, texts
+
+
+def parse_labels(cells: pd.Series, evidence: Evidence | None = None) -> pd.Series:
+    """`label_texts` as categories."""
+    return _categorical(*label_texts(cells, evidence), cells)
 
 
 def relabel(labels: pd.Series, change: Callable[[str], str]) -> pd.Series:
@@ -34,16 +51,14 @@ def relabel(labels: pd.Series, change: Callable[[str], str]) -> pd.Series:
     return _categorical(labels.cat.codes.to_numpy(), [change(label) for label in labels.cat.categories], labels)
 
 
-def as_categories(labels: pd.Series) -> pd.Series:
-    """Labels that were parsed before, as `parse_labels` gives them."""
-    codes, distinct = pd.factorize(labels)
-    return _categorical(codes, list(distinct), labels)
-
-
 def _label(cell: object) -> str:
     if isinstance(cell, float | np.floating) and float(cell).is_integer():
         return str(int(cell))
-    text = cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
+    return _text_label(cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell))
+
+
+@lru_cache(2**16)  # more than a model has nodes
+def _text_label(text: str) -> str:
     # A spreadsheet keeps a label from becoming a number or a formula as '007 or as ="007".
     text = re.sub(r"""^'(?=[\d=+\-@])|^="(.*)"$""", r"\1", text)
     # Labels that look alike are alike: no-break spaces and decomposed accents come with copied text.

@@ -19,14 +19,15 @@ from gridse.tables.evidence import Evidence
 from gridse.tables.faults import joined_faults
 from gridse.tables.numbers import DecimalMark
 from gridse.tables.opening import MAX_ROWS
-from gridse.tables.places import place_numbers
-from gridse.tables.quantities import buses_not_in_pu
+from gridse.tables.parsed import Parsed, channels_of
+from gridse.tables.places import Place, place_table
+from gridse.tables.quantities import not_in_pu
 from gridse.tables.readings import NO_READINGS, parse_rows
 from gridse.tables.repeats import Conflicts, merge_repeats
 from gridse.tables.row_store import RowStore, read_part, sorting_faults, write_part
 from gridse.tables.schema import Channel
 from gridse.tables.skew import aligned_parts
-from gridse.tables.snapshots import MAX_CELLS, Snapshots, channel_order, check_cells, read_channels, snapshot_numbers
+from gridse.tables.snapshots import MAX_CELLS, Snapshots, check_cells
 from gridse.tables.timestamps import DateOrder
 from gridse.tables.writers import finest_times
 
@@ -42,6 +43,8 @@ class LongReadings:
     channels: tuple[Channel, ...] = ()
     finest_times: pd.DatetimeIndex = field(default_factory=lambda: pd.DatetimeIndex([]))
     """The few timestamps that settle how all are written."""
+    _places: tuple[Place, ...] = ()
+    _is_read: np.ndarray | bool = False
     _parts: dict[Path, int] = field(default_factory=dict)
     """Each file's count of snapshots."""
 
@@ -53,35 +56,32 @@ class LongReadings:
         picked, done = [], 0
         for path, length in self._parts.items():
             if -done % step < length:
-                part = read_part(path)
-                is_picked = (done + np.arange(length)) % step == 0
-                # As a DataFrame, since Arrow's would share the file's labels, and so keep all of it in memory.
-                picked.append(_frame(part.take(np.flatnonzero(is_picked[part["snapshot"].to_numpy()]))))
+                part = self._read(path)
+                picked.append(part.take(np.flatnonzero(((done + np.arange(length)) % step == 0)[part.snapshots[0]])))
             done += length
-        return Snapshots.from_table(pd.concat(picked))
+        return Snapshots.of(Parsed.joined(picked))
 
     def blocks(self, most_snapshots: int, description: str) -> Iterator[Snapshots]:
         """All snapshots in time order, under a progress bar."""
         for path in track(list(self._parts), description):
-            part = read_part(path)
-            starts = part["snapshot"].to_numpy().searchsorted(np.arange(0, self._parts[path], most_snapshots))
+            part = self._read(path)
+            starts = part.snapshots[0].searchsorted(np.arange(0, self._parts[path], most_snapshots))
             for start, stop in zip(starts, [*starts[1:], len(part)], strict=True):
-                yield Snapshots.from_table(_frame(part[start:stop]))
+                yield Snapshots.of(part.take(slice(start, stop)))
 
-    def add(self, table: pd.DataFrame, path: Path) -> None:
+    def add(self, table: Parsed, path: Path) -> None:
         """Keep the next snapshots, whose repeats are merged, in this file."""
-        snapshot, times = snapshot_numbers(table)
-        # As numpy's floats, NaN stays a number, and reading it back needs no copy.
-        columns = {str(name): cells.to_numpy() if cells.dtype == float else cells for name, cells in table.items()}
-        write_part(pa.table(columns | {"snapshot": snapshot.astype(np.int32)}), path)
-        self._parts[path] = len(times)
+        write_part(pa.table({"timestamp": pa.array(table.times), "place": table.place} | table.numbers), path)
+        times = table.snapshots[1]
+        self._parts[path], self._places, self._is_read = len(times), table.places, table.is_read() | self._is_read
         self.finest_times = finest_times(self.finest_times.append(times) if len(self.finest_times) else times)
-        found = read_channels(table, place_numbers(table))
-        self.channels = tuple(sorted({*found, *self.channels}, key=channel_order))
+        self.channels = channels_of(self._places, self._is_read)[0]
 
-
-def _frame(part: pa.Table) -> pd.DataFrame:
-    return part.to_pandas(split_blocks=True, use_threads=False)  # split, so that no number is copied
+    def _read(self, path: Path) -> Parsed:
+        part = read_part(path)
+        numbers = {name: part[name].to_numpy() for name in part.column_names[2:]}
+        times = pd.DatetimeIndex(part["timestamp"].to_numpy(), tz=part["timestamp"].type.tz)
+        return Parsed(pd.RangeIndex(len(part)), times, part["place"].to_numpy(), self._places, numbers)
 
 
 def read_long_readings(
@@ -119,15 +119,15 @@ def read_long_readings(
 
 def _merged(store: RowStore, faults: list[str], folder: Path, chunk_rows: int, chunk_count: int) -> LongReadings:
     faults = joined_faults(faults + store.settle_repeated_hours())
-    off_buses, unit_faults = buses_not_in_pu(store.voltage_counts)
+    is_off, unit_faults = not_in_pu(store.voltage_counts, place_table(store.places)[0])
     readings, conflicts = LongReadings(faults + unit_faults, store.is_by_index), Conflicts()
     with in_background(readings.add) as add:
         for number, table in enumerate(
             _tracked(aligned_parts(store.in_time_order(chunk_rows)), chunk_count, "Sorting")
         ):
             if unit_faults:
-                table.loc[table["bus"].isin(off_buses), "vm_pu"] = np.nan
-            add(merge_repeats(table, place_numbers(table), conflicts), folder / f"{number}.arrow")
+                table.numbers["vm_pu"] = np.where(is_off[table.place], np.nan, table.numbers["vm_pu"])
+            add(merge_repeats(table, conflicts), folder / f"{number}.arrow")
     readings.faults += conflicts.faults()
     return readings
 

@@ -53,4 +53,4 @@ def from_measurements(
             spread[quantity] = np.where(mine, values[usable], np.nan)
             if "std_dev" in numbers:
                 spread[std_column(quantity)] = np.where(mine, stds[usable], np.nan)
-    return {name: column[usable] for name, column in places.items()}, spread, faults
+    return {name: column[usable].rename(name) for name, column in places.items()}, spread, faults

@@ -23,6 +23,7 @@ from gridse.tables.cells import (
     file_faults,
 )
 from gridse.tables.csv_cells import open_csv
+from gridse.tables.schema import PLACE_COLUMNS
 from gridse.tables.xlsx_cells import open_xlsx
 
 MAX_BYTES = 4 * 2**30
@@ -87,7 +88,9 @@ def _parquet(path: Path) -> Iterator[pyarrow.parquet.ParquetFile]:
     with path.open("rb") as file:
         try:
             # Buffered, since one row group may be the whole file.
-            yield pyarrow.parquet.ParquetFile(file, buffer_size=BLOCK_BYTES, pre_buffer=False)
+            # Labels stay codes of a dictionary, as they were stored, and need not be told apart again.
+            labels = [name for name in pyarrow.parquet.read_schema(file).names if name in PLACE_COLUMNS]
+            yield pyarrow.parquet.ParquetFile(file, read_dictionary=labels, buffer_size=BLOCK_BYTES, pre_buffer=False)
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             raise InputError(f"{path} is damaged or not a Parquet file ({error})") from error
 

@@ -1,13 +1,14 @@
 """Where each row's meter sits: at a bus, or at one end of a line."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 
 from gridse.tables.evidence import Evidence
 from gridse.tables.faults import cell_faults, row_faults
-from gridse.tables.labels import parse_labels, relabel
+from gridse.tables.labels import label_texts, parse_labels, relabel
 from gridse.tables.numbers import MISSING_WORDS
 from gridse.tables.schema import PHASE_ANGLES_DEGREE, PLACE_COLUMNS, SIDES, VOLTAGES, Node
 
@@ -17,68 +18,87 @@ Place = tuple[str | None, ...]
 
 def parse_keywords(cells: pd.Series, evidence: Evidence | None = None) -> pd.Series:
     """Labels from a fixed vocabulary, in which letter case means nothing and `NA` means none."""
-    labels = parse_labels(cells, evidence)
-    return relabel(labels, lambda label: "" if label.lower() in MISSING_WORDS else label.lower())
+    return relabel(parse_labels(cells, evidence), _keyword)
 
 
-def parse_places(columns: dict[str, pd.Series], rows: pd.Index, evidence: Evidence) -> pd.DataFrame:
-    """The four place columns as categorical text; an absent one is all missing."""
-    absent = pd.Series(pd.Categorical.from_codes(np.full(len(rows), -1, np.int8), []), index=rows)
-    bus, line, side, phase = (columns.get(name, absent).rename(name, copy=False) for name in PLACE_COLUMNS)
-    bus, line = parse_labels(bus, evidence), parse_labels(line, evidence)
-    side, phase = parse_keywords(side, evidence), parse_keywords(phase, evidence)
+def _keyword(label: str) -> str:
+    return "" if label.lower() in MISSING_WORDS else label.lower()
+
+
+def parse_places(columns: Mapping[str, pd.Series], evidence: Evidence) -> tuple[np.ndarray, tuple[Place, ...]]:
+    """Each row's place as a number, and the places in order: buses, then lines."""
+    return number_places({name: label_texts(columns[name], evidence) for name in PLACE_COLUMNS if name in columns})
+
+
+def number_places(labels: Mapping[str, tuple[np.ndarray, list[str]]]) -> tuple[np.ndarray, tuple[Place, ...]]:
+    """The same from each column's codes and texts."""
+    key = np.zeros(len(next(iter(labels.values()))[0]), dtype=np.int64)
+    for codes, texts in labels.values():
+        key *= len(texts) + 1
+        key += codes + 1
+    met, keys = pd.factorize(key)
+    numbers, places = _places(tuple((name, *texts) for name, (_, texts) in labels.items()), keys.tobytes())
+    return numbers[met], places
+
+
+@lru_cache(4)  # a feeder's tables have the same meters one after another
+def _places(columns: tuple[tuple[str, ...], ...], keys: bytes) -> tuple[np.ndarray, tuple[Place, ...]]:
+    codes = np.unravel_index(np.frombuffer(keys, np.int64), [len(column) for column in columns])
+    texts = {name: np.array(["", *some], dtype=object)[at] for (name, *some), at in zip(columns, codes, strict=True)}
+    met = [_place(*row) for row in zip(*(texts.get(name, [""] * len(codes[0])) for name in PLACE_COLUMNS), strict=True)]
+    numbers = {place: number for number, place in enumerate(sorted(set(met), key=_place_order))}
+    return np.array([numbers[place] for place in met], dtype=int), tuple(numbers)
+
+
+def _place(bus: str, line: str, side: str, phase: str) -> Place:
+    side, phase = _keyword(side), _keyword(phase)
     # R and databases write NA or NULL for the one that does not apply; elsewhere NA is a name like any other.
-    both = bus.notna() & line.notna()
-    if both.any():
-        bus = bus.mask(both & side.notna() & bus.str.lower().isin(MISSING_WORDS))
-        line = line.mask(both & side.isna() & line.str.lower().isin(MISSING_WORDS))
-    return pd.DataFrame({"bus": bus, "line": line, "side": side, "phase": phase})
+    if bus and line:
+        bus, line = (bus if _keyword(bus) else "", line) if side else (bus, line if _keyword(line) else "")
+    return bus or None, line or None, side or None, phase or None
 
 
-def place_numbers(places: pd.DataFrame) -> np.ndarray:
-    """Number the places from 0 in the order of their categories: buses, then lines."""
-    key = np.zeros(len(places), dtype=np.int64)
-    for name in ("line", "bus", "side", "phase"):
-        if name in places:
-            labels = places[name].array
-            labels = labels if isinstance(labels, pd.Categorical) else pd.Categorical(labels)
-            key *= len(labels.categories) + 1
-            key += labels.codes
-    return pd.factorize(key, sort=True)[0]
+def _place_order(place: Place) -> list[tuple[int, str]]:
+    bus, line, side, phase = place
+    return [(len(label or ""), label or "") for label in (line, bus, side, phase)]
 
 
-def place_labels(places: pd.DataFrame, place: np.ndarray) -> list[Place]:
-    """The place that each of the `place_numbers` stands for. A number that no row has gets the first row's."""
-    row = np.zeros(place.max(initial=-1) + 1, dtype=int)
-    row[place] = np.arange(len(place))
-    columns = (
-        places[name].take(row).to_numpy(object, na_value=None) if name in places else [None] * len(row)
-        for name in PLACE_COLUMNS
-    )
-    return list(zip(*columns, strict=True))
+@lru_cache(4)
+def place_table(places: tuple[Place, ...]) -> np.ndarray:
+    """Their labels as text, shape (`PLACE_COLUMNS`, places). An absent one is empty."""
+    return np.array([[label or "" for label in place] for place in places], dtype=object).reshape(-1, 4).T
 
 
-def check_places(places: pd.DataFrame, numbers: dict[str, np.ndarray]) -> tuple[np.ndarray, list[str]]:
+def check_places(
+    place: np.ndarray, places: tuple[Place, ...], rows: pd.Index, numbers: dict[str, np.ndarray]
+) -> tuple[np.ndarray, list[str]]:
     """Which rows have a place that exists and suits their readings, and the faults of the others."""
-    bus, line, side, phase = (places[name].notna().to_numpy() for name in PLACE_COLUMNS)
+    labels = place_table(places)
+    bus, line, side, phase = labels.astype(bool)
     at_bus, at_line = bus & ~line, line & ~bus
-    problems = {
+    bad_side = at_line & side & ~np.isin(labels[2], SIDES)
+    bad_phase = phase & ~np.isin(labels[3], list(PHASE_ANGLES_DEGREE))
+    by_place = {
         "both a bus and a line are named; leave one empty": bus & line,
         "neither a bus nor a line is named": ~bus & ~line,
         "a line needs a side, from or to": at_line & ~side,
         "a side belongs to a line, not to a bus": at_bus & side,
     }
+    problems = {problem: where[place] for problem, where in by_place.items() if where.any()}
     for name in VOLTAGES:
-        if name in numbers:
-            problems[f"the voltage {name} belongs to a bus, not to a line"] = at_line & ~np.isnan(numbers[name])
+        if name in numbers and at_line.any():
+            problems[f"the voltage {name} belongs to a bus, not to a line"] = at_line[place] & ~np.isnan(numbers[name])
     if "i_ka" in numbers:
-        problems["the current i_ka belongs to a line, not to a bus"] = at_bus & ~np.isnan(numbers["i_ka"])
-    bad_side = at_line & side & ~places["side"].isin(SIDES).to_numpy()
-    bad_phase = phase & ~places["phase"].isin(list(PHASE_ANGLES_DEGREE)).to_numpy()
-    faults = [fault for problem, where in problems.items() for fault in row_faults(problem, places.index, where)]
-    faults += cell_faults("side must be from or to, not {}", places["side"], bad_side)
-    faults += cell_faults("phase must be a, b, c or empty, not {}", places["phase"], bad_phase)
-    return ~np.any([*problems.values(), bad_side, bad_phase], axis=0), faults
+        problems["the current i_ka belongs to a line, not to a bus"] = at_bus[place] & ~np.isnan(numbers["i_ka"])
+    faults = [fault for problem, where in problems.items() for fault in row_faults(problem, rows, where)]
+    for problem, texts, is_bad in (
+        ("side must be from or to, not {}", labels[2], bad_side),
+        ("phase must be a, b, c or empty, not {}", labels[3], bad_phase),
+    ):
+        if is_bad.any():
+            problems[problem] = is_bad[place]
+            faults += cell_faults(problem, pd.Series(texts[place], rows), problems[problem])
+    return ~np.any([np.zeros(len(place), bool), *problems.values()], axis=0), faults
 
 
 def node_table(nodes: Sequence[Node]) -> pd.DataFrame:

@@ -61,30 +61,34 @@ def _in_mega(
     return np.where(np.isnan(values), converted, values), row_faults(f"{mega} and {kilo} disagree", rows, clash)
 
 
-def voltage_counts(vm_pu: np.ndarray, bus: pd.Series) -> pd.DataFrame:
-    """By bus, figures that can be added up over a table's chunks."""
-    (low, high), live = PLAUSIBLE_VM_PU, vm_pu > DEAD_METER_VM_PU
-    off = live & ((vm_pu < low) | (vm_pu > high))
-    codes, names = bus.cat.codes.to_numpy() + 1, bus.cat.categories
-    counts = {"readings": ~np.isnan(vm_pu), "live": live, "off": off, "log_off": np.log(np.where(off, vm_pu, 1))}
-    return pd.DataFrame({name: np.bincount(codes, part, len(names) + 1)[1:] for name, part in counts.items()}, names)
+def voltage_counts(vm_pu: np.ndarray, place: np.ndarray, places: int) -> np.ndarray:
+    """By place: the readings, the live ones, those that are off, and their logarithms. Chunks can be added up."""
+    (low, high), readings = PLAUSIBLE_VM_PU, np.bincount(place[~np.isnan(vm_pu)], minlength=places)
+    odd = np.flatnonzero((vm_pu < low) | (vm_pu > high))
+    off = odd[vm_pu[odd] > DEAD_METER_VM_PU]
+    odd_counts, off_counts = (np.bincount(place[rows], minlength=places) for rows in (odd, off))
+    logarithms = np.bincount(place[off], np.log(vm_pu[off]), places)
+    return np.array([readings, readings - odd_counts + off_counts, off_counts, logarithms], dtype=float)
 
 
-def buses_not_in_pu(counts: pd.DataFrame) -> tuple[pd.Index, list[str]]:
-    """The buses most of whose voltages cannot be in pu, and their fault.
+def not_in_pu(by_place: np.ndarray, buses: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """The places at a bus most of whose voltages cannot be in pu, and their fault, from `voltage_counts`.
 
     One wild reading or a dead meter is the estimator's to set aside. So a bus with few readings counts only if most
     buses are off as well.
     """
-    counts = counts[counts["live"] > 0]
+    if not by_place[2].any():
+        return np.zeros(len(buses), dtype=bool), []
+    counts = pd.DataFrame(by_place.T, buses, ["readings", "live", "off", "log_off"]).groupby(level=0).sum()
+    counts = counts[(counts["live"] > 0) & (counts.index != "")]
     off = 2 * counts["off"] > counts["live"]
     if off.sum() <= len(off) / 2:
         off &= (counts["live"] >= FEWEST_FOR_MAJORITY) & (2 * counts["live"] > counts["readings"])
     if not off.any():
-        return counts.index[:0], []
+        return np.zeros(len(buses), dtype=bool), []
     typical = np.exp(counts["log_off"] / counts["off"])[off]
-    buses = listing(f"{name} (about {typical[name]:.4g})" for name in sorted(typical.index, key=lambda n: (len(n), n)))
-    return typical.index, [
+    named = listing(f"{name} (about {typical[name]:.4g})" for name in sorted(typical.index, key=lambda n: (len(n), n)))
+    return pd.Index(buses).isin(typical.index), [
         "vm_pu looks like kV or volts, not per unit; divide it by the bus's nominal voltage: "
-        f"{'bus' if off.sum() == 1 else 'buses'} {buses}"
+        f"{'bus' if off.sum() == 1 else 'buses'} {named}"
     ]

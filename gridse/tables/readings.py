@@ -17,10 +17,11 @@ from gridse.tables.feeder_zone import feeder_zone, table_zone, timestamps_zone
 from gridse.tables.measurement_table import from_measurements
 from gridse.tables.numbers import DecimalMark, parse_numbers
 from gridse.tables.opening import frame_table, read_table
-from gridse.tables.places import check_places, parse_places, place_numbers
-from gridse.tables.quantities import buses_not_in_pu, standard_quantities, voltage_counts
+from gridse.tables.parsed import Parsed
+from gridse.tables.places import Place, check_places, parse_places, place_table
+from gridse.tables.quantities import not_in_pu, standard_quantities, voltage_counts
 from gridse.tables.repeats import Conflicts, merge_repeats
-from gridse.tables.schema import BY_INDEX, PLACE_COLUMNS, QUANTITIES, TIMEZONE
+from gridse.tables.schema import BY_INDEX, QUANTITIES, TIMEZONE
 from gridse.tables.skew import aligned
 from gridse.tables.timestamps import DateOrder, Instants, parse_instants
 
@@ -31,9 +32,8 @@ class Rows(NamedTuple):
     """A table's rows, each parsed by itself, less the empty ones."""
 
     instants: Instants
-    places: pd.DataFrame
     place: np.ndarray
-    """Each row's number by `place_numbers`."""
+    places: tuple[Place, ...]
     numbers: dict[str, np.ndarray]
     measured: np.ndarray
     """One bit for each quantity that the row has."""
@@ -80,7 +80,7 @@ def parse_readings(
     date_order: DateOrder | None = None,
     decimal: DecimalMark | None = None,
     timezone: str | None = None,
-) -> tuple[pd.DataFrame, list[str]]:
+) -> tuple[Parsed, list[str]]:
     """The usable readings and the faults, for a caller that has faults of its own to add.
 
     A row with a faulty place or timestamp is left out, and a faulty number is blanked. The table has at least one
@@ -93,16 +93,16 @@ def parse_readings(
     else:
         raise InputError(f"readings must be a DataFrame or a path, not {type(frame_or_path).__name__}")
     readings, faults = _parse(table, date_order, decimal, timezone)
-    if not any(readings[name].notna().any() for name in QUANTITIES if name in readings):
+    if readings is None or all(np.isnan(readings.numbers.get(name, np.nan)).all() for name in QUANTITIES):
         raise InputError(*(prefix + fault for fault in faults or [NO_READINGS]))
     return readings, [prefix + fault for fault in faults]
 
 
-def united(parts: Sequence[tuple[pd.DataFrame, list[str]]]) -> tuple[pd.DataFrame, list[str]]:
+def united(parts: Sequence[tuple[Parsed, list[str]]]) -> tuple[Parsed, list[str]]:
     """Several results of `parse_readings` as one. They may overlap where they agree."""
     if len(parts) == 1:
         return parts[0]
-    tables, faults = [table for table, _ in parts], [fault for _, some in parts for fault in some]
+    tables, faults = [table.frame() for table, _ in parts], [fault for _, some in parts for fault in some]
     if not tables:
         raise InputError("name at least one readings table")
     if any(table["timestamp"].hasnans for table in tables):
@@ -115,10 +115,10 @@ def united(parts: Sequence[tuple[pd.DataFrame, list[str]]]) -> tuple[pd.DataFram
     return table, faults + [f"the tables together: {fault}" for fault in more]
 
 
-def _or_raise(readings: pd.DataFrame, faults: list[str]) -> pd.DataFrame:
+def _or_raise(readings: Parsed, faults: list[str]) -> pd.DataFrame:
     if faults:
         raise InputError(*faults)
-    return readings
+    return readings.frame()
 
 
 def series_numbers(place: np.ndarray, measured: np.ndarray) -> np.ndarray:
@@ -145,59 +145,43 @@ def parse_rows(
     rows = next(iter(columns.values())).index
     numbers, quantity_faults = standard_quantities(numbers, rows)
 
-    places = parse_places(columns, rows, evidence)
-    place = place_numbers(places)
+    place, places = parse_places(columns, evidence)
     measured = np.zeros(len(rows), dtype=np.int8)
     for bit, name in enumerate(QUANTITIES):
         if name in numbers:
             measured |= ~np.isnan(numbers[name]) * np.int8(1 << bit)
     # A row with neither a place nor a reading is an empty row, or a note.
-    filled = (measured > 0) | places["bus"].notna().to_numpy() | places["line"].notna().to_numpy()
+    is_named = np.logical_or(*place_table(places)[:2].astype(bool))
     stamps = columns["timestamp"] if "timestamp" in columns else pd.Series(pd.NaT, index=rows)
-    if not filled.all():
-        places, place, measured, stamps = places[filled], place[filled], measured[filled], stamps[filled]
+    if not is_named.all():
+        filled = (measured > 0) | is_named[place]
+        place, measured, stamps = place[filled], measured[filled], stamps[filled]
         numbers = {name: values[filled] for name, values in numbers.items()}
 
-    usable, place_faults = check_places(places, numbers)
+    usable, place_faults = check_places(place, places, stamps.index, numbers)
     instants, time_faults = parse_instants(stamps, date_order, timezone, evidence)
     faults += number_faults + measurement_faults + quantity_faults + place_faults + time_faults
-    return Rows(instants, places, place, numbers, measured, usable, is_by_index), faults
+    return Rows(instants, place, places, numbers, measured, usable, is_by_index), faults
 
 
 def _parse(
     table: Table, date_order: DateOrder | None, decimal: DecimalMark | None, timezone: str | None
-) -> tuple[pd.DataFrame, list[str]]:
+) -> tuple[Parsed | None, list[str]]:
     rows, faults = parse_rows(table, date_order, decimal, timezone, Evidence())
     if rows is None:
-        return pd.DataFrame(), joined_faults(faults)
-    instants, places, place, numbers, measured, usable, is_by_index = rows
-    times, order_faults = instants.settle(series_numbers(place, measured))
+        return None, joined_faults(faults)
+    instants, place, places, numbers, measured, usable, is_by_index = rows
+    times, order_faults = instants.settle(lambda: series_numbers(place, measured))
     if instants.is_timed:
-        usable &= times.notna().to_numpy()
+        usable &= times.notna()
     unit_faults: list[str] = []
     if "vm_pu" in numbers:
-        off_buses, unit_faults = buses_not_in_pu(voltage_counts(numbers["vm_pu"], places["bus"]))
-        numbers["vm_pu"][places["bus"].isin(off_buses).to_numpy()] = np.nan
+        is_off, unit_faults = not_in_pu(voltage_counts(numbers["vm_pu"], place, len(places)), place_table(places)[0])
+        if unit_faults:
+            numbers["vm_pu"][is_off[place]] = np.nan
 
-    readings = pd.DataFrame({"timestamp": times, **places, **numbers}, copy=False)
-    if not usable.all():
-        readings, place = readings[usable], place[usable]
-    conflicts = Conflicts()
-    readings = merge_repeats(aligned(readings, place), place, conflicts)
-    readings = _with_text_labels(readings)
-    if is_by_index or table.cells.attrs.get(BY_INDEX):
-        readings.attrs[BY_INDEX] = True
-    if zone := feeder_zone([timezone]) or table_zone(table.cells) or timestamps_zone(instants.cells, times):
-        readings.attrs[TIMEZONE] = zone
+    zone = feeder_zone([timezone]) or table_zone(table.cells) or timestamps_zone(instants.cells, times)
+    is_by_index |= bool(table.cells.attrs.get(BY_INDEX))
+    readings, conflicts = Parsed(instants.cells.index, times, place, places, numbers, is_by_index, zone), Conflicts()
+    readings = merge_repeats(aligned(readings if usable.all() else readings.take(usable)), conflicts)
     return readings, joined_faults(faults + order_faults) + unit_faults + conflicts.faults()
-
-
-def _with_text_labels(readings: pd.DataFrame) -> pd.DataFrame:
-    columns = {}
-    for name, column in readings.items():
-        if name not in PLACE_COLUMNS:
-            columns[name] = column.array
-        elif name == "bus" or column.notna().any():
-            labels = np.array([*column.cat.categories, None], dtype=object)
-            columns[name] = pd.Series(labels[column.cat.codes.to_numpy()], dtype=object)
-    return pd.DataFrame(columns, copy=False)

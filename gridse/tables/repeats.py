@@ -5,8 +5,8 @@ import pandas as pd
 
 from gridse.tables.faults import joined_faults, row_faults
 from gridse.tables.local_time import could_be_repeated_hour
+from gridse.tables.parsed import Parsed
 from gridse.tables.schema import PLACE_COLUMNS, Channel
-from gridse.tables.snapshots import snapshot_numbers
 
 SAME_WITHIN = 1e-12
 """Relative. Spreadsheets keep 15 digits, and kW become MW with a rounding error."""
@@ -34,23 +34,24 @@ class Conflicts:
         return joined_faults(self._faults + [fault for rows in self._undecided for fault in _conflict_faults(rows)])
 
 
-def merge_repeats(table: pd.DataFrame, place: np.ndarray, conflicts: Conflicts) -> pd.DataFrame:
+def merge_repeats(table: Parsed, conflicts: Conflicts) -> Parsed:
     """Sort by timestamp and place number, and join the rows that share both. Values that conflict are blanked."""
-    instant = snapshot_numbers(table)[0]
-    key = instant * (place.max(initial=0) + 1) + place
+    key = table.snapshots[0] * len(table.places) + table.place
     if (key[1:] > key[:-1]).all():
         return table
     order = np.argsort(key, kind="stable")
     table, starts = table.take(order), np.diff(key[order], prepend=-1) > 0
     if starts.all():
         return table
-    merged = table[starts].copy()
+    merged = table.take(starts)
     conflict = np.zeros(len(merged), dtype=bool)
-    for name in table.columns.drop(["timestamp", *PLACE_COLUMNS]):
-        merged[name], differs = agreed(table[name].to_numpy(), starts, SAME_WITHIN)
+    for name, values in table.numbers.items():
+        merged.numbers[name], differs = agreed(values, starts, SAME_WITHIN)
         conflict |= differs
     if conflict.any():
-        conflicts.add(table[conflict[np.cumsum(starts) - 1]])
+        rows = table.take(conflict[np.cumsum(starts) - 1])
+        rows = rows.take(np.lexsort((rows.rows, rows.times.asi8)))  # the example is then the file's first
+        conflicts.add(rows.frame().set_axis(rows.rows))
     return merged
 
 
@@ -76,7 +77,7 @@ def _conflict_faults(rows: pd.DataFrame) -> list[str]:
     ):
         if where.any():
             first = rows.iloc[where.argmax()]
-            place = Channel("", **first[list(PLACE_COLUMNS)].dropna()).place
+            place = Channel("", **first.reindex(PLACE_COLUMNS).dropna()).place
             example = place if untimed.any() else f"{place} at {first['timestamp']}"
             faults += row_faults(f"conflicting repeats, first for {{}}{advice}", rows.index, where, example)
     return faults

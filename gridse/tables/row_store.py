@@ -14,12 +14,12 @@ import pyarrow as pa
 
 from gridse.errors import GridseError
 from gridse.tables.faults import first_row
-from gridse.tables.labels import as_categories
 from gridse.tables.local_time import choose_passes
-from gridse.tables.places import Place, place_labels
+from gridse.tables.parsed import Parsed
+from gridse.tables.places import Place
 from gridse.tables.quantities import voltage_counts
 from gridse.tables.readings import Rows, series_numbers
-from gridse.tables.schema import PLACE_COLUMNS, QUANTITIES, std_column
+from gridse.tables.schema import QUANTITIES, std_column
 
 if TYPE_CHECKING:
     import duckdb
@@ -51,7 +51,7 @@ class RowStore:
         self._folder, self._parts = folder, list[Path]()
         self._connection: duckdb.DuckDBPyConnection | None = None
         self._places: dict[Place, int] = {}
-        self.voltage_counts = voltage_counts(np.zeros(0), pd.Series([], dtype="category"))
+        self.voltage_counts = voltage_counts(np.zeros(0), np.zeros(0, int), 0)
         self._columns: set[str] = set()
         self._zone: ZoneInfo | None = None
         self.is_by_index = False
@@ -95,20 +95,20 @@ class RowStore:
         """Store the next chunk."""
         if not len(rows.place):
             return
-        instants, labels = rows.instants, place_labels(rows.places, rows.place)
-        place = np.array([self._places.setdefault(label, len(self._places)) for label in labels], np.int32)
+        instants, numbered = rows.instants, self._places
+        place = np.array([numbered.setdefault(label, len(numbered)) for label in rows.places], np.int32)[rows.place]
         time_ns, usable = instants.first.view(np.int64), rows.usable & ~(np.isnat(instants.first) & instants.is_timed)
-        columns = {"number": rows.places.index.to_numpy(), "time_ns": time_ns, "measured": rows.measured}
-        columns |= {"place": place[rows.place], "usable": usable} | rows.numbers
+        columns = {"number": instants.cells.index.to_numpy(), "time_ns": time_ns, "measured": rows.measured}
+        columns |= {"place": place, "usable": usable} | rows.numbers
         if (repeated := instants.first < instants.second).any():
             stamps = np.full(len(repeated), None)
             stamps[repeated] = [str(cell) for cell in instants.cells[repeated]]
             columns |= {"later_ns": pa.array(instants.second.view(np.int64), mask=~repeated), "stamp": stamps}
         self._parts.append(self._folder / f"{len(self._parts)}.arrow")
         write_part(pa.table(columns), self._parts[-1])
+        self.voltage_counts = np.pad(self.voltage_counts, ((0, 0), (0, len(numbered) - self.voltage_counts.shape[1])))
         if "vm_pu" in rows.numbers:
-            counts = voltage_counts(rows.numbers["vm_pu"], rows.places["bus"])
-            self.voltage_counts = self.voltage_counts.add(counts, fill_value=0)
+            self.voltage_counts += voltage_counts(rows.numbers["vm_pu"], place, len(numbered))
         times_ns = np.append(self._last_ns, time_ns[usable])
         self._is_sorted &= bool((times_ns[1:] >= times_ns[:-1]).all() and not repeated.any())
         self._last_ns, self._is_utc = times_ns[-1], instants.is_utc
@@ -141,12 +141,15 @@ class RowStore:
             )
         return sorted(faults, key=first_row)  # the example is to be the file's first, whichever year it is in
 
-    def in_time_order(self, rows: int) -> Iterator[pd.DataFrame]:
-        """Tables of about so many rows, indexed by row number. Each has all the rows of its timestamps."""
+    @property
+    def places(self) -> tuple[Place, ...]:
+        """In the order in which they were met."""
+        return tuple(self._places)
+
+    def in_time_order(self, rows: int) -> Iterator[Parsed]:
+        """Tables of about so many rows. Each has all the rows of its timestamps."""
         numbers = [name for name in _NUMBERS if name in self._columns]
-        places = pd.DataFrame(list(self._places), columns=PLACE_COLUMNS, dtype=object)
-        labels = {name: as_categories(places[name]).array for name in PLACE_COLUMNS}
-        names = ["number", "time_ns", "place", *numbers]
+        places, names = self.places, ["number", "time_ns", "place", *numbers]
         if self._is_sorted and self._connection is None:
             parts = (_usable(read_part(path), names) for path in self._parts)
             batches = (batch for part in parts for batch in part.to_batches())
@@ -155,11 +158,9 @@ class RowStore:
             query = f"SELECT {', '.join(names)} FROM readings WHERE usable {order}"
             batches = self._db.sql(query).to_arrow_reader(rows)
         for part in _whole_snapshots(batches):
-            times, place = pd.DatetimeIndex(part["time_ns"].to_numpy().view(_TIME)), part["place"].to_numpy()
-            columns = {"timestamp": times.tz_localize("UTC") if self._is_utc else times}
-            columns |= {name: column[place] for name, column in labels.items()}
-            columns |= {name: np.require(part[name].to_numpy(), requirements="W") for name in numbers}
-            yield pd.DataFrame(columns, copy=False).set_axis(part["number"].to_numpy(), copy=False)
+            times = pd.DatetimeIndex(part["time_ns"].to_numpy().view(_TIME), tz="UTC" if self._is_utc else None)
+            columns = {name: part[name].to_numpy() for name in numbers}
+            yield Parsed(pd.Index(part["number"].to_numpy()), times, part["place"].to_numpy(), places, columns)
 
 
 def _usable(part: pa.Table, names: list[str]) -> pa.Table:

@@ -2,15 +2,18 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 
 from gridse.errors import InputError
-from gridse.tables.places import place_labels, place_numbers
-from gridse.tables.schema import BY_INDEX, PLACE_COLUMNS, QUANTITIES, TIMEZONE, Channel, Deviations, std_column
+from gridse.tables.parsed import Parsed, channels_of
+from gridse.tables.schema import PLACE_COLUMNS, QUANTITIES, Channel, Deviations, std_column
 
 MAX_CELLS = 500_000_000
+# Several passes over so many figures stay in the processor's cache.
+CACHED_CELLS = 32_000
 
 
 @dataclass(frozen=True)
@@ -39,32 +42,27 @@ class Snapshots:
     @classmethod
     def from_table(cls, readings: pd.DataFrame) -> "Snapshots":
         """Spread a validated table. Snapshots and channels are sorted, so the order of its rows has no effect."""
-        row, timestamps = snapshot_numbers(readings)
-        place = place_numbers(readings)
-        found = read_channels(readings, place)
-        channels = tuple(sorted(found, key=channel_order))
+        return cls.of(Parsed.of_frame(readings))
+
+    @classmethod
+    def of(cls, readings: Parsed) -> "Snapshots":
+        """The same for a parsed one."""
+        (row, timestamps), (channels, positions) = readings.snapshots, channels_of(readings.places, readings.is_read())
         check_cells(len(timestamps), len(channels), MAX_CELLS)
         # A place that never reads a quantity puts its NaN in one spare cell at the end, so no row need be masked.
         shape, spare = (len(timestamps), len(channels)), len(timestamps) * len(channels)
         values, stds = np.full((2, spare + 1), np.nan)
-        columns = {name: np.full(place.max() + 1, spare) for name in {channel.quantity for channel in channels}}
-        for position, channel in enumerate(channels):
-            columns[channel.quantity][found[channel]] = position
         first_cells = row * len(channels)
-        for name, column in columns.items():
-            cells = np.minimum(first_cells + column[place], spare)
-            values[cells] = readings[name].to_numpy(float)
-            if std_column(name) in readings:
-                stds[cells] = readings[std_column(name)].to_numpy(float)
-        stds[np.isnan(values)] = np.nan
-        return cls(
-            timestamps,
-            channels,
-            values[:spare].reshape(shape),
-            stds[:spare].reshape(shape),
-            is_by_index=BY_INDEX in readings.attrs,
-            timezone=readings.attrs.get(TIMEZONE),
-        )
+        for name, column in zip(QUANTITIES, positions, strict=True):
+            if (column >= 0).any():
+                cells = np.where(column < 0, spare, column).take(readings.place)
+                np.minimum(np.add(cells, first_cells, out=cells), spare, out=cells)
+                values[cells] = readings.numbers[name]
+                if std_column(name) in readings.numbers:
+                    stds[cells] = readings.numbers[std_column(name)]
+        np.copyto(stds, np.nan, where=np.isnan(values))
+        arrays = values[:spare].reshape(shape), stds[:spare].reshape(shape)
+        return cls(timestamps, channels, *arrays, is_by_index=readings.is_by_index, timezone=readings.timezone)
 
     @classmethod
     def joined(cls, parts: Sequence["Snapshots"]) -> "Snapshots":
@@ -112,15 +110,17 @@ class Snapshots:
 
     def select(self, channels: Sequence[Channel], columns: Sequence[int] | None = None) -> "Snapshots":
         """These channels in this order; one that was never read is all NaN. A caller may know their `columns`."""
-        if columns is None:
-            position = {channel: index for index, channel in enumerate(self.channels)}
-            columns = [position.get(channel, -1) for channel in channels]
-        source = np.array(columns, dtype=int)
+        source = positions_in(self.channels, tuple(channels)) if columns is None else np.array(columns, dtype=int)
 
         def picked(grid: np.ndarray) -> np.ndarray:
             # Several times faster than assigning to columns by their index.
-            taken = grid.take(source, axis=1) if self.channels else np.nan
-            return np.where(source < 0, np.full((len(grid), 1), np.nan), taken)
+            taken, size = np.empty((len(grid), len(source))), 1 + CACHED_CELLS // (grid.shape[1] + 1)
+            padded = np.full((min(size, len(grid)), grid.shape[1] + 1), np.nan)  # its last column is that of -1
+            for first in range(0, len(grid), size):
+                some = padded[: len(grid) - first]
+                some[:, :-1] = grid[first : first + size]
+                some.take(source, axis=1, out=taken[first : first + size], mode="wrap")
+            return taken
 
         return replace(self, channels=tuple(channels), values=picked(self.values), stds=picked(self.stds))
 
@@ -133,34 +133,27 @@ class Snapshots:
 
     def with_default_stds(self, deviations: Deviations, source_buses: Collection[str]) -> "Snapshots":
         """Give each reading that states no deviation the default one."""
-        rules = [deviations.share_and_floor(c, at_source=c.bus in source_buses) for c in self.channels]
-        share, floor = np.array(rules).T
-        with np.errstate(invalid="ignore"):  # an infinite reading is the estimator's to set aside
-            stds = np.abs(self.values, dtype=float)
-            np.maximum(np.multiply(stds, share, out=stds), floor, out=stds)
-        np.copyto(stds, self.stds, where=~np.isnan(self.stds))
+        share, floor = _std_rules(self.channels, deviations, frozenset(source_buses))
+        stds = np.empty(self.values.shape)
+        for rows in range(0, len(self), size := 1 + CACHED_CELLS // max(len(self.channels), 1)):
+            some, stated = stds[rows : rows + size], self.stds[rows : rows + size]
+            with np.errstate(invalid="ignore"):  # an infinite reading is the estimator's to set aside
+                np.multiply(np.abs(self.values[rows : rows + size], out=some), share, out=some)
+            np.copyto(np.maximum(some, floor, out=some), stated, where=~np.isnan(stated))
         return replace(self, stds=stds)
 
 
-def snapshot_numbers(readings: pd.DataFrame) -> tuple[np.ndarray, pd.DatetimeIndex]:
-    """Each row's snapshot, numbered from 0 in time order, and the snapshots' timestamps."""
-    times = pd.DatetimeIndex(readings["timestamp"])
-    if len(times) and times.is_monotonic_increasing:  # the usual case, in which a comparison saves the hashing
-        starts = np.flatnonzero(np.append(True, times.asi8[1:] != times.asi8[:-1]))
-        return np.arange(len(starts)).repeat(np.diff(starts, append=len(times))), times[starts].rename(None)
-    row, timestamps = pd.factorize(readings["timestamp"], sort=True, use_na_sentinel=False)
-    return row, pd.DatetimeIndex(timestamps)
+@lru_cache(16)  # a feeder's tables have the same channels one after another
+def positions_in(channels: tuple[Channel, ...], wanted: tuple[Channel, ...]) -> np.ndarray:
+    """Where each wanted channel is among the others, or -1. The result must not be changed."""
+    position = {channel: index for index, channel in enumerate(channels)}
+    return np.array([position.get(channel, -1) for channel in wanted], dtype=int)
 
 
-def read_channels(readings: pd.DataFrame, place: np.ndarray) -> dict[Channel, int]:
-    """The channels that have a reading, each with its place's number among the rows' `place_numbers`."""
-    labels = place_labels(readings, place)
-    return {
-        Channel(name, *labels[number]): number
-        for name in QUANTITIES
-        if name in readings
-        for number in np.flatnonzero(np.bincount(place[readings[name].notna().to_numpy()])).tolist()
-    }
+@lru_cache(4)
+def _std_rules(channels: tuple[Channel, ...], deviations: Deviations, source_buses: frozenset[str]) -> np.ndarray:
+    rules = [deviations.share_and_floor(c, at_source=c.bus in source_buses) for c in channels]
+    return np.array(rules).reshape(-1, 2).T.copy()
 
 
 def check_cells(timestamps: int, channels: int, most: int) -> None:
@@ -170,11 +163,3 @@ def check_cells(timestamps: int, channels: int, most: int) -> None:
             f"{timestamps:,} timestamps by {channels:,} channels is more than the {most:,} that fit "
             "in one table; align the meters' clocks, or split the table"
         )
-
-
-def channel_order(channel: Channel) -> tuple[object, ...]:
-    """The key that sorts channels: buses, then lines."""
-    label = channel.line or channel.bus or ""
-    # By length first, so that bus 2 comes before bus 10.
-    place = (channel.line is not None, len(label), label, channel.side or "", channel.phase or "")
-    return (*place, QUANTITIES.index(channel.quantity))

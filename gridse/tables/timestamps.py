@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Literal, NamedTuple, get_args
@@ -74,13 +75,12 @@ class Instants(NamedTuple):
     is_timed: bool = True
     """False if all timestamps of the table are empty."""
 
-    def settle(self, series: np.ndarray) -> tuple[pd.Series, list[str]]:
+    def settle(self, series: Callable[[], np.ndarray]) -> tuple[pd.DatetimeIndex, list[str]]:
         """The timestamps, given each row's meter as a number, and the faults."""
         times, faults = self.first, list[str]()
         if self.zone is not None:
-            times, faults = choose_passes(self.first, self.second, self.zone, series, self.cells)
-        result = pd.Series(times, index=self.cells.index)
-        return result.dt.tz_localize("UTC") if self.is_utc else result, faults
+            times, faults = choose_passes(self.first, self.second, self.zone, series(), self.cells)
+        return pd.DatetimeIndex(times, tz="UTC" if self.is_utc else None), faults
 
 
 def parse_timestamps(
@@ -97,8 +97,8 @@ def parse_timestamps(
     a meter's row order tells apart the two passes of the hour that daylight saving repeats.
     """
     instants, faults = parse_instants(cells, date_order, timezone, Evidence())
-    times, order_faults = instants.settle(np.zeros(len(cells), dtype=int) if series is None else series)
-    return times, faults + order_faults
+    times, order_faults = instants.settle(lambda: np.zeros(len(cells), dtype=int) if series is None else series)
+    return pd.Series(times, cells.index), faults + order_faults
 
 
 def parse_instants(
@@ -114,7 +114,10 @@ def parse_instants(
     if isinstance(distinct, pd.DatetimeIndex):
         aware = np.full(len(distinct), distinct.tz is not None)
         clock = distinct if distinct.tz is None else distinct.tz_convert(None)
-        ticks_ns = clock.where(clock.year.isin(YEARS)).as_unit("ns").asi8
+        years = clock.values.astype("datetime64[Y]").view(int) + _UNIX_EPOCH.year
+        ticks_ns = np.where(
+            (years >= YEARS.start) & (years < YEARS.stop), clock.values.astype("M8[ns]").view(int), _NAT
+        )
         date_order = date_order or _evident_order([], evidence)[0]
     else:
         texts = [_tidy(cell) for cell in distinct]

@@ -46,8 +46,8 @@ def validation_rows(timestamps: pd.DatetimeIndex) -> np.ndarray:
 
 def usual_step(timestamps: pd.DatetimeIndex) -> pd.Timedelta:
     """The time that one snapshot stands for. A lone one stands for an hour."""
-    steps = timestamps[1:] - timestamps[:-1]
-    return pd.Timedelta(steps.median()) if len(steps) and not steps.hasnans else pd.Timedelta(hours=1)
+    steps = np.diff(timestamps.values)
+    return pd.Timedelta(np.median(steps)) if len(steps) and not np.isnat(steps).any() else pd.Timedelta(hours=1)
 
 
 def naive(times: Times) -> Times:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from gridse.errors import InputError
+from gridse.threads import in_threads
 
 ENDINGS = (".csv", ".parquet")
 # A spreadsheet runs a cell that starts so as a formula. A plain negative number is safe.
@@ -64,7 +66,9 @@ def table_writer(path: Path, finest: pd.DatetimeIndex) -> Iterator[Callable[[pd.
             if parquet is None:
                 # Without Arrow's schema, categories are read back as plain text. Floats gain nothing from a dictionary.
                 coded = [field.name for field in part.schema if not pa.types.is_floating(field.type)]
-                writer = pyarrow.parquet.ParquetWriter(file, part.schema, use_dictionary=coded, store_schema=False)
+                writer = pyarrow.parquet.ParquetWriter(
+                    file, part.schema, use_dictionary=coded, write_statistics=coded, store_schema=False
+                )
                 parquet = stack.enter_context(writer)
             parquet.write_table(part)
 
@@ -79,7 +83,7 @@ def table_writer(path: Path, finest: pd.DatetimeIndex) -> Iterator[Callable[[pd.
 
 def _csv_lines(table: pd.DataFrame, finest: pd.DatetimeIndex) -> pa.Buffer:
     # Arrow's own writer quotes all text or none, and pandas' is many times slower.
-    cells = [_csv_cells(column, finest) for _, column in table.items()]
+    cells = list(in_threads(partial(_csv_cells, finest=finest), [column for _, column in table.items()]))
     lines = pc.binary_join_element_wise(*cells, _text(","), null_handling="replace")
     ended = pa.concat_arrays([lines, pa.array([""], pa.large_string())])
     return pc.binary_join(pa.LargeListArray.from_arrays([0, len(ended)], ended), _text(os.linesep))[0].as_buffer()
@@ -94,7 +98,11 @@ def _csv_cells(column: pd.Series, finest: pd.DatetimeIndex) -> pa.Array:
         values = column.to_numpy()
         texts = pa.array(values, from_pandas=True).cast(pa.large_string())
         # 1.0 and not 1, so that a column of whole numbers is read back as floats.
-        return pc.replace_substring_regex(texts, r"^(-?\d+)$", r"\1.0") if (values == np.trunc(values)).any() else texts
+        if (is_whole := (values == np.trunc(values)) & (np.abs(values) < 1e15)).any():
+            whole = texts.filter(is_whole)
+            ended = pc.binary_join_element_wise(whole, _text(".0"), _text(""))
+            return pc.replace_with_mask(texts, is_whole, pc.if_else(pc.match_substring(whole, "e"), whole, ended))
+        return texts
     codes, distinct = pd.factorize(column)
     if column.dtype.kind == "M":
         # pandas leaves out the digits that no timestamp needs.

@@ -112,7 +112,7 @@ def test_a_timezone_column_that_names_no_zone_is_ignored(tmp_path):
 def test_of_several_tables_the_one_that_shows_daylight_saving_decides():
     months = [TIMES[TIMES.month == month].astype(str) for month in (3, 4, 5)]
     parts = [parse_readings(pd.DataFrame({"timestamp": stamps, "bus": "1", "p_mw": 1.0})) for stamps in months]
-    assert united(parts)[0].attrs["timezone"] == SYDNEY
+    assert united(parts)[0].timezone == SYDNEY
 
 
 @pytest.mark.parametrize(

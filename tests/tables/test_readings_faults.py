@@ -111,7 +111,7 @@ def test_all_faults_come_together_beside_the_usable_rows():
     )
     usable, faults = parse_readings(frame)
     assert [fault.split(": ")[-1] for fault in faults] == ["row 11", "row 12", "row 13"]
-    np.testing.assert_array_equal(usable[["p_mw", "p_mw_std"]], [[1, 0.1], [np.nan, np.nan], [3, np.nan]])
+    np.testing.assert_array_equal(usable.frame()[["p_mw", "p_mw_std"]], [[1, 0.1], [np.nan, np.nan], [3, np.nan]])
     with pytest.raises(InputError) as caught:
         validate_readings(frame)
     assert list(caught.value.faults) == faults
@@ -169,4 +169,4 @@ def test_any_content_is_read_or_refused(tmp_path_factory, header, rows):
     except InputError as error:
         assert error.faults
     else:
-        assert not np.isinf(readings.select_dtypes(float)).any(axis=None)
+        assert not np.isinf(readings.frame().select_dtypes(float)).any(axis=None)

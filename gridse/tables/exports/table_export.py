@@ -233,7 +233,7 @@ def _instants(
     times = parsed.to_numpy("datetime64[ns]", copy=True)
     if has_offsets:
         findings.note(f"{export.file}: times carry their UTC offset.")
-        return times, [timestamps_zone(stamps, parsed) or "UTC"] * len(zones)
+        return times, [timestamps_zone(stamps, pd.DatetimeIndex(parsed)) or "UTC"] * len(zones)
     if len(columns) == 2 and (export.time.stamps or options.stamps) != "beginning":
         late = misdated_midnights(times, group)
         times[late] += np.timedelta64(1, "D")
