@@ -7,9 +7,10 @@ import pandas as pd
 
 from gridse import estimator
 from gridse.estimator import Estimator
-from gridse.learn.history import History, Source, bus_names
+from gridse.learn.history import History, bus_names
 from gridse.studies.study import File, Model, Reading, Study
 from gridse.studies.survey import Report
+from gridse.tables.readings import Source
 from gridse.tables.schema import Limits
 
 if TYPE_CHECKING:

@@ -1,5 +1,6 @@
 """The `gridse` command. Commands import what they need when they run, so that `--help` answers at once."""
 
+import io
 import logging
 import os
 import signal
@@ -51,6 +52,9 @@ def main() -> None:
     """Exit with 0 when done, 2 when the input is at fault, 3 for a model that does not fit, and 1 for anything else."""
     # Lets torch take huge pages, without which large arrays cost more to allocate than to fill.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    # On Windows a redirected output has a code page, which may lack the letters of a user's label.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="%(message)s", level=logging.ERROR)
     logging.getLogger("gridse").setLevel(logging.INFO)
     warnings.simplefilter("ignore", UnfitWarning)  # every summary says it

@@ -57,7 +57,7 @@ def bench(
         if stored is None
         else [(Workload.of_stored(stored), stored.feeder() if has_peers else None)]
     ):
-        timings = list(own_timings(workload, settings, chosen, machine))
+        timings = list(own_timings(workload, settings, chosen, machine, interfaces=stored is None))
         if network is not None:
             from gridse.evaluation.benchmark.peers import peer_timings
 

@@ -3,11 +3,9 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from os import PathLike
 from typing import Any, TypeAlias
 
 import numpy as np
-import pandas as pd
 import torch
 
 from gridse.device import choose_device
@@ -29,12 +27,11 @@ from gridse.progress import log
 from gridse.tables.conventions import Conventions
 from gridse.tables.feeder_zone import feeder_zone
 from gridse.tables.local_time import find_zone
-from gridse.tables.readings import parse_readings, united
+from gridse.tables.readings import Source, parse_readings, united
 from gridse.tables.schema import Deviations
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import Span
 
-Source: TypeAlias = pd.DataFrame | str | PathLike[str]
 History: TypeAlias = Source | Sequence[Source] | Snapshots
 
 

@@ -7,6 +7,7 @@ from gridse.evaluation.scores import Record
 from gridse.pages.page import Page, Table, cell
 
 PEER = "power-grid-model"
+INTERFACES = ("arrays", "DataFrame", "Parquet", "CSV", "command")
 
 
 def bench_page(records: list[Record], machine: Machine) -> Page:
@@ -32,6 +33,7 @@ def bench_page(records: list[Record], machine: Machine) -> Page:
             for r in timed
         ]
         page.headline.append(Table(feeder, ["job", "tool", "µs each", "floor", "speed", "error [pu]", "failed"], rows))
+        page.headline += _interfaces(feeder, records)
         training = next(r for r in records if r["feeder"] == feeder and r["job"] == "training")
         key = "estimate", "gridse refined"
         us = next(r["us"] for r in timed if (r["job"], r["tool"]) == key)
@@ -53,3 +55,17 @@ def bench_page(records: list[Record], machine: Machine) -> Page:
         *page.headline,
     ]
     return page
+
+
+def _interfaces(feeder: str, records: list[Record]) -> list[Table]:
+    cells: dict[tuple[str, int], dict[str, float]] = {}
+    for record in records:
+        if record["feeder"] == feeder and "interface" in record:
+            cells.setdefault((record["feature"], record["snapshots"]), {})[record["interface"]] = (
+                1e3 * record["seconds"]
+            )
+    rows = [
+        [feature, f"{snapshots:,}", *(cell(times.get(name), "{:,.1f}") for name in INTERFACES)]
+        for (feature, snapshots), times in sorted(cells.items())
+    ]
+    return [Table(f"{feeder}: milliseconds by interface", ["feature", "snapshots", *INTERFACES], rows)] * bool(rows)

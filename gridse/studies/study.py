@@ -9,20 +9,19 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack
 import pandas as pd
 
 from gridse.estimator import Estimator, load
-from gridse.learn.history import Source
 from gridse.studies.hosting import Hosting, hosting
-from gridse.studies.sensors import Placement, place
 from gridse.studies.survey import Survey, survey
 from gridse.tables.conventions import Conventions
 from gridse.tables.exports.meter_map import nominal_volts
 from gridse.tables.numbers import DecimalMark
 from gridse.tables.ratings import read_ratings
-from gridse.tables.readings import parse_readings
+from gridse.tables.readings import Source, parse_readings
 from gridse.tables.schema import Deviations, Limits
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.timestamps import DateOrder
 
 if TYPE_CHECKING:
+    from gridse.studies.sensors import Placement
     from gridse.studies.what_if import Change
 
 File: TypeAlias = str | PathLike[str]
@@ -76,8 +75,10 @@ class Study:
         rated = self._ratings(ratings)
         return hosting(self.estimator, self.readings, limits, daytime=daytime, timezone=self.timezone, ratings=rated)
 
-    def place(self, limits: Limits, count: int, live: Collection[str]) -> Placement:
+    def place(self, limits: Limits, count: int, live: Collection[str]) -> "Placement":
         """Where live meters help most."""
+        from gridse.studies.sensors import place  # it loads torch
+
         return place(self.estimator, self.readings, limits, count, live)
 
     def stress(

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -25,6 +25,7 @@ from gridse.tables.schema import BY_INDEX, QUANTITIES, TIMEZONE
 from gridse.tables.skew import aligned
 from gridse.tables.timestamps import DateOrder, Instants, parse_instants
 
+Source: TypeAlias = pd.DataFrame | str | os.PathLike[str]
 NO_READINGS = "the table is empty: it holds no readings"
 
 
@@ -75,7 +76,7 @@ def validate_readings(
 
 
 def parse_readings(
-    frame_or_path: pd.DataFrame | str | os.PathLike[str],
+    frame_or_path: Source,
     *,
     date_order: DateOrder | None = None,
     decimal: DecimalMark | None = None,

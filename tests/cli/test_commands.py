@@ -168,6 +168,9 @@ def test_help_imports_no_torch():
 def test_bench_gives_each_speed_beside_its_error(gridse):
     gridse("bench", "--feeder", "bus8", "--hours", 900, "--steps", 10)
     timings = pd.DataFrame(json.loads(Path("out/bench/results.json").read_text())["timings"]).set_index(["job", "tool"])
+    interfaces, timings = timings.dropna(subset="interface"), timings[timings.interface.isna()]
+    by_command = set(interfaces.query("interface == 'command' and snapshots == 900").feature)
+    assert by_command == {"import", "estimate", "flows", "audit", "report", "hosting"}
     errors_pu = timings.error_pu
     assert errors_pu["estimate", "gridse refined"] == pytest.approx(errors_pu["estimate", "power-grid-model"], rel=0.2)
     assert errors_pu["power flow", "power-grid-model"] < 1e-6

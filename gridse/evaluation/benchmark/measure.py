@@ -1,20 +1,18 @@
 """Speed beside error: what is timed, and gridse's own part, which needs no pandapower."""
 
 import math
-import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from pathlib import Path
 from typing import get_args
 
 import numpy as np
 import torch
 
-from gridse.estimation.streaming import estimate_file
 from gridse.estimator import Estimator, train
 from gridse.evaluation.benchmark.floor import Machine
+from gridse.evaluation.benchmark.interfaces import interface_timings
 from gridse.evaluation.benchmark.timing import peak_memory_mb, timed
 from gridse.evaluation.corruption import drop_readings
 from gridse.evaluation.scores import Record, Voltages, rms
@@ -29,10 +27,9 @@ from gridse.simulation.store import READINGS, TRUTH, Stored
 from gridse.solve.estimate import Method
 from gridse.tables.conventions import STANDARD
 from gridse.tables.readings import read_readings
-from gridse.tables.schema import POWERS, Node
+from gridse.tables.schema import POWERS, VOLTAGES, Node
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import Span
-from gridse.tables.writers import write_table
 
 MISSING_SHARE = 0.05
 MOST_READINGS = 2_500_000
@@ -88,7 +85,9 @@ class Workload:
         return {"error_pu": rms(distance_pu), "failed_snapshots": int(np.isnan(distance_pu).all(axis=1).sum())}
 
 
-def own_timings(workload: Workload, settings: Settings, device: torch.device, machine: Machine) -> Iterator[Record]:
+def own_timings(
+    workload: Workload, settings: Settings, device: torch.device, machine: Machine, *, interfaces: bool
+) -> Iterator[Record]:
     """Train, and time each job. `us` is microseconds for one snapshot."""
     estimator, training = _training(workload, settings, device)
     yield training
@@ -97,11 +96,13 @@ def own_timings(workload: Workload, settings: Settings, device: torch.device, ma
     for job in workload.jobs:
         for method in get_args(Method):
             yield {"job": job, "tool": f"gridse {method}"} | _estimating(workload, job, estimator, method, machine)
-    with tempfile.TemporaryDirectory() as folder:
-        source, out, smart = Path(folder, "readings.parquet"), Path(folder, "states.parquet"), workload.jobs["estimate"]
-        write_table(smart.rows(smart.timestamps.argsort()).to_table(), source)
-        seconds, _ = timed(lambda: estimate_file(estimator, source, out, conventions=STANDARD))
-    yield {"job": "file to file", "tool": "gridse refined", "us": 1e6 * seconds / len(smart)}
+    for method in get_args(Method):
+        record = _estimating(workload, "estimate", estimator, method, machine, voltages_alone=True)
+        yield {"job": "estimate", "tool": f"gridse {method}, voltages alone"} | record
+    if interfaces:
+        in_order = workload.read("smart").rows(slice(len(workload.jobs["estimate"])))
+        for record in interface_timings(estimator, in_order):
+            yield {"job": record["feature"], "tool": record["interface"]} | record
 
 
 def _training(workload: Workload, settings: Settings, device: torch.device) -> tuple[Estimator, Record]:
@@ -125,16 +126,25 @@ def _training(workload: Workload, settings: Settings, device: torch.device) -> t
     return estimator, record
 
 
-def _estimating(workload: Workload, job: str, estimator: Estimator, method: Method, machine: Machine) -> Record:
+def _estimating(
+    workload: Workload,
+    job: str,
+    estimator: Estimator,
+    method: Method,
+    machine: Machine,
+    *,
+    voltages_alone: bool = False,
+) -> Record:
     known = workload.jobs[job].select(estimator.channels)
     z, std = torch.tensor(known.values), torch.tensor(known.stds)
     if estimator.device.type == "cuda":
         copies = math.ceil(GPU_CELLS[job] / z.numel())
         z, std = (values.to(estimator.device, torch.float32).repeat(copies, 1) for values in (z, std))
-    seconds, result = timed(partial(estimator.estimate_array, z, std, method))
+    estimate = partial(estimator.estimate_array, z, std, method)
+    seconds, result = timed(partial(estimate, columns=VOLTAGES, out=estimate()) if voltages_alone else estimate)
     found = Voltages(*(values[: len(known)].double().cpu().numpy() for values in (result.vm_pu, result.va_degree)))
     record = {"us": 1e6 * seconds / len(z)} | workload.error(found, estimator.nodes)
     if job == "estimate":
-        moved_bytes = sum(array.nbytes for array in (z, std, *result.arrays))
+        moved_bytes = sum(array.nbytes for array in (z, std, *result.states[: len(result.columns)]))
         record["floor_us"] = 1e6 * machine.floor_s(moved_bytes / len(z))
     return record

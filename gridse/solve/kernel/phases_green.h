@@ -48,7 +48,7 @@ template <class T, class Real> struct PhasesGreen : Phases<T, Real> {
     // Returns the response of the tap's or meter's unknown to itself.
     INLINE T cross_scalar(const Blocks &above) const {
         const T gain = this->scalar().gain;
-        Dual<T> crossed[PHASES];
+        Dual<T> *crossed = t.front->duals;
         T own = gain;
         for (int i = 0; i < bundle.count; i++) {
             Dual<T> spread = {};
@@ -76,7 +76,7 @@ template <class T, class Real> struct PhasesGreen : Phases<T, Real> {
 
     // The response to itself of a figure at the top of place k's branch, after `descend`.
     OUTLINE T response(int k, const Dual<T> &along, const Dual<T> &also) const {
-        Dual<T> pull[PHASES];
+        Dual<T> *pull = t.front->duals;
         for (int i = 0; i < bundle.count; i++) pull[i] = t.front->admittance[i][k] * along;
         T sum = along.with(pull[k]);
         pull[k] = pull[k] + also;

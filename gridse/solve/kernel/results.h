@@ -108,7 +108,7 @@ template <class T, class Real, int WIDTH> struct Results : Step<T, Real, WIDTH> 
         Pair<T> slopes[2] = {start * (square_root(per_norm) * point.base_pu), start.turned() * per_norm};
         Pair<T> estimate = {magnitude * point.base_pu, t.angle(v, magnitude)};
         moved += (v - t.points[k].start_v).norm();
-        for (int part = 0; part < 2; part++) {
+        UNROLL for (int part = 0; part < 2; part++) {
             Pair<T> slope = slopes[part];
             T variance = slope.dot(green.b.full() * slope), doubt = at.doubt[part], weight = at.weight[part];
             variance += through_border([&](int c) { return slope.dot(columns(k)[c].x.phasor); });
@@ -150,7 +150,7 @@ template <class T, class Real, int WIDTH> struct Results : Step<T, Real, WIDTH> 
         Matrix<T> to_power = t.per_power(t.points[k].v), response = to_power * green.c.full() * to_power;
         auto scores = [&](int c) { return to_power * columns(k)[c].x.multiplier; };
         Pair<T> score = scores(0), score_variance = {-response.a, -response.d};
-        for (int part = 0; part < 2; part++) {
+        UNROLL for (int part = 0; part < 2; part++) {
             score_variance[part] -= through_border([&](int c) { return scores(c)[part]; });
             if (t.details) detail(P_SCORE + 2 * part, k, score[part], score_variance[part]);
         }
@@ -158,7 +158,7 @@ template <class T, class Real, int WIDTH> struct Results : Step<T, Real, WIDTH> 
         auto &at = t.loads[n];
         Matrix<T> covariance = at.covariance.full(), left = covariance + covariance * response * covariance;
         chi_square += score.dot(covariance * score), variance = {left.a, left.d};
-        for (int part = 0; part < 2; part++) {
+        UNROLL for (int part = 0; part < 2; part++) {
             variance[part] += through_border([&](int c) {
                 Pair<T> s = covariance * scores(c);
                 return (c <= FACTORS ? s + this->loading(n, c - 1) : s)[part];
@@ -196,7 +196,7 @@ template <class T, class Real, int WIDTH> struct Results : Step<T, Real, WIDTH> 
             if (point.load >= 0 || t.details) s = load(k, green, variance);
             if (point.node < 0) continue;
             voltage(k, green);
-            for (int part = 0; part < 2; part++) {
+            UNROLL for (int part = 0; part < 2; part++) {
                 if (point.role == SOURCE) {
                     Pair<T> infeed = at_top(k, P_METER + part, admittance, green);
                     s[part] = -infeed.x, variance[part] = infeed.y;

@@ -10,7 +10,7 @@ template <class T, class Real> INLINE bool forecast(Tile<T, Real> &t) {
         const auto &load = f.loads[n];
         auto &at = t.loads[n];
         Pair<T> &weight = at.spread;
-        for (int part = 0; part < 2; part++) t.read(load.columns[part], at.s[part], weight[part]);
+        UNROLL for (int part = 0; part < 2; part++) t.read(load.columns[part], at.s[part], weight[part]);
         Matrix<T> weights = {weight.x, T{}, T{}, weight.y};
         const auto &own = load.own_covariance;
         Matrix<T> scaled = {own.a * weight.x, own.b * weight.y, own.b * weight.x, own.d * weight.y};
@@ -20,24 +20,24 @@ template <class T, class Real> INLINE bool forecast(Tile<T, Real> &t) {
         Pair<T> offset = at.s - t.all(load.mean_mva), weighed = information * offset;
         distance += offset.dot(weighed);
         count += (weight.x > 0 ? t.all(1) : T{}) + (weight.y > 0 ? t.all(1) : T{});
-        for (int k = 0; k < FACTORS; k++) {
+        UNROLL for (int k = 0; k < FACTORS; k++) {
             pull[k] += weighed.dot(load.loadings_mva[k]);
             Pair<T> column = information * load.loadings_mva[k];
-            for (int j = 0; j <= k; j++) precision[k * FACTORS + j] += column.dot(load.loadings_mva[j]);
+            UNROLL for (int j = 0; j <= k; j++) precision[k * FACTORS + j] += column.dot(load.loadings_mva[j]);
         }
     }
     T *matrix = t.border, *covariance = t.whole->factor_covariance, *growth = t.whole->growth;
     T level[1 + FACTORS] = {t.all(1)}, *factors = level + 1;
-    for (int k = 0; k < FACTORS; k++) {
+    UNROLL for (int k = 0; k < FACTORS; k++) {
         precision[k * FACTORS + k] += 1;
-        for (int j = 0; j <= k; j++)
+        UNROLL for (int j = 0; j <= k; j++)
             matrix[k * FACTORS + j] = matrix[j * FACTORS + k] = precision[j * FACTORS + k] = precision[k * FACTORS + j];
     }
     t.whole->factor_volume = t.all(1);
     invert(matrix, covariance, FACTORS, [&](T pivot) { t.whole->factor_volume /= pivot; });
     T common = {};
-    for (int k = 0; k < FACTORS; k++) {
-        for (int j = 0; j < FACTORS; j++) factors[k] += covariance[k * FACTORS + j] * pull[j];
+    UNROLL for (int k = 0; k < FACTORS; k++) {
+        UNROLL for (int j = 0; j < FACTORS; j++) factors[k] += covariance[k * FACTORS + j] * pull[j];
         distance -= pull[k] * factors[k], common += square(factors[k]);
     }
     distance = larger(distance, T{});
@@ -47,10 +47,10 @@ template <class T, class Real> INLINE bool forecast(Tile<T, Real> &t) {
     };
     T widening = larger(larger(beyond_chance(distance, count), beyond_chance(common, t.all(FACTORS))), t.all(1));
     T per_other = 1 / (degrees - 1 + count);
-    for (int k = 0; k < FACTORS * FACTORS; k++) t.whole->factor_precision[k] = precision[k] / widening;
-    for (int k = 0; k < FACTORS; k++) t.whole->factor_volume *= widening;
-    for (int k = 0; k <= FACTORS; k++)
-        for (int j = k; j <= FACTORS; j++) *growth++ = level[k] * level[j];
+    UNROLL for (int k = 0; k < FACTORS * FACTORS; k++) t.whole->factor_precision[k] = precision[k] / widening;
+    UNROLL for (int k = 0; k < FACTORS; k++) t.whole->factor_volume *= widening;
+    UNROLL for (int k = 0; k <= FACTORS; k++)
+        UNROLL for (int j = k; j <= FACTORS; j++) *growth++ = level[k] * level[j];
     *growth = (degrees + larger(distance - common, T{})) / (degrees + count);
     t.figures[DISTANCE] = distance / larger(count, t.all(1));
 
@@ -60,16 +60,16 @@ template <class T, class Real> INLINE bool forecast(Tile<T, Real> &t) {
         auto &at = t.loads[n];
         Pair<T> read = at.s, weight = at.spread, expected = t.all(load.mean_mva), columns[FACTORS], shared = {};
         Matrix<T> information = at.covariance.full();
-        for (int k = 0; k < FACTORS; k++) {
+        UNROLL for (int k = 0; k < FACTORS; k++) {
             expected = expected + Pair<T>{factors[k] * load.loadings_mva[k].x, factors[k] * load.loadings_mva[k].y};
             columns[k] = information * load.loadings_mva[k];
             Pair<T> row = columns[k] * (covariance[k * FACTORS + k] / 2);
-            for (int j = 0; j < k; j++) row = row + columns[j] * covariance[k * FACTORS + j];
+            UNROLL for (int j = 0; j < k; j++) row = row + columns[j] * covariance[k * FACTORS + j];
             shared = shared + Pair<T>{row.x * columns[k].x, row.y * columns[k].y};
         }
         Pair<T> weighed = information * (read - expected), alone = {information.a, information.d};
         decltype(count > 0) is_firm[2];
-        for (int part = 0; part < 2; part++) {
+        UNROLL for (int part = 0; part < 2; part++) {
             T variance = 1 / larger(alone[part] - 2 * shared[part], t.all(t.TINY));
             at.surprise[part] = weighed[part] * variance;
             T own = weighed[part] * at.surprise[part];
@@ -79,7 +79,7 @@ template <class T, class Real> INLINE bool forecast(Tile<T, Real> &t) {
         const Pair<T> firm = {1 / weight.x, 1 / weight.y}, stray = t.all(load.stray_variance);
         at.mean = read, at.covariance = {firm.x + stray.x, T{}, firm.y + stray.y}, at.openness = Matrix<T>{};
         if (!any_lane(!(is_firm[0] & is_firm[1]))) continue;
-        for (int k = 0; k < FACTORS; k++) is_open |= load.loadings_mva[k].norm() > 0;
+        UNROLL for (int k = 0; k < FACTORS; k++) is_open |= load.loadings_mva[k].norm() > 0;
         const auto &own = load.own_covariance;
         Matrix<T> prior = {widening * own.a, widening * own.b, widening * own.b, widening * own.d};
         Matrix<T> share = Matrix<T>{prior.a * weight.x, prior.b * weight.y, prior.c * weight.x, prior.d * weight.y}.plus_one().inverse();
@@ -104,7 +104,7 @@ template <class T, class Real> INLINE void weigh_readings(Tile<T, Real> &t) {
         if (point.node >= 0) {
             const auto &node = f.nodes[point.node];
             auto &at = t.nodes[point.node];
-            for (int part = 0; part < 2; part++) {
+            UNROLL for (int part = 0; part < 2; part++) {
                 T even = {}, odd = {}, weight;
                 for (int g = 0; g < GROWTHS; g += 2)
                     even += node.doubt[part][g] * growth[g], odd += node.doubt[part][g + 1] * growth[g + 1];

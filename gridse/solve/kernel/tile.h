@@ -35,6 +35,7 @@ template <class T, class Real> struct Tile {
     struct Front {  // the bundle that is being worked on
         Block<T> admittance[PHASES][PHASES], above[PHASES][PHASES], green[PHASES][PHASES];
         Block<T> first[PHASES][PHASES], second[PHASES][PHASES];
+        Dual<T> duals[PHASES];
         T matrix[PHASES * PHASES], inverse[PHASES * PHASES];
     };
 
