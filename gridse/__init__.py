@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 from gridse.errors import GridseError, InputError, UnfitWarning
 
 if TYPE_CHECKING:
-    from gridse.api import audit, hosting, place, report, stress, train
+    from gridse.api import audit, estimate, hosting, place, report, stress, train
     from gridse.estimator import Estimator, load
     from gridse.learn.settings import Settings
     from gridse.simulation.scenario import Scenario
     from gridse.simulation.simulate import simulate
+    from gridse.studies.models import from_network
     from gridse.studies.proposal import Plant, propose
     from gridse.tables.conventions import Conventions
     from gridse.tables.readings import read_readings
@@ -28,6 +29,8 @@ __all__ = [
     "Status",
     "UnfitWarning",
     "audit",
+    "estimate",
+    "from_network",
     "hosting",
     "load",
     "place",
@@ -49,11 +52,12 @@ _MODULES = {
     "Scenario": "simulation.scenario",
     "Plant": "studies.proposal",
     "propose": "studies.proposal",
+    "from_network": "studies.models",
     "load": "estimator",
     "read_readings": "tables.readings",
     "simulate": "simulation.simulate",
     "train": "api",
-    **dict.fromkeys(("audit", "hosting", "place", "report", "stress"), "api"),
+    **dict.fromkeys(("audit", "estimate", "hosting", "place", "report", "stress"), "api"),
 }
 
 

@@ -6,10 +6,14 @@ from typing import TYPE_CHECKING, Any, Unpack
 import pandas as pd
 
 from gridse import estimator
+from gridse.errors import InputError
 from gridse.estimator import Estimator
 from gridse.learn.history import History, bus_names
+from gridse.progress import log
+from gridse.studies.models import from_network
 from gridse.studies.study import File, Model, Reading, Study
 from gridse.studies.survey import Report
+from gridse.tables.conventions import STANDARD
 from gridse.tables.readings import Source
 from gridse.tables.schema import Limits
 
@@ -40,6 +44,20 @@ def train(
     if (feeder_map := feeder.layout()) is not None:
         found.notes["places"] = feeder_map[0]
     return found
+
+
+def estimate(network: "FeederSource", readings: Source | None = None, **reading: Unpack[Reading]) -> pd.DataFrame:
+    """The states table, from a network and no history. Its own measurements or sensors serve as the readings."""
+    from gridse.simulation.simulate import open_feeder, own_readings
+
+    feeder = open_feeder(network)
+    if readings is None:  # their units and signs are those of the network's format
+        readings, reading = own_readings(network, feeder), {"conventions": STANDARD, **reading}
+    study = Study.of(from_network(feeder, device=reading.get("device", "auto")), readings, **reading)
+    outcome = study.estimator.assess(study.readings)
+    for sentence in outcome.caveats():
+        log.warning(sentence)
+    return outcome.states()
 
 
 def audit(model: Model, readings: Source, **reading: Unpack[Reading]) -> pd.DataFrame:
@@ -101,9 +119,18 @@ def stress(
     pv_table: File | None = None,
     pv_scale: float = 3.0,
     load_scale: float = 1.0,
+    opened: str | Iterable[str] = (),
+    closed: str | Iterable[str] = (),
     **reading: Unpack[Reading],
 ) -> pd.DataFrame:
-    """The states table that the readings would have with more PV, export or load, each in kW by bus."""
+    """The states table that the readings would have with more PV, export or load, each in kW by bus.
+
+    With `opened` or `closed`, it is that which they would have after such switching.
+    """
+    if opened or closed:
+        if add_pv or add_export or add_load or pv_table or load_scale != 1:
+            raise InputError("switching is predicted for the readings as they are; leave out the other changes")
+        return Study.of(model, readings, **reading).transfer(bus_names(opened), bus_names(closed)).after.states()
     change = Study.of(model, readings, **reading).stress(
         add_pv=add_pv,
         add_export=add_export,

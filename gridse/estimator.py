@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from os import PathLike
@@ -22,7 +22,9 @@ from gridse.estimation.flows_table import flows_table
 from gridse.estimation.learned import METER_COLUMNS, Learned
 from gridse.estimation.newcomers import with_newcomers
 from gridse.estimation.outcome import Outcome
+from gridse.estimation.situation import Situation
 from gridse.estimation.twin import Twin
+from gridse.estimation.twins import Twins
 from gridse.estimation.verdict import Verdict
 from gridse.model.arrays import wrapped
 from gridse.model.faults import Fault, fault_sentences, findings_table, without_faults
@@ -32,7 +34,7 @@ from gridse.storage.model_file import read_model, write_model
 from gridse.tables.conventions import Conventions
 from gridse.tables.parsed import Parsed
 from gridse.tables.readings import parse_readings, validate_readings
-from gridse.tables.schema import Channel, Deviations, Node
+from gridse.tables.schema import STATES, Channel, Deviations, Node
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import Span, usual_step
 
@@ -51,7 +53,7 @@ class Estimator:
 
     def __init__(self, learned: Learned, device: "str | torch.device" = "auto") -> None:
         self.learned, self._device = learned, device if device in ("auto", "cpu") else _chosen(device)
-        self._habitual = {-1: learned.model}
+        self._twins = Twins(learned.model, learned.habits, learned.switching)
         self._is_suited = False
 
     @property
@@ -162,11 +164,15 @@ class Estimator:
         _check_method(method)
         readings = self._snapshots(readings, conventions)
         suited = self.suited_to(readings, deviations)
-        known = suited.prepared(readings, deviations)
-        z, std = known.arrays
-        parts = [(rows, twin.estimate(z[rows], std[rows], method)) for rows, twin in suited._by_habit(known)]
+        situation = suited.situation(readings, deviations)
         explain = partial(suited.explain, readings, deviations)
-        return Outcome.of(self.learned, readings, known, Estimate.joined(parts, len(known)), explain)
+        by_node, caveats = suited.layout.wiring.by_node(readings), partial(suited.caveats, readings, deviations)
+        return Outcome.of(suited.learned, by_node, situation, situation.estimate(method), explain, caveats)
+
+    def situation(self, readings: Snapshots, deviations: Deviations | None = None) -> Situation:
+        """The configuration and the outages of each snapshot."""
+        suited = self.suited_to(readings, deviations)
+        return Situation.of(suited._twins, suited.prepared(readings, deviations), readings.of_quantities(STATES))
 
     def audit(
         self,
@@ -188,7 +194,11 @@ class Estimator:
             raise InputError("an audit follows the meters over time, so the readings need timestamps")
         if not self.is_fit:
             return []
-        known, problem = self.layout.known(readings, deviations), self.suited_to(readings, deviations).twin.problem
+        suited = self.suited_to(readings, deviations)
+        if not (is_usual := suited.situation(readings, deviations).is_usual).any():
+            return []
+        readings = readings if is_usual.all() else readings.rows(is_usual)  # switching is no fault of a meter or line
+        known, problem = suited.layout.known(readings, deviations), suited.twin.problem
         faults = silent_faults(known, self.layout.source_buses)
         return faults + find_faults(problem, without_faults(known, faults), self.notes["snapshots"])
 
@@ -226,7 +236,8 @@ class Estimator:
         """A copy that allows for just these faults, whatever readings it is given."""
         other = copy.copy(self)
         other.learned, other._is_suited = replace(self.learned, faults=tuple(faults), model=twin or self.twin), True
-        other._habitual = self._habitual if other.twin is self.twin else {-1: other.twin}
+        if other.twin is not self.twin:
+            other._twins = Twins(other.twin, self.learned.habits, self.learned.switching)
         return other
 
     def verdict(self, readings: Snapshots) -> Verdict:
@@ -246,23 +257,7 @@ class Estimator:
         conventions: Conventions | None = None,
     ) -> pd.DataFrame:
         """The flows table of the refined estimate: one row for each timestamp and branch, at its from end."""
-        return self.flows_of(self._snapshots(readings, conventions), deviations)
-
-    def flows_of(
-        self, readings: Snapshots, deviations: Deviations | None = None, *, compact: bool = False
-    ) -> pd.DataFrame:
-        """`flows`, from checked readings. A `compact` table has its labels as categories."""
-        suited, grid = self.suited_to(readings, deviations), self.twin.problem.grid
-        flows = suited.flow_arrays(suited.prepared(readings, deviations))
-        return flows_table(readings.timestamps, grid, flows, by_phase=not self.layout.is_balanced, compact=compact)
-
-    def flow_arrays(self, known: Snapshots) -> dict[str, np.ndarray]:
-        """The twin's `flows`, from `prepared` readings."""
-        columns: dict[str, np.ndarray] = {}
-        for rows, twin in self._by_habit(known):
-            for name, part in twin.flows(*known.rows(rows).arrays).items():
-                columns.setdefault(name, np.empty((len(known), part.shape[1])))[rows] = part
-        return columns
+        return flows_table(self.situation(self._snapshots(readings, conventions), deviations), compact=False)
 
     def branches(self) -> pd.DataFrame:
         """The branches table: the twin's lines and transformers, with a row for each phase."""
@@ -276,30 +271,27 @@ class Estimator:
 
     def _snapshots(self, readings: pd.DataFrame | Snapshots, conventions: Conventions | None) -> Snapshots:
         if isinstance(readings, Snapshots):
-            return self.layout.wiring.by_node(readings)
+            own = self.for_channels(readings.channels)
+            return self.layout.wiring.by_node(readings) if own is self else readings
         return self.checked(*parse_readings(readings), conventions=conventions)
-
-    def _by_habit(self, known: Snapshots) -> Iterator[tuple[np.ndarray | slice, Twin]]:
-        """The snapshots that share a prior of the loads, and the twin that has it."""
-        columns = self.twin.problem.load_columns[:, 0]
-        columns = columns[(columns >= 0) & self.learned.habits.is_habitual]
-        read_shares = (~np.isnan(known.values.take(columns, axis=1))).sum(axis=1) / max(len(columns), 1)
-        if ((slots := self.learned.habits.slots(known.timestamps, read_shares)) < 0).all():
-            yield slice(None), self.twin
-            return
-        for slot in np.unique(slots).tolist():
-            if slot not in self._habitual:
-                self._habitual[slot] = replace(self.twin, problem=self.learned.habits.problem(self.twin.problem, slot))
-            yield np.flatnonzero(slots == slot), self._habitual[slot]
 
     def checked(self, table: Parsed, faults: list[str], *, conventions: Conventions | None = None) -> Snapshots:
         """A parsed table as snapshots, or one error with its own faults and those that only the model can see."""
         conventions = conventions or Conventions()
         snapshots = conventions.standardise(Snapshots.of(table).named(self.notes.get("indices")))
-        snapshots = self.layout.wiring.by_node(snapshots)
-        if faults := faults + reading_faults(snapshots, self.layout, self.twin.prior, conventions):
+        own = self.for_channels(snapshots.channels)
+        by_node = own.layout.wiring.by_node(snapshots)
+        if faults := faults + reading_faults(by_node, own.layout, own.twin.prior, conventions):
             raise InputError(*faults)
-        return snapshots
+        return by_node if own is self else snapshots
+
+    def for_channels(self, channels: tuple[Channel, ...]) -> "Estimator":
+        """The estimator that a table with these channels is checked against. A trained one has its history's."""
+        return self
+
+    def caveats(self, readings: Snapshots, deviations: Deviations | None = None) -> list[str]:
+        """What a user should know of the model, given these readings. A trained one has said it in its summary."""
+        return []
 
     def estimate_array(
         self,

@@ -28,14 +28,17 @@ def estimate(
     device: o.Device = "auto",
     overwrite: o.Overwrite = False,
 ) -> None:
-    """Estimate every voltage and load, with error bars. Readings that are set aside go to STEM.rejected.csv."""
+    """Estimate every voltage and load, with error bars, from a model or a network.
+
+    Readings that are set aside go to STEM.rejected.csv, and switching and outages to STEM.events.csv.
+    """
     from gridse.estimation.streaming import estimate_file, output_paths
-    from gridse.estimator import load
+    from gridse.studies.models import open_model
 
     outputs = output_paths(out, flows)
     check_outputs(outputs, overwrite=overwrite, inputs=[model, readings])
     summary = estimate_file(
-        load(model, device=device),
+        open_model(model, device=device),
         readings,
         out,
         flows=flows,

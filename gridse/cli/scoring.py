@@ -17,6 +17,7 @@ from gridse.files import check_outputs, staged
 if TYPE_CHECKING:
     from gridse.estimation.outcome import Outcome
     from gridse.evaluation.findings import Findings
+    from gridse.pages.page import Page
 
 MODEL, SIMULATION, PREDICTED = "model.safetensors", "simulation", "states.parquet"
 
@@ -76,15 +77,15 @@ def validate(
     overwrite: o.Overwrite = False,
 ) -> None:
     """Score a model on the snapshots that its training never used, beside other methods."""
-    from gridse.estimator import load
     from gridse.evaluation import validation
     from gridse.evaluation.findings import Findings
     from gridse.simulation import store
     from gridse.simulation.simulate import open_feeder
+    from gridse.studies.models import open_model
     from gridse.tables.snapshots import Snapshots
 
     check_outputs([out / name for name in o.REPORT_FILES], overwrite=overwrite)
-    findings = Findings(f"Validation of {model.name} on {readings.name}", load(model, device=device), band.limits)
+    findings = Findings(f"Validation of {model.name} on {readings.name}", open_model(model, device=device), band.limits)
     feeder = None if network is None else open_feeder(network)
     if readings.is_dir():
         stored, findings.synthetic = store.read_stored(readings), True
@@ -120,6 +121,12 @@ def stress(
     pv_table: Annotated[
         Path | None, Option(metavar="FILE", help="The output of the PV that the readings contain, by bus.")
     ] = None,
+    opened: Annotated[
+        list[str] | None, Option("--open", metavar="LINE", help="A switch, line or capacitor to open; repeat it.")
+    ] = None,
+    closed: Annotated[
+        list[str] | None, Option("--close", metavar="LINE", help="An open tie or a capacitor to close; repeat it.")
+    ] = None,
     pv_profile: o.PvProfile = None,
     ratings: o.Ratings = None,
     out: o.ReportFolder = Path("out", "stress"),
@@ -130,15 +137,24 @@ def stress(
     overwrite: o.Overwrite = False,
 ) -> None:
     """Test a model at more PV or load than it has seen. Given readings, predict their voltages with more."""
-    from gridse.estimator import load
     from gridse.evaluation.findings import Findings
     from gridse.evaluation.stress import stress_stored
     from gridse.evaluation.what_if import record_change
     from gridse.simulation.store import READINGS, read_stored
+    from gridse.studies.models import open_model
 
     check_outputs([out / name for name in (*o.REPORT_FILES, PREDICTED)], overwrite=overwrite, inputs=[history])
-    findings = Findings(f"Stress test of {model.name} on {history.name}", load(model, device=device), band.limits)
+    findings = Findings(f"Stress test of {model.name} on {history.name}", open_model(model, device=device), band.limits)
     is_added = bool(add_pv or add_export or add_load or pv_table)
+    if opened or closed:
+        from gridse.pages.transfer_page import transfer_page
+
+        if is_added or load_scale != 1 or ratings:
+            raise InputError("--open and --close predict the readings as they are; leave out the other changes")
+        study = reading.study(findings.estimator, history / READINGS if history.is_dir() else history, device)
+        transfer = study.transfer(opened or [], closed or [])
+        _write(transfer_page(f"Switching on {history.name}", transfer, band.limits), out, overwrite, transfer.after)
+        return
     if history.is_dir():
         if is_added or pv_profile or ratings:
             raise InputError(
@@ -182,9 +198,13 @@ def _capacities_kw(entries: list[str], option: str) -> dict[str, float]:
 
 def _report(findings: "Findings", out: Path, overwrite: bool, predicted: "Outcome | None" = None) -> None:
     from gridse.pages.findings_page import findings_page
+
+    _write(findings_page(findings), out, overwrite, predicted)
+
+
+def _write(page: "Page", out: Path, overwrite: bool, predicted: "Outcome | None") -> None:
     from gridse.tables.writers import write_table
 
-    page = findings_page(findings)
     with staged(out, overwrite=overwrite) as scratch:
         page.write(scratch)
         if predicted is not None:

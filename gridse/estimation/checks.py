@@ -43,7 +43,7 @@ def history_faults(
             f"the source bus {listing(unread)} is not in the readings, whose buses are {known}; "
             "if it has no meter, pass --unmetered-source"
         )
-    if len(history) < LEAST_HISTORY:
+    if len(history) < (1 if has_network else LEAST_HISTORY):
         faults.append(
             f"too few hours: training needs {LEAST_HISTORY} snapshots that are not held out, and has {len(history)}"
         )

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from gridse.network.grid import Grid
+from gridse.estimation.situation import Situation
 
 
-def flows_table(
-    timestamps: pd.DatetimeIndex, grid: Grid, flows: dict[str, np.ndarray], *, by_phase: bool, compact: bool
-) -> pd.DataFrame:
-    """From figures by snapshot and branch. A `compact` one has categories as labels, which is quicker to write."""
+def flows_table(situation: Situation, *, compact: bool) -> pd.DataFrame:
+    """The ties come last. A `compact` table has categories as labels, which is quicker to write."""
+    timestamps, grid, flows = situation.known.timestamps, situation.twins.whole_grid, situation.flows()
+    by_phase = not situation.twins.usual.layout.is_balanced
     labels, figures = (
         {"line": grid.labels} | ({"phase": tuple(grid.branch_phases)} if by_phase else {}),
         dict[str, np.ndarray](),

@@ -1,6 +1,6 @@
 """All that training produces."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from gridse.errors import listing
@@ -9,6 +9,7 @@ from gridse.estimation.verdict import is_too_flat
 from gridse.model.faults import MOST_NAMED, Fault, fault_sentences
 from gridse.model.habits import Habits
 from gridse.model.layout import Layout
+from gridse.network.switching import Switching
 from gridse.tables.weeks import Span
 
 METER_COLUMNS = ("bus", "label", "phase", "transformer", "probability")
@@ -29,6 +30,7 @@ class Learned:
     habits: Habits
     faults: tuple[Fault, ...] = ()
     """What the audit of its history found."""
+    switching: Switching = field(default_factory=Switching)
 
     @property
     def is_fit(self) -> bool:
@@ -47,6 +49,13 @@ class Learned:
     def summary(self) -> list[str]:
         """What a user should know of the training, one sentence a line."""
         layout, model, notes = self.layout, self.model, self.notes
+        if not notes["snapshots"] or "spread" in notes:
+            seen = (
+                f"{notes['snapshots']:,} snapshots, too few to correct its lines"
+                if notes["snapshots"]
+                else "no history"
+            )
+            return [f"The model is the network's {len(layout.nodes):,} nodes, with {seen}.", *notes["network"]]
         lines = [
             *self.misfit_warnings(),
             f"Learned {len(layout.nodes):,} nodes and {len(layout.flows):,} metered flows from {notes['snapshots']:,} "

@@ -7,9 +7,11 @@ from functools import cached_property, partial
 import numpy as np
 import pandas as pd
 
+from gridse.estimation.events import Events
 from gridse.estimation.flows_table import tiled
 from gridse.estimation.learned import Learned
 from gridse.estimation.rejected import new_load_columns, rejected_table
+from gridse.estimation.situation import Situation
 from gridse.estimation.summary import Summary, ranked, rejections
 from gridse.solve.estimate import Estimate
 from gridse.tables.schema import Node, Status
@@ -33,23 +35,26 @@ class Outcome:
     explain: Callable[[], list[str]]
     """Audits the readings, should many of them contradict the model."""
     list_rejected: Callable[[], pd.DataFrame]
+    situation: Situation
+    caveats: Callable[[], list[str]]
 
     @classmethod
     def of(
         cls,
         learned: Learned,
         readings: Snapshots,
-        known: Snapshots,
+        situation: Situation,
         estimate: Estimate[np.ndarray],
         explain: Callable[[], list[str]],
+        caveats: Callable[[], list[str]],
     ) -> "Outcome":
         """A snapshot is suspect if it reads a large power where the model has no load."""
         layout, prior = learned.layout, learned.model.prior
         material_mva = MATERIAL_SHARE * float(prior.scale[~prior.is_source].sum()) / 2
         is_material = np.abs(readings.values[:, new_load_columns(layout, readings)]) > material_mva
         estimate.status[is_material.any(axis=1)] = Status.suspect
-        rejected = partial(rejected_table, layout, readings, known, estimate)
-        return cls(readings.timestamps, layout.nodes, estimate, explain, rejected)
+        rejected = partial(rejected_table, layout, readings, situation, estimate)
+        return cls(readings.timestamps, layout.nodes, estimate, explain, rejected, situation, caveats)
 
     @cached_property
     def rejected(self) -> pd.DataFrame:
@@ -67,7 +72,14 @@ class Outcome:
         names = np.array([status.name for status in Status], dtype=object)
         status = pd.Categorical.from_codes(estimate.status, names) if compact else names[estimate.status]
         table |= {"residual": estimate.residual.repeat(count), "status": status.repeat(count)}
-        return pd.DataFrame(table | self._columns(POWER_COLUMNS), copy=False)
+        table |= self._columns(POWER_COLUMNS) | {"energised": self.situation.energised.ravel()}
+        if not self.situation.is_usual.all() and (is_dead := table["energised"] < 0.5).any():
+            table |= {name: np.where(is_dead, 0.0, table[name]) for name in ("vm_pu", "p_mw", "q_mvar")}
+        return pd.DataFrame(table, copy=False)
+
+    def events(self) -> pd.DataFrame:
+        """The events table."""
+        return Events().add(self.situation).table()
 
     def _columns(self, names: tuple[str, ...]) -> dict[str, np.ndarray]:
         parts = {name: getattr(self.estimate, name).ravel() for name in names}
@@ -77,7 +89,7 @@ class Outcome:
         """What a user should know, one sentence a line."""
         summary = Summary(len(self.nodes))
         summary.add(self.estimate, self.rejected)
-        return summary.sentences(self.explain)
+        return summary.sentences(self.explain) + Events().add(self.situation).sentences() + self.caveats()
 
 
 def most_rejected(rejected: pd.DataFrame) -> pd.Series:

@@ -14,6 +14,8 @@ import pandas as pd
 
 from gridse.errors import InputError
 from gridse.estimation.checks import reading_faults, sample_of, sample_step
+from gridse.estimation.events import Events
+from gridse.estimation.flows_table import flows_table
 from gridse.estimation.summary import Summary
 from gridse.files import together
 from gridse.progress import track
@@ -29,7 +31,7 @@ from gridse.tables.schema import Deviations
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.timestamps import DateOrder
 from gridse.tables.weeks import usual_step
-from gridse.tables.writers import check_ending, finest_times, side_output, table_writer
+from gridse.tables.writers import check_ending, finest_times, side_output, table_writer, write_table
 
 if TYPE_CHECKING:
     from gridse.estimator import Estimator
@@ -55,7 +57,7 @@ def estimate_file(
     decimal: DecimalMark | None = None,
     timezone: str | None = None,
 ) -> list[str]:
-    """Write the states, `STEM.rejected.csv` and any flows, all or none, and return the summary's sentences."""
+    """Write the states, `STEM.rejected.csv`, `STEM.events.csv` and any flows, all or none, and return the summary's sentences."""
     write = partial(
         _write, estimator, paths=output_paths(out, flows), overwrite=overwrite, method=method, deviations=deviations
     )
@@ -66,36 +68,37 @@ def estimate_file(
     if file.row_count <= chunk_rows:
         whole = estimator.checked(*parse_readings(readings, **spelling), conventions=conventions)
         size = _block_snapshots(estimator, len(whole.channels))
-        parts = (whole.rows(slice(start, start + size)) for start in track(range(0, len(whole), size), "Estimating"))
-        return write(parts, sample_of(whole), finest_times(whole.timestamps))
+        blocks = (whole.rows(slice(start, start + size)) for start in track(range(0, len(whole), size), "Estimating"))
+        return write(blocks, sample_of(whole), finest_times(whole.timestamps))
 
     with tempfile.TemporaryDirectory(prefix="gridse-") as folder:
         long = read_long_readings(file, Path(folder), chunk_rows, **spelling)
-        learned, indices = estimator.learned, estimator.notes.get("indices")
+        indices = estimator.notes.get("indices")
 
         def standard(some: Snapshots) -> Snapshots:
             return conventions.standardise(replace(some, is_by_index=long.is_by_index).named(indices))
 
         sample, none = standard(long.sample(sample_step(len(long)))), np.zeros((0, len(long.channels)))
-        wiring, prior = learned.layout.wiring, learned.model.prior
-        channels = list(wiring.parts(standard(Snapshots(sample.timestamps[:0], long.channels, none, none)).channels))
-        faults = reading_faults(wiring.by_node(sample), learned.layout, prior, conventions, channels=channels)
+        channels = standard(Snapshots(sample.timestamps[:0], long.channels, none, none)).channels
+        own, sample = estimator.for_channels(channels), sample.select(channels)
+        by_node, parts = own.layout.wiring.by_node(sample), list(own.layout.wiring.parts(channels))
+        faults = reading_faults(by_node, own.layout, own.twin.prior, conventions, channels=parts)
         if long.faults or faults:
             raise InputError(*long.faults, *faults)
-        blocks = long.blocks(_block_snapshots(estimator, len(long.channels)), "Estimating")
-        return write(map(standard, blocks), wiring.by_node(sample), long.finest_times)
+        parts_in_order = long.blocks(_block_snapshots(estimator, len(long.channels)), "Estimating")
+        return write(map(standard, parts_in_order), by_node if own is estimator else sample, long.finest_times)
 
 
 def output_paths(out: Path, flows: Path | None) -> list[Path]:
     """What `estimate_file` writes. Names that say no format, or that clash, are refused."""
     check_ending(out)
-    paths = [out, side_output(out, "rejected.csv")]
+    paths = [out, side_output(out, "rejected.csv"), side_output(out, "events.csv")]
     if flows is None:
         return paths
     check_ending(flows)
     ours, theirs = flows.resolve(), [path.resolve() for path in paths]
     if any(ours.is_relative_to(path) or path.is_relative_to(ours) for path in theirs):
-        raise InputError(f"{flows} clashes with {paths[0]} or {paths[1]}; choose another name for the flows")
+        raise InputError(f"{flows} clashes with {paths[0]} or a file beside it; choose another name for the flows")
     return [*paths, flows]
 
 
@@ -115,18 +118,26 @@ def _write(
     method: Method,
     deviations: Deviations | None,
 ) -> list[str]:
-    summary, blocks = Summary(len(estimator.nodes)), iter(blocks)
+    summary, events, blocks = Summary(len(estimator.nodes)), Events(), iter(blocks)
     first = list(islice(blocks, 1))
     estimator = estimator.suited_to(sample, deviations, usual_step((first or [sample])[0].timestamps))
     # Every table is complete and closed before the first of them moves into place.
     with together(paths, overwrite=overwrite) as scratch, ExitStack() as files:
-        states, write_rejected, *flows = (files.enter_context(table_writer(path, finest)) for path in scratch)
+        states, write_rejected, *flows = (
+            files.enter_context(table_writer(path, finest)) for path in scratch if path is not scratch[2]
+        )
         write_states, *write_flows = (files.enter_context(in_background(one)) for one in (states, *flows))
         for block in chain(first, blocks):
             outcome = estimator.assess(block, method, deviations=deviations)
             write_states(outcome.states(compact=True))
             write_rejected(outcome.rejected)
             for write in write_flows:
-                write(estimator.flows_of(block, deviations, compact=True))
+                write(flows_table(outcome.situation, compact=True))
             summary.add(outcome.estimate, outcome.rejected)
-    return summary.sentences(partial(estimator.explain, sample, deviations))
+            events.add(outcome.situation)
+        write_table(events.table(), scratch[2])
+    return (
+        summary.sentences(partial(estimator.explain, sample, deviations))
+        + events.sentences()
+        + estimator.caveats(sample, deviations)
+    )

@@ -12,6 +12,7 @@ from gridse.model.layout import Layout
 from gridse.network.arrays import Network
 from gridse.network.grid import Grid
 from gridse.network.phase_network import PhaseNetwork
+from gridse.network.switching import Switching
 from gridse.tables.schema import POWERS, Channel, Node
 from gridse.tables.snapshots import Snapshots
 
@@ -33,7 +34,17 @@ def spelled_as(
     lines = {channel.line.lower(): channel.line for channel in channels if channel.line}
     nodes = tuple(node._replace(bus=buses.get(node.bus, node.bus)) for node in network.nodes)
     grid = replace(network.grid, labels=tuple(lines.get(label, label) for label in network.grid.labels))
-    return replace(network, nodes=nodes, grid=grid), [buses.get(bus.lower(), bus.lower()) for bus in source_buses]
+    spelt, was = dict(zip(network.nodes, nodes, strict=True)), network.switching
+    switching = replace(
+        was,
+        switches={name: lines.get(label, label) for name, label in was.switches.items()},
+        ties=tuple(replace(tie, ends=tuple((spelt[a], spelt[b]) for a, b in tie.ends)) for tie in was.ties),
+        capacitors=tuple(one._replace(nodes=tuple(map(spelt.__getitem__, one.nodes))) for one in was.capacitors),
+        dead_buses=tuple(buses.get(bus, bus) for bus in was.dead_buses),
+    )
+    return replace(network, nodes=nodes, grid=grid, switching=switching), [
+        buses.get(bus.lower(), bus.lower()) for bus in source_buses
+    ]
 
 
 def network_faults(network: Network | PhaseNetwork, channels: Sequence[Channel], source_buses: list[str]) -> list[str]:
@@ -66,7 +77,7 @@ def network_faults(network: Network | PhaseNetwork, channels: Sequence[Channel],
 def fit_network(history: Snapshots, source_buses: list[str], network: Network, fit: Fit) -> Fitted:
     """Calibrate a balanced network."""
     layout = Layout.of([*history.channels, *network_channels(network.nodes, network.injecting)], source_buses)
-    known, given = layout.known(history), _as_one_phase(network, layout)
+    known, given = layout.known(history), as_one_phase(network, layout)
     fitted = fit(layout, given, known.values, known.stds, None)
     corrections = _corrections(network, fitted)
     if look_single_phase(given.grid, fitted.twin, fitted.z):
@@ -75,11 +86,12 @@ def fit_network(history: Snapshots, source_buses: list[str], network: Network, f
         fitted.notes["looks_single_phase"] = True
     return replace(
         fitted,
+        switching=given.switching,
         notes=fitted.notes | {"calibration": corrections, "indices": network.indices, "network": list(network.notes)},
     )
 
 
-def _as_one_phase(network: Network, layout: Layout) -> PhaseNetwork:
+def as_one_phase(network: Network, layout: Layout) -> PhaseNetwork:
     grid, index = Grid.of(network, layout.nodes, layout.sources), {node: i for i, node in enumerate(network.nodes)}
     order, base_kv = np.array([index[node] for node in layout.nodes]), np.ones(len(grid.shunt_pu))
     for ends in ("from_points", "to_points"):
@@ -99,7 +111,17 @@ def _as_one_phase(network: Network, layout: Layout) -> PhaseNetwork:
         regulators=network.transformers[is_regulator],
         capacitor_mvar=np.zeros(len(base_kv)),
         switchable=order[:0],
+        switching=_with_fused(network, grid, layout),
     )
+
+
+def _with_fused(network: Network, grid: Grid, layout: Layout) -> Switching:
+    """With the closed switches between buses. One in a ring of them cuts nothing, and is left out."""
+    ends = zip(grid.branches.from_points.tolist(), grid.branches.to_points.tolist(), grid.labels, strict=True)
+    labels = {frozenset((layout.nodes[a], layout.nodes[b])): label for a, b, label in list(ends)[len(network.labels) :]}
+    pairs = {name: frozenset(network.nodes[node] for node in pair) for name, pair in network.fused.items()}
+    fused = {name: labels[pair] for name, pair in pairs.items() if pair in labels}
+    return replace(network.switching, switches=network.switching.switches | fused)
 
 
 def _corrections(network: Network, fitted: Fitted) -> dict[str, list]:

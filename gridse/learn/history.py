@@ -10,7 +10,7 @@ import torch
 
 from gridse.device import choose_device
 from gridse.errors import InputError
-from gridse.estimation.checks import history_faults, sample_step
+from gridse.estimation.checks import LEAST_HISTORY, history_faults, sample_step
 from gridse.estimation.learned import Learned
 from gridse.invertible import seeded
 from gridse.learn.audited import Audited, fit_audited
@@ -18,6 +18,7 @@ from gridse.learn.circuit.learning import fit_circuit
 from gridse.learn.dipdnn.learning import with_dipdnn
 from gridse.learn.given_network import fit_network, network_faults, spelled_as
 from gridse.learn.metering import fit_phases
+from gridse.learn.network_alone import judged_by, network_model
 from gridse.learn.settings import Settings
 from gridse.learn.twin import Fitted, fit_twin
 from gridse.model.layout import MAX_LEARNED_NODES, MAX_NODES, Layout
@@ -28,7 +29,7 @@ from gridse.tables.conventions import Conventions
 from gridse.tables.feeder_zone import feeder_zone
 from gridse.tables.local_time import find_zone
 from gridse.tables.readings import Source, parse_readings, united
-from gridse.tables.schema import Deviations
+from gridse.tables.schema import MEASURED, Deviations
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import Span
 
@@ -75,11 +76,20 @@ def learn(
         unmetered_source=unmetered_source,
         **spelling,
     )
+    if network is not None and len(checked.history) < LEAST_HISTORY:
+        return _from_few(network, checked), checked.held_out
     span, timezone, held_out = checked.span, checked.history.timezone, checked.held_out
     with seeded(settings.seed), torch.enable_grad():
         audited = fit_feeder(checked, conventions, np.random.default_rng(settings.seed), device)
         del checked
         return with_dipdnn(audited, span, timezone, settings, device), held_out
+
+
+def _from_few(network: Network | PhaseNetwork, checked: Checked) -> Learned:
+    """Too few snapshots to correct any one line still show how far the lines can be trusted."""
+    learned = network_model(network, checked.history.channels)
+    learned = judged_by(network, learned, learned.layout.known(checked.history))
+    return replace(learned, span=checked.span, notes=learned.notes | {"snapshots": len(checked.history)})
 
 
 def fit_feeder(checked: Checked, conventions: Conventions, rng: np.random.Generator, device: torch.device) -> Audited:
@@ -149,6 +159,11 @@ def checked_history(
     history = conventions.standardise(readings.rows(~span.held_out(readings.timestamps))).without_empty_channels()
     if isinstance(network, PhaseNetwork):
         network, source_buses = spelled_as(network, source_buses, history.channels)
+    # A bus that no source reaches, or an open tie, has nothing to teach.
+    idle = () if network is None else {*network.switching.dead_buses}
+    ties = () if network is None else {tie.label for tie in network.switching.ties}
+    kept = [c for c in history.channels if c.quantity in MEASURED and c.bus not in idle and c.line not in ties]
+    history = history if len(kept) == len(history.channels) else history.select(kept)
     faults = [
         *faults,
         *history_faults(

@@ -1,7 +1,7 @@
 """The steps of fitting a twin: screen the history, fit, test the history with that twin, and go on without bad data."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ from gridse.model.layout import Layout
 from gridse.model.problem import Figure
 from gridse.model.trust import Trust
 from gridse.network.phase_network import PhaseNetwork
+from gridse.network.switching import Switching
 from gridse.progress import log
 from gridse.solve.bad_data import judge
 from gridse.solve.solver import Solver
@@ -55,6 +56,7 @@ class Fitted:
     has_other_capacitor: np.ndarray
     """The same for each bus's capacitors."""
     notes: dict[str, Any]
+    switching: Switching = field(default_factory=Switching)
 
 
 # `fit_twin`, given only the layout, the network, the readings, their deviations and the phases.

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from gridse.model.arrays import row_chunks
-from gridse.model.entries import Entries
+from gridse.model.entries import Entries, drops_at
 from gridse.model.problem import Problem
 
 # A deviation from so many is within an eighth of what endless draws would give.
@@ -48,6 +48,16 @@ class Draws:
             moved = moved.reshape(len(moved), -1, COUNT)
             variance[..., columns] = np.square([moved.real, moved.imag]).mean(axis=-1)
         return variance.mT
+
+    def moves_pu(self, problem: Problem, currents: np.ndarray, ratios: np.ndarray | float = 0.0) -> np.ndarray:
+        """How far each draw's voltages lie from the twin's at some currents; shape (buses, draws), in the tree's frame.
+
+        `ratios` are further draws, of the error in each branch's ratio.
+        """
+        tree, rises = problem.tree, np.zeros((len(problem.tree.parent), COUNT), dtype=complex)
+        drops = drops_at(problem, currents[tree.branch_points]) @ self.z_pu
+        rises[tree.branch_points] = np.where(tree.is_reversed, 1, -1)[:, None] * ratios - drops
+        return tree.voltages(rises)[tree.bus_points]
 
     def losses_mw(self, problem: Problem, currents: np.ndarray) -> np.ndarray:
         """How far each draw's mean loss lies from the twin's, over some snapshots' `currents`."""

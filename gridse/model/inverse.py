@@ -41,6 +41,30 @@ class Inverse:
         state = {name: tensor.numpy(force=True).copy() for name, tensor in dipdnn.state_dict().items()}
         return cls({ROUNDING: np.zeros((0, dipdnn.core.features))} | state)
 
+    @classmethod
+    def linear(
+        cls, equations: sparse.coo_array, picks: np.ndarray, centre: np.ndarray, offset: np.ndarray
+    ) -> "Inverse":
+        """One that is its fixed map alone, with the least core that there can be."""
+        core: dict[str, np.ndarray] = {
+            f"layers.{name}": np.zeros((2, 1)) for name in ("bias", "kink", "log_diagonal", "log_slope")
+        }
+        core |= {"layers.off_diagonal": np.zeros((2, 1, 1)), "layers.log_rounding": np.zeros((0, 1))}
+        for end in ("x_end", "y_end"):
+            core |= {f"{end}.centre": np.zeros(1), f"{end}.matrix": np.eye(1), f"{end}.inverse_matrix": np.eye(1)}
+        fixed = {
+            "fixed.cells": np.array(equations.coords, np.int64),
+            "fixed.values": equations.data,
+            "fixed.picks": picks,
+        }
+        ends = {
+            "centre": centre,
+            "into": np.zeros((len(centre), 1)),
+            "out": np.zeros((1, len(picks))),
+            "offset": offset,
+        }
+        return cls(fixed | ends | {f"core.{name}": array for name, array in core.items()})
+
     def module(self, slope: float | None) -> "NarrowDipDNN":
         """As a torch module. `slope` is the one that it was built with."""
         import torch

@@ -1,12 +1,13 @@
 """A network model as plain arrays, in per unit on 1 MVA."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
+from gridse.network.switching import Switching
 from gridse.tables.schema import Node
 
 
@@ -72,6 +73,13 @@ class Network:
     """The label of each `bus` and each `line`, by its index in the net."""
     notes: tuple[str, ...] = ()
     """Sentences that say what was simplified."""
+    switching: Switching = field(default_factory=Switching)
+    fused: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """The two nodes of each closed switch between buses."""
+    end_nodes: np.ndarray | None = None
+    """Which of a point's nodes each branch begins and ends at, or -1; shape (2, branches)."""
+    usual_mva: np.ndarray | None = None
+    """What each node draws at the net's own loads."""
 
     @cached_property
     def is_reciprocal(self) -> bool:

@@ -20,6 +20,7 @@ from scipy import sparse
 from gridse.errors import InputError, listing
 from gridse.network.arrays import Branches, Network
 from gridse.network.grid import FeederMap
+from gridse.network.net_switching import end_nodes, fused_switches, net_switching
 from gridse.tables.schema import Node
 
 # As many as a model may have nodes.
@@ -62,6 +63,7 @@ class Feeder:
         net = copy.deepcopy(net)
         for kind in ("gen", "ext_grid"):  # pandapower shares Q by these ranges, and takes NaN for none
             net[kind] = net[kind].replace({"min_q_mvar": -np.inf, "max_q_mvar": np.inf}, np.nan)
+        _without_odd_branches(net)
         try:
             runpp(net, max(1e-8, ROUNDING_SHARE / _least_impedance_pu(net)))
         except pp.LoadflowNotConverged:
@@ -158,6 +160,19 @@ class Feeder:
             injecting |= self.bus_labels.index.isin(ends.to_numpy().ravel())
         injecting[sources] = False
         labels, rated_ka = self._labels_and_ratings()
+        branches = Branches(
+            from_points=renumbered[rows[:, F_BUS].astype(int)],
+            to_points=renumbered[rows[:, T_BUS].astype(int)],
+            z_pu=(rows[:, BR_R] + 1j * rows[:, BR_X]) / base_mva,
+            y_shunt_pu=(rows[:, BR_G] + 1j * rows[:, BR_B]) * base_mva,
+            turns=np.where(rows[:, TAP] == 0, 1.0, rows[:, TAP]) * np.exp(1j * np.radians(rows[:, SHIFT])),
+        )
+        names, live = (
+            {kind: _labels(self.net[kind]) for kind in ("bus", "line", "switch", "shunt")},
+            self.bus_labels.index,
+        )
+        in_shunts = self.net.res_shunt.groupby(self.net.shunt.bus)[["p_mw", "q_mvar"]].sum()
+        drawn = self.net.res_bus[["p_mw", "q_mvar"]].sub(in_shunts, fill_value=0).loc[live]
         return Network(
             nodes=tuple(Node(label) for label in self.bus_labels),
             node_points=points,
@@ -167,19 +182,17 @@ class Feeder:
             y_pu=sparse.csr_array(y_pu * base_mva),
             base_kv=internal["bus"][is_kept, BASE_KV].real,
             rated_mva=rated_mva,
-            branches=Branches(
-                from_points=renumbered[rows[:, F_BUS].astype(int)],
-                to_points=renumbered[rows[:, T_BUS].astype(int)],
-                z_pu=(rows[:, BR_R] + 1j * rows[:, BR_X]) / base_mva,
-                y_shunt_pu=(rows[:, BR_G] + 1j * rows[:, BR_B]) * base_mva,
-                turns=np.where(rows[:, TAP] == 0, 1.0, rows[:, TAP]) * np.exp(1j * np.radians(rows[:, SHIFT])),
-            ),
+            branches=branches,
             lines=tuple(self.line_labels),
             transformers=len(self.line_labels) + np.arange(len(self.transformer_index)),
             labels=labels,
             rated_ka=np.where((rated_ka > 0) & (rated_ka < PLACEHOLDER_KA), rated_ka, np.nan),
             indices={"bus": self.bus_labels.rename(str).to_dict(), "line": self.line_labels.rename(str).to_dict()},
             notes=self.notes,
+            switching=net_switching(self.net, names, dict(zip(labels, np.abs(branches.turns), strict=True))),
+            fused=fused_switches(self.net, names["switch"], live),
+            end_nodes=end_nodes(self.net, live, self.line_labels.index, self.transformer_index, branches),
+            usual_mva=np.nan_to_num(drawn.to_numpy(float) @ [1, 1j]),
         )
 
     def _labels_and_ratings(self) -> tuple[tuple[str, ...], np.ndarray]:
@@ -278,6 +291,21 @@ class Feeder:
 def solved_points(net: pp.pandapowerNet) -> np.ndarray:
     """The voltage at every point after `runpp`."""
     return net._ppc["internal"]["V"]
+
+
+def _without_odd_branches(net: pp.pandapowerNet) -> None:
+    """pandapower starts from a flow through the reactances alone, and solves nothing in a net that has no branch."""
+    net.line["x_ohm_per_km"] = net.line.x_ohm_per_km.mask(net.line.x_ohm_per_km == 0, 1e-9 * net.line.r_ohm_per_km)
+    graph = create_nxgraph(net, include_switches=False)
+    if not any(
+        graph.degree(bus)
+        for source in net.ext_grid.bus[net.ext_grid.in_service]
+        for bus in nx.node_connected_component(create_nxgraph(net), source)
+    ):
+        bus = net.ext_grid.bus[net.ext_grid.in_service].iloc[0]
+        spare = pp.create_bus(net, net.bus.vn_kv[bus], name="spare bay")
+        line = pp.create_line_from_parameters(net, bus, spare, 0.001, 0.1, 0.1, 0, np.nan, name="spare bay")
+        pp.create_switch(net, spare, line, "l", closed=False, name="spare bay")
 
 
 def _least_impedance_pu(net: pp.pandapowerNet) -> float:

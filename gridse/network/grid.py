@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 
+import networkx as nx
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
@@ -63,8 +64,20 @@ class Grid:
         shunt_pu = np.zeros(max(len(nodes), bus.max() + 1), dtype=complex)
         shunt_pu[bus] = (network.y_pu - network.branches.admittance(len(bus))).diagonal()
         lines, none = network.branches, np.zeros(len(joined))
-        lines = replace(lines, from_points=bus[lines.from_points], to_points=bus[lines.to_points])
-        switches = Branches(bus[points[joined]], joined, none, none, none + 1)
+        ends, above = bus[[lines.from_points, lines.to_points]], bus[points]
+        if network.end_nodes is not None:
+            # Each branch and switch hangs where it really does, so that a switch can be opened.
+            place = {node: index for index, node in enumerate(nodes)}
+            index = np.array([place[node] for node in network.nodes])
+            is_own = (network.end_nodes >= 0) & (bus[network.node_points[network.end_nodes]] == ends)
+            ends = np.where(is_own, index[network.end_nodes], ends)
+            graph = nx.Graph([index[list(pair)].tolist() for pair in network.fused.values()])
+            graph.remove_edges_from([(a, b) for a, b in graph.edges if points[a] != points[b]])
+            for root in set(above[joined].tolist()) & set(graph):
+                for near, far in nx.bfs_edges(graph, root):
+                    above[far] = near
+        lines = replace(lines, from_points=ends[0], to_points=ends[1])
+        switches = Branches(above[joined], joined, none, none, none + 1)
         source_v_pu = dict(zip((network.nodes[i] for i in network.sources), network.source_v_pu, strict=True))
         return cls(
             shunt_pu=shunt_pu,

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gridse.network.grid import Grid
+from gridse.network.switching import Switching
 from gridse.tables.schema import Node
 
 
@@ -52,6 +53,7 @@ class PhaseNetwork:
     """How far each node's voltage is from the circuit's own, where the arrays cannot hold all of the circuit."""
     notes: tuple[str, ...] = ()
     """Sentences that say what was left out or simplified."""
+    switching: Switching = field(default_factory=Switching)
 
 
 @dataclass(frozen=True)

@@ -105,6 +105,8 @@ def _attention(found: Survey, limits: Limits, timezone: str | None) -> Iterator[
             f"For {suspect * found.hours:,g} h, in {suspect:,} of {len(found.course):,} snapshots, the readings "
             "contradict the model and the state is unknown. Those count as possible violations and overloads."
         )
+    if len(cut := found.outages):
+        yield f"{cut['bus'].nunique():,} customers were without supply, for up to {cut['outage_hours'].max():,g} h."
     for kind, side in (("overvoltage", f"above {limits.high_pu:g}"), ("undervoltage", f"below {limits.low_pu:g}")):
         if (some := violations[violations["kind"] == kind]).empty:
             continue

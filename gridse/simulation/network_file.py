@@ -9,10 +9,18 @@ import pandapower as pp
 from gridse.errors import InputError
 from gridse.files import atomic
 from gridse.network import matpower, pandapower_file
+from gridse.network.pgm_file import is_pgm, pgm_net, read_dataset
 
 MAX_BYTES = 256 * 2**20
+
+
+def _read_json(path: Path) -> pp.pandapowerNet:
+    """pandapower's or power-grid-model's."""
+    return pgm_net(read_dataset(path), path.stem) if is_pgm(path) else pandapower_file.read_json(path)
+
+
 READERS = {
-    ".json": pandapower_file.read_json,
+    ".json": _read_json,
     ".xlsx": pandapower_file.read_excel,
     ".m": matpower.read_m,
     ".mat": matpower.read_mat,

@@ -13,6 +13,8 @@ from gridse.errors import InputError, listing
 from gridse.model.layout import MAX_NODES
 from gridse.network.dss.circuit import Circuit
 from gridse.network.feeder import Feeder
+from gridse.network.pgm_file import is_pgm, read_dataset
+from gridse.network.pgm_sensors import pgm_readings
 from gridse.simulation.builtin import BUILT_IN, build_net
 from gridse.simulation.dss.builtin import THREE_PHASE, build_circuit
 from gridse.simulation.dss.hours import solve_hours
@@ -123,6 +125,15 @@ def open_feeder(feeder: FeederSource) -> AnyFeeder:
         if path.suffix.lower() in CIRCUIT_ENDINGS
         else Feeder.from_net(read_net(path), path.stem)
     )
+
+
+def own_readings(source: FeederSource, feeder: AnyFeeder) -> pd.DataFrame:
+    """The readings that a network came with: pandapower's measurements, or power-grid-model's sensors."""
+    if isinstance(source, str | Path) and Path(source).is_file() and is_pgm(Path(source)):
+        return pgm_readings(read_dataset(Path(source)))
+    if isinstance(feeder, Circuit) or feeder.net.measurement.empty:
+        raise InputError(f"{feeder.name} has no measurements of its own; give readings")
+    return feeder.net.measurement
 
 
 def balanced(feeder: AnyFeeder, purpose: str) -> Feeder:

@@ -13,11 +13,13 @@ from gridse.errors import GridseError, InputError
 from gridse.estimation.learned import Learned
 from gridse.files import atomic
 from gridse.model.habits import Habits
+from gridse.network.switching import Switching
 from gridse.storage.dipdnn import dipdnn_arrays, narrow_arrays, read_dipdnn
 from gridse.storage.faults import fault_record, read_fault
 from gridse.storage.format2 import as_format_3
 from gridse.storage.header import Header, header_of, read_layout, read_notes, read_span, sizes_of
 from gridse.storage.schema import BALANCED, FORMAT_1, THREE_PHASE, Arrays, DamageError, check, require
+from gridse.storage.switching import read_switching, switching_record
 from gridse.storage.twin import habit_arrays, read_habits, read_twin, twin_arrays
 
 FORMAT_VERSION = 3
@@ -28,6 +30,8 @@ def write_model(learned: Learned, path: str | PathLike[str]) -> None:
     described: Header = {"format_version": FORMAT_VERSION, "branches": list(learned.model.problem.grid.labels)}
     described |= header_of(learned.layout, learned.span, learned.notes)
     described["findings"] = [fault_record(fault) for fault in learned.faults]
+    if learned.switching != Switching():
+        described["switching"] = switching_record(learned.switching)
     described["timezone"] = learned.habits.timezone
     arrays = twin_arrays(learned.model) | dipdnn_arrays(learned) | habit_arrays(learned.habits)
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
@@ -101,4 +105,5 @@ def _assemble(header: Header, arrays: Arrays, path: str | PathLike[str]) -> Lear
     dipdnn, trust = read_dipdnn(layout, arrays)
     twin = read_twin(layout, arrays, header["branches"], trust, dipdnn)
     weight, faults = float(arrays["forward.twin_weight"]), tuple(map(read_fault, header["findings"]))
-    return Learned(layout, twin, weight, span, notes, read_habits(arrays, header["timezone"]), faults)
+    habits, switching = read_habits(arrays, header["timezone"]), read_switching(header.get("switching"), layout.nodes)
+    return Learned(layout, twin, weight, span, notes, habits, faults, switching)

@@ -57,10 +57,10 @@ def hosting(
     by_day, always = (Peaks(np.zeros(len(bounds.material))) for _ in range(2))
     x, is_sound = np.empty((len(readings), len(estimator.layout.inputs))), np.empty(len(readings), dtype=bool)
     for part in parts(estimator, readings, with_flows=len(bounds.rated) > 0):
-        x[part.rows], is_sound[part.rows] = response.inputs(part.estimate), part.is_sound
+        x[part.rows], is_sound[part.rows] = response.inputs(part.estimate), part.is_sound & part.is_usual
         excess = bounds.excess(part.estimate.states, part.flows)
-        by_day.add(*excess, part, is_day[part.rows])
-        always.add(*excess, part)
+        by_day.add(*excess, part, is_day[part.rows] & part.is_usual)
+        always.add(*excess, part, part.is_usual)
     if not (is_sound & is_day).any():
         raise InputError("every daytime snapshot contradicts the model; `gridse audit` can say why")
 

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from gridse.errors import InputError
+from gridse.estimation.situation import Situation
 from gridse.estimator import Estimator
 from gridse.model.arrays import row_chunks
 from gridse.progress import track
@@ -25,12 +26,23 @@ class Part:
     rows: slice
     estimate: Estimate[np.ndarray]
     flows: dict[str, np.ndarray]
-    """Empty unless they were asked for."""
+    """Of the usual branches. Empty unless they were asked for."""
+    situation: Situation | None = None
 
     @property
     def is_sound(self) -> np.ndarray:
         """Which do not contradict the model."""
         return self.estimate.status != Status.suspect
+
+    @property
+    def is_live(self) -> np.ndarray | bool:
+        """Which nodes have supply."""
+        return True if self.situation is None or self.situation.is_usual.all() else self.situation.energised >= 0.5
+
+    @property
+    def is_usual(self) -> np.ndarray | bool:
+        """Which are in the usual configuration."""
+        return True if self.situation is None else self.situation.is_usual
 
     @property
     def is_solved(self) -> np.ndarray:
@@ -58,9 +70,14 @@ def parts(estimator: Estimator, readings: Snapshots, *, with_flows: bool = False
     """The refined estimate."""
     estimator = estimator.suited_to(readings)
     for rows in track(chunks(estimator, len(readings)), "Estimating"):
-        some = readings.rows(rows)
-        flows = estimator.flow_arrays(estimator.prepared(some)) if with_flows else {}
-        yield Part(rows, estimator.assess(some).estimate, flows)
+        outcome = estimator.assess(readings.rows(rows))
+        yield Part(rows, outcome.estimate, usual_flows(outcome.situation) if with_flows else {}, outcome.situation)
+
+
+def usual_flows(situation: Situation) -> dict[str, np.ndarray]:
+    """Its flows, without those of the ties."""
+    count = len(situation.twins.usual.problem.grid.labels)
+    return {name: part[:, :count] for name, part in situation.flows().items()}
 
 
 class Peaks:

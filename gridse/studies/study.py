@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack
 
 import pandas as pd
 
-from gridse.estimator import Estimator, load
+from gridse.estimator import Estimator
 from gridse.studies.hosting import Hosting, hosting
+from gridse.studies.models import open_model
 from gridse.studies.survey import Survey, survey
+from gridse.studies.transfer import Transfer, predict_transfer
 from gridse.tables.conventions import Conventions
 from gridse.tables.exports.meter_map import nominal_volts
 from gridse.tables.numbers import DecimalMark
@@ -53,10 +55,12 @@ class Study:
         """Open both."""
         if unknown := sorted(options.keys() - Reading.__annotations__.keys()):
             raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
-        estimator = model if isinstance(model, Estimator) else load(model, device=options.get("device", "auto"))
+        estimator = model if isinstance(model, Estimator) else open_model(model, device=options.get("device", "auto"))
         spelling: dict[str, Any] = {name: options.get(name) for name in ("date_order", "decimal", "timezone")}
         read = estimator.checked(*parse_readings(readings, **spelling), conventions=options.get("conventions"))
         deviations = options.get("deviations") or Deviations()
+        if estimator.for_channels(read.channels) is not estimator:  # a network gets the twin of these readings
+            estimator = estimator.suited_to(read, deviations)
         return cls(estimator, read.with_default_stds(deviations, estimator.layout.source_buses), spelling)
 
     @property
@@ -104,6 +108,10 @@ class Study:
             add_pv or {}, add_export or {}, add_load or {}, profile, table, pv_scale, load_scale, self.timezone
         )
         return predict_change(self.estimator, self.readings, additions, self._ratings(ratings))
+
+    def transfer(self, opened: Collection[str], closed: Collection[str]) -> Transfer:
+        """What operating some switches would do."""
+        return predict_transfer(self.estimator, self.readings, opened, closed)
 
     def _ratings(self, source: Source | None) -> pd.DataFrame | None:
         return None if source is None else read_ratings(source, self.spelling["decimal"])

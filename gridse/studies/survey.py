@@ -48,11 +48,20 @@ class Survey:
     estimator: Estimator
     """It allows for the findings."""
     extremes: pd.DataFrame
-    """By node: `vm_min_pu` and `vm_max_pu`."""
+    """By node: `vm_min_pu`, `vm_max_pu` and `outage_hours`."""
     course: pd.DataFrame
     """By time: the customers' `vm_min_pu` and `vm_max_pu`, `infeed_kw`, and whether the snapshot `is_sound`."""
     hours: float
     """What one snapshot stands for."""
+
+    @property
+    def outages(self) -> pd.DataFrame:
+        """The customers' nodes that were without supply, and their `outage_hours`."""
+        return (
+            self.extremes.iloc[list(self.estimator.layout.loads)]
+            .query("outage_hours > 0")
+            .filter(["bus", "phase", "outage_hours"])
+        )
 
 
 def survey(
@@ -69,10 +78,14 @@ def survey(
     high, low = (Peaks(np.full(len(layout.nodes), limit)) for limit in (limits.high_pu, -limits.low_pu))
     currents, apparent, unbalanced = Peaks(equipment.rated_mva), Peaks(equipment.rated_mva), None
     sums, course, response, sample = Counter[str](), [], Response(estimator), []
+    middle_pu, outages = (limits.low_pu + limits.high_pu) / 2, np.zeros(len(layout.nodes))
     for part in parts(estimator, readings, with_flows=True):
         estimate = part.estimate
-        high.add(estimate.vm_pu, estimate.vm_pu_std, part)
-        low.add(-estimate.vm_pu, estimate.vm_pu_std, part)
+        # A customer without supply is neither above nor below a limit.
+        live_pu, std_pu = np.where(part.is_live, estimate.vm_pu, middle_pu), estimate.vm_pu_std * part.is_live
+        high.add(live_pu, std_pu, part)
+        low.add(-live_pu, std_pu, part)
+        outages += np.broadcast_to(np.logical_not(part.is_live), live_pu.shape).sum(axis=0)
         carried = equipment.carried(estimate.states, part.flows)
         currents.add(current_pu(carried), carried["i_pu_std"], part)
         apparent.add(np.hypot(carried["p_mw"], carried["q_mvar"]), carried["i_pu_std"], part)
@@ -105,7 +118,7 @@ def survey(
         by_bus.sort_values("peak_percent", ascending=False, kind="stable", ignore_index=True),
         findings_table(estimator.learned.faults if estimator.is_fit else ()),
     )
-    extremes = node_table(layout.nodes).assign(vm_min_pu=-low.value, vm_max_pu=high.value)
+    extremes = node_table(layout.nodes).assign(vm_min_pu=-low.value, vm_max_pu=high.value, outage_hours=hours * outages)
     return Survey(tables, estimator, extremes, by_time.astype({"is_sound": bool}), hours)
 
 

@@ -18,7 +18,7 @@ from gridse.simulation.scenario import Scenario
 from gridse.solve.estimate import Estimate
 from gridse.studies.change import POWER_ERROR, Prediction, Response
 from gridse.studies.equipment import Equipment, current_pu
-from gridse.studies.period import Part, Peaks, agreeing, chunks
+from gridse.studies.period import Part, Peaks, agreeing, chunks, usual_flows
 from gridse.studies.sun import own_sun
 from gridse.tables.local_time import local_clock, standard_offset
 from gridse.tables.snapshots import Snapshots
@@ -109,6 +109,8 @@ def predict_change(
     )
     if not (known := ~np.isnan(added + existing).any(axis=1)).any():
         raise InputError("the PV table has no value in any hour of the readings")
+    if not (known := known & now.situation.is_usual).any():
+        raise InputError("no snapshot is in the feeder's usual configuration, which is the one that can be changed")
     if not known.all():
         readings, added, existing = readings.rows(known), added[known], existing[known]
         now = estimator.assess(readings)
@@ -120,7 +122,7 @@ def predict_change(
         after = response.predicted(some, -added[rows], np.where(is_source, x, scaled), with_branches=overloads.is_rated)
         found.append((rows, after.estimate))
         if overloads.is_rated:
-            overloads.add(Part(rows, some, estimator.flow_arrays(estimator.prepared(readings.rows(rows)))), after)
+            overloads.add(Part(rows, some, usual_flows(estimator.situation(readings.rows(rows)))), after)
     outcome = replace(now, estimate=Estimate.joined(found, len(added)))
     return Change(additions, outcome, now.estimate, overloads.table(), sun, int((~known).sum()))
 

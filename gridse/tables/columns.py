@@ -55,7 +55,7 @@ _OTHER_UNITS = {
     "i_ka": "(i|current)pu|current",
 }
 # What gridse's own tables, pandas and pandapower add.
-_NO_READINGS = re.compile(r"|residual|index(level\d)?|name|unnamed\d*")
+_NO_READINGS = re.compile(r"|residual|energised|index(level\d)?|name|unnamed\d*")
 _SAMPLED_ROWS = 1000
 
 
@@ -160,7 +160,7 @@ def _without_units_row(columns: dict[str, pd.Series]) -> dict[str, pd.Series]:
     """Leave out a first row that only repeats the units in the columns' names. One that says otherwise is a fault."""
     for name, column in columns.items():
         cell = column.iloc[0] if len(column) else None
-        unit = name.split("_")[1] if name in NUMBER_COLUMNS else ""
+        unit = [*name.split("_"), ""][1] if name in NUMBER_COLUMNS else ""
         if isinstance(cell, str):
             fits = name == "timestamp" or column_name(cell).replace("_", "") in ("", unit, _UNIT_SPELLINGS.get(unit))
         else:

@@ -10,7 +10,7 @@ from gridse.tables.places import parse_keywords
 from gridse.tables.quantities import clear_bad_numbers
 from gridse.tables.schema import SIDES, std_column
 
-QUANTITY_OF_TYPE = {"p": "p_mw", "q": "q_mvar", "v": "vm_pu", "va": "va_degree", "i": "i_ka"}
+QUANTITY_OF_TYPE = {"p": "p_mw", "q": "q_mvar", "v": "vm_pu", "va": "va_degree", "i": "i_ka", "ia": "ia_degree"}
 ELEMENT_TYPES = ("bus", "line", "trafo")
 TRAFO_SIDES = {"hv": "from", "lv": "to"}
 

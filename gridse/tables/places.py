@@ -10,7 +10,7 @@ from gridse.tables.evidence import Evidence
 from gridse.tables.faults import cell_faults, row_faults
 from gridse.tables.labels import label_texts, parse_labels, relabel
 from gridse.tables.numbers import MISSING_WORDS
-from gridse.tables.schema import PHASE_ANGLES_DEGREE, PLACE_COLUMNS, SIDES, VOLTAGES, Node
+from gridse.tables.schema import PHASE_ANGLES_DEGREE, PLACE_COLUMNS, QUANTITIES, SIDES, STATES, VOLTAGES, Node
 
 Place = tuple[str | None, ...]
 """A label or None for each of the `PLACE_COLUMNS`."""
@@ -81,10 +81,19 @@ def check_places(
     by_place = {
         "both a bus and a line are named; leave one empty": bus & line,
         "neither a bus nor a line is named": ~bus & ~line,
-        "a line needs a side, from or to": at_line & ~side,
         "a side belongs to a line, not to a bus": at_bus & side,
     }
     problems = {problem: where[place] for problem, where in by_place.items() if where.any()}
+    if (at_line & ~side).any():
+        has = {name: ~np.isnan(values) for name, values in numbers.items() if name in QUANTITIES}
+        is_state, is_other = (
+            np.any([np.zeros(len(place), bool), *(has[n] for n in has if (n in STATES) == kind)], axis=0)
+            for kind in (True, False)
+        )
+        problems["a line needs a side, from or to"] = (at_line & ~side)[place] & (is_other | ~is_state)
+    for name in ("ia_degree", *STATES):
+        if name in numbers:
+            problems[f"{name} belongs to a line, not to a bus"] = at_bus[place] & ~np.isnan(numbers[name])
     for name in VOLTAGES:
         if name in numbers and at_line.any():
             problems[f"the voltage {name} belongs to a bus, not to a line"] = at_line[place] & ~np.isnan(numbers[name])

@@ -45,6 +45,10 @@ def standard_quantities(numbers: dict[str, np.ndarray], rows: pd.Index) -> tuple
         readings[quantity] = values
         if stds is not None:
             deviations[std_column(quantity)] = stds
+    if "closed" in readings:
+        is_other = ~np.isin(readings["closed"], (0, 1)) & ~np.isnan(readings["closed"])
+        faults += row_faults("closed must be 1 or 0", rows, is_other)
+        readings["closed"][is_other] = np.nan
     return readings | deviations, faults
 
 

@@ -14,6 +14,7 @@ from gridse.tables.columns import HEADER, NUMBER_COLUMNS, is_measurement_table, 
 from gridse.tables.evidence import Evidence
 from gridse.tables.faults import joined_faults
 from gridse.tables.feeder_zone import feeder_zone, table_zone, timestamps_zone
+from gridse.tables.labels import parse_labels, relabel
 from gridse.tables.measurement_table import from_measurements
 from gridse.tables.numbers import DecimalMark, parse_numbers
 from gridse.tables.opening import frame_table, read_table
@@ -26,6 +27,7 @@ from gridse.tables.skew import aligned
 from gridse.tables.timestamps import DateOrder, Instants, parse_instants
 
 Source: TypeAlias = pd.DataFrame | str | os.PathLike[str]
+SWITCH_WORDS = dict.fromkeys(("closed", "true", "yes", "on"), "1") | dict.fromkeys(("open", "false", "no", "off"), "0")
 NO_READINGS = "the table is empty: it holds no readings"
 
 
@@ -138,6 +140,8 @@ def parse_rows(
 
     number_names = ("value", "std_dev") if is_measurement_table(columns) else NUMBER_COLUMNS
     number_cells = {name: columns[name] for name in number_names if name in columns}
+    if "closed" in number_cells and number_cells["closed"].dtype.kind not in "iuf":
+        number_cells["closed"] = relabel(parse_labels(columns["closed"]), _switch_state).astype(object)
     numbers, number_faults = parse_numbers(number_cells, decimal=decimal, separator=table.separator, evidence=evidence)
     numbers |= {name: size * numbers[name] for name, size in sizes.items()}
     measurement_faults: list[str] = []
@@ -147,10 +151,10 @@ def parse_rows(
     numbers, quantity_faults = standard_quantities(numbers, rows)
 
     place, places = parse_places(columns, evidence)
-    measured = np.zeros(len(rows), dtype=np.int8)
+    measured = np.zeros(len(rows), dtype=np.uint8)
     for bit, name in enumerate(QUANTITIES):
         if name in numbers:
-            measured |= ~np.isnan(numbers[name]) * np.int8(1 << bit)
+            measured |= ~np.isnan(numbers[name]) * np.uint8(1 << bit)
     # A row with neither a place nor a reading is an empty row, or a note.
     is_named = np.logical_or(*place_table(places)[:2].astype(bool))
     stamps = columns["timestamp"] if "timestamp" in columns else pd.Series(pd.NaT, index=rows)
@@ -163,6 +167,10 @@ def parse_rows(
     instants, time_faults = parse_instants(stamps, date_order, timezone, evidence)
     faults += number_faults + measurement_faults + quantity_faults + place_faults + time_faults
     return Rows(instants, place, places, numbers, measured, usable, is_by_index), faults
+
+
+def _switch_state(word: str) -> str:
+    return SWITCH_WORDS.get(word.lower(), word)
 
 
 def _parse(

@@ -76,7 +76,7 @@ class RowStore:
             # `later_ns` and `stamp` are given only in the hour that daylight saving repeats.
             numbers = "".join(f", {name} DOUBLE" for name in _NUMBERS if name in self._columns)
             db.execute(
-                "CREATE TABLE readings (number BIGINT, time_ns BIGINT, place INTEGER, measured TINYINT, "
+                "CREATE TABLE readings (number BIGINT, time_ns BIGINT, place INTEGER, measured UTINYINT, "
                 f"usable BOOLEAN, later_ns BIGINT, stamp TEXT{numbers})"
             )
             for path in self._parts:

@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     import numpy as np
 
 PLACE_COLUMNS = ("bus", "line", "side", "phase")
-QUANTITIES = ("p_mw", "q_mvar", "vm_pu", "va_degree", "i_ka")
+# What a twin has meters for, and the states of switches and taps, which need no side.
+MEASURED, STATES = ("p_mw", "q_mvar", "vm_pu", "va_degree", "i_ka"), ("closed", "tap_pos")
+QUANTITIES = (*MEASURED, "ia_degree", *STATES)
 POWERS = ("p_mw", "q_mvar")
 VOLTAGES = ("vm_pu", "va_degree")
 # In the `attrs` of a readings table whose labels are a pandapower net's indices, and not its names.
@@ -73,7 +75,9 @@ class Channel(NamedTuple):
     @property
     def place(self) -> str:
         """Where the meter sits, in words."""
-        where = f"bus {self.bus}" if self.line is None else f"line {self.line} ({self.side} end)"
+        where = (
+            f"bus {self.bus}" if self.line is None else f"line {self.line}" + f" ({self.side} end)" * bool(self.side)
+        )
         return where if self.phase is None else f"{where}, phase {self.phase}"
 
     def __str__(self) -> str:
@@ -101,7 +105,7 @@ class Deviations:
         """A reading's deviation is the larger of `share * abs(reading)` and `floor`."""
         if channel.quantity == "vm_pu":
             return 0.0, self.source_vm_pu if at_source else self.vm_pu
-        if channel.quantity == "va_degree":
+        if channel.quantity in ("va_degree", "ia_degree"):
             return 0.0, self.va_degree
         return self.power_share, self.current_floor_ka if channel.quantity == "i_ka" else self.power_floor_mw
 

@@ -124,6 +124,12 @@ class Snapshots:
 
         return replace(self, channels=tuple(channels), values=picked(self.values), stds=picked(self.stds))
 
+    def of_quantities(self, quantities: tuple[str, ...]) -> "Snapshots":
+        """Only the channels of some quantities."""
+        columns = _columns_of(self.channels, quantities)
+        channels = tuple(self.channels[column] for column in columns)
+        return replace(self, channels=channels, values=self.values[:, columns], stds=self.stds[:, columns])
+
     def without_empty_channels(self) -> "Snapshots":
         """Only the channels that have a reading."""
         is_read = ~np.isnan(self.values).all(axis=0)
@@ -148,6 +154,11 @@ def positions_in(channels: tuple[Channel, ...], wanted: tuple[Channel, ...]) -> 
     """Where each wanted channel is among the others, or -1. The result must not be changed."""
     position = {channel: index for index, channel in enumerate(channels)}
     return np.array([position.get(channel, -1) for channel in wanted], dtype=int)
+
+
+@lru_cache(4)
+def _columns_of(channels: tuple[Channel, ...], quantities: tuple[str, ...]) -> list[int]:
+    return [column for column, channel in enumerate(channels) if channel.quantity in quantities]
 
 
 @lru_cache(4)

@@ -177,7 +177,7 @@ def test_flows_in_chunks_are_those_of_the_whole(estimator, table, tmp_path, name
 def test_a_failure_in_the_last_flows_leaves_no_states(estimator, table, tmp_path, monkeypatch):
     monkeypatch.setattr(streaming, "BLOCK_CELLS", 10**6)
     # Arrow cannot store this column, which shows only once the second thread gets to it.
-    monkeypatch.setattr(estimator, "flows_of", lambda *_, **__: pd.DataFrame({"line": [object()]}))
+    monkeypatch.setattr(streaming, "flows_table", lambda *_, **__: pd.DataFrame({"line": [object()]}))
     readings = saved(table, tmp_path / "readings.csv")
     with pytest.raises(ValueError, match="Could not convert"):
         estimate_file(estimator, readings, tmp_path / "states.csv", flows=tmp_path / "other" / "flows.parquet")

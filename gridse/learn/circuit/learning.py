@@ -44,7 +44,8 @@ def fit_circuit(history: Snapshots, given: PhaseNetwork, fit: Fit) -> Fitted:
     twin = with_terminals(fitted.twin, given.terminals) if given.terminals else fitted.twin
     doubt = twin.problem.doubt.copy()
     doubt[..., 0] += np.square(np.atleast_1d(given.mismatch_pu))[:, None]
-    return replace(fitted, twin=replace(twin, problem=replace(twin.problem, doubt=doubt)), notes=notes)
+    twin = replace(twin, problem=replace(twin.problem, doubt=doubt))
+    return replace(fitted, twin=twin, notes=notes, switching=given.switching.among(twin.layout.nodes))
 
 
 def _fitted(placement: Placement, history: Snapshots, fit: Fit) -> tuple[Fitted, Lengths]:

@@ -32,7 +32,7 @@ def capacitor_mvar(wiring: Wiring, description: Description) -> np.ndarray:
     sizes_mvar = dict.fromkeys(wiring.nodes, 0.0)
     for part, nodes in capacitor_nodes(wiring, description).items():
         for node in nodes:
-            sizes_mvar[node] += _steps(wiring, description, part, nodes)[0].sum()
+            sizes_mvar[node] += capacitor_steps(wiring, description, part, nodes)[0].sum()
     return np.array(list(sizes_mvar.values()))
 
 
@@ -54,7 +54,7 @@ def with_capacitors(wiring: Wiring, description: Description, more_mvar: dict[No
     at_nodes, left_mvar = capacitor_nodes(wiring, description), dict(more_mvar)
     if unknown := set(more_mvar) - set(wiring.nodes):
         raise InputError(f"the circuit has no node {min(map(str, unknown))}")
-    banks = {part: _steps(wiring, description, part, nodes) for part, nodes in at_nodes.items()}
+    banks = {part: capacitor_steps(wiring, description, part, nodes) for part, nodes in at_nodes.items()}
     parts: dict[Part, Part] = {}
     for part, (steps_mvar, is_on) in banks.items():
         wanted_mvar = np.array([left_mvar.get(node, 0.0) for node in at_nodes[part]])
@@ -85,7 +85,9 @@ def _array(wiring: Wiring, part: Part, key: str) -> np.ndarray:
     return np.array(value_of(wiring.engine, part.label, key).replace(",", " ").split(), dtype=float)
 
 
-def _steps(wiring: Wiring, description: Description, part: Part, nodes: list[Node]) -> tuple[np.ndarray, np.ndarray]:
+def capacitor_steps(
+    wiring: Wiring, description: Description, part: Part, nodes: list[Node]
+) -> tuple[np.ndarray, np.ndarray]:
     """What each step gives a node at 1 pu, and whether it is on."""
     element = activate(wiring.engine, part.label)
     units, is_live = element.NumPhases(), element.Enabled() and not element.IsOpen(1, 0)

@@ -17,6 +17,7 @@ from gridse.network.dss.changes import changed
 from gridse.network.dss.description import Description
 from gridse.network.dss.engine import activate, as_input_faults
 from gridse.network.dss.released import from_first_format
+from gridse.network.dss.ties import circuit_switching
 from gridse.network.dss.wiring import CUSTOMERS, SOURCES, WOUND, Element, Wiring
 from gridse.network.grid import FeederMap
 from gridse.network.phase_network import Changes, PhaseNetwork
@@ -94,7 +95,8 @@ class Circuit:
         with as_input_faults(self.name):
             network = phase_network(self.wiring, self.description, self.source_buses)
             network = compared(network, self.wiring, self.name)
-        return replace(network, notes=(*self.notes, *network.notes))
+            switching = circuit_switching(self, network)
+        return replace(network, notes=(*self.notes, *network.notes), switching=switching)
 
     @property
     def nodes(self) -> tuple[Node, ...]:

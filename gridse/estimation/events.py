@@ -1,0 +1,73 @@
+"""The events table: switches that were not in their usual state, outages, and lost communication."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from gridse.estimation.situation import Situation
+from gridse.network.switching import Change
+
+EVENT_COLUMNS = ("kind", "line", "bus", "start", "end", "customers", "probability", "detail")
+DETAILS = {
+    "opened": "It was open, and is usually closed.",
+    "closed": "It was closed, and is usually open.",
+    "outage": "The meters below it were dark, and the other readings show that their load was gone.",
+    "silent": "The meters below it were dark, but the other readings show that their load was still there.",
+}
+
+
+class Events:
+    """Gathered from a table's parts in time order. `end` is an event's last snapshot, and empty while it lasts."""
+
+    def __init__(self) -> None:
+        self._events: list[dict] = []
+        self._lasting: dict[tuple, dict] = {}
+
+    def add(self, situation: Situation) -> "Events":
+        """Take in the next snapshots."""
+        times, before, self._lasting = situation.known.timestamps, self._lasting, {}
+        for key, rows, probability in _found(situation):
+            if rows[0] or (event := before.get(key)) is None:
+                event = dict(zip(("kind", "line", "bus", "customers"), key, strict=True))
+                event |= {"start": times[rows[0]], "probability": 0.0, "detail": DETAILS[key[0]]}
+                self._events.append(event)
+            event |= {"end": times[rows[-1]], "probability": max(round(probability, 3), event["probability"])}
+            if rows[-1] == len(times) - 1:
+                self._lasting[key] = event
+        return self
+
+    def table(self) -> pd.DataFrame:
+        """In the order of their starts."""
+        lasting = {id(event) for event in self._lasting.values()}
+        rows = [event | {"end": pd.NaT} if id(event) in lasting else event for event in self._events]
+        table = pd.DataFrame(rows, columns=EVENT_COLUMNS).astype({"customers": "Int64"})
+        return table.sort_values(["start", "kind", "line"], ignore_index=True)
+
+    def sentences(self) -> list[str]:
+        """One for each kind that there is."""
+        lines, table = [], self.table() if self._events else None
+        for kind, some in () if table is None else table.groupby("kind"):
+            places = ", ".join(some["line"].value_counts().index[:3])
+            lines.append(f"Events of the kind {kind}: {len(some):,}, most often at {places}.")
+        return lines
+
+
+def _found(situation: Situation) -> Iterator[tuple[tuple, np.ndarray, float]]:
+    """Each event's kind, line, bus and customers; its rows; and its highest probability."""
+    operated, layout = situation.operated, situation.twins.usual.layout
+    best = operated.probabilities.argmax(axis=1)
+    for change in sorted(set[Change]().union(*operated.configurations)):
+        has_it = np.array([change in one for one in operated.configurations])
+        if change.kind == "tap" or not len(rows := np.flatnonzero(has_it[best])):
+            continue
+        for run in np.split(rows, 1 + np.flatnonzero(np.diff(rows) > 1)):
+            probability = float(operated.probabilities[run][:, has_it].sum(axis=1).max())
+            found = situation.twins.configured(operated.configurations[best[run[0]]])
+            dead = [layout.nodes[load].bus for load in layout.loads if found and found.is_dead[load]]
+            yield (change.kind, change.label, None, None), run, probability
+            if dead and change.kind == "opened":
+                yield ("outage", change.label, dead[0], len(set(dead))), run, probability
+    for one in situation.dark:
+        kind, probability = ("outage", one.probability) if one.probability > 0.5 else ("silent", 1 - one.probability)
+        yield (kind, one.group.outage.label, one.group.bus, one.group.customers), one.rows, probability

@@ -1,0 +1,144 @@
+"""Which configuration each snapshot is in, from the readings and from any switch states that were read."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gridse.estimation.twins import Twins
+from gridse.network.switching import USUAL, Change, Configuration
+from gridse.tables.snapshots import Snapshots
+
+# Costs are minus twice a log-probability. A feeder is switched about once in ten thousand snapshots.
+OPERATION_COST = 2 * np.log(1e4)
+# For each snapshot away from the usual, since the twin's own errors last and would add up to any odds.
+AWAY_COST = 2.0
+# About one telemetered state in a hundred is wrong.
+MISREAD_COST = 2 * np.log(99)
+# Other configurations are tried where the misfit over so many snapshots is so many deviations above the usual.
+WINDOWS, SURPRISE_SIGMAS = (1, 4, 16, 64), 3.5
+# No one snapshot counts for more in that, so that a lasting change comes before a burst of bad readings.
+MOST_SIGMAS = 6.0
+# A try takes one tile of snapshots, and keeps the few best rivals.
+TRIED_SNAPSHOTS, KEPT_RIVALS = 16, 3
+# The search ends after so many tries that found nothing, and one more for each thousand snapshots.
+MOST_MISSES = 3
+
+
+@dataclass(frozen=True)
+class Operated:
+    """Some configurations, of which the first is the usual one, and each one's probability in each snapshot."""
+
+    configurations: list[Configuration]
+    probabilities: np.ndarray
+    """Shape (snapshots, configurations)."""
+
+
+def operated(twins: Twins, known: Snapshots, states: Snapshots, is_blind: np.ndarray) -> Operated:
+    """`states` are the readings of switches and taps. In a snapshot that `is_blind`, the other readings do not count."""
+    told, switching = _Told(twins, states), twins.switching
+    if not (switching.ties or switching.capacitors or told.configurations):
+        return Operated([USUAL], np.ones((len(known), 1)))
+    configurations, costs = [USUAL], list[np.ndarray]()
+    sigmas, probabilities = [twins.misfits(USUAL, known, with_cost=False)[0]], np.ones((len(known), 1))
+    is_tried, misses, added = is_blind.copy(), 0, told.configurations
+    while misses < MOST_MISSES + len(known) / 1000:
+        if added:
+            configurations += added
+            for configuration in configurations[len(costs) :]:
+                sigma, cost = twins.misfits(configuration, known, with_cost=True)
+                sigmas[len(costs) : len(costs) + 1] = [sigma]
+                costs.append(cost * ~is_blind + told.cost(configuration) + AWAY_COST * told.unread(configuration))
+            probabilities = _smoothed(np.array(costs).T)
+        best = probabilities.argmax(axis=1)
+        if not len(rows := _most_surprising(np.where(is_tried, 0, np.array(sigmas)[best, np.arange(len(best))]))):
+            break
+        now = configurations[np.bincount(best[rows]).argmax()]
+        some = known.rows(rows[~is_tried[rows]][:: 1 + (len(rows) - 1) // TRIED_SNAPSHOTS])
+        rivals = [one for one in _neighbours(twins, now) if one not in configurations]
+        cost, *others = (twins.misfits(one, some, with_cost=True)[1].sum() for one in (now, *rivals))
+        added = [rivals[i] for i in np.argsort(others)[:KEPT_RIVALS] if others[i] < cost - AWAY_COST * (1 + len(some))]
+        is_tried[rows] |= not added
+        misses += not added
+    return Operated(configurations, probabilities)
+
+
+def _most_surprising(sigmas: np.ndarray) -> np.ndarray:
+    """The rows of the window whose misfit is least likely, if any is unlikely."""
+    sums, rows, most = np.append(0, np.minimum(sigmas, MOST_SIGMAS).cumsum()), np.arange(0), SURPRISE_SIGMAS
+    for size in (size for size in WINDOWS if size <= len(sigmas)):
+        if (means := (sums[size:] - sums[:-size]) / np.sqrt(size)).max() > most:
+            rows, most = means.argmax() + np.arange(size), means.max()
+    return rows
+
+
+def _neighbours(twins: Twins, now: Configuration) -> list[Configuration]:
+    """One operation away: a change undone, a capacitor switched, a tie closed, or that and its loop opened elsewhere."""
+    switching = twins.switching
+    found = [now - {change} for change in now]
+    found += [now ^ {Change("opened" if one.is_on else "closed", one.label)} for one in switching.capacitors]
+    names = {branch: name for name, branch in switching.switches.items()}
+    for meshed in [now | {Change("closed", tie.label)} for tie in switching.ties] + found[: len(now)]:
+        if (looped := twins.configured(meshed)) is None:
+            continue
+        tree, labels = looped.twin.problem.tree, looped.twin.problem.grid.labels
+        on_loops = np.flatnonzero(np.abs(tree.tie_shares()[tree.branch_points]).sum(axis=1) > 1e-9)
+        lines = dict.fromkeys(
+            labels[branch] for branch in on_loops if looped.branches[branch] < len(twins.usual.problem.grid.labels)
+        )
+        # A network that marks no switch on a loop can be opened at any of its lines.
+        opened = [names[line] for line in lines if line in names] or lines
+        found += [meshed, *(meshed | {Change("opened", name)} for name in opened)]
+    return list(dict.fromkeys(one for one in found if one != now))
+
+
+def _smoothed(costs: np.ndarray) -> np.ndarray:
+    """Each configuration's probability given all snapshots, if the feeder was as usual before the first."""
+    count = costs.shape[1]
+    # Scaled so that no likelihood underflows to a history that is impossible.
+    likelihoods = np.exp(-np.minimum(costs - costs.min(axis=1, keepdims=True), 400) / 2)
+    moves = np.where(np.eye(count, dtype=bool), 1, np.exp(-OPERATION_COST / 2))
+    ahead, behind, belief = np.empty_like(costs), np.empty_like(costs), np.eye(count)[0]
+    for row, likelihood in enumerate(likelihoods):
+        belief = belief @ moves * likelihood
+        ahead[row] = belief = belief / belief.sum()
+    belief = np.ones(count)
+    for row in range(len(costs))[::-1]:
+        behind[row] = belief = belief / belief.sum()
+        belief = moves @ (belief * likelihoods[row])
+    return ahead * behind / (ahead * behind).sum(axis=1, keepdims=True)
+
+
+class _Told:
+    """What the readings of switches and taps say."""
+
+    def __init__(self, twins: Twins, states: Snapshots) -> None:
+        self._count, self._columns = len(states), dict[str, tuple[str, np.ndarray]]()
+        for channel, values in zip(states.channels, states.values.T, strict=True):
+            if change := twins.switching.change_of(channel, twins.usual.problem.grid.labels):
+                self._columns[change.label] = change.kind, values
+        self.configurations: list[Configuration] = []
+        if self._columns:
+            rows = np.unique(np.nan_to_num([values for _, values in self._columns.values()], nan=np.inf), axis=1).T
+            said = (frozenset(filter(None, map(self._change, self._columns, row.tolist()))) for row in rows)
+            self.configurations = [one for one in dict.fromkeys(said) if one]
+
+    def cost(self, configuration: Configuration) -> np.ndarray:
+        """Of the readings that contradict it."""
+        cost, changes = np.zeros(self._count), {change.label: change for change in configuration}
+        for label, (kind, values) in self._columns.items():
+            if kind == "tap":
+                is_wrong = values != changes[label].position if label in changes else np.ones(self._count, bool)
+            else:
+                is_wrong = (values == (kind == "closed")) != (label in changes)
+            cost += MISREAD_COST * (is_wrong & ~np.isnan(values))
+        return cost
+
+    def unread(self, configuration: Configuration) -> bool:
+        """Whether it has a change that no reading tells of."""
+        return any(change.label not in self._columns for change in configuration)
+
+    def _change(self, label: str, value: float) -> Change | None:
+        kind = self._columns[label][0]
+        if kind == "tap":
+            return Change(kind, label, value) if np.isfinite(value) else None
+        return Change(kind, label) if value == (kind == "closed") else None

@@ -1,0 +1,139 @@
+"""What state the feeder is in at each snapshot, and the estimates that go with it."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+
+import numpy as np
+from scipy.special import expit
+
+from gridse.estimation.operated import Operated, operated
+from gridse.estimation.outages import Group
+from gridse.estimation.twins import Twins
+from gridse.model.problem import State
+from gridse.network.switching import USUAL, Configuration
+from gridse.solve.estimate import Estimate, Method
+from gridse.tables.schema import Status
+from gridse.tables.snapshots import Snapshots
+
+# A rival with less than this widens no bar. Between this and its complement, an outage is unsettled.
+LEAST_PROBABILITY = 0.02
+
+
+@dataclass(frozen=True)
+class Darkness:
+    """One group of meters, over the snapshots in a row in which it is dark."""
+
+    group: Group
+    rows: np.ndarray
+    probability: float
+    """That it is an outage, and no failure of communication."""
+    is_dead: np.ndarray
+    """By node, if it is one."""
+
+
+@dataclass(frozen=True)
+class Situation:
+    """Of some `known` readings."""
+
+    twins: Twins
+    known: Snapshots
+    operated: Operated
+    dark: list[Darkness]
+
+    @classmethod
+    def of(cls, twins: Twins, known: Snapshots, states: Snapshots) -> "Situation":
+        """`states` are the readings of switches and taps. An outage could pass for switching, so it is sought first."""
+        groups = twins.dark_groups(USUAL, known)
+        found = operated(
+            twins, known, states, np.isin(np.arange(len(known)), list(groups)) if groups else np.zeros(len(known), bool)
+        )
+        best, rows_of = found.probabilities.argmax(axis=1), defaultdict(list)
+        for number in np.unique(best).tolist():
+            rows, configuration = np.flatnonzero(best == number), found.configurations[number]
+            here = (
+                groups
+                if not number
+                else {int(rows[i]): g for i, g in twins.dark_groups(configuration, known.rows(rows)).items()}
+            )
+            for row in sorted(row for row in here if best[row] == number):
+                for group in here[row]:
+                    rows_of[configuration, group].append(row)
+        dark = [
+            _darkness(twins, known, configuration, group, np.array([row for _, row in run]))
+            for (configuration, group), rows in rows_of.items()
+            for _, run in groupby(enumerate(rows), lambda pair: pair[1] - pair[0])
+        ]
+        return cls(twins, known, found, [one for one in dark if one])
+
+    @cached_property
+    def likeliest(self) -> dict[Configuration, np.ndarray | slice]:
+        """The snapshots of each configuration, with its outages."""
+        if len(self.operated.configurations) == 1 and not self.dark:
+            return {USUAL: slice(None)}
+        each = [self.operated.configurations[number] for number in self.operated.probabilities.argmax(axis=1)]
+        for one in self.dark:
+            for row in one.rows.tolist() if one.probability > 0.5 else ():
+                each[row] |= {one.group.outage}
+        rows = defaultdict(list)
+        for row, configuration in enumerate(each):
+            rows[configuration].append(row)
+        return {configuration: np.array(some) for configuration, some in rows.items()}
+
+    @cached_property
+    def is_usual(self) -> np.ndarray:
+        """Which snapshots are in the usual configuration, with every customer supplied."""
+        is_usual = np.zeros(len(self.known), dtype=bool)
+        is_usual[self.likeliest.get(USUAL, slice(0))] = True
+        return is_usual
+
+    @cached_property
+    def energised(self) -> np.ndarray:
+        """The probability that each node has supply, shape (snapshots, nodes)."""
+        nodes = len(self.twins.usual.layout.nodes)
+        energised = np.ones((len(self.known), nodes))
+        for configuration, probabilities in zip(
+            self.operated.configurations, self.operated.probabilities.T, strict=True
+        ):
+            if configuration and (found := self.twins.configured(configuration)):
+                energised[:, found.is_dead[:nodes]] -= probabilities[:, None]
+        for one in self.dark:
+            energised[np.ix_(one.rows, one.is_dead)] *= 1 - one.probability
+        return energised
+
+    def estimate(self, method: Method) -> Estimate[np.ndarray]:
+        """That of the likeliest configuration, widened by the others. A dead node has the voltage that it would get."""
+        parts = [
+            (rows, self.twins.estimate(one, self.known.rows(rows), method)) for one, rows in self.likeliest.items()
+        ]
+        estimate, probabilities = Estimate.joined(parts, len(self.known)), self.operated.probabilities
+        values, stds = np.array([[State.vm_pu, State.va_degree], [State.vm_pu_std, State.va_degree_std]])
+        for number, configuration in enumerate(self.operated.configurations if probabilities.shape[1] > 1 else ()):
+            is_rival = (probabilities[:, number] > LEAST_PROBABILITY) & (probabilities.argmax(axis=1) != number)
+            if len(rows := np.flatnonzero(is_rival)):
+                rival = self.twins.estimate(configuration, self.known.rows(rows), method).states[values]
+                misses = np.sqrt(probabilities[rows, number, None]) * (rival - estimate.states[np.ix_(values, rows)])
+                estimate.states[np.ix_(stds, rows)] = np.hypot(estimate.states[np.ix_(stds, rows)], misses)
+        for one in self.dark:
+            if LEAST_PROBABILITY < one.probability < 1 - LEAST_PROBABILITY:
+                estimate.status[one.rows] = Status.suspect
+        return estimate
+
+    def flows(self) -> dict[str, np.ndarray]:
+        """Those of the likeliest configuration, as `Twins.flows` gives them."""
+        parts = [(rows, self.twins.flows(one, self.known.rows(rows))) for one, rows in self.likeliest.items()]
+        if len(parts) == 1:
+            return parts[0][1]
+        order = np.argsort(np.concatenate([np.arange(len(self.known))[rows] for rows, _ in parts]))
+        return {name: np.vstack([flows[name] for _, flows in parts])[order] for name in parts[0][1]}
+
+
+def _darkness(twins: Twins, known: Snapshots, now: Configuration, group: Group, rows: np.ndarray) -> Darkness | None:
+    """Beforehand an outage is as likely as lost communication. The other readings decide."""
+    if (cut := twins.configured(now | {group.outage})) is None:
+        return None
+    alive, dead = (twins.misfits(one, known.rows(rows), with_cost=True)[1] for one in (now, now | {group.outage}))
+    # A load that is unusual stays so for hours, so the snapshots are far from independent.
+    odds = (alive - dead).sum() / 2 / np.sqrt(len(rows))
+    return Darkness(group, rows, float(expit(odds)), cut.is_dead[: len(twins.usual.layout.nodes)])

@@ -1,0 +1,162 @@
+"""A network as a model, with its priors and no history."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.special import softmax
+
+from gridse.estimation.configured import mean_currents
+from gridse.estimation.learned import Learned
+from gridse.estimation.twin import Twin
+from gridse.estimation.twins import Twins
+from gridse.learn.circuit.placement import Placement
+from gridse.learn.fit.priors.equipment import UNREAD_SOURCE_STD_PU
+from gridse.learn.fit.priors.impedances import GIVEN_STDS
+from gridse.learn.given_network import as_one_phase, network_channels, spelled_as
+from gridse.learn.settings import Settings
+from gridse.learn.start import flow_meters
+from gridse.learn.start.load_prior import USUAL_Q_OVER_P
+from gridse.model.draws import COUNT, Draws
+from gridse.model.habits import Habits
+from gridse.model.inverse import Inverse
+from gridse.model.layout import FLOW_QUANTITIES, Layout
+from gridse.model.loads import FACTORS, LoadPrior
+from gridse.model.node_meters import NodeMeters
+from gridse.model.problem import GROWTHS, POSSIBLE_PU, Problem
+from gridse.model.shared_errors import with_shared_errors
+from gridse.model.trust import Trust
+from gridse.model.wiring import SOURCE_UNBALANCE_PU
+from gridse.network.arrays import Network
+from gridse.network.phase_network import PhaseNetwork
+from gridse.network.switching import USUAL
+from gridse.tables.schema import MEASURED, Channel
+from gridse.tables.snapshots import Snapshots
+from gridse.tables.weeks import Span
+
+# As shares of a load's rating: its mean, how far it follows the feeder's level, and how far it varies by itself.
+MEAN_SHARE, COMMON_SHARE, OWN_SHARE = 0.7, 0.4, 0.6
+# By what share the lines' impedances may be off: not at all, as in a study; a little; or as in a usual GIS.
+SPREADS = np.array([0.0, GIVEN_STDS[0] / 4, GIVEN_STDS[0]])
+# A load that the network gives no size is taken to drop this along all of its lines.
+UNRATED_DROP_PU = 0.02
+
+
+def network_model(network: Network | PhaseNetwork, channels: Sequence[Channel]) -> Learned:
+    """For readings in these channels. Those at places that it lacks are left out. It takes its lines to be right."""
+    layout, given, usual_mva = _laid_out(network, channels)
+    grid, count, loads = given.grid, len(layout.nodes), np.array(layout.loads, dtype=int)
+    is_flow = [c.quantity in FLOW_QUANTITIES and (c.line or c.bus in layout.source_buses) for c in layout.channels]
+    flows = [c for c, flow in zip(layout.channels, is_flow, strict=True) if flow]
+    has_voltmeter = any(channel.quantity == "vm_pu" for channel in channels)
+    problem = Problem(
+        nodes=layout.nodes,
+        channels=layout.channels,
+        grid=grid,
+        loads=_loads(loads, usual_mva[loads], given),
+        meters=flow_meters.named([c for c in flows if layout.is_balanced or c.phase or c.quantity != "i_ka"], given),
+        node_meters=NodeMeters.ideal(count),
+        source_pu=given.source_pu,
+        source_variance=np.full(len(grid.sources), 1.0 if has_voltmeter else UNREAD_SOURCE_STD_PU**2),
+        doubt=np.zeros((count, 2, GROWTHS))
+        + np.square(np.atleast_1d(given.mismatch_pu))[:, None, None] * np.eye(1, GROWTHS),
+        load_variance=np.zeros(count),
+        usual_range=np.array([[[POSSIBLE_PU[0], -np.pi]], [[POSSIBLE_PU[1], np.pi]]]).repeat(count, axis=1),
+        unbalance_variance=1.0 if layout.is_balanced else SOURCE_UNBALANCE_PU**2,
+    )
+    draws, stds = _line_errors(given)
+    twin = Twin(
+        layout, problem, np.ones(len(layout.inputs), bool), 0 * stds, _scaled(draws, 0), np.inf, Trust.none(2 * count)
+    )
+    equations, picks = twin.linearised()
+    inverse = Inverse.linear(
+        sparse.coo_array(equations), picks, twin.prior.mean, twin.power_flow(twin.prior.mean[None])[0][0]
+    )
+    twin = replace(twin, dipdnn=Inverse(inverse.state | {"columns": layout.dipdnn_columns}), to_shifts=np.zeros((0, 0)))
+    notes = {"settings": vars(Settings()), "snapshots": 0, "readings_set_aside": 0, "has_angles": True, "curve": {}}
+    notes |= {
+        "network": list(given.notes or getattr(network, "notes", ())),
+        "indices": getattr(network, "indices", None),
+    }
+    span = Span(pd.Timestamp(0), pd.Timestamp(0))
+    return Learned(layout, twin, 1.0, span, notes, Habits.none(len(problem.loads.buses)), (), given.switching)
+
+
+def judged_by(network: Network | PhaseNetwork, learned: Learned, known: Snapshots) -> Learned:
+    """A `network_model` with its lines as unsure as these readings show them to be.
+
+    The likeliest spread shapes the estimate. Any wider one that the readings allow still counts in the bars.
+    """
+    exact, (draws, stds) = learned.model, _line_errors(_laid_out(network, known.channels)[1])
+    moves_pu = draws.moves_pu(exact.problem, mean_currents(exact.problem))
+    problems = [with_shared_errors(exact.problem, spread * moves_pu) if spread else exact.problem for spread in SPREADS]
+    twins = (Twins(replace(exact, problem=problem), learned.habits, learned.switching) for problem in problems)
+    costs = np.array([one.misfits(USUAL, known, with_cost=True)[1] for one in twins])
+    # An error of the lines is the same in every snapshot, and the median is deaf to a few that were switched.
+    odds = softmax(-np.median(costs - costs[0], axis=1) * np.sqrt(len(known)) / 2)
+    best, spread = int(np.argmax(odds * [2, 1, 1])), np.sqrt(odds @ np.square(SPREADS))
+    problem, unseen = problems[best], max(spread**2 - SPREADS[best] ** 2, 0)
+    variance, doubt = (
+        unseen * np.square([moves_pu.real, moves_pu.imag]).mean(axis=2)[:, : len(problem.nodes)],
+        problem.doubt.copy(),
+    )
+    doubt[:, 1, 0] += variance[1] * np.isnan(known.values[:, problem.voltage_columns[:, 1]]).all(axis=0)
+    problem = replace(problem, doubt=doubt, node_meters=replace(problem.node_meters, blind_variance=variance[0]))
+    twin = replace(exact, problem=problem, branch_stds=spread * stds, draws=_scaled(draws, spread))
+    return replace(learned, model=twin, notes=learned.notes | {"spread": float(SPREADS[best])})
+
+
+def _laid_out(network: Network | PhaseNetwork, channels: Sequence[Channel]) -> tuple[Layout, PhaseNetwork, np.ndarray]:
+    """The layout, the network in its order, and what each node draws at its rating."""
+    if isinstance(network, PhaseNetwork):
+        network = spelled_as(network, [], channels)[0]
+    buses, lines = (
+        {node.bus for node in network.nodes},
+        set(network.labels if isinstance(network, Network) else network.grid.labels),
+    )
+    channels = [c for c in channels if c.quantity in MEASURED and (c.bus in buses or c.line in lines)]
+    if isinstance(network, PhaseNetwork):
+        placement = Placement.of(network, channels)
+        return placement.layout, placement.network, placement.network.rated_mva * np.sign(1 + 1j * USUAL_Q_OVER_P)
+    sources = [network.nodes[index] for index in network.sources]
+    # A network that lists no load says nothing of where the loads are.
+    is_injecting = (
+        network.injecting
+        if network.injecting.any() or network.rated_mva.any()
+        else np.array([node not in sources for node in network.nodes])
+    )
+    channels = [*network_channels(network.nodes, is_injecting), *(c for c in channels if c.phase is None)]
+    layout = Layout.of(channels, [node.bus for node in sources])
+    usual_mva = network.rated_mva + 0j if network.usual_mva is None else network.usual_mva
+    return layout, as_one_phase(network, layout), usual_mva
+
+
+def _loads(buses: np.ndarray, usual_mva: np.ndarray, network: PhaseNetwork) -> LoadPrior:
+    """Around the network's own figures. A twin has at least one load, so a network without any gets a tiny one."""
+    if not len(buses):
+        tiny = np.full(1, 1e-9)
+        return LoadPrior(
+            network.grid.sources[:1], np.zeros((1, 2)), np.zeros((1, 2, FACTORS)), tiny**2 * np.eye(2)[None], 1 / tiny
+        )
+    rated_mva = network.rated_mva[buses]
+    unrated_mva = UNRATED_DROP_PU / max(np.abs(network.grid.branches.z_pu).sum(), 1e-6)
+    size_mva = np.where(rated_mva > 0, rated_mva, rated_mva[rated_mva > 0].mean() if rated_mva.any() else unrated_mva)
+    rated = np.column_stack([usual_mva.real, usual_mva.imag])
+    own = np.square(OWN_SHARE * size_mva)[:, None, None] * np.eye(2)
+    return LoadPrior(buses, MEAN_SHARE * rated, COMMON_SHARE * rated[..., None] * np.eye(1, FACTORS), own, size_mva)
+
+
+def _line_errors(network: PhaseNetwork) -> tuple[Draws, np.ndarray]:
+    """Draws in which each line is off by its own size, and each branch's deviations in them."""
+    grid, bundles = network.grid, network.grid.coupling.bundles
+    owners = np.append(bundles, bundles[grid.coupling.mutuals[:, 0]])
+    z_pu = grid.impedances_pu * np.isin(owners, bundles[network.lines])
+    lengths = np.random.default_rng(0).standard_normal((bundles.max() + 1, COUNT))[owners]
+    none = np.zeros((len(grid.shunt_pu), COUNT), complex), np.zeros(COUNT), np.zeros((len(grid.sources), COUNT))
+    return Draws(z_pu[:, None] * lengths, *none), np.abs([z_pu.real, z_pu.imag, 0 * z_pu]).T[: len(bundles)]
+
+
+def _scaled(draws: Draws, spread: float) -> Draws:
+    return replace(draws, z_pu=spread * draws.z_pu)
