@@ -48,6 +48,10 @@ Faults = Annotated[
     list[str] | None,
     Option("--fault", metavar="KIND:BUS[=VALUE][@HOUR]", help="A meter's lasting fault, such as stuck:66@4000."),
 ]
+Outages = Annotated[list[str] | None, Option("--outage", metavar="LINE@HOUR+HOURS", help="Cut off what a line feeds.")]
+Silences = Annotated[
+    list[str] | None, Option("--silence", metavar="LINE@HOUR+HOURS", help="Lose the readings below a line.")
+]
 Open = Annotated[list[str] | None, Option("--open", metavar="SWITCH", help="A switch to open; repeat it for several.")]
 Close = Annotated[list[str] | None, Option("--close", metavar="SWITCH", help="A switch to close.")]
 SwitchHour = Annotated[int, Option(help="The hour, from 0, at which those switches change.")]

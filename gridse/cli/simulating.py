@@ -41,6 +41,8 @@ class Simulating:
     volt_step: o.VoltStep = Scenario.volt_step
     interval_means: o.IntervalMeans = Scenario.interval_means
     faults: o.Faults = None
+    outages: o.Outages = None
+    silences: o.Silences = None
     open_switches: o.Open = None
     close_switches: o.Close = None
     switch_hour: o.SwitchHour = Scenario.switch_hour
@@ -62,7 +64,10 @@ class Simulating:
 
         given = asdict(self)
         spelling = {name: given.pop(name) for name in ("date_order", "decimal", "timezone")}
-        given |= {name: tuple(given[name] or ()) for name in ("open_switches", "close_switches", "faults")}
+        given |= {
+            name: tuple(given[name] or ())
+            for name in ("open_switches", "close_switches", "faults", "outages", "silences")
+        }
         for name, read in (("load_profile", read_load_profile), ("pv_profile", read_pv_profile)):
             given[name] = given[name] and read(given[name], **spelling)
         scenario = Scenario(**{name: value for name, value in given.items() if value is not None})

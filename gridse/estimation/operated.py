@@ -56,7 +56,8 @@ def operated(twins: Twins, known: Snapshots, states: Snapshots, is_blind: np.nda
         some = known.rows(rows[~is_tried[rows]][:: 1 + (len(rows) - 1) // TRIED_SNAPSHOTS])
         rivals = [one for one in _neighbours(twins, now) if one not in configurations]
         cost, *others = (twins.misfits(one, some, with_cost=True)[1].sum() for one in (now, *rivals))
-        added = [rivals[i] for i in np.argsort(others)[:KEPT_RIVALS] if others[i] < cost - AWAY_COST * (1 + len(some))]
+        gains = (cost - np.array(others)) * len(rows) / len(some) - AWAY_COST * len(rows)
+        added = [rivals[i] for i in np.argsort(-gains)[:KEPT_RIVALS] if gains[i] > OPERATION_COST / 2]
         is_tried[rows] |= not added
         misses += not added
     return Operated(configurations, probabilities)

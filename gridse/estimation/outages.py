@@ -13,8 +13,8 @@ from gridse.network.switching import Change
 from gridse.tables.schema import PHASES
 from gridse.tables.snapshots import Snapshots
 
-# Chance may make such a group in this share of the snapshots: under once in two years of hours.
-CHANCE = 5e-5
+# A group that chance makes in more than this share of the snapshots is not looked at.
+CHANCE = 3e-3
 
 
 class Group(NamedTuple):
@@ -57,8 +57,11 @@ class Groups:
         self._buses = problem.grid.bus_labels(problem.nodes)[tree.ends(problem.grid)[1]]
         self._phases = np.bincount(problem.grid.coupling.bundles)[problem.grid.coupling.bundles]
 
-    def __call__(self, known: Snapshots) -> dict[int, list[Group]]:
-        """By snapshot. A meter is dark if it gives no live voltage, and no power but zero."""
+    def __call__(self, known: Snapshots) -> dict[int, dict[Group, float]]:
+        """By snapshot, each with how often chance makes one like it.
+
+        A meter is dark if it gives no live voltage, and no power but zero.
+        """
         vm_pu, p_mw = (np.where(columns < 0, np.nan, known.values.take(columns, axis=1)) for columns in self._columns)
         is_dark = ~(vm_pu >= POSSIBLE_PU[0]) & ~(np.abs(p_mw) > 0)
         if not len(rows := np.flatnonzero(is_dark.any(axis=1) & ~is_dark.all(axis=1))):
@@ -67,9 +70,9 @@ class Groups:
         (low, high), dark = self._ranges[:, self._branches], np.pad(is_dark[rows].cumsum(axis=1), ((0, 0), (1, 0)))
         row, which = np.nonzero(dark.take(high, axis=1) - dark.take(low, axis=1) == high - low)
         most = (high - low)[which] * self._phases[self._branches[which]]
-        is_possible = (_chance(np.minimum(most, dark[row, -1]), dark[row, -1], meters) < CHANCE) | is_zero.any(axis=1)[
-            row
-        ]
+        is_possible = (_chance(np.minimum(most, dark[row, -1]), dark[row, -1], meters) < CHANCE) | (
+            is_zero.sum(axis=1)[row] > 0
+        )
         by_row = defaultdict(list)
         for place, branch in zip(row[is_possible].tolist(), self._branches[which[is_possible]].tolist(), strict=True):
             by_row[place].append(branch)
@@ -79,26 +82,30 @@ class Groups:
         }
         return {row: groups for row, groups in found.items() if groups}
 
-    def _groups(self, branches: list[int], dark: int, is_zero: np.ndarray, draws_none: np.ndarray) -> list[Group]:
+    def _groups(
+        self, branches: list[int], dark: int, is_zero: np.ndarray, draws_none: np.ndarray
+    ) -> dict[Group, float]:
         """Those of the highest branches that chance does not explain. The phases of one line count together."""
         grid, end, lines = self._twin.problem.grid, 0, defaultdict(list)
         for branch in branches:
             if self._spans[0, branch] >= end:
                 end = self._spans[1, branch]
                 lines[grid.labels[branch]].append(branch)
-        groups = []
+        groups = {}
         for label, cut in lines.items():
             own = np.concatenate([np.arange(*self._ranges[:, branch]) for branch in cut])
             # One voltmeter that reads zero has more likely failed.
             is_told = is_zero[own].sum() + (is_zero & draws_none)[own].sum() > 1
-            if is_told or _chance(np.array(len(own)), np.array(dark), len(is_zero)) < CHANCE:
+            if (
+                chance := 0.0 if is_told else float(_chance(np.array(len(own)), np.array(dark), len(is_zero)))
+            ) < CHANCE:
                 customers = {
                     bus
                     for branch in cut
                     for bus in self._load_buses[slice(*self._loads.searchsorted(self._spans[:, branch]))]
                 }
                 phases = "".join(sorted(PHASES[phase] for phase in grid.coupling.phases[grid.branches.to_points[cut]]))
-                groups.append(Group(Change("outage", label, phases=phases), self._buses[cut[0]], len(customers)))
+                groups[Group(Change("outage", label, phases=phases), self._buses[cut[0]], len(customers))] = chance
         return groups
 
 

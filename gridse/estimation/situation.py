@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import groupby
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import softmax
 
 from gridse.estimation.operated import Operated, operated
 from gridse.estimation.outages import Group
@@ -19,6 +19,8 @@ from gridse.tables.snapshots import Snapshots
 
 # A rival with less than this widens no bar. Between this and its complement, an outage is unsettled.
 LEAST_PROBABILITY = 0.02
+# Of the snapshots, this share begins an outage, and as many a failure of communication: one in six years of hours.
+EVENT_RATE = 2e-5
 
 
 @dataclass(frozen=True)
@@ -45,10 +47,9 @@ class Situation:
     @classmethod
     def of(cls, twins: Twins, known: Snapshots, states: Snapshots) -> "Situation":
         """`states` are the readings of switches and taps. An outage could pass for switching, so it is sought first."""
-        groups = twins.dark_groups(USUAL, known)
-        found = operated(
-            twins, known, states, np.isin(np.arange(len(known)), list(groups)) if groups else np.zeros(len(known), bool)
-        )
+        groups, is_blind = twins.dark_groups(USUAL, known), np.zeros(len(known), bool)
+        is_blind[list(groups)] = True
+        found = operated(twins, known, states, is_blind)
         best, rows_of = found.probabilities.argmax(axis=1), defaultdict(list)
         for number in np.unique(best).tolist():
             rows, configuration = np.flatnonzero(best == number), found.configurations[number]
@@ -58,12 +59,12 @@ class Situation:
                 else {int(rows[i]): g for i, g in twins.dark_groups(configuration, known.rows(rows)).items()}
             )
             for row in sorted(row for row in here if best[row] == number):
-                for group in here[row]:
-                    rows_of[configuration, group].append(row)
+                for group, chance in here[row].items():
+                    rows_of[configuration, group].append((row, chance))
         dark = [
-            _darkness(twins, known, configuration, group, np.array([row for _, row in run]))
+            _darkness(twins, known, configuration, group, dict(pair for _, pair in run))
             for (configuration, group), rows in rows_of.items()
-            for _, run in groupby(enumerate(rows), lambda pair: pair[1] - pair[0])
+            for _, run in groupby(enumerate(rows), lambda pair: pair[1][0] - pair[0])
         ]
         return cls(twins, known, found, [one for one in dark if one])
 
@@ -129,11 +130,17 @@ class Situation:
         return {name: np.vstack([flows[name] for _, flows in parts])[order] for name in parts[0][1]}
 
 
-def _darkness(twins: Twins, known: Snapshots, now: Configuration, group: Group, rows: np.ndarray) -> Darkness | None:
-    """Beforehand an outage is as likely as lost communication. The other readings decide."""
+def _darkness(
+    twins: Twins, known: Snapshots, now: Configuration, group: Group, chances: dict[int, float]
+) -> Darkness | None:
+    """An outage, lost communication, or only chance, which is no event. The other readings decide."""
     if (cut := twins.configured(now | {group.outage})) is None:
         return None
+    rows = np.array(list(chances))
     alive, dead = (twins.misfits(one, known.rows(rows), with_cost=True)[1] for one in (now, now | {group.outage}))
-    # A load that is unusual stays so for hours, so the snapshots are far from independent.
-    odds = (alive - dead).sum() / 2 / np.sqrt(len(rows))
-    return Darkness(group, rows, float(expit(odds)), cut.is_dead[: len(twins.usual.layout.nodes)])
+    # An unusual load or a silent meter stays so for hours, so the snapshots are far from independent.
+    by_readings, by_chance = np.sum(
+        [(alive - dead) / 2, np.log(np.add(list(chances.values()), 1e-30))], axis=1
+    ) / np.sqrt(len(rows))
+    outage, _, chance = softmax([by_readings, 0, by_chance - np.log(EVENT_RATE)])
+    return None if chance > 0.5 else Darkness(group, rows, float(outage), cut.is_dead[: len(twins.usual.layout.nodes)])

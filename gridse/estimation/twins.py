@@ -43,7 +43,7 @@ class Twins:
         """With the ties after the usual branches."""
         return with_ties(self.usual, self.switching.ties)[0]
 
-    def dark_groups(self, configuration: Configuration, known: Snapshots) -> dict[int, list[Group]]:
+    def dark_groups(self, configuration: Configuration, known: Snapshots) -> dict[int, dict[Group, float]]:
         """By snapshot, in what that configuration supplies."""
         found = self._found(configuration)
         if configuration not in self._groups:

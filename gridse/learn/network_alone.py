@@ -25,13 +25,14 @@ from gridse.model.inverse import Inverse
 from gridse.model.layout import FLOW_QUANTITIES, Layout
 from gridse.model.loads import FACTORS, LoadPrior
 from gridse.model.node_meters import NodeMeters
-from gridse.model.problem import GROWTHS, POSSIBLE_PU, Problem
+from gridse.model.problem import GROWTHS, POSSIBLE_PU, Problem, State
 from gridse.model.shared_errors import with_shared_errors
 from gridse.model.trust import Trust
 from gridse.model.wiring import SOURCE_UNBALANCE_PU
 from gridse.network.arrays import Network
 from gridse.network.phase_network import PhaseNetwork
 from gridse.network.switching import USUAL
+from gridse.solve.solver import Solver
 from gridse.tables.schema import MEASURED, Channel
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import Span
@@ -40,6 +41,8 @@ from gridse.tables.weeks import Span
 MEAN_SHARE, COMMON_SHARE, OWN_SHARE = 0.7, 0.4, 0.6
 # By what share the lines' impedances may be off: not at all, as in a study; a little; or as in a usual GIS.
 SPREADS = np.array([0.0, GIVEN_STDS[0] / 4, GIVEN_STDS[0]])
+# The prior is tried so many times wider. A bar that grows by less than the second factor owes nothing to it.
+LOOSER, FIXED_GROWTH = 30.0, 1.2
 # A load that the network gives no size is taken to drop this along all of its lines.
 UNRATED_DROP_PU = 0.02
 
@@ -91,6 +94,7 @@ def judged_by(network: Network | PhaseNetwork, learned: Learned, known: Snapshot
     """
     exact, (draws, stds) = learned.model, _line_errors(_laid_out(network, known.channels)[1])
     moves_pu = draws.moves_pu(exact.problem, mean_currents(exact.problem))
+    exact, held = _with_needed_prior(exact, known)
     problems = [with_shared_errors(exact.problem, spread * moves_pu) if spread else exact.problem for spread in SPREADS]
     twins = (Twins(replace(exact, problem=problem), learned.habits, learned.switching) for problem in problems)
     costs = np.array([one.misfits(USUAL, known, with_cost=True)[1] for one in twins])
@@ -105,7 +109,20 @@ def judged_by(network: Network | PhaseNetwork, learned: Learned, known: Snapshot
     doubt[:, 1, 0] += variance[1] * np.isnan(known.values[:, problem.voltage_columns[:, 1]]).all(axis=0)
     problem = replace(problem, doubt=doubt, node_meters=replace(problem.node_meters, blind_variance=variance[0]))
     twin = replace(exact, problem=problem, branch_stds=spread * stds, draws=_scaled(draws, spread))
-    return replace(learned, model=twin, notes=learned.notes | {"spread": float(SPREADS[best])})
+    return replace(learned, model=twin, notes=learned.notes | {"spread": float(SPREADS[best]), "unobservable": held})
+
+
+def _with_needed_prior(twin: Twin, known: Snapshots) -> tuple[Twin, list[str]]:
+    """And the buses that only the prior holds. Where the readings fix every load, the network's figures have no say."""
+    problem = twin.problem
+    loads = replace(problem.loads, own_covariance=LOOSER**2 * problem.loads.own_covariance)
+    looser = replace(problem, loads=loads, source_variance=LOOSER**2 * problem.source_variance)
+    own, loose = (Solver(one)(*known.arrays, in_float64=True, most_steps=1).states + 1e-12 for one in (problem, looser))
+    growth = (loose / own)[[State.vm_pu_std, State.va_degree_std, State.p_mw_std, State.q_mvar_std]]
+    is_held = (np.median(growth[:2], axis=1) > LOOSER / 2).any(axis=0)
+    is_fixed = (growth[:2] < FIXED_GROWTH).all() and (growth[2:, :, list(twin.layout.loads)] < FIXED_GROWTH).all()
+    held = dict.fromkeys(problem.nodes[node].bus for node in np.flatnonzero(is_held))
+    return replace(twin, problem=looser) if is_fixed else twin, list(held)
 
 
 def _laid_out(network: Network | PhaseNetwork, channels: Sequence[Channel]) -> tuple[Layout, PhaseNetwork, np.ndarray]:

@@ -1,6 +1,7 @@
 """power-grid-model's JSON as a balanced pandapower net. Every element has its id as its index and its name."""
 
 import math
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +9,10 @@ import pandapower as pp
 import pandas as pd
 
 from gridse.errors import InputError, require
+from gridse.network.feeder import Feeder
 
 FREQUENCY_HZ = 50.0
+MOST_HALVINGS = 20
 # power-grid-model gives a link this admittance in pu on 1 MVA, as real and as imaginary part.
 LINK_PU = 1e6
 NONE = np.zeros(0)
@@ -64,6 +67,12 @@ def pgm_net(data: dict[str, np.ndarray], name: str) -> pp.pandapowerNet:
         _add_transformers(net, data)
     except (KeyError, UserWarning) as error:
         raise InputError(f"{name} names a node that it lacks ({error})") from error
+    # A state estimate needs no specified powers, so they may be any figures, and more than the lines can carry.
+    for _ in range(MOST_HALVINGS * bool(fed and len(net.load))):
+        with suppress(InputError):
+            Feeder.from_net(net, name)
+            break
+        net.load.scaling /= 2
     return net
 
 

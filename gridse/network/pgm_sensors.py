@@ -30,7 +30,7 @@ Dataset = dict[str, np.ndarray]
 
 def pgm_readings(data: Dataset) -> pd.DataFrame:
     """Phases are averaged or summed, several sensors of one figure are weighed, and a node's appliances are added up."""
-    voltages = _merged(_voltages(data))
+    voltages = _voltages(data)
     sources = [source for source in data.get("source", ()) if source["status"]]
     at_source = Channel("va_degree", str(sources[0]["node"])) if sources else None
     # gridse's angles are to the first source.
@@ -49,7 +49,7 @@ def pgm_readings(data: Dataset) -> pd.DataFrame:
     return pd.DataFrame([dict(zip(("bus", "line", "side"), place, strict=True)) | row for place, row in rows.items()])
 
 
-def _merged(readings: Iterator[Reading] | list[Reading]) -> dict[Channel, tuple[float, float]]:
+def _merged(readings: list[Reading]) -> dict[Channel, tuple[float, float]]:
     sums: dict[Channel, np.ndarray] = defaultdict(lambda: np.zeros(2))
     for channel, value, std in readings:
         if math.isfinite(value) and 0 < std < VAGUE:
@@ -67,7 +67,9 @@ def _positive_sequence(sizes: np.ndarray, angles_rad: np.ndarray) -> complex:
     return complex(np.mean(sizes * np.exp(1j * (angles_rad + 2 * math.pi / 3 * np.arange(np.size(sizes))))))
 
 
-def _voltages(data: Dataset) -> Iterator[Reading]:
+def _voltages(data: Dataset) -> dict[Channel, tuple[float, float]]:
+    """Phasors are weighed as phasors. A node with any sensor that lacks an angle has only its magnitude."""
+    read = defaultdict(list)
     rated_v = dict(zip(data["node"]["id"].tolist(), data["node"]["u_rated"], strict=True))
     for one, phases in _sensors(data, "voltage"):
         node = int(one["measured_object"])
@@ -76,8 +78,19 @@ def _voltages(data: Dataset) -> Iterator[Reading]:
             _positive_sequence(one["u_measured"], one["u_angle_measured"]),
         )
         size_v, std_pu = np.mean(one["u_measured"]) if np.isnan(phasor) else abs(phasor), one["u_sigma"] / base_v
-        yield Channel("vm_pu", str(node)), size_v / base_v, std_pu
-        yield Channel("va_degree", str(node)), float(np.angle(phasor, deg=True)), math.degrees(std_pu)
+        if np.isfinite(size_v) and 0 < std_pu < VAGUE:
+            read[str(node)].append((size_v / base_v, phasor / base_v, std_pu**-2))
+    found = {}
+    for bus, some in read.items():
+        sizes_pu, phasors_pu, weights = map(np.array, zip(*some, strict=True))
+        phasor_pu, std_pu = np.average(phasors_pu, weights=weights), weights.sum() ** -0.5
+        found[Channel("vm_pu", bus)] = (
+            np.average(sizes_pu, weights=weights) if np.isnan(phasor_pu) else abs(phasor_pu),
+            std_pu,
+        )
+        if not np.isnan(phasor_pu):
+            found[Channel("va_degree", bus)] = float(np.angle(phasor_pu, deg=True)), math.degrees(std_pu)
+    return found
 
 
 def _end(data: Dataset, one: np.void) -> Channel:
@@ -106,6 +119,8 @@ def _powers(data: Dataset) -> Iterator[Reading]:
             )
             if terminal in SIDES or terminal in WINDINGS:
                 yield _end(data, one)._replace(quantity=quantity), value, std
+            elif terminal == NODE and not signs[number]:  # a node without appliances draws nothing, whatever is read
+                continue
             elif terminal == NODE:
                 yield Channel(quantity, str(number)), -value, std
             elif terminal != SHUNT:  # a shunt is a part of the network

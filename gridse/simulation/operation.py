@@ -1,5 +1,6 @@
 """What every customer, generator and source does in each hour."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -50,6 +51,7 @@ class Ratings:
     load_buses: list[str]
     pv_odds: np.ndarray | None = None
     """How likely each load is to get PV, where they differ."""
+    generator_buses: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

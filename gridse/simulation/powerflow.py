@@ -43,7 +43,12 @@ def ratings(feeder: Feeder) -> Ratings:
     load_mva, generator_mva = (((t.p_mw + 1j * t.q_mvar) * t.scaling).to_numpy(complex) for t in (loads, generators))
     is_pv = described.str.contains(r"\bpv|solar|photovolt", case=False).to_numpy(bool)
     return Ratings(
-        load_mva, generator_mva, is_pv, np.abs(feeder.network.source_v_pu), feeder.bus_labels[loads.bus].tolist()
+        load_mva,
+        generator_mva,
+        is_pv,
+        np.abs(feeder.network.source_v_pu),
+        feeder.bus_labels[loads.bus].tolist(),
+        generator_buses=feeder.bus_labels[generators.bus].tolist(),
     )
 
 

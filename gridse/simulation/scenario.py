@@ -55,6 +55,10 @@ class Scenario:
     """Lasting faults of meters, each as KIND:BUS[=VALUE][@HOUR]."""
     voltage_dependent: bool = False
     """Every load draws less at a lower voltage."""
+    outages: tuple[str, ...] = ()
+    """Each as LINE@HOUR+HOURS. The buses below that line then have no voltage, and their meters are silent."""
+    silences: tuple[str, ...] = ()
+    """The same for lost communication, in which the customers keep their supply."""
 
     @property
     def given_buses(self) -> set[str]:

@@ -20,6 +20,7 @@ from gridse.simulation.dss.builtin import THREE_PHASE, build_circuit
 from gridse.simulation.dss.hours import solve_hours
 from gridse.simulation.dss.ratings import circuit_ratings
 from gridse.simulation.faults import MeterFault
+from gridse.simulation.interruptions import Interruption, cut_off
 from gridse.simulation.inverters import CAPACITY_SHARE, Plants
 from gridse.simulation.meters import read_meters
 from gridse.simulation.network_file import read_net
@@ -76,7 +77,10 @@ class Simulation:
         """What a meter set reads; each set has noise of its own."""
         scenario = self.scenario if noise is None else replace(self.scenario, noise=noise)
         sources = self.feeder.source_buses
-        return read_meters(self.exact, meters, scenario, metered=self.metered, source_buses=sources, first=self.first)
+        read = read_meters(self.exact, meters, scenario, metered=self.metered, source_buses=sources, first=self.first)
+        for one in _interruptions(self.feeder, scenario, (*scenario.outages, *scenario.silences)):
+            read = one.blanked(read, self.first, np.nan)
+        return read
 
     def summary(self) -> list[str]:
         """What a user should know, one sentence a line."""
@@ -143,6 +147,17 @@ def balanced(feeder: AnyFeeder, purpose: str) -> Feeder:
     return feeder
 
 
+def _interruptions(feeder: AnyFeeder, scenario: Scenario, texts: tuple[str, ...]) -> list[Interruption]:
+    """Each cuts what its line feeds when it begins."""
+    is_switched = texts and (scenario.open_switches or scenario.close_switches)
+    switched = feeder.switched(scenario.open_switches, scenario.close_switches) if is_switched else feeder
+    hours = [Interruption.parts(text)[1] for text in texts]
+    return [
+        Interruption.parse(text, switched if hour >= scenario.switch_hour else feeder)
+        for text, hour in zip(texts, hours, strict=True)
+    ]
+
+
 def plant_sites(feeder: AnyFeeder, scenario: Scenario) -> np.ndarray:
     """The nodes with a smart inverter. No meter reads them."""
     if not scenario.smart_inverters:
@@ -167,16 +182,22 @@ def simulate(feeder: FeederSource, scenario: Scenario | None = None, *, only: Ho
         MeterFault.parse(fault)  # refuses a bad one before the long work
     switching = scenario.open_switches or scenario.close_switches
     switched = feeder.switched(scenario.open_switches, scenario.close_switches) if switching else feeder
-    operation = operate(circuit_ratings(feeder) if isinstance(feeder, Circuit) else ratings(feeder), scenario)
+    outages = _interruptions(feeder, scenario, (*scenario.outages, *scenario.silences))[: len(scenario.outages)]
+    rated = circuit_ratings(feeder) if isinstance(feeder, Circuit) else ratings(feeder)
+    operation = operate(rated, scenario)
     if not operation.is_known.any():
         raise InputError("the profiles have no hour in which every column has a value, or none in common")
     chosen = operation.is_known & (True if only is None else only(operation.timestamps))
     later = np.arange(len(chosen)) >= scenario.switch_hour
     parts, differences_pu, sites = [], [0.0], plant_sites(feeder, scenario)
     regulate = scenario.regulators == "active"
-    periods = [(feeder, chosen & ~later)] if (chosen & ~later).any() else []
-    for state, hours in [*periods, (switched, chosen & later)]:
-        some = operation.rows(hours)
+    is_on = np.array([later, *(one.holds(operation.timestamps, operation.timestamps[0]) for one in outages)])
+    periods = np.append(0, np.diff(is_on).any(axis=0).cumsum())
+    for period in np.unique(periods[chosen]) if chosen.any() else periods[-1:]:
+        is_later, *is_out = is_on[:, periods.searchsorted(period)]
+        state, some = switched if is_later else feeder, operation.rows(chosen & (periods == period))
+        if dead := set[str]().union(*(one.buses for one, holds in zip(outages, is_out, strict=True) if holds)):
+            state, some = cut_off(state, some, rated, dead)
         if isinstance(state, Circuit):
             parts.append(solve_hours(state, some, feeder.head, regulate=regulate, given=scenario.given_buses))
             continue
@@ -186,6 +207,8 @@ def simulate(feeder: FeederSource, scenario: Scenario | None = None, *, only: Ho
         parts.append(exact_channels(state.network, flows, feeder.head, some.timestamps))
         differences_pu.append(flows.runpp_difference_pu)
     exact = Snapshots.joined(parts)
+    for one in outages:
+        exact = one.blanked(exact, operation.timestamps[0], 0.0)
     solved = np.isfinite(exact.values).all(axis=1)
     if only is None and not solved.any():
         raise InputError(f"no hour has a power-flow solution on {feeder.name}; lower --load-scale or --pv-scale")

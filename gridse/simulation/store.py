@@ -100,7 +100,9 @@ def read_stored(folder: Path) -> Stored:
             stored |= ADDED_IN_2
         if stored["format_version"] <= 2:
             stored |= ADDED_IN_3
-        given: dict[str, Any] = {name: stored[name] for name in Scenario().options()}
+        given: dict[str, Any] = {
+            name: stored[name] for name in Scenario().options() if name in stored or name not in INTERRUPTIONS
+        }
         given |= {name: tuple(value) for name, value in given.items() if isinstance(value, list)}
         given |= {name: _read_profile(stored["profiles"][name], folder / f"{name}.parquet") for name in PROFILES}
         scenario = Scenario(**given)

@@ -17,8 +17,6 @@ from gridse.tables.snapshots import Snapshots
 
 # A current's phasor gives a power at the estimated voltage. Each round leaves about a tenth of that one's error.
 PHASOR_ROUNDS = 4
-# Only the prior holds a node whose bar grows by half as much as the loads' prior does.
-PRIOR_FACTOR = 10.0
 
 
 class NetworkEstimator(Estimator):
@@ -65,30 +63,14 @@ class NetworkEstimator(Estimator):
 
     def caveats(self, readings: Snapshots, deviations: Deviations | None = None) -> list[str]:
         """How far the lines were trusted, and which buses the readings leave to the prior."""
-        suited = self.suited_to(readings, deviations)
-        spread, twin, known = suited.notes.get("spread"), suited.twin, suited.prepared(sample_of(readings), deviations)
-        lines = (
-            [
-                f"The readings show the network's lines to be off by some {spread:.0%}; training on a history corrects them."
-            ]
-            if spread
-            else []
-        )
-        problem = replace(
-            twin.problem,
-            doubt=0 * twin.problem.doubt,
-            node_meters=type(twin.problem.node_meters).ideal(len(self.nodes)),
-        )
-        looser = replace(problem.loads, own_covariance=PRIOR_FACTOR**2 * problem.loads.own_covariance)
-        looser_problem = replace(problem, loads=looser, source_variance=PRIOR_FACTOR**2 * problem.source_variance)
-        own, loose = (
-            replace(twin, problem=one).solver("refined")(*known.arrays, in_float64=True, most_steps=1).states
-            for one in (problem, looser_problem)
-        )
-        is_held = (np.median(loose[2:4], axis=1) > PRIOR_FACTOR / 2 * np.median(own[2:4], axis=1) + 1e-9).any(axis=0)
-        if held := dict.fromkeys(suited.nodes[node].bus for node in np.flatnonzero(is_held)):
+        notes, lines = self.suited_to(readings, deviations).notes, []
+        if spread := notes.get("spread"):
             lines.append(
-                f"The readings leave bus {listing(held)} unobservable, so only the network's own figures hold the estimate there."
+                f"The readings show the lines to be off by some {spread:.0%}; training on a history corrects them."
+            )
+        if held := notes.get("unobservable"):
+            lines.append(
+                f"The readings leave bus {listing(held)} unobservable, so only the network's own loads hold it."
             )
         return lines
 

@@ -137,7 +137,7 @@ class Circuit:
     @cached_property
     def head(self) -> list[tuple[str, str]]:
         """The (line, side) of each line that leaves a substation: a source, and its transformers and reactors."""
-        graph = self._graph(self.parts(*WOUND, "reactor"))
+        graph = self.graph(self.parts(*WOUND, "reactor"))
         station = set().union(*(nx.node_connected_component(graph, bus) for bus in self.source_buses))
         ends = ((line.name, [bus in station for bus in line.buses]) for line in self.parts("line") if line.joins)
         return [(name, "from" if inside[0] else "to") for name, inside in ends if sum(inside) == 1]
@@ -168,13 +168,14 @@ class Circuit:
 
     def layout(self) -> FeederMap | None:
         """Its map, if a quarter of its buses have coordinates. Any other, such as a service, is put at the nearest."""
-        graph, places = self._graph(self.elements), self.description.places
+        graph, places = self.graph(self.elements), self.description.places
         if 4 * len(placed := [bus for bus in graph if bus in places]) < len(graph):
             return None
         nearest = {bus: centre for centre, cell in nx.voronoi_cells(graph, placed).items() for bus in cell}
         return {bus: list(places[nearest[bus]]) for bus in graph if nearest[bus] in places}, list(graph.edges)
 
-    def _graph(self, elements: list[Element]) -> nx.Graph:
+    def graph(self, elements: list[Element]) -> nx.Graph:
+        """Its buses, joined by some of its elements."""
         graph = nx.Graph()
         graph.add_nodes_from(node.bus for node in self.nodes)
         for part in filter(lambda part: part.joins, elements):

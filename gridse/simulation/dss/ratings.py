@@ -25,4 +25,5 @@ def circuit_ratings(circuit: Circuit) -> Ratings:
         np.array([float(value_of(engine, source.label, "pu")) for source in circuit.parts(*SOURCES)]),
         [load.buses[0] for load in loads],
         np.array([np.mean([PV_ODDS[str(node.phase)] for node in circuit.wiring.nodes_at(load)]) for load in loads]),
+        generator_buses=[generator.buses[0] for generator in generators],
     )
