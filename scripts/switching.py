@@ -29,6 +29,7 @@ HISTORY_HOURS, WEEK = 13 * 168, 168
 
 def with_ties(net, rng):
     """Two open ties between far buses, and a switch on a fifth of the lines."""
+    net.line["name"] = "L" + net.line.index.astype(str)
     for number in range(2):
         ends = rng.choice(net.load.bus.unique(), 2, replace=False)
         like = net.line.iloc[0]
@@ -36,7 +37,7 @@ def with_ties(net, rng):
         net.line.loc[tie, "name"] = f"tie{number}"
         pp.create_switch(net, ends[1], tie, "l", closed=False, name=f"tie{number}")
     for line in net.line.iloc[:-2].sample(frac=0.2, random_state=SEED).itertuples():
-        pp.create_switch(net, line.from_bus, line.Index, "l", name=str(line.name if line.name else line.Index))
+        pp.create_switch(net, line.from_bus, line.Index, "l", name=line.name)
     return net
 
 

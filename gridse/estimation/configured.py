@@ -1,6 +1,7 @@
 """A twin in another configuration: with ties closed, branches open, capacitors switched or taps moved."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -36,6 +37,17 @@ class Configured:
     """By bus."""
     idle_meters: np.ndarray
     """Which of the usual flow meters carry nothing."""
+
+    @cached_property
+    def loop_branches(self) -> np.ndarray:
+        """The twin's branches that lie in a loop."""
+        tree = self.twin.problem.tree
+        return np.flatnonzero(np.abs(tree.tie_shares()[tree.branch_points]).sum(axis=1) > 1e-9)
+
+    @cached_property
+    def loop_cost(self) -> float:
+        """The part of a solution's log-determinant that is the loops' own laws, and no likelihood of readings."""
+        return -4 * float(np.linalg.slogdet(self.twin.problem.tree.tie_admittance_pu())[1])
 
     def without_dead_loads(self, problem: Problem) -> Problem:
         """For the twin's problem, with any prior of the loads."""

@@ -81,11 +81,8 @@ def _neighbours(twins: Twins, now: Configuration) -> list[Configuration]:
     for meshed in [now | {Change("closed", tie.label)} for tie in switching.ties] + found[: len(now)]:
         if (looped := twins.configured(meshed)) is None:
             continue
-        tree, labels = looped.twin.problem.tree, looped.twin.problem.grid.labels
-        on_loops = np.flatnonzero(np.abs(tree.tie_shares()[tree.branch_points]).sum(axis=1) > 1e-9)
-        lines = dict.fromkeys(
-            labels[branch] for branch in on_loops if looped.branches[branch] < len(twins.usual.problem.grid.labels)
-        )
+        usual = twins.usual.problem.grid.labels
+        lines = dict.fromkeys(usual[branch] for branch in looped.branches[looped.loop_branches] if branch < len(usual))
         # A network that marks no switch on a loop can be opened at any of its lines.
         opened = [names[line] for line in lines if line in names] or lines
         found += [meshed, *(meshed | {Change("opened", name)} for name in opened)]

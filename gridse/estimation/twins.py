@@ -115,9 +115,7 @@ class Twins:
                     )
                 misfits[:, some] = np.where(is_settled(figures) & np.isfinite(both), both, LOST_COST)
         if with_cost:
-            # The determinant has the loops' own laws in it, which are no part of the readings' likelihood.
-            misfits[1] += 4 * np.linalg.slogdet(found.twin.problem.tree.tie_admittance_pu())[1]
-            misfits[1] += self._idle_cost(found, known)
+            misfits[1] += self._idle_cost(found, known) - found.loop_cost
         return misfits
 
     @cached_property

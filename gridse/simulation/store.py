@@ -26,7 +26,7 @@ ADDED_IN_2: dict[str, Any] = {
     "metered_phase": None,
 }
 ADDED_IN_2 |= {"meter_class": 0.0, "volt_step": 0.0, "faults": []}
-ADDED_IN_3 = {"voltage_dependent": False}
+ADDED_IN_3 = {"outages": [], "silences": [], "voltage_dependent": False}
 READINGS, TRUTH, SCENARIO, NETWORK = "readings.parquet", "truth.parquet", "scenario.json", "network.json"
 CIRCUIT = "circuit.json"
 # Snapshots times channels. As a table, so many take about half a gigabyte.
@@ -100,9 +100,7 @@ def read_stored(folder: Path) -> Stored:
             stored |= ADDED_IN_2
         if stored["format_version"] <= 2:
             stored |= ADDED_IN_3
-        given: dict[str, Any] = {
-            name: stored[name] for name in Scenario().options() if name in stored or name not in INTERRUPTIONS
-        }
+        given: dict[str, Any] = {name: stored[name] for name in Scenario().options()}
         given |= {name: tuple(value) for name, value in given.items() if isinstance(value, list)}
         given |= {name: _read_profile(stored["profiles"][name], folder / f"{name}.parquet") for name in PROFILES}
         scenario = Scenario(**given)
