@@ -95,10 +95,8 @@ def transfers(world):
         quick += [is_right(world.live(readings).rows(slice(28)))[-1] for _ in range(5)]
         ratios.append(error_pu / usual_pu)
         covers.append(cover)
-        print(
-            f"  {switch} for {tie}: right {rights[-1]:.0%}, live {np.mean(quick[-5:]):.0%}, error x{ratios[-1]:.2f}, covered {cover:.0%}"
-        )
-    print(f"transfers: right in {np.mean(rights):.1%} of snapshots; from live meters within four, {np.mean(quick):.0%}")
+        print(f"  {switch} for {tie}: right {rights[-1]:.0%}, error x{ratios[-1]:.2f}, covered {cover:.0%}")
+    print(f"transfers: right in {np.mean(rights):.1%} of snapshots; live, within four, {np.mean(quick):.0%}")
     print(
         f"  error of magnitudes {np.mean(ratios):.2f} times the usual {usual_pu:.1e} pu; bars cover {np.mean(covers):.1%}"
     )
@@ -137,9 +135,7 @@ def outages(world):
         ):
             events = model.assess(drop_readings(some, 0.03, world.rng).rows(slice(hour + 1))).events()
             results.append(bool(((events.kind == kind) & events.line.isin(near) & events.end.isna()).any()))
-    print(
-        f"outages: {np.mean(found):.0%} of {len(found)} found at once on the right branch or the next; lost communication {np.mean(wrong):.0%}"
-    )
+    print(f"outages: {np.mean(found):.0%} of {len(found)} found at once; silences {np.mean(wrong):.0%}")
 
 
 def quiet(world):
@@ -149,10 +145,9 @@ def quiet(world):
     seconds, outcome = timed(lambda: world.model.assess(readings))
     switching = world.model.learned.switching
     plain = gridse.Estimator(replace(world.model.learned, switching=type(switching)()))
+    plain_s = timed(lambda: plain.assess(readings))[0]
     print(f"quiet year: {len(outcome.events())} false events {outcome.events().kind.tolist()[:6]}")
-    print(
-        f"  {len(switching.switches) + len(switching.ties)} switches take {seconds / timed(lambda: plain.assess(readings))[0]:.1f} times as long"
-    )
+    print(f"  {len(switching.switches) + len(switching.ties)} switches take {seconds / plain_s:.1f} times as long")
 
 
 def alone(world):
@@ -165,7 +160,7 @@ def alone(world):
     own_s, own = timed(lambda: suited.estimate_array(*known.arrays))
     truth = Voltages.read(year.exact, model.nodes)
     errors_pu = [rms(one.distance_pu(truth)) for one in (Voltages.of(own), classical.voltages(prepared[0], theirs))]
-    print(f"network alone: {errors_pu[0] / errors_pu[1]:.3f} times its error, at {their_s / own_s:.0f} times its speed")
+    print(f"network alone: {errors_pu[0] / errors_pu[1]:.3f} times its error, {their_s / own_s:.0f} times its speed")
 
 
 if __name__ == "__main__":

@@ -1,12 +1,15 @@
 """The events table: switches that were not in their usual state, outages, and lost communication."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 import pandas as pd
 
+from gridse.errors import listing
 from gridse.estimation.situation import Situation
 from gridse.network.switching import Change
+from gridse.tables.schema import Status
 
 EVENT_COLUMNS = ("kind", "line", "bus", "start", "end", "customers", "probability", "detail")
 DETAILS = {
@@ -14,7 +17,10 @@ DETAILS = {
     "closed": "It was closed, and is usually open.",
     "outage": "The meters below it were dark, and the other readings show that their load was gone.",
     "silent": "The meters below it were dark, but the other readings show that their load was still there.",
+    "changed": "The readings contradict every configuration that the model has. The voltages moved most at bus {}.",
 }
+# So many suspect snapshots in a row are no passing fault of a meter.
+LEAST_CHANGED = 3
 
 
 class Events:
@@ -24,13 +30,20 @@ class Events:
         self._events: list[dict] = []
         self._lasting: dict[tuple, dict] = {}
 
-    def add(self, situation: Situation) -> "Events":
-        """Take in the next snapshots."""
+    def add(self, situation: Situation, status: np.ndarray) -> "Events":
+        """Take in the next snapshots, with their estimates' status."""
         times, before, self._lasting = situation.known.timestamps, self._lasting, {}
-        for key, rows, probability in _found(situation):
+        for key, rows, probability in chain(_found(situation), _changes(situation, status)):
             if rows[0] or (event := before.get(key)) is None:
                 event = dict(zip(("kind", "line", "bus", "customers"), key, strict=True))
                 event |= {"start": times[rows[0]], "probability": 0.0, "detail": DETAILS[key[0]]}
+                if key[0] == "changed":
+                    moved = _moved(situation, rows)
+                    event |= {
+                        "bus": next(iter(moved), None),
+                        "customers": len(moved),
+                        "detail": DETAILS["changed"].format(listing(moved) or "unknown"),
+                    }
                 self._events.append(event)
             event |= {"end": times[rows[-1]], "probability": max(round(probability, 3), event["probability"])}
             if rows[-1] == len(times) - 1:
@@ -48,7 +61,7 @@ class Events:
         """One for each kind that there is."""
         lines, table = [], self.table() if self._events else None
         for kind, some in () if table is None else table.groupby("kind"):
-            places = ", ".join(some["line"].value_counts().index[:3])
+            places = ", ".join(some["line"].fillna("bus " + some["bus"].astype(str)).value_counts().index[:3])
             lines.append(f"Events of the kind {kind}: {len(some):,}, most often at {places}.")
         return lines
 
@@ -61,7 +74,7 @@ def _found(situation: Situation) -> Iterator[tuple[tuple, np.ndarray, float]]:
         has_it = np.array([change in one for one in operated.configurations])
         if change.kind == "tap" or not len(rows := np.flatnonzero(has_it[best])):
             continue
-        for run in np.split(rows, 1 + np.flatnonzero(np.diff(rows) > 1)):
+        for run in _runs(rows):
             probability = float(operated.probabilities[run][:, has_it].sum(axis=1).max())
             found = situation.twins.configured(operated.configurations[best[run[0]]])
             dead = [layout.nodes[load].bus for load in layout.loads if found and found.is_dead[load]]
@@ -71,3 +84,24 @@ def _found(situation: Situation) -> Iterator[tuple[tuple, np.ndarray, float]]:
     for one in situation.dark:
         kind, probability = ("outage", one.probability) if one.probability > 0.5 else ("silent", 1 - one.probability)
         yield (kind, one.group.outage.label, one.group.bus, one.group.customers), one.rows, probability
+
+
+def _changes(situation: Situation, status: np.ndarray) -> Iterator[tuple[tuple, np.ndarray, float]]:
+    """The same for what no configuration explains. A snapshot that hardly any meter read is suspect for that reason."""
+    if len(rows := np.flatnonzero((status == Status.suspect) & situation.is_usual)) >= LEAST_CHANGED:
+        for run in _runs(rows[~np.isnan(situation.known.values[rows]).all(axis=1)]):
+            if len(run) >= LEAST_CHANGED:
+                yield ("changed", None, None, None), run, 1.0
+
+
+def _moved(situation: Situation, rows: np.ndarray) -> list[str]:
+    """The buses whose voltmeters lie at least half as far from the power flow of the loads as the furthest does."""
+    twin, known = situation.twins.usual, situation.known.rows(rows)
+    columns, flow_pu = twin.problem.voltage_columns[:, 0], twin.solver("inputs")(*known.arrays).states[0]
+    read_pu = np.where(columns < 0, np.nan, known.values[:, columns] / (1 + twin.problem.node_meters.gains))
+    moves = pd.DataFrame(read_pu - flow_pu, columns=[node.bus for node in twin.layout.nodes]).median().abs()
+    return list(dict.fromkeys(moves[moves > moves.max() / 2].sort_values(ascending=False).index))
+
+
+def _runs(rows: np.ndarray) -> list[np.ndarray]:
+    return np.split(rows, 1 + np.flatnonzero(np.diff(rows) > 1))

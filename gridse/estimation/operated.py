@@ -3,13 +3,18 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
-from gridse.estimation.twins import Twins
+from gridse.estimation.twins import LOST_COST, Twins
 from gridse.network.switching import USUAL, Change, Configuration
 from gridse.tables.snapshots import Snapshots
 
 # Costs are minus twice a log-probability. A feeder is switched about once in ten thousand snapshots.
 OPERATION_COST = 2 * np.log(1e4)
+# That of one which a reading has just told of.
+TOLD_COST = 2 * np.log(10)
+# A configuration that was read is also tried so many snapshots before and after.
+NEAR_SNAPSHOTS = 24
 # For each snapshot away from the usual, since the twin's own errors last and would add up to any odds.
 AWAY_COST = 2.0
 # About one telemetered state in a hundred is wrong.
@@ -34,7 +39,7 @@ class Operated:
 
 
 def operated(twins: Twins, known: Snapshots, states: Snapshots, is_blind: np.ndarray) -> Operated:
-    """`states` are the readings of switches and taps. In a snapshot that `is_blind`, the other readings do not count."""
+    """`states` are the readings of switches and taps. Where a snapshot `is_blind`, no other reading counts."""
     told, switching = _Told(twins, states), twins.switching
     if not (switching.ties or switching.capacitors or told.configurations):
         return Operated([USUAL], np.ones((len(known), 1)))
@@ -45,10 +50,12 @@ def operated(twins: Twins, known: Snapshots, states: Snapshots, is_blind: np.nda
         if added:
             configurations += added
             for configuration in configurations[len(costs) :]:
-                sigma, cost = twins.misfits(configuration, known, with_cost=True)
+                (sigma, cost), near = np.full((2, len(known)), LOST_COST), told.near(configuration)
+                sigma[near], cost[near] = twins.misfits(configuration, known.rows(near), with_cost=True)
+                cost[near] *= ~is_blind[near]
                 sigmas[len(costs) : len(costs) + 1] = [sigma]
-                costs.append(cost * ~is_blind + told.cost(configuration) + AWAY_COST * told.unread(configuration))
-            probabilities = _smoothed(np.array(costs).T)
+                costs.append(cost + told.cost(configuration) + AWAY_COST * told.unread(configuration))
+            probabilities = _smoothed(np.array(costs).T, told.is_new)
         best = probabilities.argmax(axis=1)
         if not len(rows := _most_surprising(np.where(is_tried, 0, np.array(sigmas)[best, np.arange(len(best))]))):
             break
@@ -73,7 +80,7 @@ def _most_surprising(sigmas: np.ndarray) -> np.ndarray:
 
 
 def _neighbours(twins: Twins, now: Configuration) -> list[Configuration]:
-    """One operation away: a change undone, a capacitor switched, a tie closed, or that and its loop opened elsewhere."""
+    """One operation away: a change undone, a capacitor switched, a tie closed, or a transfer through it."""
     switching = twins.switching
     found = [now - {change} for change in now]
     found += [now ^ {Change("opened" if one.is_on else "closed", one.label)} for one in switching.capacitors]
@@ -89,20 +96,21 @@ def _neighbours(twins: Twins, now: Configuration) -> list[Configuration]:
     return list(dict.fromkeys(one for one in found if one != now))
 
 
-def _smoothed(costs: np.ndarray) -> np.ndarray:
+def _smoothed(costs: np.ndarray, is_told: np.ndarray) -> np.ndarray:
     """Each configuration's probability given all snapshots, if the feeder was as usual before the first."""
     count = costs.shape[1]
     # Scaled so that no likelihood underflows to a history that is impossible.
     likelihoods = np.exp(-np.minimum(costs - costs.min(axis=1, keepdims=True), 400) / 2)
-    moves = np.where(np.eye(count, dtype=bool), 1, np.exp(-OPERATION_COST / 2))
+    moves = np.exp(-np.where(is_told, TOLD_COST, OPERATION_COST) / 2)
     ahead, behind, belief = np.empty_like(costs), np.empty_like(costs), np.eye(count)[0]
     for row, likelihood in enumerate(likelihoods):
-        belief = belief @ moves * likelihood
+        belief = (belief + moves[row] * (1 - belief)) * likelihood
         ahead[row] = belief = belief / belief.sum()
     belief = np.ones(count)
     for row in range(len(costs))[::-1]:
         behind[row] = belief = belief / belief.sum()
-        belief = moves @ (belief * likelihoods[row])
+        belief = belief * likelihoods[row]
+        belief += moves[row] * (belief.sum() - belief)
     return ahead * behind / (ahead * behind).sum(axis=1, keepdims=True)
 
 
@@ -114,11 +122,27 @@ class _Told:
         for channel, values in zip(states.channels, states.values.T, strict=True):
             if change := twins.switching.change_of(channel, twins.usual.problem.grid.labels):
                 self._columns[change.label] = change.kind, values
-        self.configurations: list[Configuration] = []
-        if self._columns:
-            rows = np.unique(np.nan_to_num([values for _, values in self._columns.values()], nan=np.inf), axis=1).T
-            said = (frozenset(filter(None, map(self._change, self._columns, row.tolist()))) for row in rows)
-            self.configurations = [one for one in dict.fromkeys(said) if one]
+        self._rows: dict[Configuration, list[int]] = {}
+        self.is_new = np.zeros(len(states), dtype=bool)
+        """Where they say something else than before. A state that is missing is taken to be the last that was read."""
+        last = USUAL
+        table = (
+            pd.DataFrame({label: values for label, (_, values) in self._columns.items()}).ffill()
+            if self._columns
+            else ()
+        )
+        for row, values in enumerate(np.asarray(table).tolist()):
+            said = frozenset(filter(None, map(self._change, self._columns, values)))
+            self._rows.setdefault(said, []).append(row)
+            self.is_new[row], last = said != last, said
+        self.configurations = [one for one in self._rows if one]
+
+    def near(self, configuration: Configuration) -> np.ndarray | slice:
+        """The snapshots to try it in. Taps make too many configurations to try each everywhere."""
+        if not configuration or configuration not in self._rows:
+            return slice(None)
+        rows = np.add.outer(self._rows[configuration], np.arange(-NEAR_SNAPSHOTS, NEAR_SNAPSHOTS + 1))
+        return np.unique(rows.clip(0, self._count - 1))
 
     def cost(self, configuration: Configuration) -> np.ndarray:
         """Of the readings that contradict it."""

@@ -79,7 +79,7 @@ class Outcome:
 
     def events(self) -> pd.DataFrame:
         """The events table."""
-        return Events().add(self.situation).table()
+        return Events().add(self.situation, self.estimate.status).table()
 
     def _columns(self, names: tuple[str, ...]) -> dict[str, np.ndarray]:
         parts = {name: getattr(self.estimate, name).ravel() for name in names}
@@ -89,7 +89,11 @@ class Outcome:
         """What a user should know, one sentence a line."""
         summary = Summary(len(self.nodes))
         summary.add(self.estimate, self.rejected)
-        return summary.sentences(self.explain) + Events().add(self.situation).sentences() + self.caveats()
+        return (
+            summary.sentences(self.explain)
+            + Events().add(self.situation, self.estimate.status).sentences()
+            + self.caveats()
+        )
 
 
 def most_rejected(rejected: pd.DataFrame) -> pd.Series:

@@ -72,7 +72,7 @@ class Situation:
     def likeliest(self) -> dict[Configuration, np.ndarray | slice]:
         """The snapshots of each configuration, with its outages."""
         if len(self.operated.configurations) == 1 and not self.dark:
-            return {USUAL: slice(None)}
+            return {self.operated.configurations[0]: slice(None)}
         each = [self.operated.configurations[number] for number in self.operated.probabilities.argmax(axis=1)]
         for one in self.dark:
             for row in one.rows.tolist() if one.probability > 0.5 else ():

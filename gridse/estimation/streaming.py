@@ -57,7 +57,7 @@ def estimate_file(
     decimal: DecimalMark | None = None,
     timezone: str | None = None,
 ) -> list[str]:
-    """Write the states, `STEM.rejected.csv`, `STEM.events.csv` and any flows, all or none, and return the summary's sentences."""
+    """Write the `output_paths`, all or none, and return the summary's sentences."""
     write = partial(
         _write, estimator, paths=output_paths(out, flows), overwrite=overwrite, method=method, deviations=deviations
     )
@@ -134,7 +134,7 @@ def _write(
             for write in write_flows:
                 write(flows_table(outcome.situation, compact=True))
             summary.add(outcome.estimate, outcome.rejected)
-            events.add(outcome.situation)
+            events.add(outcome.situation, outcome.estimate.status)
         write_table(events.table(), scratch[2])
     return (
         summary.sentences(partial(estimator.explain, sample, deviations))

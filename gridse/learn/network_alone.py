@@ -26,7 +26,7 @@ from gridse.model.layout import FLOW_QUANTITIES, Layout
 from gridse.model.loads import FACTORS, LoadPrior
 from gridse.model.node_meters import NodeMeters
 from gridse.model.problem import GROWTHS, POSSIBLE_PU, Problem, State
-from gridse.model.shared_errors import with_shared_errors
+from gridse.model.shared_errors import LOAD_FACTOR, with_shared_errors
 from gridse.model.trust import Trust
 from gridse.model.wiring import SOURCE_UNBALANCE_PU
 from gridse.network.arrays import Network
@@ -39,8 +39,8 @@ from gridse.tables.weeks import Span
 
 # As shares of a load's rating: its mean, how far it follows the feeder's level, and how far it varies by itself.
 MEAN_SHARE, COMMON_SHARE, OWN_SHARE = 0.7, 0.4, 0.6
-# By what share the lines' impedances may be off: not at all, as in a study; a little; or as in a usual GIS.
-SPREADS = np.array([0.0, GIVEN_STDS[0] / 4, GIVEN_STDS[0]])
+# By what share the lines' impedances may be off: not at all, as in a study, and up to what is usual in a GIS.
+SPREADS = np.array([0.0, 0.25, 0.5, 1.0]) * GIVEN_STDS[0]
 # The prior is tried so many times wider. A bar that grows by less than the second factor owes nothing to it.
 LOOSER, FIXED_GROWTH = 30.0, 1.2
 # A load that the network gives no size is taken to drop this along all of its lines.
@@ -100,14 +100,14 @@ def judged_by(network: Network | PhaseNetwork, learned: Learned, known: Snapshot
     costs = np.array([one.misfits(USUAL, known, with_cost=True)[1] for one in twins])
     # An error of the lines is the same in every snapshot, and the median is deaf to a few that were switched.
     odds = softmax(-np.median(costs - costs[0], axis=1) * np.sqrt(len(known)) / 2)
-    best, spread = int(np.argmax(odds * [2, 1, 1])), np.sqrt(odds @ np.square(SPREADS))
-    problem, unseen = problems[best], max(spread**2 - SPREADS[best] ** 2, 0)
-    variance, doubt = (
-        unseen * np.square([moves_pu.real, moves_pu.imag]).mean(axis=2)[:, : len(problem.nodes)],
-        problem.doubt.copy(),
-    )
-    doubt[:, 1, 0] += variance[1] * np.isnan(known.values[:, problem.voltage_columns[:, 1]]).all(axis=0)
-    problem = replace(problem, doubt=doubt, node_meters=replace(problem.node_meters, blind_variance=variance[0]))
+    best, spread = int(np.argmax(odds * np.where(SPREADS, 1, 2))), np.sqrt(odds @ np.square(SPREADS))
+    problem, doubt = problems[best], problems[best].doubt.copy()
+    variance = np.square([moves_pu.real, moves_pu.imag]).mean(axis=2)[:, : len(problem.nodes)] * LOAD_FACTOR**2
+    # Magnitudes say little of the reactances that move the angles, so unread angles keep the widest spread.
+    is_unread = np.isnan(known.values[:, problem.voltage_columns[:, 1]]).all(axis=0)
+    doubt[:, 1, 0] += (SPREADS[-1] ** 2 - SPREADS[best] ** 2) * variance[1] * is_unread
+    meters = replace(problem.node_meters, blind_variance=max(spread**2 - SPREADS[best] ** 2, 0) * variance[0])
+    problem = replace(problem, doubt=doubt, node_meters=meters)
     twin = replace(exact, problem=problem, branch_stds=spread * stds, draws=_scaled(draws, spread))
     return replace(learned, model=twin, notes=learned.notes | {"spread": float(SPREADS[best]), "unobservable": held})
 
@@ -171,9 +171,9 @@ def _line_errors(network: PhaseNetwork) -> tuple[Draws, np.ndarray]:
     owners = np.append(bundles, bundles[grid.coupling.mutuals[:, 0]])
     z_pu = grid.impedances_pu * np.isin(owners, bundles[network.lines])
     lengths = np.random.default_rng(0).standard_normal((bundles.max() + 1, COUNT))[owners]
-    none = np.zeros((len(grid.shunt_pu), COUNT), complex), np.zeros(COUNT), np.zeros((len(grid.sources), COUNT))
+    none = np.zeros((len(grid.shunt_pu), COUNT), np.complex64), np.zeros(COUNT), np.zeros((len(grid.sources), COUNT))
     return Draws(z_pu[:, None] * lengths, *none), np.abs([z_pu.real, z_pu.imag, 0 * z_pu]).T[: len(bundles)]
 
 
 def _scaled(draws: Draws, spread: float) -> Draws:
-    return replace(draws, z_pu=spread * draws.z_pu)
+    return replace(draws, z_pu=(spread * draws.z_pu).astype(np.complex64))

@@ -29,7 +29,7 @@ Dataset = dict[str, np.ndarray]
 
 
 def pgm_readings(data: Dataset) -> pd.DataFrame:
-    """Phases are averaged or summed, several sensors of one figure are weighed, and a node's appliances are added up."""
+    """Phases are averaged or summed, sensors of one figure are weighed, and a node's appliances are added up."""
     voltages = _voltages(data)
     sources = [source for source in data.get("source", ()) if source["status"]]
     at_source = Channel("va_degree", str(sources[0]["node"])) if sources else None

@@ -11,7 +11,7 @@ from gridse.model.problem import LEAST_EVIDENCE, TIE_PU, WEAK_SOURCE_PU, Problem
 from gridse.network.tree import Role, Tree
 from gridse.solve.analytic import Analytic
 
-# A step errs by about its square, so these leave a tenth of a good estimate's error, and nothing that float64 shows.
+# A step errs by a few times its square: at worst a fifth of a good estimate's error, and nothing that float64 shows.
 TOLERANCE_PU = {np.float32: 3e-3, np.float64: 1e-6}
 # Each sweep shrinks the power flow's error by about the feeder's voltage drop, so it leaves a tenth of its own change.
 SWEEP_TOLERANCE_PU, MOST_SWEEPS = {np.float32: 1e-4, np.float64: 1e-9}, 12

@@ -139,7 +139,8 @@ def test_the_states_keep_their_released_columns_first_and_serve_as_readings(worl
     estimator = world.estimator
     states = estimator.estimate(world.held_out.rows(slice(5)).read("smart").to_table())
     assert " ".join(states) == (
-        "timestamp bus vm_pu va_degree vm_pu_std va_degree_std residual status p_mw q_mvar p_mw_std q_mvar_std"
+        "timestamp bus vm_pu va_degree vm_pu_std va_degree_std residual status p_mw q_mvar p_mw_std q_mvar_std "
+        "energised"
     )
     pd.testing.assert_frame_equal(estimator.forward(states), estimator.forward(states.iloc[:, :4]))
     again = estimator.assess(states)

@@ -100,3 +100,12 @@ def test_a_transfer_is_predicted_before_it_is_made(model, gridse, tmp_path):
         row for row in json.loads((tmp_path / "what/results.json").read_text())["loading"] if row["line"] == "Sw7"
     )
     assert tie["peak_a_before"] == 0 < tie["peak_a_after"]
+
+
+def test_without_a_network_a_new_configuration_is_named_with_those_who_moved(ieee123):
+    days = simulate(
+        "ieee123", replace(ieee123.history.scenario, hours=48, meters="smart", **TRANSFER | {"switch_hour": 24})
+    )
+    events = ieee123.estimator.assess(days.readings).events()
+    assert set(events.kind) == {"changed"} and events.start[0] == days.exact.timestamps[24]
+    assert events.bus[0] in {str(bus) for bus in range(101, 115)}  # those behind Sw5

@@ -32,6 +32,7 @@ def test_the_states_table_and_the_order_of_rows(bus8, table):
         "q_mvar",
         "p_mw_std",
         "q_mvar_std",
+        "energised",
     ]
     assert len(states) == 48 * 8 and set(states.status) == {"ok"}
     pd.testing.assert_frame_equal(bus8.estimator.estimate(table.sample(frac=1, random_state=0)), states)

@@ -19,6 +19,7 @@ OUTPUTS = {
     "model.meters.csv",
     "states.parquet",
     "states.rejected.csv",
+    "states.events.csv",
     "fleet.json",
 }
 OPTIONS = Options(Settings(steps=20), device="cpu")

@@ -88,7 +88,6 @@ def test_a_circuits_own_pv_grows_with_the_scale(pv_scale):
 @pytest.mark.parametrize(
     ("script", "cause"),
     [
-        (SMALL, "lacks base voltages"),
         ("New Nonsense.x", "OpenDSS cannot use"),
         ("", "OpenDSS cannot use"),
         (SMALL.replace("New Load", "!") + BASES, "no load"),
@@ -97,7 +96,7 @@ def test_a_circuits_own_pv_grows_with_the_scale(pv_scale):
 def test_a_faulty_script_is_named(tmp_path, script, cause):
     (tmp_path / "bad.dss").write_text(script)
     with pytest.raises(InputError, match=cause):
-        open_feeder(tmp_path / "bad.dss")
+        simulate(tmp_path / "bad.dss", Scenario(hours=2))
 
 
 @pytest.mark.parametrize(("path", "nodes"), [("ieee13/IEEE13Nodeckt.dss", 41), ("ieee123/IEEE123Master.dss", 278)])

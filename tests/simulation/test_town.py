@@ -59,7 +59,7 @@ def test_the_fixed_map_is_solved_both_ways_with_few_new_entries(town, monkeypatc
         growths.append(factors.nnz / matrix.nnz)
         return factors
 
-    monkeypatch.setattr(sparse_map, "splu", counted_splu)
+    monkeypatch.setattr("gridse.equations.splu", counted_splu)
     network, count = town.network, len(town.nodes)
     v_pu = np.array([town.wiring.phasor_v(node) for node in town.nodes]) / (1000 * network.base_kv)
     loads = np.flatnonzero(network.rated_mva)

@@ -75,7 +75,7 @@ def of_circuit(name):
 
 def of_net(name):
     feeder = Feeder.from_net(NETS[name](), name)
-    network, net = feeder.network, feeder.net
+    network, net = replace(feeder.network, end_nodes=None), feeder.net  # closed switches as one point
     grid, results = Grid.of(network, network.nodes, network.sources), net.res_bus.loc[feeder.bus_labels.index].copy()
     results["q_mvar"] -= net.res_shunt.q_mvar.groupby(net.shunt.bus).sum().reindex(results.index, fill_value=0)
     results["va_degree"] -= net.ext_grid.va_degree.iloc[0]

@@ -40,7 +40,7 @@ def assert_close(found, expected):
 @pytest.mark.parametrize("name", MODELS)
 def test_a_model_gives_the_states_and_flows_that_it_gave(name):
     estimator, readings, states = opened(name), stored(name, "readings"), stored(name, "states")
-    assert_close(estimator.estimate(readings), states)
+    assert_close(estimator.estimate(readings).drop(columns="energised"), states)
     assert_close(estimator.flows(readings), stored(name, "flows"))
     analytic = estimator.estimate(readings, "analytic")
     np.testing.assert_allclose(analytic.vm_pu, states.analytic_vm_pu, rtol=0, atol=VM_TOLERANCE_PU)

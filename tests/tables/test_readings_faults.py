@@ -46,7 +46,7 @@ FAULTS = [
     ("timestamp,bus,p_mw\n2024-11-03 01:00,1,2\n2024-11-03 01:00,1,3\n", "daylight saving"),
     ("bus,vm_pu\n1,4.16\n2,230\n3,0.4\n", r"kV or volts.*buses 1 \(about 4.16\), 2 \(about 230\), 3 "),
     ("measurement_type,element,value\nv,0,1\n", "no column element_type"),
-    (MEASUREMENTS + "ia,line,0,1,0.1,to\n", "measurement_type must be .* not 'ia': row 3"),
+    (MEASUREMENTS + "ix,line,0,1,0.1,to\n", "measurement_type must be .* not 'ix': row 3"),
     (MEASUREMENTS + "p,load,0,1,0.1,\n", "element_type must be .* not 'load': row 3"),
     (MEASUREMENTS + "p,line,0,1,0.1,4\n", "line's side must be from or to, not '4': row 3"),
     (MEASUREMENTS + "p,trafo,0,1,0.1,\n", "trafo's side must be hv or lv.*: row 3"),
