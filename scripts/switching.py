@@ -97,9 +97,7 @@ def transfers(world):
         covers.append(cover)
         print(f"  {switch} for {tie}: right {rights[-1]:.0%}, error x{ratios[-1]:.2f}, covered {cover:.0%}")
     print(f"transfers: right in {np.mean(rights):.1%} of snapshots; live, within four, {np.mean(quick):.0%}")
-    print(
-        f"  error of magnitudes {np.mean(ratios):.2f} times the usual {usual_pu:.1e} pu; bars cover {np.mean(covers):.1%}"
-    )
+    print(f"  error {np.mean(ratios):.2f} times the usual {usual_pu:.1e} pu; bars cover {np.mean(covers):.1%}")
 
 
 def outages(world):

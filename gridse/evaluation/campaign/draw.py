@@ -11,6 +11,7 @@ from gridse.evaluation.campaign.conditions import Conditions, draw_conditions
 from gridse.evaluation.campaign.design import SOURCE, Design
 from gridse.evaluation.campaign.feeder import draw_feeder
 from gridse.evaluation.campaign.hours import Hours, draw_hours
+from gridse.evaluation.campaign.interrupting import interruptions_found
 from gridse.evaluation.campaign.meters import draw_readings
 from gridse.evaluation.campaign.on_file import network_on_file
 from gridse.evaluation.campaign.planting import Trial
@@ -40,7 +41,7 @@ class Draw:
     @classmethod
     def of(cls, seed: int, conditions: Conditions) -> "Draw":
         """Each part has random numbers of its own, so that one condition can be changed and the rest kept."""
-        for_feeder, for_hours, for_meters, for_file = np.random.default_rng([seed, conditions.phases]).spawn(4)
+        for_feeder, for_hours, for_meters, for_file = _streams(seed, conditions)
         design = draw_feeder(conditions, for_feeder)
         hours = draw_hours(design, conditions, for_hours)
         design = with_sized_trunk(design, hours, conditions.drop_pu)
@@ -68,10 +69,22 @@ class Draw:
             record["train_seconds"] = time.perf_counter() - start
             record |= score_draw(estimator, self.conditions, self.readings.rows(later), self.truth.rows(later))
             record |= Trial.of(estimator, self.readings.rows(later), np.random.default_rng(self.seed)).record()
+            record |= self._interrupted(estimator)
         except Exception as error:
             kind = "refused" if isinstance(error, GridseError) else f"crashed with {type(error).__name__}"
             record["outcome"] = f"{kind}: {' '.join(str(error).split())}"
         return record
+
+    def _interrupted(self, estimator: Estimator) -> Record:
+        def read(truth: Snapshots) -> Snapshots:
+            return draw_readings(self.design, truth, self.conditions, _streams(self.seed, self.conditions)[2])
+
+        rng = np.random.default_rng(self.seed)
+        return interruptions_found(estimator, self.design, self.conditions, self.hours, self.truth, read, rng)
+
+
+def _streams(seed: int, conditions: Conditions) -> list[np.random.Generator]:
+    return np.random.default_rng([seed, conditions.phases]).spawn(4)
 
 
 def conditions_of(seed: int, phases: int) -> Conditions:

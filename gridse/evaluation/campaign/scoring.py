@@ -17,7 +17,8 @@ from gridse.tables.snapshots import Snapshots
 def score_draw(estimator: Estimator, conditions: Conditions, readings: Snapshots, truth: Snapshots) -> Record:
     """A snapshot without a solution counts as not covered. docs/commands.md explains each figure."""
     table = readings.to_table()
-    estimate = estimator.assess(table).estimate
+    outcome = estimator.assess(table)
+    estimate, events = outcome.estimate, outcome.events()
     # An hour in which no meter reported has no row, and so no estimate.
     has_row = ~np.isnan(readings.values).all(axis=1)
     readings, truth = readings.rows(has_row), truth.rows(has_row)
@@ -46,6 +47,7 @@ def score_draw(estimator: Estimator, conditions: Conditions, readings: Snapshots
         "worst_bus": estimator.nodes[is_covered.mean(axis=0).argmin()].bus,
         "angle_coverage": is_angle_covered[:, [node.bus != SOURCE for node in estimator.nodes]].mean(),
         "bar_over_error": np.nanmedian(estimate.vm_pu_std[:, metered]) / (meters_error_pu or np.nan),
+        "false_events": int((~events["line"].str.contains("capacitor|shunt", na=False)).sum()) if len(events) else 0,
         "ok_share": np.mean(estimate.status == Status.ok),
         "phases_right": np.mean([estimator.nodes[index] in true_nodes for index in metered]),
         "false_findings": len(false_findings),

@@ -14,7 +14,8 @@ from gridse.evaluation.scores import Record
 FIGURES = (
     "nodes meters_error_pu buses_error_pu raw_error_pu phasor_error_pu coverage worst_coverage worst_bus "
     "angle_coverage bar_over_error ok_share phases_right false_findings findings loss_error loss_std "
-    "plain_faults plain_faults_named sure_findings sure_findings_right train_seconds"
+    "plain_faults plain_faults_named sure_findings sure_findings_right "
+    "false_events outage_found silent_found train_seconds"
 )
 COLUMNS = ["seed", *(field.name for field in fields(Conditions)), "outcome", *FIGURES.split()]
 # Each is a query of the table.
@@ -24,6 +25,7 @@ FAILURES = {
     "Under 90% of the snapshots are ok": "ok_share < 0.9",
     "The estimate is worse than the raw meters": "meters_error_pu > raw_error_pu",
     "There is a false finding": "false_findings > 0",
+    "There is a false event": "false_events > 0",
     "The losses are off by over three deviations": "abs(loss_error) > 3 * loss_std",
 }
 PHASE_FAILURES = {
@@ -63,6 +65,8 @@ def summary(table: pd.DataFrame) -> list[str]:
         f"{done['loss_std'].median():.1%}.",
         f"Of {done['plain_faults'].sum():.0f} plain planted faults, {done['plain_faults_named'].sum():.0f} are named. "
         f"Of {done['sure_findings'].sum():.0f} sure findings, {done['sure_findings_right'].sum():.0f} are right.",
+        f"Of {done['outage_found'].count()} outages, {done['outage_found'].sum():.0f} are found, and of as many "
+        f"failures of communication, {done['silent_found'].sum():.0f}.",
         f"The median training took {done['train_seconds'].median():.1f} s.",
     ]
 
