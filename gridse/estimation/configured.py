@@ -1,7 +1,8 @@
 """A twin in another configuration: with ties closed, branches open, capacitors switched or taps moved."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -131,8 +132,19 @@ def configured(twin: Twin, switching: Switching, configuration: Configuration) -
         ),
         _trees=[],
     )
-    changed = replace(twin, problem=problem) if is_usual_tree else _rerouted(twin, problem, grid, kept)
-    return Configured(changed, kept, is_dead, is_idle)
+    if not is_usual_tree:
+        return Configured(_rerouted(twin, problem, grid, kept), kept, is_dead, is_idle)
+    is_shifted = np.append(
+        np.ones(len(usual.tree.tap_branches)), alive[usual.loads.buses[usual.shifted_loads]].repeat(2)
+    )
+    return Configured(
+        replace(twin, problem=problem, other_shifts=partial(_as_usual, twin, is_shifted)), kept, is_dead, is_idle
+    )
+
+
+def _as_usual(twin: Twin, is_shifted: np.ndarray, *readings: Any) -> np.ndarray | None:
+    """The DipDNN never saw an outage, and would take the dead loads for a sign of what the unmetered ones do."""
+    return None if (shifts := twin.expected_shifts(*readings)) is None else shifts * is_shifted
 
 
 def _supplied(grid: Grid, is_closed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

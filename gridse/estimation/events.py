@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gridse.errors import listing
-from gridse.estimation.situation import Situation
+from gridse.estimation.situation import LEAST_PROBABILITY, Situation
 from gridse.network.switching import Change
 from gridse.tables.schema import Status
 
@@ -19,6 +19,7 @@ DETAILS = {
     "silent": "The meters below it were dark, but the other readings show that their load was still there.",
     "changed": "The readings contradict every configuration that the model has. The voltages moved most at bus {}.",
 }
+UNSETTLED = "The meters below it were dark, and the other readings do not settle whether their load was gone."
 # So many suspect snapshots in a row are no passing fault of a meter.
 LEAST_CHANGED = 3
 
@@ -44,6 +45,8 @@ class Events:
                         "customers": len(moved),
                         "detail": DETAILS["changed"].format(listing(moved) or "unknown"),
                     }
+                elif key[0] in ("outage", "silent") and probability < 1 - LEAST_PROBABILITY:
+                    event["detail"] = UNSETTLED
                 self._events.append(event)
             event |= {"end": times[rows[-1]], "probability": max(round(probability, 3), event["probability"])}
             if rows[-1] == len(times) - 1:

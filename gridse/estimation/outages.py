@@ -77,14 +77,12 @@ class Groups:
         for place, branch in zip(row[is_possible].tolist(), self._branches[which[is_possible]].tolist(), strict=True):
             by_row[place].append(branch)
         found = {
-            int(rows[place]): self._groups(branches, dark[place, -1], is_zero[place], p_mw[rows[place]] == 0)
+            int(rows[place]): self._groups(branches, dark[place, -1], is_zero[place])
             for place, branches in by_row.items()
         }
         return {row: groups for row, groups in found.items() if groups}
 
-    def _groups(
-        self, branches: list[int], dark: int, is_zero: np.ndarray, draws_none: np.ndarray
-    ) -> dict[Group, float]:
+    def _groups(self, branches: list[int], dark: int, is_zero: np.ndarray) -> dict[Group, float]:
         """Those of the highest branches that chance does not explain. The phases of one line count together."""
         grid, end, lines = self._twin.problem.grid, 0, defaultdict(list)
         for branch in branches:
@@ -95,7 +93,7 @@ class Groups:
         for label, cut in lines.items():
             own = np.concatenate([np.arange(*self._ranges[:, branch]) for branch in cut])
             # One voltmeter that reads zero has more likely failed.
-            is_told = is_zero[own].sum() + (is_zero & draws_none)[own].sum() > 1
+            is_told = is_zero[own].sum() > 1
             if (
                 chance := 0.0 if is_told else float(_chance(np.array(len(own)), np.array(dark), len(is_zero)))
             ) < CHANCE:

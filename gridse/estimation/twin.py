@@ -74,6 +74,8 @@ class Twin:
     """A twin lacks it only while it is trained."""
     to_shifts: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
     """As in `Analytic`."""
+    other_shifts: Callable[..., np.ndarray | None] | None = None
+    """If given, it takes the place of `expected_shifts`."""
 
     @cached_property
     def frame_rad(self) -> np.ndarray:
@@ -203,6 +205,8 @@ class Twin:
 
     def expected_shifts(self, z: np.ndarray, std: np.ndarray | None, engine: Engine = Kernel) -> np.ndarray | None:
         """Those that move the twin's voltages as far towards the DipDNN's as that has earned trust."""
+        if self.other_shifts is not None:
+            return self.other_shifts(z, std, engine)
         if not len(self.trust.shares):
             return None
         written = {"columns": ()} if engine is Kernel else {}
