@@ -104,7 +104,7 @@ def outages(world):
     """One snapshot's outage or lost communication below each of up to 40 lines, with 3% of the readings lost."""
     grid, tree, model = world.model.twin.problem.grid, world.model.twin.problem.tree, world.model
     lines, found, wrong = (
-        [label for label in dict.fromkeys(grid.labels) if " " not in label and "." not in label],
+        [label for label in dict.fromkeys(grid.labels) if label[0] in "Ll"],
         [],
         [],
     )

@@ -13,7 +13,7 @@ from gridse.tables.snapshots import Snapshots
 OPERATION_COST = 2 * np.log(1e4)
 # That of one which a reading has just told of.
 TOLD_COST = 2 * np.log(10)
-# A configuration that was read is also tried so many snapshots before and after.
+# A configuration is first tried so many snapshots before and after those that speak for it.
 NEAR_SNAPSHOTS = 24
 # For each snapshot away from the usual, since the twin's own errors last and would add up to any odds.
 AWAY_COST = 2.0
@@ -41,33 +41,64 @@ class Operated:
 def operated(twins: Twins, known: Snapshots, states: Snapshots, is_blind: np.ndarray) -> Operated:
     """`states` are the readings of switches and taps. Where a snapshot `is_blind`, no other reading counts."""
     told, switching = _Told(twins, states), twins.switching
-    if not (switching.ties or switching.capacitors or told.configurations):
+    if not (switching.ties or switching.capacitors or any(told.rows)):
         return Operated([USUAL], np.ones((len(known), 1)))
-    configurations, costs = [USUAL], list[np.ndarray]()
-    sigmas, probabilities = [twins.misfits(USUAL, known, with_cost=False)[0]], np.ones((len(known), 1))
-    is_tried, misses, added = is_blind.copy(), 0, told.configurations
+    search, is_tried, misses = _Search(twins, known, told, is_blind), is_blind.copy(), 0
+    search.extend({one: np.array(rows) for one, rows in told.rows.items() if one})
     while misses < MOST_MISSES + len(known) / 1000:
-        if added:
-            configurations += added
-            for configuration in configurations[len(costs) :]:
-                (sigma, cost), near = np.full((2, len(known)), LOST_COST), told.near(configuration)
-                sigma[near], cost[near] = twins.misfits(configuration, known.rows(near), with_cost=True)
-                cost[near] *= ~is_blind[near]
-                sigmas[len(costs) : len(costs) + 1] = [sigma]
-                costs.append(cost + told.cost(configuration) + AWAY_COST * told.unread(configuration))
-            probabilities = _smoothed(np.array(costs).T, told.is_new)
-        best = probabilities.argmax(axis=1)
-        if not len(rows := _most_surprising(np.where(is_tried, 0, np.array(sigmas)[best, np.arange(len(best))]))):
+        configurations, best = list(search.costs), search.probabilities.argmax(axis=1)
+        sigmas = np.array(list(search.sigmas.values()))[best, np.arange(len(best))]
+        if not len(rows := _most_surprising(np.where(is_tried, 0, sigmas))):
             break
         now = configurations[np.bincount(best[rows]).argmax()]
         some = known.rows(rows[~is_tried[rows]][:: 1 + (len(rows) - 1) // TRIED_SNAPSHOTS])
-        rivals = [one for one in _neighbours(twins, now) if one not in configurations]
+        rivals = [
+            one for one in _neighbours(twins, now) if one not in search.costs or np.isnan(search.costs[one][rows]).any()
+        ]
         cost, *others = (twins.misfits(one, some, with_cost=True)[1].sum() for one in (now, *rivals))
         gains = (cost - np.array(others)) * len(rows) / len(some) - AWAY_COST * len(rows)
-        added = [rivals[i] for i in np.argsort(-gains)[:KEPT_RIVALS] if gains[i] > OPERATION_COST / 2]
-        is_tried[rows] |= not added
-        misses += not added
-    return Operated(configurations, probabilities)
+        if added := [rivals[i] for i in np.argsort(-gains)[:KEPT_RIVALS] if gains[i] > OPERATION_COST / 2]:
+            search.extend(dict.fromkeys(added, rows))
+        else:
+            is_tried[rows], misses = True, misses + 1
+    return Operated(list(search.costs), search.probabilities)
+
+
+class _Search:
+    """Each configuration is solved only around the snapshots that speak for it. Its cost is NaN elsewhere."""
+
+    def __init__(self, twins: Twins, known: Snapshots, told: "_Told", is_blind: np.ndarray) -> None:
+        self._twins, self._known, self._told, self._is_blind = twins, known, told, is_blind
+        self.sigmas = {USUAL: twins.misfits(USUAL, known, with_cost=False)[0]}
+        self.costs = {USUAL: np.full(len(known), np.nan)}
+        self.probabilities = np.ones((len(known), 1))
+
+    def extend(self, wanted: dict[Configuration, np.ndarray]) -> None:
+        """Solve them around these rows, and further out for as long as one is the likeliest at its edge."""
+        reach = NEAR_SNAPSHOTS
+        while wanted:
+            for configuration, rows in wanted.items():
+                near = np.unique(np.add.outer(rows, np.arange(-reach, reach + 1)).clip(0, len(self._known) - 1))
+                for one in (USUAL, configuration):
+                    self._solve(one, near)
+            costs = np.array(list(self.costs.values())).T
+            is_solved = ~np.isnan(costs[:, 0])
+            self.probabilities = np.eye(1, costs.shape[1]).repeat(len(costs), axis=0)
+            self.probabilities[is_solved] = _smoothed(
+                np.nan_to_num(costs[is_solved], nan=2 * LOST_COST), self._told.is_new[is_solved]
+            )
+            is_open = np.pad(np.isnan(costs), ((1, 1), (0, 0)))
+            is_edge = (is_open[:-2] | is_open[2:]) & (self.probabilities > 0.5)
+            edges = ((one, np.flatnonzero(at)) for one, at in zip(self.costs, is_edge.T, strict=True) if one)
+            wanted, reach = {one: rows for one, rows in edges if len(rows)}, 2 * reach
+
+    def _solve(self, configuration: Configuration, rows: np.ndarray) -> None:
+        costs, sigmas = (
+            one.setdefault(configuration, np.full(len(self._known), np.nan)) for one in (self.costs, self.sigmas)
+        )
+        if len(rows := rows[np.isnan(costs[rows])]):
+            sigmas[rows], cost = self._twins.misfits(configuration, self._known.rows(rows), with_cost=True)
+            costs[rows] = cost * ~self._is_blind[rows] + self._told.cost(configuration, rows)
 
 
 def _most_surprising(sigmas: np.ndarray) -> np.ndarray:
@@ -118,11 +149,11 @@ class _Told:
     """What the readings of switches and taps say."""
 
     def __init__(self, twins: Twins, states: Snapshots) -> None:
-        self._count, self._columns = len(states), dict[str, tuple[str, np.ndarray]]()
+        self._columns = dict[str, tuple[str, np.ndarray]]()
         for channel, values in zip(states.channels, states.values.T, strict=True):
             if change := twins.switching.change_of(channel, twins.usual.problem.grid.labels):
                 self._columns[change.label] = change.kind, values
-        self._rows: dict[Configuration, list[int]] = {}
+        self.rows: dict[Configuration, list[int]] = {}
         self.is_new = np.zeros(len(states), dtype=bool)
         """Where they say something else than before. A state that is missing is taken to be the last that was read."""
         last = USUAL
@@ -133,31 +164,21 @@ class _Told:
         )
         for row, values in enumerate(np.asarray(table).tolist()):
             said = frozenset(filter(None, map(self._change, self._columns, values)))
-            self._rows.setdefault(said, []).append(row)
+            self.rows.setdefault(said, []).append(row)
             self.is_new[row], last = said != last, said
-        self.configurations = [one for one in self._rows if one]
 
-    def near(self, configuration: Configuration) -> np.ndarray | slice:
-        """The snapshots to try it in. Taps make too many configurations to try each everywhere."""
-        if not configuration or configuration not in self._rows:
-            return slice(None)
-        rows = np.add.outer(self._rows[configuration], np.arange(-NEAR_SNAPSHOTS, NEAR_SNAPSHOTS + 1))
-        return np.unique(rows.clip(0, self._count - 1))
-
-    def cost(self, configuration: Configuration) -> np.ndarray:
-        """Of the readings that contradict it."""
-        cost, changes = np.zeros(self._count), {change.label: change for change in configuration}
-        for label, (kind, values) in self._columns.items():
+    def cost(self, configuration: Configuration, rows: np.ndarray) -> np.ndarray:
+        """Of the readings that contradict it, and of any change that no reading tells of."""
+        changes = {change.label: change for change in configuration}
+        cost = np.full(len(rows), AWAY_COST * bool(changes.keys() - self._columns.keys()))
+        for label, (kind, every) in self._columns.items():
+            values = every[rows]
             if kind == "tap":
-                is_wrong = values != changes[label].position if label in changes else np.ones(self._count, bool)
+                is_wrong = values != (changes[label].position if label in changes else np.nan)
             else:
                 is_wrong = (values == (kind == "closed")) != (label in changes)
             cost += MISREAD_COST * (is_wrong & ~np.isnan(values))
         return cost
-
-    def unread(self, configuration: Configuration) -> bool:
-        """Whether it has a change that no reading tells of."""
-        return any(change.label not in self._columns for change in configuration)
 
     def _change(self, label: str, value: float) -> Change | None:
         kind = self._columns[label][0]

@@ -55,7 +55,7 @@ class Groups:
         is_cuttable = (inside[:, 0] == inside[:, 1]).all(axis=0) & (self._ranges[1] > self._ranges[0])
         self._branches = np.flatnonzero(is_cuttable)[self._spans[0, is_cuttable].argsort()]
         self._buses = problem.grid.bus_labels(problem.nodes)[tree.ends(problem.grid)[1]]
-        self._phases = np.bincount(problem.grid.coupling.bundles)[problem.grid.coupling.bundles]
+        self._metered_phases = np.bincount(problem.grid.coupling.bundles, self._ranges[1] > self._ranges[0]).astype(int)
 
     def __call__(self, known: Snapshots) -> dict[int, dict[Group, float]]:
         """By snapshot, each with how often chance makes one like it.
@@ -69,10 +69,10 @@ class Groups:
         is_zero, meters = (is_dark & (vm_pu < POSSIBLE_PU[0]))[rows], is_dark.shape[1]
         (low, high), dark = self._ranges[:, self._branches], np.pad(is_dark[rows].cumsum(axis=1), ((0, 0), (1, 0)))
         row, which = np.nonzero(dark.take(high, axis=1) - dark.take(low, axis=1) == high - low)
-        most = (high - low)[which] * self._phases[self._branches[which]]
-        is_possible = (_chance(np.minimum(most, dark[row, -1]), dark[row, -1], meters) < CHANCE) | (
-            is_zero.sum(axis=1)[row] > 0
-        )
+        # The phases of a line count together, so each is given the benefit of all dark meters.
+        is_polyphase = self._metered_phases[self._twin.problem.grid.coupling.bundles[self._branches[which]]] > 1
+        most = np.where(is_polyphase, dark[row, -1], (high - low)[which])
+        is_possible = (_chance(most, dark[row, -1], meters) < CHANCE) | (is_zero.sum(axis=1)[row] > 0)
         by_row = defaultdict(list)
         for place, branch in zip(row[is_possible].tolist(), self._branches[which[is_possible]].tolist(), strict=True):
             by_row[place].append(branch)
@@ -85,8 +85,16 @@ class Groups:
     def _groups(self, branches: list[int], dark: int, is_zero: np.ndarray) -> dict[Group, float]:
         """Those of the highest branches that chance does not explain. The phases of one line count together."""
         grid, end, lines = self._twin.problem.grid, 0, defaultdict(list)
-        for branch in branches:
-            if self._spans[0, branch] >= end:
+        # One phase may be dark further up than the others, only because it has no further meter there.
+        bundles, ranges = grid.coupling.bundles[branches], list(map(tuple, self._ranges[:, branches].T.tolist()))
+        is_whole = np.bincount(bundles)[bundles] == self._metered_phases[bundles]
+        of_lines = {
+            span
+            for span, whole, bundle in zip(ranges, is_whole, bundles, strict=True)
+            if whole and self._metered_phases[bundle] > 1
+        }
+        for branch, span, whole in zip(branches, ranges, is_whole, strict=True):
+            if self._spans[0, branch] >= end and (whole or span not in of_lines):
                 end = self._spans[1, branch]
                 lines[grid.labels[branch]].append(branch)
         groups = {}
