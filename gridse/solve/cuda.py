@@ -17,8 +17,8 @@ from gridse.progress import log
 
 SOURCE = Path(__file__).parent / "kernel" / "gpu.cu"
 BLOCK_THREADS = 64
-# A thread needs about 170 registers, so a multiprocessor holds this many threads.
-RESIDENT_THREADS = 384
+# A thread needs 128 registers in float32, so a multiprocessor holds this many threads.
+RESIDENT_THREADS = 512
 # The threads' memory takes at most this share of what is free, which leaves room for the caller's next tensors.
 MEMORY_SHARE = 0.8
 C_TYPES = {np.float32: "float", np.float64: "double"}

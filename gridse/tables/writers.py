@@ -38,12 +38,8 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
     if path.suffix.lower() == ".parquet":
         table.to_parquet(path, index=False)
         return
-    labels = {name: column.astype("category") for name, column in table.select_dtypes(object).items()}
-    marked = {
-        str(name): column.cat.rename_categories(column.cat.categories.astype(str).str.replace(FORMULA, "'", regex=True))
-        for name, column in labels.items()
-    }
-    table.assign(**marked).to_csv(path, index=False)
+    with table_writer(path, None) as write:
+        write(table)
 
 
 def finest_times(times: pd.DatetimeIndex) -> pd.DatetimeIndex:
@@ -53,8 +49,8 @@ def finest_times(times: pd.DatetimeIndex) -> pd.DatetimeIndex:
 
 
 @contextmanager
-def table_writer(path: Path, finest: pd.DatetimeIndex) -> Iterator[Callable[[pd.DataFrame], None]]:
-    """`write_table` for a table that comes in parts. `finest` is the `finest_times` of the whole."""
+def table_writer(path: Path, finest: pd.DatetimeIndex | None) -> Iterator[Callable[[pd.DataFrame], None]]:
+    """`write_table` for a table that comes in parts. `finest` is the `finest_times` of the whole, if it has several."""
     check_ending(path)
     # Arrow's own file: writing to Python's from a second thread would wait for the interpreter's lock at every page.
     with pa.OSFile(os.fsencode(path), "wb") as file, ExitStack() as stack:
@@ -81,7 +77,7 @@ def table_writer(path: Path, finest: pd.DatetimeIndex) -> Iterator[Callable[[pd.
         yield write_parquet if path.suffix.lower() == ".parquet" else write_csv
 
 
-def _csv_lines(table: pd.DataFrame, finest: pd.DatetimeIndex) -> pa.Buffer:
+def _csv_lines(table: pd.DataFrame, finest: pd.DatetimeIndex | None) -> pa.Buffer:
     # Arrow's own writer quotes all text or none, and pandas' is many times slower.
     cells = list(in_threads(partial(_csv_cells, finest=finest), [column for _, column in table.items()]))
     lines = pc.binary_join_element_wise(*cells, _text(","), null_handling="replace")
@@ -93,7 +89,7 @@ def _text(text: str) -> pa.Scalar:
     return pa.scalar(text, pa.large_string())
 
 
-def _csv_cells(column: pd.Series, finest: pd.DatetimeIndex) -> pa.Array:
+def _csv_cells(column: pd.Series, finest: pd.DatetimeIndex | None) -> pa.Array:
     if column.dtype.kind == "f":
         values = column.to_numpy()
         texts = pa.array(values, from_pandas=True).cast(pa.large_string())
@@ -106,7 +102,7 @@ def _csv_cells(column: pd.Series, finest: pd.DatetimeIndex) -> pa.Array:
     codes, distinct = pd.factorize(column)
     if column.dtype.kind == "M":
         # pandas leaves out the digits that no timestamp needs.
-        labels = distinct.append(finest).astype(str)
+        labels = (distinct if finest is None else distinct.append(finest)).astype(str)
     else:
         labels = distinct.astype(str).str.replace(FORMULA, "'", regex=True)
         labels = labels.where(~labels.str.contains(r'[,"\r\n]'), '"' + labels.str.replace('"', '""') + '"')
