@@ -96,7 +96,6 @@ def validate(
         if faults:
             raise InputError(*faults)
         exact = Snapshots.of(table)
-        exact = exact.rows(~(exact.of_quantities(("vm_pu",)).values == 0).any(axis=1))  # an outage has no error in pu
     validation.validate(findings, read, exact, feeder, baselines=baselines, live=live or ())
     _report(findings, out, overwrite)
 

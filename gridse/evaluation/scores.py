@@ -28,7 +28,9 @@ class Voltages:
         places = {channel.node for channel in snapshots.channels if channel.node and channel.quantity in VOLTAGES}
         spare = {place.bus: place for place in sorted(places - set(nodes), key=str)}
         nodes = [node if node in places else spare.get(node.bus, node) for node in nodes]
-        return cls(*(snapshots.select([node.channel(name) for node in nodes]).values for name in VOLTAGES))
+        vm_pu, va_degree = (snapshots.select([node.channel(name) for node in nodes]).values for name in VOLTAGES)
+        va_degree[vm_pu == 0] = vm_pu[vm_pu == 0] = np.nan  # a bus without supply has no voltage to miss
+        return cls(vm_pu, va_degree)
 
     @classmethod
     def of(cls, estimate: Any) -> "Voltages":

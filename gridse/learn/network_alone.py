@@ -1,7 +1,7 @@
 """A network as a model, with its priors and no history."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from gridse.estimation.configured import mean_currents
 from gridse.estimation.learned import Learned
 from gridse.estimation.twin import Twin
 from gridse.estimation.twins import Twins
+from gridse.invertible import Curve
 from gridse.learn.circuit.placement import Placement
 from gridse.learn.fit.priors.equipment import UNREAD_SOURCE_STD_PU
 from gridse.learn.fit.priors.impedances import GIVEN_STDS
@@ -43,6 +44,8 @@ MEAN_SHARE, COMMON_SHARE, OWN_SHARE = 0.7, 0.4, 0.6
 SPREADS = np.array([0.0, 0.25, 0.5, 1.0]) * GIVEN_STDS[0]
 # The prior is tried so many times wider. A bar that grows by less than the second factor owes nothing to it.
 LOOSER, FIXED_GROWTH = 30.0, 1.2
+# Enough to judge the lines by, whose errors are the same in all.
+JUDGING_SNAPSHOTS = 100
 # A load that the network gives no size is taken to drop this along all of its lines.
 UNRATED_DROP_PU = 0.02
 
@@ -78,7 +81,13 @@ def network_model(network: Network | PhaseNetwork, channels: Sequence[Channel]) 
         sparse.coo_array(equations), picks, twin.prior.mean, twin.power_flow(twin.prior.mean[None])[0][0]
     )
     twin = replace(twin, dipdnn=Inverse(inverse.state | {"columns": layout.dipdnn_columns}), to_shifts=np.zeros((0, 0)))
-    notes = {"settings": vars(Settings()), "snapshots": 0, "readings_set_aside": 0, "has_angles": True, "curve": {}}
+    notes = {
+        "settings": asdict(Settings()),
+        "snapshots": 0,
+        "readings_set_aside": 0,
+        "has_angles": True,
+        "curve": asdict(Curve()),
+    }
     notes |= {
         "network": list(given.notes or getattr(network, "notes", ())),
         "indices": getattr(network, "indices", None),
@@ -92,6 +101,7 @@ def judged_by(network: Network | PhaseNetwork, learned: Learned, known: Snapshot
 
     The likeliest spread shapes the estimate. Any wider one that the readings allow still counts in the bars.
     """
+    known = known.rows(slice(None, None, 1 + len(known) // JUDGING_SNAPSHOTS))
     exact, (draws, stds) = learned.model, _line_errors(_laid_out(network, known.channels)[1])
     moves_pu = draws.moves_pu(exact.problem, mean_currents(exact.problem))
     exact, held = _with_needed_prior(exact, known)

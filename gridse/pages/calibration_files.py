@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pandas as pd
+
 from gridse.errors import listing
 from gridse.estimator import Estimator
 from gridse.files import atomic
@@ -23,6 +25,13 @@ def calibration_paths(model: Path, network: Path) -> list[Path]:
 def write_calibration(feeder: AnyFeeder, estimator: Estimator, paths: list[Path]) -> list[str]:
     """Write both files, and say what changed. A model that does not fit calls nothing wrong."""
     corrections, named_rows = estimator.calibration, slice(None if estimator.is_fit else 0)
+    if not corrections:  # the history was too short to correct anything
+        if isinstance(feeder, Circuit):
+            paths[0].write_text(feeder.script(), encoding="utf-8")
+        else:
+            write_net(feeder.net, paths[0])
+        write_table(pd.DataFrame(columns=["line"]), paths[1])
+        return []
     if isinstance(feeder, Circuit):
         changes = changes_table(feeder, corrections)[named_rows]
         with atomic(paths[0]) as scratch:

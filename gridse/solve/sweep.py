@@ -25,7 +25,7 @@ def linear_equations(grid: Grid, v_pu: np.ndarray, loads: np.ndarray) -> sparse.
     fed = is_fed @ sparse.hstack([by_magnitude, by_angle, 0 * eye[:, grid.sources], eye[:, loads], 1j * eye[:, loads]])
     # Each bus's equations are turned and scaled so that its own magnitude and angle have a coefficient of 1.
     own = np.abs(v_pu) * y_pu.diagonal().conj()
-    fed = sparse.diags_array(1 / own) @ fed
+    fed = sparse.diags_array(1 / np.where(own == 0, 1, own)) @ fed  # a source's unused phase has no branch
     held = sparse.block_diag([eye - is_fed] * 2), -sparse.eye_array(2 * count, format="csc")[:, grid.sources]
     matrix = sparse.vstack([fed.real, -fed.imag]) + sparse.hstack(
         [*held, sparse.csr_array((2 * count, 2 * len(loads)))]

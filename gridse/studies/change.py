@@ -151,7 +151,7 @@ class Response:
     @cached_property
     def _own_variance(self) -> np.ndarray | float:
         """Of each customer's own line. A learned graph lacks one that is lost in its voltmeter's noise."""
-        if self.estimator.calibration:
+        if self.estimator.calibration or "spread" in self.estimator.notes:  # its lines were given
             return 0.0
         problem, loads = self.twin.problem, list(self.layout.loads)
         varying = np.trace(problem.loads.own_covariance[: len(loads)], axis1=1, axis2=2)

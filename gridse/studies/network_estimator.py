@@ -54,12 +54,8 @@ class NetworkEstimator(Estimator):
         if not self._is_suited:
             return self.suited_to(readings, deviations).prepared(readings, deviations)
         known = super().prepared(readings, deviations)
-        stated = (
-            readings.with_default_stds(deviations or Deviations(), ())
-            if readings.of_quantities(("ia_degree",)).channels
-            else None
-        )
-        return known if stated is None else self._with_phasors(known, stated.of_quantities(("ia_degree",)))
+        angles = readings.of_quantities(("ia_degree",)).with_default_stds(deviations or Deviations(), ())
+        return self._with_phasors(known, angles) if angles.channels else known
 
     def caveats(self, readings: Snapshots, deviations: Deviations | None = None) -> list[str]:
         """How far the lines were trusted, and which buses the readings leave to the prior."""

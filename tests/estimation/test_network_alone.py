@@ -172,3 +172,15 @@ def test_an_odd_network_gets_an_answer(oddity):
     net.load = net.load[: int(oddity != "no loads")]
     states = gridse.estimate(net, readings[: 2 + (oddity == "a dead voltmeter")])
     np.testing.assert_allclose(states.vm_pu, [1, 1 - drop_pu], atol=1e-4)
+
+
+def test_the_commands_take_a_network_as_their_model(gridse):
+    gridse("simulate", "--feeder", "bus8", "--hours", 30, "--meters", "smart", "--out", "sim")
+    network, readings = "sim/network.json", "sim/readings.parquet"
+    gridse("train", readings, "--network", network, "--out", "short")
+    for model in (network, "short"):
+        gridse("estimate", model, readings, "--out", "states.csv", "--overwrite")
+        true_pu = pd.read_parquet("sim/truth.parquet").dropna(subset="bus").vm_pu
+        np.testing.assert_allclose(pd.read_csv("states.csv").vm_pu, true_pu, atol=3e-3)
+    for command, *options in (["audit"], ["report"], ["hosting"], ["stress", "--add-pv", "4=100"]):
+        gridse(command, network, readings, *options)
