@@ -325,7 +325,7 @@ class Estimator:
         if branch not in get_args(Branch):
             raise InputError(f"the branch must be mixture, twin or dipdnn, not {branch!r}")
         layout, twin, sources = self.layout, self.twin, len(self.layout.sources)
-        voltages = states.select(layout.voltages).values.copy()
+        voltages = states.select(layout.voltages).values
         if (absent := np.isnan(voltages).any(axis=0)).any():
             raise InputError(f"the states lack {listing(layout.outputs[i] for i in np.flatnonzero(absent))}")
         voltages[:, len(self.nodes) :] = wrapped(np.radians(voltages[:, len(self.nodes) :]) - twin.frame_rad)

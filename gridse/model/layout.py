@@ -16,7 +16,7 @@ from gridse.errors import InputError
 from gridse.model.arrays import wrapped
 from gridse.model.wiring import Shares, Wiring
 from gridse.tables.schema import POWERS, VOLTAGES, Channel, Deviations, Node
-from gridse.tables.snapshots import Snapshots
+from gridse.tables.snapshots import Snapshots, positions_in
 
 FLOW_QUANTITIES = (*POWERS, "i_ka")
 # A medium-voltage feeder that is modelled down to its customers has 22,000 to 34,000.
@@ -142,5 +142,4 @@ class Layout:
         return [self.nodes[i].channel(name) for name in quantities for i in nodes]
 
     def _columns(self, wanted: Sequence[Channel]) -> np.ndarray:
-        position = {channel: index for index, channel in enumerate(self.channels)}
-        return np.array([position.get(channel, -1) for channel in wanted], dtype=int)
+        return positions_in(self.channels, tuple(wanted)).copy()

@@ -14,6 +14,7 @@ from gridse.network.grid import Grid
 from gridse.network.tree import FlowMeter, Role, Tree
 from gridse.network.tree_builder import tree_of
 from gridse.tables.schema import POWERS, VOLTAGES, Channel, Deviations, Node
+from gridse.tables.snapshots import positions_in
 
 GROWTHS = (FACTORS + 1) * (FACTORS + 2) // 2 + 1
 # A source's voltmeter that is finer than this is firm. A substation's voltage wanders by about as much.
@@ -255,8 +256,7 @@ class Problem:
 
     def columns(self, wanted: Sequence[Channel]) -> np.ndarray:
         """Where some channels are, or -1."""
-        position = {channel: index for index, channel in enumerate(self.channels)}
-        return np.array([position.get(channel, -1) for channel in wanted], dtype=int)
+        return positions_in(tuple(self.channels), tuple(wanted)).copy()
 
     def default_stds(self, z: np.ndarray) -> np.ndarray:
         """Of readings that state none."""

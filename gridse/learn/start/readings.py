@@ -10,6 +10,7 @@ from gridse.model.layout import FLOW_QUANTITIES, Layout
 from gridse.model.loads import FACTORS, LoadPrior
 from gridse.model.problem import POSSIBLE_PU
 from gridse.tables.schema import Channel
+from gridse.tables.snapshots import positions_in
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,7 @@ class Readings:
 
     def voltages(self, values: np.ndarray) -> np.ndarray:
         """The columns of the magnitudes and angles [rad], shape (snapshots, 2, nodes)."""
-        position = {channel: index for index, channel in enumerate(self.layout.channels)}
-        columns = np.array([position.get(channel, -1) for channel in self.layout.voltages]).reshape(2, -1)
+        columns = positions_in(self.layout.channels, tuple(self.layout.voltages)).reshape(2, -1)
         return taken(values, columns) * [[1], [np.radians(1)]]
 
     @property
