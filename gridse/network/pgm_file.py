@@ -42,6 +42,8 @@ def pgm_net(data: dict[str, np.ndarray], name: str) -> pp.pandapowerNet:
     if len(data.get("asym_line", ())):
         raise InputError(f"{name} has asymmetric lines, which a balanced network cannot hold; give an OpenDSS circuit")
     net = pp.create_empty_network(name=name, f_hz=FREQUENCY_HZ)
+    # power-grid-model has half of a transformer's magnetising at each end. pandapower's default has it in the middle.
+    pp.set_user_pf_options(net, trafo_model="pi")
     nodes = data.get("node", NONE)
     if not len(nodes):
         raise InputError(f"{name} has no node")
