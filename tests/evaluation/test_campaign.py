@@ -1,5 +1,7 @@
+import copy
 from dataclasses import replace
 
+import networkx as nx
 import numpy as np
 import pandapower as pp
 import pandas as pd
@@ -9,9 +11,11 @@ from support import phasors
 from gridse import InputError, Settings
 from gridse.cli.campaigning import parse_seeds
 from gridse.evaluation.campaign.conditions import Conditions
-from gridse.evaluation.campaign.draw import Draw
+from gridse.evaluation.campaign.draw import Draw, conditions_of
+from gridse.evaluation.campaign.feeder import draw_feeder
 from gridse.evaluation.campaign.on_file import balanced_net
 from gridse.evaluation.campaign.summary import campaign_table, summary
+from gridse.evaluation.campaign.tie import with_tie, with_transfer
 from gridse.evaluation.campaign.truth import true_states
 from gridse.tables.schema import Channel
 
@@ -85,6 +89,68 @@ def test_an_easy_draw_fails_in_no_way(change):
     record = Draw.of(0, replace(Conditions(poles=10, history_days=28), **change)).record(Settings(steps=1))
     assert record["outcome"] == "done" and record["meters_error_pu"] < 0.5 * record["raw_error_pu"]
     assert record["coverage"] > 0.9 and record["phases_right"] == 1 and not record["false_findings"]
+
+
+def test_a_transfer_is_that_of_pandapower_on_the_network_on_file():
+    draw = Draw.of(1, replace(SHORT, poles=24, feeders=2, network="right"))
+    switched = with_transfer(draw.truth, draw.design, draw.conditions, draw.hours, slice(19, 20))
+    truth = switched.rows(slice(19, 20)).to_table().dropna(subset="bus").set_index("bus")
+    net = copy.deepcopy(draw.network.net)
+    assert net.line.name[~net.line.in_service].tolist() == ["tie"]
+    net.line["in_service"] = net.line.name != draw.design.tie.far
+    net.load[["p_mw", "q_mvar"]] = truth.loc[net.bus.name[net.load.bus], ["p_mw", "q_mvar"]].to_numpy()
+    net.ext_grid.vm_pu = truth.vm_pu["source"]
+    pp.runpp(net, numba=False)
+    np.testing.assert_allclose(phasors(net.res_bus), phasors(truth.loc[net.bus.name]), atol=1e-6)
+    assert np.abs(magnitudes(switched) - magnitudes(draw.truth)).max() > 1e-3
+
+
+@pytest.mark.parametrize("network", ["right", "wrong"])
+def test_a_circuit_on_file_has_the_tie(network):
+    draw = Draw.of(0, replace(SHORT, phases=3, level="lv", neutral=True, network=network))
+    (tie,) = draw.network.network.switching.ties
+    assert [(near.bus, far.bus) for near, far in tie.ends] == 3 * [(draw.design.tie.near, draw.design.tie.far)]
+
+
+def test_a_tie_makes_a_loop_without_the_regulator():
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        design = with_tie(draw_feeder(Conditions(poles=40, feeders=2, regulator=True), rng), rng)
+        loop = nx.shortest_path(nx.Graph(list(design.feeding.items())), design.tie.near, design.tie.far)
+        assert len(loop) > 2 and loop[-2] == design.feeding[design.tie.far]
+        (regulator,) = design.transformers
+        assert not {regulator.near, regulator.far} <= set(loop)
+
+
+@pytest.mark.parametrize("ends", [False, True])
+def test_a_transfer_in_the_history_changes_one_stretch_and_nothing_else(ends):
+    plain = replace(SHORT, poles=24, history_days=5)
+    before = Draw.of(1, plain)
+    after = Draw.of(1, replace(plain, transferred_share=0.25, transfer_ends_history=ends))
+    hours = np.flatnonzero((before.readings.values != after.readings.values).any(axis=1))
+    assert hours.tolist() == list(range(hours[0], hours[0] + 30))
+    assert hours[-1] == 119 if ends else hours[-1] < 119
+
+
+def test_a_fifth_of_the_histories_have_a_transfer_but_none_without_a_tie():
+    shares = np.array([conditions_of(seed, 1).transferred_share for seed in range(1000)])
+    assert (shares > 0).mean() == pytest.approx(0.2, abs=0.04)
+    assert shares[shares > 0].min() >= 0.1 and shares.max() <= 0.6
+    draw = Draw.of(0, replace(SHORT, poles=4, transferred_share=0.5))
+    assert draw.design.tie is None and draw.conditions.transferred_share == 0
+
+
+@pytest.mark.parametrize("network", ["right", "none"])
+def test_a_plain_transfer_is_found(network):
+    conditions = Conditions(poles=24, feeders=2, history_days=14, noise_pu=0.0005, network=network)
+    # The buses' errors move together, so one draw's twelve hours are too few to judge the bars by.
+    table = campaign_table([Draw.of(seed, conditions).record(Settings(steps=1)) for seed in range(4)])
+    plain = table[table["transfer_shift_pu"] > 0.003]
+    assert len(plain) and plain["transfer_found"].all()
+    if network == "right":
+        assert plain["transfer_error_ratio"].max() < 1.3 and table["transfer_coverage"].mean() > 0.9
+    words = "with a network" if network == "right" else "without a network"
+    assert f"Of 4 transfers {words}, {table['transfer_found'].sum():.0f} are found." in " ".join(summary(table))
 
 
 def test_a_refusal_is_an_outcome_and_the_summary_names_the_failing_seeds():

@@ -1,6 +1,6 @@
 """The field conditions of one draw. All are ordinary, and none is a faulty meter."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
 import numpy as np
@@ -43,6 +43,9 @@ class Conditions:
     noise: Literal["gaussian", "heavy", "slow"] = "gaussian"
     noise_pu: float = 0.002
 
+    transferred_share: float = 0.0
+    transfer_ends_history: bool = False
+
 
 def draw_conditions(phases: int, rng: np.random.Generator) -> Conditions:
     """The odds are a judgement: each condition must be common enough to meet every other within a hundred draws."""
@@ -61,7 +64,7 @@ def draw_conditions(phases: int, rng: np.random.Generator) -> Conditions:
     head_meter: Literal["none", "bus", "lines"] = one_of("none", "bus", "lines")
     # Without labels, a head meter or a circuit, nothing would say which of the three phases is a.
     needs_labels = phases == 1 or (network == "none" and head_meter == "none")
-    return Conditions(
+    conditions = Conditions(
         phases=phases,
         level="mv" if is_mv else "lv",
         poles=int(rng.integers(16, 56) if phases == 1 else rng.integers(12, 28)),
@@ -92,3 +95,7 @@ def draw_conditions(phases: int, rng: np.random.Generator) -> Conditions:
         noise=one_of("gaussian", "heavy", "slow"),
         noise_pu=one_of(0.0005, 0.001, 0.002),
     )
+    if happens(0.2):
+        share = round(rng.uniform(0.1, 0.6), 2)
+        return replace(conditions, transferred_share=share, transfer_ends_history=happens(0.3))
+    return conditions

@@ -6,11 +6,14 @@ the same as three equal phases.
 
 from dataclasses import dataclass, field, replace
 
+import networkx as nx
 import numpy as np
 
 from gridse.tables.schema import Node
 
 SOURCE = "source"
+# The name of the open line.
+TIE = "tie"
 # OpenDSS's numbers for these conductors. The phases are 1 to 3.
 EARTH, NEUTRAL = 0, 4
 
@@ -72,6 +75,8 @@ class Design:
     transformers: list[Transformer] = field(default_factory=list)
     customers: list[Customer] = field(default_factory=list)
     capacitors_kvar: dict[str, float] = field(default_factory=dict)
+    tie: Line | None = None
+    """It is open. In a transfer it feeds its far bus, and that bus's own line is open."""
 
     @property
     def head(self) -> list[Line]:
@@ -82,6 +87,10 @@ class Design:
     def feeding(self) -> dict[str, str]:
         """The bus that feeds each other bus."""
         return {line.far: line.near for line in self.lines} | {unit.far: unit.near for unit in self.transformers}
+
+    def below(self, bus: str) -> set[str]:
+        """A bus and all that it feeds."""
+        return nx.descendants(nx.DiGraph((near, far) for far, near in self.feeding.items()), bus) | {bus}
 
     def node(self, bus: str, conductor: int) -> Node:
         """As tables name it."""

@@ -1,7 +1,7 @@
 """One draw of the campaign: from a seed to a feeder, its readings, a trained model and that model's figures."""
 
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from gridse.evaluation.campaign.on_file import network_on_file
 from gridse.evaluation.campaign.planting import Trial
 from gridse.evaluation.campaign.scoring import score_draw
 from gridse.evaluation.campaign.sizing import with_sized_trunk
+from gridse.evaluation.campaign.tie import transferred_hours, with_tie, with_transfer
+from gridse.evaluation.campaign.transferring import LAST_HOURS, score_transfer
 from gridse.evaluation.campaign.truth import true_states
 from gridse.evaluation.scores import Record
 from gridse.learn.settings import Settings
@@ -41,11 +43,16 @@ class Draw:
     @classmethod
     def of(cls, seed: int, conditions: Conditions) -> "Draw":
         """Each part has random numbers of its own, so that one condition can be changed and the rest kept."""
-        for_feeder, for_hours, for_meters, for_file = _streams(seed, conditions)
+        for_feeder, for_hours, for_meters, for_file, for_tie = _streams(seed, conditions)
         design = draw_feeder(conditions, for_feeder)
         hours = draw_hours(design, conditions, for_hours)
         design = with_sized_trunk(design, hours, conditions.drop_pu)
+        design = with_tie(design, for_tie)
+        if design.tie is None:
+            conditions = replace(conditions, transferred_share=0.0, transfer_ends_history=False)
         truth = true_states(design, conditions, hours)
+        if conditions.transferred_share:
+            truth = with_transfer(truth, design, conditions, hours, transferred_hours(conditions, for_tie))
         readings = draw_readings(design, truth, conditions, for_meters)
         return cls(seed, conditions, design, hours, truth, readings, network_on_file(design, conditions, for_file))
 
@@ -70,21 +77,29 @@ class Draw:
             record |= score_draw(estimator, self.conditions, self.readings.rows(later), self.truth.rows(later))
             record |= Trial.of(estimator, self.readings.rows(later), np.random.default_rng(self.seed)).record()
             record |= self._interrupted(estimator)
+            record |= self._transferred(estimator)
         except Exception as error:
             kind = "refused" if isinstance(error, GridseError) else f"crashed with {type(error).__name__}"
             record["outcome"] = f"{kind}: {' '.join(str(error).split())}"
         return record
 
-    def _interrupted(self, estimator: Estimator) -> Record:
-        def read(truth: Snapshots) -> Snapshots:
-            return draw_readings(self.design, truth, self.conditions, _streams(self.seed, self.conditions)[2])
+    def _read(self, truth: Snapshots) -> Snapshots:
+        """The readings of other states, with the same meters, noise and gaps."""
+        return draw_readings(self.design, truth, self.conditions, _streams(self.seed, self.conditions)[2])
 
+    def _interrupted(self, estimator: Estimator) -> Record:
         rng = np.random.default_rng(self.seed)
-        return interruptions_found(estimator, self.design, self.conditions, self.hours, self.truth, read, rng)
+        return interruptions_found(estimator, self.design, self.conditions, self.hours, self.truth, self._read, rng)
+
+    def _transferred(self, estimator: Estimator) -> Record:
+        if self.design.tie is None:
+            return {}
+        switched = with_transfer(self.truth, self.design, self.conditions, self.hours, LAST_HOURS)
+        return score_transfer(estimator, self.truth, switched, self._read, has_network=self.network is not None)
 
 
 def _streams(seed: int, conditions: Conditions) -> list[np.random.Generator]:
-    return np.random.default_rng([seed, conditions.phases]).spawn(4)
+    return np.random.default_rng([seed, conditions.phases]).spawn(5)
 
 
 def conditions_of(seed: int, phases: int) -> Conditions:

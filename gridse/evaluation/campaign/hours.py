@@ -39,6 +39,10 @@ class Hours:
         """The hours after the history."""
         return np.arange(len(self.timestamps)) >= len(self.timestamps) - 24 * LATER_DAYS
 
+    def rows(self, rows: slice) -> "Hours":
+        """A stretch of the hours."""
+        return Hours(*(part[rows] for part in vars(self).values()))
+
 
 def draw_hours(design: Design, conditions: Conditions, rng: np.random.Generator) -> Hours:
     """The weather is pvlib's typical year, from the conditions' first day."""

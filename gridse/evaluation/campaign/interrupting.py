@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-import networkx as nx
 import numpy as np
 
 from gridse.estimator import Estimator
@@ -27,11 +26,11 @@ def interruptions_found(
     rng: np.random.Generator,
 ) -> Record:
     """Whether each is listed as what it is. The line that is drawn feeds five customers or more, and at most half."""
-    graph, buses = nx.DiGraph((near, far) for far, near in design.feeding.items()), [c.bus for c in design.customers]
-    parts = [nx.descendants(graph, line.far) | {line.far} for line in design.lines]
+    buses = [customer.bus for customer in design.customers]
+    parts = [design.below(line.far) for line in design.lines]
     if not (parts := [part for part in parts if LEAST_CUSTOMERS <= len(part.intersection(buses)) <= len(buses) / 2]):
         return {}
-    dead, last = parts[rng.integers(len(parts))], Hours(*(part[-HOURS:] for part in vars(hours).values()))
+    dead, last = parts[rng.integers(len(parts))], hours.rows(slice(-HOURS, None))
     is_live, is_on = ~np.isin(buses, list(dead)), last.is_capacitor_on & dead.isdisjoint(design.capacitors_kvar)
     last = replace(last, load_kva=last.load_kva * is_live, pv_kw=last.pv_kw * is_live, is_capacitor_on=is_on)
     cut = replace(truth, values=np.vstack([truth.values[:-HOURS], true_states(design, conditions, last).values]))

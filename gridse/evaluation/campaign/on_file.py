@@ -6,7 +6,7 @@ import numpy as np
 import pandapower as pp
 
 from gridse.evaluation.campaign.conditions import Conditions
-from gridse.evaluation.campaign.design import SOURCE, Design
+from gridse.evaluation.campaign.design import SOURCE, TIE, Design, Line
 from gridse.evaluation.campaign.feeder import USUAL_Q_OVER_P
 from gridse.evaluation.campaign.hours import SET_POINT_PU
 from gridse.evaluation.campaign.script import commands
@@ -35,6 +35,7 @@ def network_on_file(design: Design, conditions: Conditions, rng: np.random.Gener
         lines=[line.without_neutral() for line in design.lines],
         transformers=[replace(unit, tap=1.0) for unit in design.transformers],
         capacitors_kvar=design.capacitors_kvar if is_right else {},
+        tie=None if design.tie is None else _recorded_tie(design.tie, is_right, rng.spawn(1)[0]),
     )
     if design.phases == 3:
         circuit = Circuit.from_script("\n".join(commands(recorded)), "campaign")
@@ -46,6 +47,11 @@ def network_on_file(design: Design, conditions: Conditions, rng: np.random.Gener
     lengths = 1 + LENGTH_ERROR_SHARE * rng.uniform(-1, 1, count)
     sizes = np.where(rng.random(count) < WRONG_SIZE_SHARE, SIZE_FACTOR ** rng.choice([-1, 1], count), 1)
     return feeder.changed(lengths * sizes, lengths)
+
+
+def _recorded_tie(tie: Line, is_right: bool, rng: np.random.Generator) -> Line:
+    length = 1 if is_right else 1 + LENGTH_ERROR_SHARE * rng.uniform(-1, 1)
+    return replace(tie, z_ohm=length * tie.z_ohm).without_neutral()
 
 
 def balanced_net(design: Design) -> pp.pandapowerNet:
@@ -66,6 +72,10 @@ def balanced_net(design: Design) -> pp.pandapowerNet:
         max_i_ka=1.0,
         name=[line.far for line in design.lines],
     )
+    if (tie := design.tie) is not None:
+        r_ohm, x_ohm = tie.z_ohm[0, 0].real, tie.z_ohm[0, 0].imag
+        ends = index[tie.near], index[tie.far]
+        pp.create_line_from_parameters(net, *ends, 1.0, r_ohm, x_ohm, 0.0, 1.0, name=TIE, in_service=False)
     for unit in design.transformers:
         pp.create_transformer_from_parameters(
             net,

@@ -69,7 +69,7 @@ def _false_findings(estimator: Estimator, conditions: Conditions, later: pd.Data
     is_true_kind = {
         "unmetered-load": conditions.unmetered_share > 0,
         "dead": conditions.gap_share > 0,
-        "network-changed": conditions.capacitor == "seasonal",
+        "network-changed": conditions.capacitor == "seasonal" or conditions.transferred_share > 0,
     }
     named = [
         f"{finding.kind}:{finding.bus if pd.notna(finding.bus) else finding.line}"

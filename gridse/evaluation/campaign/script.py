@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gridse.evaluation.campaign.design import EARTH, NEUTRAL, SOURCE, Customer, Design, Line, Transformer
+from gridse.evaluation.campaign.design import EARTH, NEUTRAL, SOURCE, TIE, Customer, Design, Line, Transformer
 from gridse.evaluation.campaign.feeder import USUAL_Q_OVER_P
 from gridse.evaluation.campaign.hours import SET_POINT_PU
 
@@ -20,7 +20,9 @@ def commands(design: Design, *, source_z_pu: complex = STIFF_PU, voltage_depende
     z_ohm = source_z_pu * 1000 * source_kv**2 / sum(customer.mean_kw for customer in design.customers)
     impedance = f"r1={z_ohm.real} x1={z_ohm.imag} r0={z_ohm.real} x0={z_ohm.imag}"
     yield f"New Circuit.campaign phases={design.phases} bus1={SOURCE} basekv={source_kv} pu={SET_POINT_PU} {impedance}"
-    yield from map(_line, design.lines)
+    yield from (_line(line, line.far) for line in design.lines)
+    if design.tie is not None:
+        yield f"{_line(design.tie, TIE)} enabled=no"
     for transformer in design.transformers:
         yield from _transformer(design, transformer)
     for bus, kvar in design.capacitors_kvar.items():
@@ -39,12 +41,12 @@ def connection(design: Design, customer: Customer) -> str:
     return f"phases=1 bus1={bus} kv={design.base_kv[customer.bus]} vminpu=0.5 vmaxpu=1.5"
 
 
-def _line(line: Line) -> str:
+def _line(line: Line, name: str) -> str:
     near = [EARTH if number == NEUTRAL and line.near == SOURCE else number for number in line.conductors]
     ends = f"bus1={_terminal(line.near, near)} bus2={_terminal(line.far, list(line.conductors))}"
     matrices = {"r": line.z_ohm.real, "x": line.z_ohm.imag, "c": np.zeros(line.z_ohm.shape)}
     spelled = " ".join(f"{letter}matrix=[{_lower_triangle(matrix)}]" for letter, matrix in matrices.items())
-    return f"New Line.{line.far} phases={len(line.conductors)} {ends} {spelled} length=1"
+    return f"New Line.{name} phases={len(line.conductors)} {ends} {spelled} length=1"
 
 
 def _terminal(bus: str, conductors: list[int]) -> str:

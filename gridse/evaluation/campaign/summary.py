@@ -15,7 +15,8 @@ FIGURES = (
     "nodes meters_error_pu buses_error_pu raw_error_pu phasor_error_pu coverage worst_coverage worst_bus "
     "angle_coverage bar_over_error ok_share phases_right false_findings findings loss_error loss_std "
     "plain_faults plain_faults_named sure_findings sure_findings_right "
-    "false_events outage_found silent_found train_seconds"
+    "false_events outage_found silent_found "
+    "transfer_found transfer_shift_pu transfer_error_ratio transfer_coverage train_seconds"
 )
 COLUMNS = ["seed", *(field.name for field in fields(Conditions)), "outcome", *FIGURES.split()]
 # Each is a query of the table.
@@ -67,8 +68,29 @@ def summary(table: pd.DataFrame) -> list[str]:
         f"Of {done['sure_findings'].sum():.0f} sure findings, {done['sure_findings_right'].sum():.0f} are right.",
         f"Of {done['outage_found'].count()} outages, {done['outage_found'].sum():.0f} are found, and of as many "
         f"failures of communication, {done['silent_found'].sum():.0f}.",
+        *_transfers(done[done["network"] != "none"], "with a network"),
+        *_transfers(done[done["network"] == "none"], "without a network"),
+        *_transferred_histories(done),
         f"The median training took {done['train_seconds'].median():.1f} s.",
     ]
+
+
+def _transfers(done: pd.DataFrame, words: str) -> list[str]:
+    tried = done.dropna(subset="transfer_found")
+    if tried.empty:
+        return []
+    return [
+        f"Of {len(tried)} transfers {words}, {tried['transfer_found'].sum():.0f} are found. In the median the error "
+        f"is then {tried['transfer_error_ratio'].median():.2f} times the usual. "
+        f"The bars cover {tried['transfer_coverage'].mean():.0%}."
+    ]
+
+
+def _transferred_histories(done: pd.DataFrame) -> list[str]:
+    some = done[done["transferred_share"] > 0]
+    if some.empty:
+        return []
+    return [_share("After a history with a transfer, bars cover under 85%", some.query("coverage < 0.85"), len(some))]
 
 
 def _share(words: str, failing: pd.DataFrame, count: int) -> str:
