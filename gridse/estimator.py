@@ -24,7 +24,6 @@ from gridse.estimation.newcomers import with_newcomers
 from gridse.estimation.outcome import Outcome
 from gridse.estimation.situation import Situation
 from gridse.estimation.twin import Twin
-from gridse.estimation.twins import Twins
 from gridse.estimation.verdict import Verdict
 from gridse.model.arrays import wrapped
 from gridse.model.faults import Fault, fault_sentences, findings_table, without_faults
@@ -53,7 +52,7 @@ class Estimator:
 
     def __init__(self, learned: Learned, device: "str | torch.device" = "auto") -> None:
         self.learned, self._device = learned, device if device in ("auto", "cpu") else _chosen(device)
-        self._twins = Twins(learned.model, learned.habits, learned.switching)
+        self._twins = learned.twins()
         self._is_suited = False
 
     @property
@@ -237,7 +236,7 @@ class Estimator:
         other = copy.copy(self)
         other.learned, other._is_suited = replace(self.learned, faults=tuple(faults), model=twin or self.twin), True
         if other.twin is not self.twin:
-            other._twins = Twins(other.twin, self.learned.habits, self.learned.switching)
+            other._twins = other.learned.twins()
         return other
 
     def verdict(self, readings: Snapshots) -> Verdict:

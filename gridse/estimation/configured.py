@@ -23,6 +23,10 @@ from gridse.solve.solver import Solver
 TIE_STD = 0.2
 # The DipDNN knows the taps only in the usual configuration. Elsewhere they may stand a step or two away.
 LOOSE_TAP_STD = 0.01
+# A tap that nobody reads lies anywhere in a range of 10% either way, and mostly near its middle.
+UNREAD_TAP_STD = 0.04
+# Of a step: what a reading of its position leaves open, since the twin's ratio also holds its voltmeters' errors.
+READ_TAP_STEPS = 0.25
 # What is left of a dead load, so that its prior stays a proper one.
 DEAD_SHARE = 1e-6
 
@@ -33,11 +37,23 @@ class Configured:
 
     twin: Twin
     branches: np.ndarray
-    """For each of the twin's branches, its place among the usual ones and then the ties."""
+    """For each of the twin's branches, its place among the usual ones and then the ties, or -1."""
     is_dead: np.ndarray
     """By bus."""
     idle_meters: np.ndarray
-    """Which of the usual flow meters carry nothing."""
+    """Which of the flow meters of the twin that it was made from carry nothing."""
+
+    @classmethod
+    def of(cls, twin: Twin) -> "Configured":
+        """As it is."""
+        grid, meters = twin.problem.grid, twin.problem.meters
+        is_dead, is_idle = np.zeros(len(grid.shunt_pu), bool), np.zeros(len(meters.channels), bool)
+        return cls(twin, np.arange(len(grid.labels)), is_dead, is_idle)
+
+    def beside(self, usual: Twin) -> "Configured":
+        """For a twin with a graph of its own. Two branches are the same one if they feed the same nodes."""
+        places = {fed: branch for branch, fed in enumerate(_fed_nodes(usual.problem))}
+        return replace(self, branches=np.array([places.get(fed, -1) for fed in _fed_nodes(self.twin.problem)]))
 
     @cached_property
     def loop_branches(self) -> np.ndarray:
@@ -98,10 +114,16 @@ def configured(twin: Twin, switching: Switching, configuration: Configuration) -
     usual, (grid, spans) = twin.problem, with_ties(twin, switching.ties)
     labels, count, ties = np.array(grid.labels), len(usual.grid.labels), [tie.label for tie in switching.ties]
     is_closed, shunt_pu, turns = np.arange(len(labels)) < count, grid.shunt_pu + 0j, grid.branches.turns + 0j
+    z_pu, tap_std, is_told = grid.branches.z_pu.copy(), grid.tap_std.copy(), np.zeros(len(labels), bool)
     for change in sorted(configuration):
-        if change.kind == "tap":
+        if change.kind == "loose":
+            tap_std[labels == change.label] = UNREAD_TAP_STD
+        elif change.kind == "tap":
             tap, own = next(tap for tap in switching.taps if tap.label == change.label), labels == change.label
-            turns[own] *= tap.turns * (1 + tap.step * (change.position - tap.neutral)) ** tap.power / np.abs(turns[own])
+            factor = tap.turns * (1 + tap.step * (change.position - tap.neutral)) ** tap.power / np.abs(turns[own])
+            turns[own] *= factor
+            z_pu[own] /= factor**2 if tap.power < 0 else 1  # the impedance lies on the far side, and follows its tap
+            tap_std[own], is_told[own] = np.minimum(tap_std[own], READ_TAP_STEPS * abs(tap.step)), True
         elif bank := next((one for one in switching.capacitors if one.label == change.label), None):
             shunt_pu[[twin.layout.nodes.index(node) for node in bank.nodes]] += (-1j if bank.is_on else 1j) * bank.mvar
         elif change.kind == "closed":
@@ -114,8 +136,9 @@ def configured(twin: Twin, switching: Switching, configuration: Configuration) -
     grid = replace(
         grid,
         shunt_pu=shunt_pu * alive,
+        tap_std=tap_std,
         branches=replace(
-            grid.branches, turns=turns, y_shunt_pu=grid.branches.y_shunt_pu * alive[grid.branches.to_points]
+            grid.branches, z_pu=z_pu, turns=turns, y_shunt_pu=grid.branches.y_shunt_pu * alive[grid.branches.to_points]
         ),
     )
     meters, is_usual_tree = usual.meters, np.array_equal(kept, np.arange(count))
@@ -134,17 +157,28 @@ def configured(twin: Twin, switching: Switching, configuration: Configuration) -
     )
     if not is_usual_tree:
         return Configured(_rerouted(twin, problem, grid, kept), kept, is_dead, is_idle)
-    is_shifted = np.append(
-        np.ones(len(usual.tree.tap_branches)), alive[usual.loads.buses[usual.shifted_loads]].repeat(2)
-    )
-    return Configured(
-        replace(twin, problem=problem, other_shifts=partial(_as_usual, twin, is_shifted)), kept, is_dead, is_idle
-    )
+    moving, loads = problem.tree.tap_branches, usual.loads.buses[usual.shifted_loads]
+    sources = np.where(is_told[moving], -1, places(usual.tree.tap_branches, count)[moving])
+    of_loads = len(usual.tree.tap_branches) + np.arange(2 * len(loads))
+    sources = np.append(sources, np.where(is_dead[loads].repeat(2), -1, of_loads))
+    twin = replace(twin, problem=problem, other_shifts=partial(_as_usual, twin, sources))
+    return Configured(twin, kept, is_dead, is_idle)
 
 
-def _as_usual(twin: Twin, is_shifted: np.ndarray, *readings: Any) -> np.ndarray | None:
-    """The DipDNN never saw an outage, and would take the dead loads for a sign of what the unmetered ones do."""
-    return None if (shifts := twin.expected_shifts(*readings)) is None else shifts * is_shifted
+def _as_usual(twin: Twin, sources: np.ndarray, *readings: Any) -> np.ndarray | None:
+    """The usual twin's shifts in these columns. A dead load and a tap that is read have the column -1, and none."""
+    shifts = twin.expected_shifts(*readings)
+    return None if shifts is None else np.pad(shifts, ((0, 0), (0, 1))).take(sources, axis=1)
+
+
+def _fed_nodes(problem: Problem) -> list[float]:
+    """For each branch, a figure that stands for the nodes below it. One that feeds none, or lies in a loop, has NaN."""
+    tree, keys = problem.tree, np.zeros(len(problem.tree.parent))
+    keys[problem.node_points] = np.random.default_rng(0).integers(1, 2**32, len(problem.nodes))
+    keys[tree.ties.ravel()] = np.nan
+    for point in np.flatnonzero(tree.parent >= 0)[::-1].tolist():
+        keys[tree.parent[point]] += keys[point]
+    return (np.where(tree.is_reversed, -1, 1) * np.where(keys > 0, keys, np.nan)[tree.branch_points]).tolist()
 
 
 def _supplied(grid: Grid, is_closed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from gridse.errors import listing
 from gridse.estimation.situation import LEAST_PROBABILITY, Situation
+from gridse.model.arrays import runs
 from gridse.network.switching import Change
 from gridse.tables.schema import Status
 
@@ -17,7 +18,9 @@ DETAILS = {
     "closed": "It was closed, and is usually open.",
     "outage": "The meters below it were dark, and the other readings show that their load was gone.",
     "silent": "The meters below it were dark, but the other readings show that their load was still there.",
-    "changed": "The readings contradict every configuration that the model has. The voltages moved most at bus {}.",
+    "tap": "Its tap was not where the model has it, and no reading gave the right position. It was estimated.",
+    "earlier": "The feeder was as the history saw it from {line}. The voltages moved most at bus {moved}.",
+    "changed": "The readings contradict all the model's configurations. The voltages moved most at bus {moved}.",
 }
 UNSETTLED = "The meters below it were dark, and the other readings do not settle whether their load was gone."
 # So many suspect snapshots in a row are no passing fault of a meter.
@@ -38,12 +41,13 @@ class Events:
             if rows[0] or (event := before.get(key)) is None:
                 event = dict(zip(("kind", "line", "bus", "customers"), key, strict=True))
                 event |= {"start": times[rows[0]], "probability": 0.0, "detail": DETAILS[key[0]]}
-                if key[0] == "changed":
+                if key[0] in ("changed", "earlier"):
                     moved = _moved(situation, rows)
                     event |= {
+                        "line": None,
                         "bus": next(iter(moved), None),
                         "customers": len(moved),
-                        "detail": DETAILS["changed"].format(listing(moved) or "unknown"),
+                        "detail": event["detail"].format(line=key[1], moved=listing(moved) or "unknown"),
                     }
                 elif key[0] in ("outage", "silent") and probability < 1 - LEAST_PROBABILITY:
                     event["detail"] = UNSETTLED
@@ -77,11 +81,11 @@ def _found(situation: Situation) -> Iterator[tuple[tuple, np.ndarray, float]]:
         has_it = np.array([change in one for one in operated.configurations])
         if change.kind == "tap" or not len(rows := np.flatnonzero(has_it[best])):
             continue
-        for run in _runs(rows):
+        for run in runs(rows):
             probability = float(operated.probabilities[run][:, has_it].sum(axis=1).max())
             found = situation.twins.configured(operated.configurations[best[run[0]]])
             dead = [layout.nodes[load].bus for load in layout.loads if found and found.is_dead[load]]
-            yield (change.kind, change.label, None, None), run, probability
+            yield ("tap" if change.kind == "loose" else change.kind, change.label, None, None), run, probability
             if dead and change.kind == "opened":
                 yield ("outage", change.label, dead[0], len(set(dead))), run, probability
     for one in situation.dark:
@@ -92,7 +96,7 @@ def _found(situation: Situation) -> Iterator[tuple[tuple, np.ndarray, float]]:
 def _changes(situation: Situation, status: np.ndarray) -> Iterator[tuple[tuple, np.ndarray, float]]:
     """The same for what no configuration explains. A snapshot that hardly any meter read is suspect for that reason."""
     if len(rows := np.flatnonzero((status == Status.suspect) & situation.is_usual)) >= LEAST_CHANGED:
-        for run in _runs(rows[~np.isnan(situation.known.values[rows]).all(axis=1)]):
+        for run in runs(rows[~np.isnan(situation.known.values[rows]).all(axis=1)]):
             if len(run) >= LEAST_CHANGED:
                 yield ("changed", None, None, None), run, 1.0
 
@@ -100,11 +104,5 @@ def _changes(situation: Situation, status: np.ndarray) -> Iterator[tuple[tuple, 
 def _moved(situation: Situation, rows: np.ndarray) -> list[str]:
     """The buses whose voltmeters lie at least half as far from the power flow of the loads as the furthest does."""
     twin, known = situation.twins.usual, situation.known.rows(rows)
-    columns, flow_pu = twin.problem.voltage_columns[:, 0], twin.solver("inputs")(*known.arrays).states[0]
-    read_pu = np.where(columns < 0, np.nan, known.values[:, columns] / (1 + twin.problem.node_meters.gains))
-    moves = pd.DataFrame(read_pu - flow_pu, columns=[node.bus for node in twin.layout.nodes]).median().abs()
+    moves = pd.DataFrame(twin.beyond_flow_pu(*known.arrays), columns=[n.bus for n in twin.layout.nodes]).median().abs()
     return list(dict.fromkeys(moves[moves > moves.max() / 2].sort_values(ascending=False).index))
-
-
-def _runs(rows: np.ndarray) -> list[np.ndarray]:
-    return np.split(rows, 1 + np.flatnonzero(np.diff(rows) > 1))

@@ -5,6 +5,7 @@ from typing import Any
 
 from gridse.errors import listing
 from gridse.estimation.twin import Twin
+from gridse.estimation.twins import Twins
 from gridse.estimation.verdict import is_too_flat
 from gridse.model.faults import MOST_NAMED, Fault, fault_sentences
 from gridse.model.habits import Habits
@@ -31,6 +32,12 @@ class Learned:
     faults: tuple[Fault, ...] = ()
     """What the audit of its history found."""
     switching: Switching = field(default_factory=Switching)
+    earlier: dict[str, Twin] = field(default_factory=dict)
+    """The twins of other states that the history saw and no switch explains, each under the date of its first day."""
+
+    def twins(self) -> Twins:
+        """Of every configuration."""
+        return Twins(self.model, self.habits, self.switching, self.earlier)
 
     @property
     def is_fit(self) -> bool:
@@ -92,6 +99,8 @@ class Learned:
             lines.append(f"Found the phase of {found:,} meters that had none.")
         if len(wrong := self.phase_warnings()) > MOST_NAMED:
             wrong = [*wrong[:MOST_NAMED], f"{len(wrong) - MOST_NAMED:,} more have a wrong phase; see the meters table."]
+        if self.earlier:
+            lines.append(f"The model also knows the feeder as it was from {listing(self.earlier)}.")
         if self.faults:
             lines.append(f"The audit has {len(self.faults):,} findings, which training and estimates allow for:")
         return lines + fault_sentences(self.faults, self.timezone) + model.summary() + wrong

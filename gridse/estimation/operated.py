@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 
 from gridse.estimation.twins import LOST_COST, Twins
+from gridse.model.problem import Detail
 from gridse.network.switching import USUAL, Change, Configuration
+from gridse.solve.solver import is_settled
 from gridse.tables.snapshots import Snapshots
 
 # Costs are minus twice a log-probability. A feeder is switched about once in ten thousand snapshots.
@@ -41,7 +43,7 @@ class Operated:
 def operated(twins: Twins, known: Snapshots, states: Snapshots, is_blind: np.ndarray) -> Operated:
     """`states` are the readings of switches and taps. Where a snapshot `is_blind`, no other reading counts."""
     told, switching = _Told(twins, states), twins.switching
-    if not (switching.ties or switching.capacitors or any(told.rows)):
+    if not (switching.ties or switching.capacitors or switching.taps or twins.earlier or any(told.rows)):
         return Operated([USUAL], np.ones((len(known), 1)))
     search, is_tried, misses = _Search(twins, known, told, is_blind), is_blind.copy(), 0
     search.extend({one: np.array(rows) for one, rows in told.rows.items() if one})
@@ -52,9 +54,8 @@ def operated(twins: Twins, known: Snapshots, states: Snapshots, is_blind: np.nda
             break
         now = configurations[np.bincount(best[rows]).argmax()]
         some = known.rows(rows[~is_tried[rows]][:: 1 + (len(rows) - 1) // TRIED_SNAPSHOTS])
-        rivals = [
-            one for one in _neighbours(twins, now) if one not in search.costs or np.isnan(search.costs[one][rows]).any()
-        ]
+        rivals = [*_neighbours(twins, now), *_loosened(twins, now, some)]
+        rivals = [one for one in rivals if one not in search.costs or np.isnan(search.costs[one][rows]).any()]
         cost, *others = (twins.misfits(one, some, with_cost=True)[1].sum() for one in (now, *rivals))
         gains = (cost - np.array(others)) * len(rows) / len(some) - AWAY_COST * len(rows)
         if added := [rivals[i] for i in np.argsort(-gains)[:KEPT_RIVALS] if gains[i] > OPERATION_COST / 2]:
@@ -84,7 +85,7 @@ class _Search:
             costs = np.array(list(self.costs.values())).T
             is_solved = ~np.isnan(costs[:, 0])
             self.probabilities = np.eye(1, costs.shape[1]).repeat(len(costs), axis=0)
-            self.probabilities[is_solved] = _smoothed(
+            self.probabilities[is_solved] = smoothed(
                 np.nan_to_num(costs[is_solved], nan=2 * LOST_COST), self._told.is_new[is_solved]
             )
             is_open = np.pad(np.isnan(costs), ((1, 1), (0, 0)))
@@ -111,9 +112,11 @@ def _most_surprising(sigmas: np.ndarray) -> np.ndarray:
 
 
 def _neighbours(twins: Twins, now: Configuration) -> list[Configuration]:
-    """One operation away: a change undone, a capacitor switched, a tie closed, or a transfer through it."""
+    """One operation away: a change undone, an earlier state, a capacitor switched, a tie closed, or a transfer."""
     switching = twins.switching
-    found = [now - {change} for change in now]
+    found = [now - {change} for change in now] + [frozenset({Change("earlier", date)}) for date in twins.earlier]
+    if any(change.kind == "earlier" for change in now):
+        return [one for one in found if one != now]
     found += [now ^ {Change("opened" if one.is_on else "closed", one.label)} for one in switching.capacitors]
     names = {branch: name for name, branch in switching.switches.items()}
     for meshed in [now | {Change("closed", tie.label)} for tie in switching.ties] + found[: len(now)]:
@@ -127,7 +130,20 @@ def _neighbours(twins: Twins, now: Configuration) -> list[Configuration]:
     return list(dict.fromkeys(one for one in found if one != now))
 
 
-def _smoothed(costs: np.ndarray, is_told: np.ndarray) -> np.ndarray:
+def _loosened(twins: Twins, now: Configuration, known: Snapshots) -> list[Configuration]:
+    """With one more tap free to be anywhere. A town has a thousand, so only those that promise most are tried."""
+    if not (taps := twins.switching.taps) or twins.configured(now) is None:
+        return []
+    solution, problem = twins.solution(now, known)
+    score, variance = (solution.detail(Detail.ratio_score + n)[problem.tree.branch_points] for n in (0, 1))
+    gains = (np.square(score) / np.maximum(variance, 1e-9))[:, is_settled(solution.figures)].sum(axis=1)
+    by_label = pd.Series(gains, problem.grid.labels).groupby(level=0).sum()
+    labels = by_label.reindex([tap.label for tap in taps]).nlargest(KEPT_RIVALS).index
+    found = [frozenset(one for one in now if one.label != label) | {Change("loose", label)} for label in labels]
+    return [one for one in found if one != now]
+
+
+def smoothed(costs: np.ndarray, is_told: np.ndarray) -> np.ndarray:
     """Each configuration's probability given all snapshots, if the feeder was as usual before the first."""
     count = costs.shape[1]
     # Scaled so that no likelihood underflows to a history that is impossible.
@@ -174,7 +190,8 @@ class _Told:
         for label, (kind, every) in self._columns.items():
             values = every[rows]
             if kind == "tap":
-                is_wrong = values != (changes[label].position if label in changes else np.nan)
+                is_set = label in changes and changes[label].kind == "tap"
+                is_wrong = values != (changes[label].position if is_set else np.nan)
             else:
                 is_wrong = (values == (kind == "closed")) != (label in changes)
             cost += MISREAD_COST * (is_wrong & ~np.isnan(values))

@@ -12,7 +12,7 @@ from gridse.estimation.operated import Operated, operated
 from gridse.estimation.outages import Group
 from gridse.estimation.twins import Twins
 from gridse.model.problem import State
-from gridse.network.switching import USUAL, Configuration
+from gridse.network.switching import TAP_KINDS, USUAL, Configuration
 from gridse.solve.estimate import Estimate, Method
 from gridse.tables.schema import Status
 from gridse.tables.snapshots import Snapshots
@@ -84,9 +84,10 @@ class Situation:
 
     @cached_property
     def is_usual(self) -> np.ndarray:
-        """Which snapshots are in the usual configuration, with every customer supplied."""
+        """Which snapshots are in the usual configuration, with every customer supplied. Taps may be anywhere."""
         is_usual = np.zeros(len(self.known), dtype=bool)
-        is_usual[self.likeliest.get(USUAL, slice(0))] = True
+        for configuration, rows in self.likeliest.items():
+            is_usual[rows] = all(change.kind in TAP_KINDS for change in configuration)
         return is_usual
 
     @cached_property

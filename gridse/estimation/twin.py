@@ -146,6 +146,13 @@ class Twin:
         """The inputs as read, with their gaps filled from the other inputs."""
         return self.inputs_of(self.solver("inputs")(z, std, in_float64=True).states)
 
+    def beyond_flow_pu(self, z: np.ndarray, std: np.ndarray) -> np.ndarray:
+        """What each node's voltmeter reads beyond the power flow of the inputs, or NaN."""
+        columns, solution = self.problem.voltage_columns[:, 0], self.solver("inputs")(z, std)
+        read_pu = np.where(self.problem.is_impossible(z), np.nan, z)[:, columns] / (1 + self.problem.node_meters.gains)
+        is_known = is_settled(solution.figures)[:, None] & (columns >= 0)
+        return np.where(is_known, read_pu - solution.states[State.vm_pu], np.nan)
+
     def power_flow(self, x: np.ndarray, most_steps: int = MOST_STEPS) -> tuple[np.ndarray, np.ndarray]:
         """The voltages that exact inputs give, and which snapshots have a solution."""
         voltages, is_solved = np.empty((len(x), 2 * len(self.layout.nodes))), np.empty(len(x), dtype=bool)

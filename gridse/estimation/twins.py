@@ -1,6 +1,6 @@
 """A model's twin in each configuration and at each time of day, made as it is needed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 
@@ -12,11 +12,11 @@ from gridse.estimation.outages import Group, Groups
 from gridse.estimation.twin import Twin
 from gridse.model.arrays import row_chunks
 from gridse.model.habits import Habits
-from gridse.model.problem import POSSIBLE_PU, Figure
+from gridse.model.problem import POSSIBLE_PU, Figure, Problem, Solution
 from gridse.network.grid import Grid
 from gridse.network.switching import USUAL, Configuration, Switching
 from gridse.solve.estimate import Estimate, Method
-from gridse.solve.solver import MOST_STEPS, is_settled
+from gridse.solve.solver import MOST_STEPS, Solver, is_settled
 from gridse.tables.snapshots import Snapshots
 
 # Costs are minus twice a log-likelihood. This is that of a reading which is plainly wrong, as one in 20,000 is.
@@ -32,8 +32,9 @@ MOST_KEPT_POINTS = 200_000
 class Twins:
     """Readings are `known` ones: in the model's channels, and with their deviations."""
 
-    def __init__(self, twin: Twin, habits: Habits, switching: Switching) -> None:
-        self.usual, self.habits, self.switching = twin, habits, switching
+    def __init__(self, twin: Twin, habits: Habits, switching: Switching, earlier: Mapping[str, Twin]) -> None:
+        self.usual, self.habits, self.switching, self.earlier = twin, habits, switching, earlier
+        self._as_usual = Configured.of(twin)
         self._configured: dict[Configuration, Configured | None] = {}
         self._groups: dict[Configuration, Groups] = {}
         self._twins: dict[tuple[Configuration, int], Twin] = {}
@@ -58,7 +59,9 @@ class Twins:
         if configuration not in self._configured:
             self._make_room(self._configured)
             try:
-                found = configured(self.usual, self.switching, configuration)
+                base, rest = self._base(configuration), frozenset(c for c in configuration if c.kind != "earlier")
+                found = configured(base, self.switching, rest) if rest else Configured.of(base)
+                found = found if base is self.usual else found.beside(self.usual)
                 self._configured[configuration] = found if found.twin.problem.tree else None
             except InputError:
                 self._configured[configuration] = None
@@ -73,15 +76,19 @@ class Twins:
         return Estimate.joined(parts, len(known))
 
     def flows(self, configuration: Configuration, known: Snapshots) -> dict[str, np.ndarray]:
-        """The twin's `flows`, with a column for each branch of the `whole_grid`. One that is open or dead has none."""
+        """The twin's `flows`, with a column for each branch of the `whole_grid`. One that is open or dead has none.
+
+        The flows of a branch that an earlier twin lacks are NaN.
+        """
         found, z, columns = self._found(configuration), self._live(configuration, known), {}
-        grid, count = self.whole_grid, len(self.whole_grid.labels)
-        is_dead = found.is_dead[grid.branches.from_points] | found.is_dead[grid.branches.to_points]
+        own, count = found.twin.problem.grid.branches, len(self.whole_grid.labels)
+        is_live = ~(found.is_dead[own.from_points] | found.is_dead[own.to_points]) & (found.branches >= 0)
+        is_unknown = ~np.isin(np.arange(count), found.branches) & (self._base(configuration) is not self.usual)
         for rows, twin in self._each(configuration, known):
             for name, part in twin.flows(z[rows], known.stds[rows]).items():
                 if name not in ("network_loss_mw", "head_surplus_mw") and (configuration or count > part.shape[1]):
-                    whole = np.full((len(part), count), float(name == "from_pu"))
-                    whole[:, found.branches[~is_dead[found.branches]]] = part[:, ~is_dead[found.branches]]
+                    whole = np.tile(np.where(is_unknown, np.nan, float(name == "from_pu")), (len(part), 1))
+                    whole[:, found.branches[is_live]] = part[:, is_live]
                     part = whole
                 if name not in columns:
                     columns[name] = np.empty((len(known), part.shape[1]))
@@ -115,14 +122,25 @@ class Twins:
                     )
                 misfits[:, some] = np.where(is_settled(figures) & np.isfinite(both), both, LOST_COST)
         if with_cost:
-            misfits[1] += self._idle_cost(found, known) - found.loop_cost
+            misfits[1] += self._idle_cost(configuration, known) - found.loop_cost
         return misfits
 
-    @cached_property
-    def _as_usual(self) -> Configured:
-        grid, meters = self.usual.problem.grid, self.usual.problem.meters
-        is_dead, is_idle = np.zeros(len(grid.shunt_pu), bool), np.zeros(len(meters.channels), bool)
-        return Configured(self.usual, np.arange(len(grid.labels)), is_dead, is_idle)
+    def as_inputs(self, known: Snapshots, estimate: Estimate[np.ndarray]) -> Snapshots:
+        """Its estimated loads and source voltages as the only readings, so that another configuration can have them."""
+        columns, (z, std) = self.usual.layout.input_columns, np.full((2, *known.values.shape), np.nan)
+        stds = np.roll(estimate.states, -2, axis=0)  # each figure's deviation lies two places after it
+        z[:, columns[columns >= 0]] = self.usual.inputs_of(estimate.states)[:, columns >= 0]
+        std[:, columns[columns >= 0]] = self.usual.inputs_of(stds)[:, columns >= 0] + 1e-9
+        return replace(known, values=z, stds=std)
+
+    def solution(self, configuration: Configuration, known: Snapshots) -> tuple[Solution, Problem]:
+        """With its details, but without the loads' habits or a test for bad data. Also returns what was solved."""
+        found, z = self._found(configuration), self._live(configuration, known)
+        problem, shifts = found.without_dead_loads(found.twin.problem), found.twin.expected_shifts(z, known.stds)
+        return Solver(problem)(z, known.stds, shifts, in_float64=True, details=True), problem
+
+    def _base(self, configuration: Configuration) -> Twin:
+        return next((self.earlier[change.label] for change in configuration if change.kind == "earlier"), self.usual)
 
     def _found(self, configuration: Configuration) -> Configured:
         if (found := self.configured(configuration)) is None:
@@ -131,7 +149,7 @@ class Twins:
 
     def _live(self, configuration: Configuration, known: Snapshots) -> np.ndarray:
         """The readings, without those of the dead part."""
-        found, problem = self._found(configuration), self.usual.problem
+        found, problem = self._found(configuration), self._base(configuration).problem
         if not found.is_dead.any():
             return known.values
         dead = (
@@ -140,9 +158,9 @@ class Twins:
         )
         return np.where(np.isin(np.arange(len(known.channels)), np.vstack(dead)), np.nan, known.values)
 
-    def _idle_cost(self, found: Configured, known: Snapshots) -> np.ndarray:
+    def _idle_cost(self, configuration: Configuration, known: Snapshots) -> np.ndarray:
         """Of the readings that the twin does not get: idle meters should read zero, and only dead buses no voltage."""
-        problem = self.usual.problem
+        found, problem = self._found(configuration), self._base(configuration).problem
         z, std = (part[:, problem.meter_columns[found.idle_meters]] for part in known.arrays)
         variance = np.square(std) + problem.meters.variance[found.idle_meters]
         with np.errstate(all="ignore"):
@@ -157,6 +175,8 @@ class Twins:
         columns = columns[(columns >= 0) & self.habits.is_habitual]
         read_shares = (~np.isnan(known.values.take(columns, axis=1))).sum(axis=1) / max(len(columns), 1)
         slots = self.habits.slots(known.timestamps, read_shares)
+        if self._base(configuration) is not self.usual:  # the habits are in the usual twin's factors
+            slots[:] = -1
         for slot in np.unique(slots).tolist() or [-1]:
             if (configuration, slot) not in self._twins:
                 self._make_room(self._twins)

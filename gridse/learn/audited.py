@@ -1,7 +1,7 @@
 """Fit a history without its lasting faults. A twin takes in a part of each, so it only shows when they began."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from gridse.auditing.standing import hidden_loads, with_biases
 from gridse.auditing.telling import CHANGED, bias_words
 from gridse.errors import InputError
 from gridse.estimation.checks import LEAST_HISTORY
+from gridse.estimation.twin import Twin
 from gridse.learn.twin import Fitted
 from gridse.model.faults import Fault, Period, Remedy, without_faults
 from gridse.progress import log
@@ -32,11 +33,18 @@ class Audited:
     fitted: Fitted
     timestamps: pd.DatetimeIndex
     faults: list[Fault]
+    earlier: dict[str, Twin] = field(default_factory=dict)
+    """As in `Learned`."""
 
 
-def fit_audited(history: Snapshots, source_buses: Collection[str], fit: Fit, *, has_network: bool) -> Audited:
-    """A clean history is fitted once. Any other is fitted three times and in a short part, however many its faults."""
-    faults = silent_faults(history, source_buses)
+def fit_audited(
+    history: Snapshots, source_buses: Collection[str], fit: Fit, changes: Sequence[Fault], *, has_network: bool
+) -> Audited:
+    """A clean history is fitted once. Any other is fitted three times and in a short part, however many its faults.
+
+    `changes` are those of the network that are known already.
+    """
+    faults = [*silent_faults(history, source_buses), *changes]
     fitted = fit(sound := _sound(history, faults))
     log.info("Auditing the history")
     if found := _lasting_faults(fitted, sound, fit, has_network):

@@ -40,6 +40,8 @@ def spelled_as(
         switches={name: lines.get(label, label) for name, label in was.switches.items()},
         ties=tuple(replace(tie, ends=tuple((spelt[a], spelt[b]) for a, b in tie.ends)) for tie in was.ties),
         capacitors=tuple(one._replace(nodes=tuple(map(spelt.__getitem__, one.nodes))) for one in was.capacitors),
+        taps=tuple(one._replace(label=lines.get(one.label, one.label)) for one in was.taps),
+        aliases={name: lines.get(label, label) for name, label in was.aliases.items()},
         dead_buses=tuple(buses.get(bus, bus) for bus in was.dead_buses),
     )
     return replace(network, nodes=nodes, grid=grid, switching=switching), [

@@ -13,12 +13,13 @@ from gridse.errors import InputError
 from gridse.estimation.checks import LEAST_HISTORY, history_faults, sample_step
 from gridse.estimation.learned import Learned
 from gridse.invertible import seeded
-from gridse.learn.audited import Audited, fit_audited
+from gridse.learn.audited import Audited
 from gridse.learn.circuit.learning import fit_circuit
 from gridse.learn.dipdnn.learning import with_dipdnn
 from gridse.learn.given_network import fit_network, network_faults, spelled_as
 from gridse.learn.metering import fit_phases
 from gridse.learn.network_alone import judged_by, network_model
+from gridse.learn.periods import Periods
 from gridse.learn.settings import Settings
 from gridse.learn.twin import Fitted, fit_twin
 from gridse.model.layout import MAX_LEARNED_NODES, MAX_NODES, Layout
@@ -29,7 +30,7 @@ from gridse.tables.conventions import Conventions
 from gridse.tables.feeder_zone import feeder_zone
 from gridse.tables.local_time import find_zone
 from gridse.tables.readings import Source, parse_readings, united
-from gridse.tables.schema import MEASURED, Deviations
+from gridse.tables.schema import MEASURED, STATES, Deviations
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import Span
 
@@ -43,6 +44,8 @@ class Checked:
     history: Snapshots
     held_out: Snapshots
     """A sample of the others."""
+    states: Snapshots
+    """The history's readings of switches and taps."""
     span: Span
     """Of the whole history, held-out weeks included."""
     source_buses: list[str]
@@ -95,12 +98,8 @@ def _from_few(network: Network | PhaseNetwork, checked: Checked) -> Learned:
 def fit_feeder(checked: Checked, conventions: Conventions, rng: np.random.Generator, device: torch.device) -> Audited:
     """The twin of a checked history, and that history's lasting faults."""
     fit = partial(_fit, source_buses=checked.source_buses, network=checked.network, conventions=conventions)
-    return fit_audited(
-        checked.history,
-        checked.source_buses,
-        partial(fit, rng=rng, device=device),
-        has_network=checked.network is not None,
-    )
+    fit = partial(fit, rng=rng, device=device)
+    return Periods(fit, checked.source_buses, checked.network is not None, checked.states)(checked.history)
 
 
 def _fit(
@@ -163,6 +162,7 @@ def checked_history(
     idle = () if network is None else {*network.switching.dead_buses}
     ties = () if network is None else {tie.label for tie in network.switching.ties}
     kept = [c for c in history.channels if c.quantity in MEASURED and c.bus not in idle and c.line not in ties]
+    states = history.of_quantities(STATES)
     history = history if len(kept) == len(history.channels) else history.select(kept)
     faults = [
         *faults,
@@ -175,7 +175,7 @@ def checked_history(
     held_out = np.flatnonzero(span.held_out(readings.timestamps))
     sample = conventions.standardise(readings.rows(held_out[:: sample_step(len(held_out))]))
     history, sample = (some.with_default_stds(deviations or Deviations(), source_buses) for some in (history, sample))
-    return Checked(history, sample, span, source_buses, network)
+    return Checked(history, sample, states, span, source_buses, network)
 
 
 def bus_names(buses: str | int | Iterable[str | int]) -> list[str]:

@@ -11,7 +11,6 @@ from scipy.special import softmax
 from gridse.estimation.configured import mean_currents
 from gridse.estimation.learned import Learned
 from gridse.estimation.twin import Twin
-from gridse.estimation.twins import Twins
 from gridse.invertible import Curve
 from gridse.learn.circuit.placement import Placement
 from gridse.learn.fit.priors.equipment import UNREAD_SOURCE_STD_PU
@@ -106,7 +105,7 @@ def judged_by(network: Network | PhaseNetwork, learned: Learned, known: Snapshot
     moves_pu = draws.moves_pu(exact.problem, mean_currents(exact.problem))
     exact, held = _with_needed_prior(exact, known)
     problems = [with_shared_errors(exact.problem, spread * moves_pu) if spread else exact.problem for spread in SPREADS]
-    twins = (Twins(replace(exact, problem=problem), learned.habits, learned.switching) for problem in problems)
+    twins = (replace(learned, model=replace(exact, problem=problem)).twins() for problem in problems)
     costs = np.array([one.misfits(USUAL, known, with_cost=True)[1] for one in twins])
     # An error of the lines is the same in every snapshot, and the median is deaf to a few that were switched.
     odds = softmax(-np.median(costs - costs[0], axis=1) * np.sqrt(len(known)) / 2)

@@ -44,7 +44,7 @@ class Change(NamedTuple):
     """One way in which a configuration differs from the usual one."""
 
     kind: str
-    """`opened`, `closed`, `tap` or `outage`."""
+    """`opened`, `closed`, `outage`, `tap`, `loose` for a tap at any position, or `earlier` for a remembered twin."""
     label: str
     position: float = 0.0
     """Of a tap."""
@@ -54,6 +54,7 @@ class Change(NamedTuple):
 
 Configuration = frozenset[Change]
 USUAL: Configuration = frozenset()
+TAP_KINDS = ("tap", "loose")
 
 
 @dataclass(frozen=True)

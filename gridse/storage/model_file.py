@@ -15,6 +15,7 @@ from gridse.files import atomic
 from gridse.model.habits import Habits
 from gridse.network.switching import Switching
 from gridse.storage.dipdnn import dipdnn_arrays, narrow_arrays, read_dipdnn
+from gridse.storage.earlier import earlier_parts, read_earlier
 from gridse.storage.faults import fault_record, read_fault
 from gridse.storage.format2 import as_format_3
 from gridse.storage.header import Header, header_of, read_layout, read_notes, read_span, sizes_of
@@ -37,6 +38,9 @@ def write_model(learned: Learned, path: str | PathLike[str]) -> None:
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     try:
         check(arrays, BALANCED if learned.layout.is_balanced else THREE_PHASE, sizes_of(learned.layout))
+        if learned.earlier:
+            described["earlier"], more = earlier_parts(learned.earlier)
+            arrays |= more
     except DamageError as error:
         raise GridseError(f"the model is not saved, since it could not be opened again: {error}") from error
     described["sha256"] = checksum(described, arrays)
@@ -101,9 +105,10 @@ def _assemble(header: Header, arrays: Arrays, path: str | PathLike[str]) -> Lear
         return Learned(layout, twin, weight, span, notes, Habits.none(len(twin.problem.loads.buses)))
     if header["format_version"] == 2:
         header, arrays = as_format_3(header, arrays)
+    earlier, arrays = read_earlier(layout, header.get("earlier", []), arrays)
     check(arrays, BALANCED if layout.is_balanced else THREE_PHASE, sizes_of(layout))
     dipdnn, trust = read_dipdnn(layout, arrays)
     twin = read_twin(layout, arrays, header["branches"], trust, dipdnn)
     weight, faults = float(arrays["forward.twin_weight"]), tuple(map(read_fault, header["findings"]))
     habits, switching = read_habits(arrays, header["timezone"]), read_switching(header.get("switching"), layout.nodes)
-    return Learned(layout, twin, weight, span, notes, habits, faults, switching)
+    return Learned(layout, twin, weight, span, notes, habits, faults, switching, earlier)

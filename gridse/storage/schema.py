@@ -146,6 +146,11 @@ TWIN = {
     "envelope.distance": _real(rule=LIMIT),
 }
 
+# The twin of an earlier state of the feeder has these, each behind `earlier.N.`, and those of its phases.
+EARLIER_TWIN = {name: entry for name, entry in TWIN.items() if not name.startswith("habit.")} | {
+    "prior.is_read": EVERY_MODEL["prior.is_read"]
+}
+
 # A three-phase twin has these too. Its buses are single phases, and its branches single conductors.
 PHASES = {
     "bus.site": _indices("buses", into="buses"),

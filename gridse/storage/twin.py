@@ -80,7 +80,7 @@ def draw_arrays(draws: Draws) -> Arrays:
     }
 
 
-def read_twin(layout: Layout, arrays: Arrays, labels: Sequence[str], trust: Trust, dipdnn: Inverse) -> Twin:
+def read_twin(layout: Layout, arrays: Arrays, labels: Sequence[str], trust: Trust, dipdnn: Inverse | None) -> Twin:
     """From arrays that fit the schema. The kernel checks nothing, so they must also make a feeder."""
     grid = _grid(layout, arrays, labels)
     problem = Problem(

@@ -36,13 +36,9 @@ def predict_transfer(
         raise InputError("no snapshot is in the feeder's usual configuration, from which the switching starts")
     before = estimator.assess(readings.rows(is_usual))
     twins, known, now = before.situation.twins, before.situation.known, before.estimate
-    layout, read = estimator.layout, estimator.layout.input_columns >= 0
-    z, std = np.full((2, *known.values.shape), np.nan)
-    z[:, layout.input_columns[read]] = twins.usual.inputs_of(now.states)[:, read]
-    std[:, layout.input_columns[read]] = twins.usual.inputs_of(np.roll(now.states, -2, axis=0))[:, read] + 1e-9
-    inputs = replace(known, values=z, stds=std)
+    layout, inputs = estimator.layout, twins.as_inputs(known, now)
     same, switched = (
-        Situation(twins, inputs, Operated([one], np.ones((len(z), 1))), []) for one in (USUAL, configuration)
+        Situation(twins, inputs, Operated([one], np.ones((len(known), 1))), []) for one in (USUAL, configuration)
     )
     flow, then = same.estimate("refined"), switched.estimate("refined")
     # The twin's error at the usual configuration is in both power flows, and cancels.

@@ -46,7 +46,7 @@ def with_dipdnn(
     notes |= {"dipdnn_failure": taught.failure} if taught.failure else {}
     weight = twin_weight(twin, settings.slope, x, np.where(np.isnan(as_read), states.voltages[is_checked], as_read))
     habits = fit_habits(twin.problem, z, std, times, timezone)
-    return Learned(layout, twin, weight, span, notes, habits, tuple(audited.faults), fitted.switching)
+    return Learned(layout, twin, weight, span, notes, habits, tuple(audited.faults), fitted.switching, audited.earlier)
 
 
 @dataclass(frozen=True)

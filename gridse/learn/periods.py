@@ -1,0 +1,120 @@
+"""Learn from a history in which the feeder was not always in one configuration.
+
+A period that the network's switches explain is brought to the usual configuration, and joins the one fit. Any other
+gets a twin of its own, by which it is recognised when it comes again.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gridse.errors import InputError
+from gridse.estimation.checks import LEAST_HISTORY
+from gridse.estimation.situation import Situation
+from gridse.estimation.twin import Twin
+from gridse.estimation.twins import GROSS_COST, Twins
+from gridse.learn.audited import Audited, Fit, fit_audited, is_present
+from gridse.learn.dipdnn.envelope import with_envelope
+from gridse.learn.dipdnn.learning import estimated_states
+from gridse.learn.switched import as_usual, switched_parts, switching_faults
+from gridse.learn.two_states import state_changes
+from gridse.model.faults import Fault, without_faults
+from gridse.model.habits import Habits
+from gridse.network.switching import Switching
+from gridse.progress import log
+from gridse.tables.local_time import clock_text
+from gridse.tables.snapshots import Snapshots
+from gridse.tables.weeks import DAY, usual_step
+
+# Akaike's, in chi-square, for the resistance, the reactance and the voltmeter's gain that go with a branch.
+BRANCH_PRICE = 6.0
+
+
+@dataclass(frozen=True)
+class Periods:
+    """How to fit a part of a history, and that history's readings of switches."""
+
+    fit: Fit
+    source_buses: Collection[str]
+    has_network: bool
+    states: Snapshots
+
+    def __call__(self, history: Snapshots) -> Audited:
+        """A history in one configuration is fitted as `fit_audited` fits it."""
+        audited = self._by_state(history)
+        switching = replace(audited.fitted.switching, capacitors=(), taps=())  # the fit learns how those move
+        if not switching.ties:
+            return audited
+        # Each state was fitted as if the network were as given. The twin of the one in which it was explains the rest.
+        twins = audited.fitted.twin, *audited.earlier.values()
+        situations = [self._situation(history, audited, twin, switching, {}) for twin in twins]
+        situation = situations[_regrets(situations).argmin() if audited.earlier else 0]
+        if not switched_parts(situation):
+            return audited
+        log.info("The feeder was switched. Fitting all periods as if it had not been")
+        audited = self._by_state(as_usual(history, situation))
+        return replace(audited, faults=audited.faults + switching_faults(situation))
+
+    def _by_state(self, history: Snapshots) -> Audited:
+        """Two states get a twin each if that fits better by more than the further impedances would anyway."""
+        whole = self._audited(history)
+        known = whole.fitted.twin.layout.known(without_faults(history, whole.faults))
+        if not (changes := state_changes(whole.fitted.twin, known.rows(is_present(known.timestamps, whole.faults)))):
+            return whole
+        log.info("The feeder may have had two states. Fitting each")
+        try:
+            apart = self._audited(history, [*(one for one in whole.faults if one.kind == "network-changed"), *changes])
+        except InputError:  # too few meters reported in the last state
+            return whole
+        both = [self._situation(history, one, one.fitted.twin, Switching(), one.earlier) for one in (whole, apart)]
+        whole_cost, apart_cost = _regrets(both)
+        if whole_cost < apart_cost + BRANCH_PRICE * len(apart.fitted.twin.problem.grid.labels):
+            return whole
+        unseen = [one for one in changes if both[1].is_usual[one.period.holds(history.timestamps)].all()]
+        return replace(apart, faults=[one for one in apart.faults if one not in unseen])
+
+    def _audited(self, history: Snapshots, changes: Sequence[Fault] = ()) -> Audited:
+        audited = fit_audited(history, self.source_buses, self.fit, changes, has_network=self.has_network)
+        return replace(audited, earlier=dict(self._earlier_twins(audited, history)))
+
+    def _earlier_twins(self, audited: Audited, history: Snapshots) -> Iterator[tuple[str, Twin]]:
+        """Of the states that the fit left out. One that is too short, or that shows other nodes, gets none."""
+        times = history.timestamps
+        if (is_kept := is_present(times, audited.faults)).all():
+            return
+        sound = without_faults(history, audited.faults)
+        sound = sound.select(sound.rows(is_kept).without_empty_channels().channels)
+        is_changed = defaultdict[tuple, np.ndarray](lambda: np.zeros(len(times), bool))
+        for fault in (one for one in audited.faults if one.kind == "network-changed"):
+            is_changed[fault.places] |= fault.period.holds(times)
+        states = np.unique(list(is_changed.values()), axis=1, return_inverse=True)[1]
+        for state in dict.fromkeys(states[~is_kept]):
+            if len(part := sound.rows(states == state)) < LEAST_HISTORY:
+                continue
+            try:
+                found = self.fit(part)
+            except InputError:  # too few meters reported then
+                continue
+            if found.twin.layout == audited.fitted.twin.layout:
+                seen = estimated_states(found.twin, found.z, found.std * found.std_factors)
+                days, every = len(part) * usual_step(times) / DAY, np.ones(len(seen.rows), bool)
+                twin = with_envelope(found.twin, seen.voltages, seen.distance, every, days)
+                twin = replace(twin, to_shifts=np.zeros((0, twin.problem.shift_count)))
+                yield clock_text(part.timestamps[0], history.timezone), twin
+
+    def _situation(
+        self, history: Snapshots, audited: Audited, twin: Twin, switching: Switching, earlier: dict[str, Twin]
+    ) -> Situation:
+        twins = Twins(twin, Habits.none(len(twin.problem.loads.buses)), switching, earlier)
+        return Situation.of(twins, twin.layout.known(without_faults(history, audited.faults)), self.states)
+
+
+def _regrets(situations: list[Situation]) -> np.ndarray:
+    """Each one's cost beyond the least of each snapshot. No one snapshot counts for more than a gross error."""
+    costs = np.empty((len(situations), len(situations[0].known)))
+    for own, one in zip(costs, situations, strict=True):
+        for configuration, rows in one.likeliest.items():
+            own[rows] = one.twins.misfits(configuration, one.known.rows(rows), with_cost=True)[1]
+    return np.minimum(costs - costs.min(axis=0), GROSS_COST).sum(axis=1)
