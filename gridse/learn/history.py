@@ -99,7 +99,7 @@ def fit_feeder(checked: Checked, conventions: Conventions, rng: np.random.Genera
     """The twin of a checked history, and that history's lasting faults."""
     fit = partial(_fit, source_buses=checked.source_buses, network=checked.network, conventions=conventions)
     fit = partial(fit, rng=rng, device=device)
-    return Periods(fit, checked.source_buses, checked.network is not None, checked.states)(checked.history)
+    return Periods(fit, checked.source_buses, checked.network, checked.states)(checked.history)
 
 
 def _fit(

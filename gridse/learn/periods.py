@@ -18,10 +18,13 @@ from gridse.estimation.twins import GROSS_COST, Twins
 from gridse.learn.audited import Audited, Fit, fit_audited, is_present
 from gridse.learn.dipdnn.envelope import with_envelope
 from gridse.learn.dipdnn.learning import estimated_states
+from gridse.learn.network_alone import judged_by, network_model
 from gridse.learn.switched import as_usual, switched_parts, switching_faults
 from gridse.learn.two_states import state_changes
 from gridse.model.faults import Fault, without_faults
 from gridse.model.habits import Habits
+from gridse.network.arrays import Network
+from gridse.network.phase_network import PhaseNetwork
 from gridse.network.switching import Switching
 from gridse.progress import log
 from gridse.tables.local_time import clock_text
@@ -38,14 +41,13 @@ class Periods:
 
     fit: Fit
     source_buses: Collection[str]
-    has_network: bool
+    network: Network | PhaseNetwork | None
     states: Snapshots
 
     def __call__(self, history: Snapshots) -> Audited:
         """A history in one configuration is fitted as `fit_audited` fits it."""
-        audited = self._by_state(history)
-        switching = replace(audited.fitted.switching, capacitors=(), taps=())  # the fit learns how those move
-        if not switching.ties:
+        audited = self._by_state(self._as_told(history))
+        if not (switching := _of_lines(audited.fitted.switching)).ties:
             return audited
         # Each state was fitted as if the network were as given. The twin of the one in which it was explains the rest.
         twins = audited.fitted.twin, *audited.earlier.values()
@@ -56,6 +58,17 @@ class Periods:
         log.info("The feeder was switched. Fitting all periods as if it had not been")
         audited = self._by_state(as_usual(history, situation))
         return replace(audited, faults=audited.faults + switching_faults(situation))
+
+    def _as_told(self, history: Snapshots) -> Snapshots:
+        """Where the states of switches are read, the network alone can undo the switching roughly."""
+        if self.network is None or not (
+            self.network.switching.ties and self.states.of_quantities(("closed",)).channels
+        ):
+            return history
+        rough = network_model(self.network, history.channels)
+        rough = judged_by(self.network, rough, known := rough.layout.known(history))
+        twins = replace(rough, switching=_of_lines(rough.switching)).twins()
+        return as_usual(history, Situation.of(twins, known, self.states))
 
     def _by_state(self, history: Snapshots) -> Audited:
         """Two states get a twin each if that fits better by more than the further impedances would anyway."""
@@ -76,7 +89,7 @@ class Periods:
         return replace(apart, faults=[one for one in apart.faults if one not in unseen])
 
     def _audited(self, history: Snapshots, changes: Sequence[Fault] = ()) -> Audited:
-        audited = fit_audited(history, self.source_buses, self.fit, changes, has_network=self.has_network)
+        audited = fit_audited(history, self.source_buses, self.fit, changes, has_network=self.network is not None)
         return replace(audited, earlier=dict(self._earlier_twins(audited, history)))
 
     def _earlier_twins(self, audited: Audited, history: Snapshots) -> Iterator[tuple[str, Twin]]:
@@ -109,6 +122,11 @@ class Periods:
     ) -> Situation:
         twins = Twins(twin, Habits.none(len(twin.problem.loads.buses)), switching, earlier)
         return Situation.of(twins, twin.layout.known(without_faults(history, audited.faults)), self.states)
+
+
+def _of_lines(switching: Switching) -> Switching:
+    """The fit itself learns how capacitors and taps move."""
+    return replace(switching, capacitors=(), taps=())
 
 
 def _regrets(situations: list[Situation]) -> np.ndarray:

@@ -113,7 +113,7 @@ def test_power_grid_models_file_gives_its_own_power_flow(sensor, tmp_path):
         "sn": 4e5,
         "uk": 0.04,
         "pk": 4e3,
-        "i0": 0,
+        "i0": 0.02,
         "p0": 0,
         "winding_from": 2,
         "winding_to": 1,

@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 
 import numpy as np
+import pandapower.networks
 import pandas as pd
 import pytest
 from support import QUICK
@@ -11,6 +12,7 @@ from support import QUICK
 import gridse
 from gridse import InputError, Scenario, simulate
 from gridse.estimation.streaming import estimate_file
+from gridse.simulation.simulate import open_feeder
 
 HISTORY, DAY = 900, 24
 SCENARIO = Scenario(HISTORY + 2 * DAY, "smart", seed=5)
@@ -109,3 +111,69 @@ def test_without_a_network_a_new_configuration_is_named_with_those_who_moved(iee
     events = ieee123.estimator.assess(days.readings).events()
     assert set(events.kind) == {"changed"} and events.start[0] == days.exact.timestamps[24]
     assert events.bus[0] in {str(bus) for bus in range(101, 115)}  # those behind Sw5
+
+
+def mixed_history(is_switched):
+    usual, other = (
+        simulate("ieee123", replace(SCENARIO, **changes)).read("smart").rows(slice(HISTORY))
+        for changes in ({}, TRANSFER | {"switch_hour": 0})
+    )
+    values = np.where(is_switched[:, None], other.select(usual.channels).values, usual.values)
+    return replace(usual, values=values)
+
+
+def error_pu(estimator, days):
+    both = beside_truth(estimator.estimate(days.readings), days)
+    return np.sqrt(np.square(both.vm_pu - both.vm_pu_true).mean())
+
+
+def test_a_history_that_is_mostly_switched_is_used_whole_and_dated(model):
+    history = mixed_history(np.arange(HISTORY) >= 200)
+    found = gridse.train(history, network="ieee123", settings=replace(QUICK, steps=10))
+    assert found.notes["snapshots"] == model.notes["snapshots"]
+    findings = found.findings()
+    assert sorted(findings.line) == ["Sw5", "Sw7"] and findings.end.isna().all()
+    assert (findings.start == history.timestamps[200]).all()
+    for days in (later(), later(**TRANSFER | {"switch_hour": 0})):
+        assert error_pu(found, days) < 1.3 * error_pu(model, days)
+
+
+def test_a_history_that_is_switched_throughout_needs_its_switches_read(model):
+    history, wrong = mixed_history(np.ones(HISTORY, bool)), open_feeder("ieee123")
+    wrong = wrong.changed(*np.random.default_rng(0).uniform(0.7, 1.3, (2, len(wrong.line_labels))))
+    told = [
+        pd.DataFrame({"timestamp": history.timestamps, "line": line, "closed": line == "Sw7"})
+        for line in ("Sw5", "Sw7")
+    ]
+    found = gridse.train(pd.concat([history.to_table(), *told]), network=wrong, settings=replace(QUICK, steps=10))
+    assert sorted(found.findings().line) == ["Sw5", "Sw7"]
+    days = later(**TRANSFER | {"switch_hour": 0})
+    assert error_pu(found, days) < 1.3 * error_pu(model, days)
+    assert found.assess(later().readings).events().empty
+
+
+def test_without_a_network_an_earlier_state_is_recognised_again(tmp_path):
+    history = mixed_history(np.arange(HISTORY) < 330)
+    gridse.train(history, "150", settings=replace(QUICK, steps=10)).save(tmp_path / "model")
+    found, days = gridse.load(tmp_path / "model"), later(**TRANSFER)
+    outcome = found.assess(days.readings)
+    assert outcome.events()[["kind", "start"]].values.tolist() == [["earlier", days.exact.timestamps[DAY]]]
+    assert error_pu(found, days) < 6e-4 and (outcome.states().status == "suspect").mean() < 0.05
+    head = found.flows(days.readings).groupby("timestamp").p_mw.max()
+    np.testing.assert_allclose(head, -days.truth.query("bus == '150'").p_mw, rtol=0.03)
+
+
+def test_a_tap_that_moves_unread_is_estimated():
+    net = pandapower.networks.create_cigre_network_mv()
+    net.trafo[["tap_side", "tap_changer_type"]] = "hv", "Ratio"
+    net.trafo[["tap_pos", "tap_neutral", "tap_min", "tap_max", "tap_step_percent"]] = 0, 0, -9, 9, 1.5
+    given, rows = gridse.from_network(net), []
+    for hour, position in enumerate([0, 0, 0, -3, -3, -2]):
+        net.trafo.loc[0, "tap_pos"] = position
+        pandapower.runpp(net, numba=False)
+        rows.append(net.res_bus.assign(bus=net.bus.name, timestamp=pd.Timestamp(2025, 1, 1, hour)))
+    truth = pd.concat(rows, ignore_index=True)
+    outcome = given.assess(truth.drop(columns="va_degree"))
+    assert outcome.events()[["kind", "line", "start"]].values.tolist() == [["tap", "trafo 0", truth.timestamp[45]]]
+    both = outcome.states().merge(truth, on=["timestamp", "bus"])
+    assert (both.vm_pu_x - both.vm_pu_y).abs().max() < 5e-4

@@ -69,14 +69,14 @@ def test_a_read_tap_gives_the_voltages_of_opendss(case, position):
     assert worst_error_pu(UNITS[case], {"k": position}, {"t": position}) < 2e-5
 
 
-RESPELT = pytest.mark.xfail(reason="the branch takes the table's spelling, and its tap does not", strict=True)
-
-
-@pytest.mark.parametrize(
-    "name", ["T", "transformer.t", pytest.param("Transformer.t", marks=RESPELT), "k", "RegControl.K"]
-)
+@pytest.mark.parametrize("name", ["T", "transformer.t", "Transformer.t", "k", "RegControl.K"])
 def test_a_reading_names_the_transformer_or_its_control(name):
     assert worst_error_pu(UNITS["ganged"], {"k": -5}, {name: -5}) < 2e-5
+
+
+@pytest.mark.parametrize("position", [-7, 9])
+def test_the_impedance_follows_the_tap(position):
+    assert worst_error_pu(f"{GANGED} xhl=8\n{CONTROL}", {"k": position}, {"t": position}) < 2e-5
 
 
 def test_each_phase_has_its_own_tap():
