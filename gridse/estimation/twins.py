@@ -46,7 +46,7 @@ class Twins:
 
     def dark_groups(self, configuration: Configuration, known: Snapshots) -> dict[int, dict[Group, float]]:
         """By snapshot, in what that configuration supplies."""
-        found = self._found(configuration)
+        found = self.found(configuration)
         if configuration not in self._groups:
             self._make_room(self._groups)
             self._groups[configuration] = Groups(found.twin, found.is_dead)
@@ -80,7 +80,7 @@ class Twins:
 
         The flows of a branch that an earlier twin lacks are NaN.
         """
-        found, z, columns = self._found(configuration), self._live(configuration, known), {}
+        found, z, columns = self.found(configuration), self._live(configuration, known), {}
         own, count = found.twin.problem.grid.branches, len(self.whole_grid.labels)
         is_live = ~(found.is_dead[own.from_points] | found.is_dead[own.to_points]) & (found.branches >= 0)
         is_unknown = ~np.isin(np.arange(count), found.branches) & (self._base(configuration) is not self.usual)
@@ -135,21 +135,22 @@ class Twins:
 
     def solution(self, configuration: Configuration, known: Snapshots) -> tuple[Solution, Problem]:
         """With its details, but without the loads' habits or a test for bad data. Also returns what was solved."""
-        found, z = self._found(configuration), self._live(configuration, known)
+        found, z = self.found(configuration), self._live(configuration, known)
         problem, shifts = found.without_dead_loads(found.twin.problem), found.twin.expected_shifts(z, known.stds)
         return Solver(problem)(z, known.stds, shifts, in_float64=True, details=True), problem
 
     def _base(self, configuration: Configuration) -> Twin:
         return next((self.earlier[change.label] for change in configuration if change.kind == "earlier"), self.usual)
 
-    def _found(self, configuration: Configuration) -> Configured:
+    def found(self, configuration: Configuration) -> Configured:
+        """`configured`, or else an `InputError`."""
         if (found := self.configured(configuration)) is None:
             raise InputError("that configuration feeds a bus on too few phases, or a transformer from its secondary")
         return found
 
     def _live(self, configuration: Configuration, known: Snapshots) -> np.ndarray:
         """The readings, without those of the dead part."""
-        found, problem = self._found(configuration), self._base(configuration).problem
+        found, problem = self.found(configuration), self._base(configuration).problem
         if not found.is_dead.any():
             return known.values
         dead = (
@@ -160,7 +161,7 @@ class Twins:
 
     def _idle_cost(self, configuration: Configuration, known: Snapshots) -> np.ndarray:
         """Of the readings that the twin does not get: idle meters should read zero, and only dead buses no voltage."""
-        found, problem = self._found(configuration), self._base(configuration).problem
+        found, problem = self.found(configuration), self._base(configuration).problem
         z, std = (part[:, problem.meter_columns[found.idle_meters]] for part in known.arrays)
         variance = np.square(std) + problem.meters.variance[found.idle_meters]
         with np.errstate(all="ignore"):
@@ -171,7 +172,7 @@ class Twins:
 
     def _each(self, configuration: Configuration, known: Snapshots) -> Iterator[tuple[np.ndarray | slice, Twin]]:
         """The snapshots that share a prior of the loads, and the twin that has it."""
-        found, columns = self._found(configuration), self.usual.problem.load_columns[:, 0]
+        found, columns = self.found(configuration), self.usual.problem.load_columns[:, 0]
         columns = columns[(columns >= 0) & self.habits.is_habitual]
         read_shares = (~np.isnan(known.values.take(columns, axis=1))).sum(axis=1) / max(len(columns), 1)
         slots = self.habits.slots(known.timestamps, read_shares)

@@ -19,7 +19,7 @@ from gridse.learn.audited import Audited, Fit, fit_audited, is_present
 from gridse.learn.dipdnn.envelope import with_envelope
 from gridse.learn.dipdnn.learning import estimated_states
 from gridse.learn.network_alone import judged_by, network_model
-from gridse.learn.switched import as_usual, switched_parts, switching_faults
+from gridse.learn.switched import as_usual, switching_faults
 from gridse.learn.two_states import state_changes
 from gridse.model.faults import Fault, without_faults
 from gridse.model.habits import Habits
@@ -33,6 +33,8 @@ from gridse.tables.weeks import DAY, usual_step
 
 # Akaike's, in chi-square, for the resistance, the reactance and the voltmeter's gain that go with a branch.
 BRANCH_PRICE = 6.0
+# These show in a meter's own readings, whatever the twin.
+SILENT_KINDS = ("dead", "stuck")
 
 
 @dataclass(frozen=True)
@@ -53,11 +55,17 @@ class Periods:
         twins = audited.fitted.twin, *audited.earlier.values()
         situations = [self._situation(history, audited, twin, switching, {}) for twin in twins]
         situation = situations[_regrets(situations).argmin() if audited.earlier else 0]
-        if not switched_parts(situation):
+        if not (changes := switching_faults(situation)):
             return audited
         log.info("The feeder was switched. Fitting all periods as if it had not been")
         audited = self._by_state(as_usual(history, situation))
-        return replace(audited, faults=audited.faults + switching_faults(situation))
+        # A wrong impedance of the tie leaves a misfit in those periods, which the audit would lay on something else.
+        is_usual = ~np.any([one.period.holds(history.timestamps) for one in changes], axis=0)
+        passing = (one.period.holds(history.timestamps) for one in audited.faults if one.kind not in SILENT_KINDS)
+        if is_usual.sum() >= LEAST_HISTORY and any(rows[~is_usual].any() and not rows.all() for rows in passing):
+            log.info("The network explains the switched periods only roughly. Fitting the others")
+            audited = replace(self, states=self.states.rows(is_usual))._by_state(history.rows(is_usual))
+        return replace(audited, faults=audited.faults + changes)
 
     def _as_told(self, history: Snapshots) -> Snapshots:
         """Where the states of switches are read, the network alone can undo the switching roughly."""
@@ -73,7 +81,7 @@ class Periods:
     def _by_state(self, history: Snapshots) -> Audited:
         """Two states get a twin each if that fits better by more than the further impedances would anyway."""
         whole = self._audited(history)
-        known = whole.fitted.twin.layout.known(without_faults(history, whole.faults))
+        known = self._known(history, whole)
         if not (changes := state_changes(whole.fitted.twin, known.rows(is_present(known.timestamps, whole.faults)))):
             return whole
         log.info("The feeder may have had two states. Fitting each")
@@ -121,7 +129,13 @@ class Periods:
         self, history: Snapshots, audited: Audited, twin: Twin, switching: Switching, earlier: dict[str, Twin]
     ) -> Situation:
         twins = Twins(twin, Habits.none(len(twin.problem.loads.buses)), switching, earlier)
-        return Situation.of(twins, twin.layout.known(without_faults(history, audited.faults)), self.states)
+        return Situation.of(twins, self._known(history, audited), self.states)
+
+    def _known(self, history: Snapshots, audited: Audited) -> Snapshots:
+        """Without the faults that cannot be the shadows of a switching: silent meters, and those that never change."""
+        times = history.timestamps
+        faults = [one for one in audited.faults if one.kind in SILENT_KINDS or one.period.holds(times).all()]
+        return audited.fitted.twin.layout.known(without_faults(history, faults))
 
 
 def _of_lines(switching: Switching) -> Switching:

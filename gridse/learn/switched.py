@@ -1,5 +1,6 @@
 """The periods of a history in which switches were not as usual: their readings without that, and their dates."""
 
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -17,30 +18,40 @@ WORDS = {"opened": "open", "closed": "closed"}
 
 
 def switched_parts(situation: Situation) -> dict[Configuration, np.ndarray]:
-    """The rows of each configuration but the usual one."""
-    operated = situation.operated
-    best = operated.probabilities.argmax(axis=1)
-    return {operated.configurations[number]: np.flatnonzero(best == number) for number in np.unique(best) if number}
+    """The rows of each configuration but the usual one.
+
+    The twin's errors last, and make two switches of one loop take turns. So each time away from the usual gets one.
+    """
+    operated, parts = situation.operated, defaultdict(list)
+    for run in runs(np.flatnonzero(operated.probabilities.argmax(axis=1))):
+        if len(run):
+            parts[operated.configurations[1 + operated.probabilities[run, 1:].sum(axis=0).argmax()]].append(run)
+    return {configuration: np.concatenate(some) for configuration, some in parts.items()}
 
 
 def as_usual(history: Snapshots, situation: Situation) -> Snapshots:
     """Each voltage and flow less what the switching did to it, by the twin. A bus that it cut off has no voltage."""
-    twins, values = situation.twins, history.values.copy()
-    wiring, index = twins.usual.layout.wiring, {node: place for place, node in enumerate(twins.usual.layout.nodes)}
+    values = history.values.copy()
     for configuration, rows in switched_parts(situation).items():
-        known = situation.known.rows(rows)
-        inputs = twins.as_inputs(known, twins.estimate(configuration, known, "refined"))
-        (states, flows), (usual_states, usual_flows) = (
-            _power_flow(twins, one, inputs) for one in (configuration, USUAL)
-        )
-        moves = np.where(situation.energised[rows] < 0.5, np.nan, states - usual_states)
-        for column, channel in enumerate(history.channels):
-            if channel in usual_flows:
-                values[rows, column] -= flows.get(channel, 0) - usual_flows[channel]
-            elif channel.quantity in VOLTAGES and channel.node:
-                nodes = [index[node] for node in wiring.shares(channel.node) if node in index]
-                values[rows, column] -= moves[State[channel.quantity]][:, nodes].mean(axis=1) if nodes else np.nan
+        values[rows] -= _moves(situation.twins, configuration, situation.known.rows(rows), history.channels)
     return replace(history, values=values)
+
+
+def _moves(twins: Twins, configuration: Configuration, known: Snapshots, channels: tuple[Channel, ...]) -> np.ndarray:
+    """What a configuration adds to the readings in some channels, which need not be by node."""
+    layout, moves = twins.usual.layout, np.zeros((len(known), len(channels)))
+    inputs = twins.as_inputs(known, twins.estimate(configuration, known, "refined"))
+    (states, flows), (usual_states, usual_flows) = (_power_flow(twins, one, inputs) for one in (configuration, USUAL))
+    is_live = ~twins.found(configuration).is_dead
+    index = {node: place for place, node in enumerate(layout.nodes) if is_live[place]}
+    for column, channel in enumerate(channels):
+        if channel in usual_flows:
+            moves[:, column] = flows.get(channel, 0) - usual_flows[channel]
+        elif channel.quantity in VOLTAGES and channel.node:
+            nodes = [index[node] for node in layout.wiring.shares(channel.node) if node in index]
+            switched, usual = (some[State[channel.quantity]][:, nodes] for some in (states, usual_states))
+            moves[:, column] = (switched - usual).mean(axis=1) if nodes else np.nan
+    return moves
 
 
 def _power_flow(
@@ -54,7 +65,7 @@ def _power_flow(
 
 def switching_faults(situation: Situation) -> list[Fault]:
     """A finding for each time that the feeder was switched."""
-    faults, probabilities = [], situation.operated.probabilities.max(axis=1)
+    faults, probabilities = [], 1 - situation.operated.probabilities[:, 0]
     for configuration, rows in switched_parts(situation).items():
         places = tuple(Channel("", line=change.label) for change in sorted(configuration))
         detail = " and ".join(f"{change.label} was {WORDS[change.kind]}" for change in sorted(configuration))
