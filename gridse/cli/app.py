@@ -17,6 +17,7 @@ from gridse.cli import (
     estimating,
     experimenting,
     fleet,
+    granting,
     importing,
     scoring,
     simulating,
@@ -38,7 +39,7 @@ app.command()(training.train)
 app.command()(estimating.estimate)
 app.command()(answering.audit)
 app.command()(answering.report)
-app.command()(answering.hosting)
+app.command()(granting.hosting)
 app.command()(answering.place)
 app.command()(scoring.validate)
 app.command()(scoring.stress)

@@ -1,10 +1,15 @@
 """Results on the terminal."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gridse.cli.options import REPORT_FILES
+from gridse.files import check_outputs, staged
+
 if TYPE_CHECKING:
+    import pandas as pd
+
     from gridse.pages.page import Page
 
 
@@ -32,3 +37,19 @@ def show(page: "Page", folder: Path) -> None:
             shown.add_row(*row)
         console.print(table.title, shown)
     say([*page.results.get("notes", []), f"Wrote {folder / 'results.json'} and {folder / 'report.html'}"])
+
+
+def check_report(out: Path, tables: list[str], overwrite: bool, *inputs: Path | None) -> None:
+    """Refuse a folder that has such a report already, or one of the inputs in its place."""
+    check_outputs([out / name for name in (*tables, *REPORT_FILES)], overwrite=overwrite, inputs=filter(None, inputs))
+
+
+def write_report(page: "Page", tables: "Mapping[str, pd.DataFrame]", out: Path, overwrite: bool) -> None:
+    """Write a page and its tables, all or none, and `show` it."""
+    from gridse.tables.writers import write_table
+
+    with staged(out, overwrite=overwrite) as scratch:
+        page.write(scratch)
+        for name, table in tables.items():
+            write_table(table, scratch / name)
+    show(page, out)
