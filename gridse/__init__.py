@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from gridse.errors import GridseError, InputError, UnfitWarning
 
 if TYPE_CHECKING:
-    from gridse.api import audit, estimate, hosting, place, report, stress, train
+    from gridse.api import applications, audit, envelopes, estimate, hosting, place, report, stress, train
     from gridse.estimator import Estimator, load
     from gridse.learn.settings import Settings
     from gridse.simulation.scenario import Scenario
@@ -28,7 +28,9 @@ __all__ = [
     "Settings",
     "Status",
     "UnfitWarning",
+    "applications",
     "audit",
+    "envelopes",
     "estimate",
     "from_network",
     "hosting",
@@ -57,7 +59,7 @@ _MODULES = {
     "read_readings": "tables.readings",
     "simulate": "simulation.simulate",
     "train": "api",
-    **dict.fromkeys(("audit", "estimate", "hosting", "place", "report", "stress"), "api"),
+    **dict.fromkeys(("applications", "audit", "envelopes", "estimate", "hosting", "place", "report", "stress"), "api"),
 }
 
 

@@ -1,6 +1,7 @@
 """The functions that go with the commands. Only `train` loads pandapower, and only if it is given a network."""
 
 from collections.abc import Iterable, Mapping
+from datetime import date
 from typing import TYPE_CHECKING, Any, Unpack
 
 import pandas as pd
@@ -11,6 +12,7 @@ from gridse.estimator import Estimator
 from gridse.learn.history import History, bus_names
 from gridse.progress import log
 from gridse.studies.models import from_network
+from gridse.studies.sharing import Rule
 from gridse.studies.study import File, Model, Reading, Study
 from gridse.studies.survey import Report
 from gridse.tables.conventions import STANDARD
@@ -92,6 +94,48 @@ def hosting(
 ) -> pd.DataFrame:
     """The hosting table: how much PV and load each customer can add. Readings in UTC need the feeder's `timezone`."""
     return Study.of(model, readings, **reading).hosting(Limits(vm_min, vm_max), daytime, ratings).table
+
+
+def applications(
+    model: Model,
+    readings: Source,
+    queue: Source,
+    *,
+    vm_min: float = Limits.low_pu,
+    vm_max: float = Limits.high_pu,
+    daytime: str = "9-15",
+    ratings: Source | None = None,
+    **reading: Unpack[Reading],
+) -> pd.DataFrame:
+    """Whether each request of a queue fits, on top of those that were accepted before it."""
+    found = Study.of(model, readings, **reading).hosting(Limits(vm_min, vm_max), daytime, ratings, queue)
+    assert found.applications is not None
+    return found.applications
+
+
+def envelopes(
+    model: Model,
+    readings: Source,
+    customers: Source,
+    *,
+    rule: Rule = "equal",
+    day: str | date | None = None,
+    interval: str | None = None,
+    csip_aus: bool = False,
+    vm_min: float = Limits.low_pu,
+    vm_max: float = Limits.high_pu,
+    ratings: Source | None = None,
+    **reading: Unpack[Reading],
+) -> pd.DataFrame:
+    """The envelopes table: what each flexible customer may export and import, whatever the others use of theirs.
+
+    With `day` it is a forecast, in steps of `interval` or else of five minutes. With `csip_aus` it has that standard's
+    columns.
+    """
+    found = Study.of(model, readings, **reading).envelopes(
+        customers, Limits(vm_min, vm_max), ratings, rule, day, interval
+    )
+    return found.csip_aus() if csip_aus else found.table
 
 
 def place(

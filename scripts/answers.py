@@ -27,7 +27,8 @@ from gridse.simulation.dss.wrong import wrong_circuit
 from gridse.simulation.operation import operate
 from gridse.simulation.simulate import AnyFeeder, Simulation, open_feeder
 from gridse.studies import sensors
-from gridse.studies.hosting import MATERIAL_PU, hosting
+from gridse.studies.headroom import MATERIAL_PU
+from gridse.studies.hosting import hosting
 from gridse.studies.survey import survey
 from gridse.tables.schema import Limits
 from gridse.tables.snapshots import Snapshots

@@ -9,6 +9,7 @@ from gridse.estimator import Estimator
 from gridse.pages.charts import COLOURS
 from gridse.pages.page import Page, Plot, records, shown_rows
 from gridse.pages.picture import Picture
+from gridse.studies.applications import ANSWERS
 from gridse.studies.hosting import Hosting
 from gridse.tables.schema import Limits
 
@@ -19,6 +20,14 @@ COLUMNS = {
     "PV is limited by": "{limit}",
     "load [kW]": "{load_kw:,.1f} ({load_kw_low:,.1f} to {load_kw_high:,.1f})",
     "load is limited by": "{load_limit}",
+}
+QUEUE_COLUMNS = {
+    "customer": "{bus}",
+    "phase": "{phase}",
+    "fits": "{fits}",
+    "PV that surely fits [kW]": "{fit_pv_kw:,.1f} of {pv_kw:,.1f}",
+    "load that surely fits [kW]": "{fit_load_kw:,.1f} of {load_kw:,.1f}",
+    "limited by": "{limit}",
 }
 
 
@@ -47,7 +56,15 @@ def hosting_page(title: str, estimator: Estimator, found: Hosting, limits: Limit
         "daytime_snapshots": by_day,
     }
     page = Page(title, verdict, results | {"hosting": records(found.table)})
-    page.headline = [shown_rows("The least room for PV, with 95% bounds", table, COLUMNS, SHOWN_ROWS)]
+    page.headline = [least_room := shown_rows("The least room for PV, with 95% bounds", table, COLUMNS, SHOWN_ROWS)]
+    if (queue := found.applications) is not None:
+        yes, unsure, no = queue["fits"].value_counts().reindex(ANSWERS, fill_value=0)
+        verdict.insert(
+            0, f"The applications, each on top of those accepted before: {yes:,} yes, {unsure:,} unsure and {no:,} no."
+        )
+        page.results["applications"] = records(queue)
+        page.headline = [shown_rows("Applications", queue, QUEUE_COLUMNS, SHOWN_ROWS)]
+        page.sections["The queue"] = [shown_rows("Applications", queue, QUEUE_COLUMNS, FOLDED_ROWS)]
 
     picture, maps, along = Picture(estimator), [], []
     for word, name, limit in (("PV", "pv_kw", "limit"), ("Load", "load_kw", "load_limit")):
@@ -68,5 +85,5 @@ def hosting_page(title: str, estimator: Estimator, found: Hosting, limits: Limit
         )
         along.append(Plot(f"{word} capacity along the feeder", picture.along(figure, "kW")))
     page.sections["The feeder"] = [maps, along]
-    page.sections["Customers"] = [*page.headline, shown_rows("All customers", table, COLUMNS, FOLDED_ROWS, folded=True)]
+    page.sections["Customers"] = [least_room, shown_rows("All customers", table, COLUMNS, FOLDED_ROWS, folded=True)]
     return page

@@ -2,17 +2,24 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from datetime import date
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack
 
 import pandas as pd
 
+from gridse.errors import InputError
 from gridse.estimator import Estimator
+from gridse.studies.envelopes import Envelopes
 from gridse.studies.hosting import Hosting, hosting
 from gridse.studies.models import open_model
+from gridse.studies.period import agreeing
+from gridse.studies.schedule import Schedule, as_read, day_ahead, parse_day, parse_interval
+from gridse.studies.sharing import Rule
 from gridse.studies.survey import Survey, survey
 from gridse.studies.transfer import Transfer, predict_transfer
+from gridse.tables.connections import read_applications, read_customers
 from gridse.tables.conventions import Conventions
 from gridse.tables.exports.meter_map import nominal_volts
 from gridse.tables.numbers import DecimalMark
@@ -74,10 +81,44 @@ class Study:
         nominal_v = None if meter_map is None else nominal_volts(Path(meter_map), decimal, date_order)
         return survey(self.estimator, self.readings, limits, nominal_v=nominal_v, ratings=self._ratings(ratings))
 
-    def hosting(self, limits: Limits, daytime: str, ratings: Source | None) -> Hosting:
+    def hosting(
+        self, limits: Limits, daytime: str, ratings: Source | None, applications: Source | None = None
+    ) -> Hosting:
         """How much PV and load fit."""
         rated = self._ratings(ratings)
-        return hosting(self.estimator, self.readings, limits, daytime=daytime, timezone=self.timezone, ratings=rated)
+        queue = None if applications is None else read_applications(applications, self.spelling["decimal"])
+        return hosting(
+            self.estimator,
+            self.readings,
+            limits,
+            daytime=daytime,
+            timezone=self.timezone,
+            ratings=rated,
+            applications=queue,
+        )
+
+    def envelopes(
+        self,
+        customers: Source,
+        limits: Limits,
+        ratings: Source | None,
+        rule: Rule,
+        day: str | date | None,
+        interval: str | None,
+    ) -> Schedule:
+        """What each flexible customer may export and import: in each snapshot, or in each `interval` of a `day`."""
+        if day is None and interval is not None:
+            raise InputError("--interval goes with --day; otherwise the intervals are those of the readings")
+        when = (
+            None if day is None else (parse_day(day, self.spelling["date_order"]), parse_interval(interval or "5min"))
+        )
+        flexible, rated = read_customers(customers, self.spelling["decimal"]), self._ratings(ratings)
+        envelopes = Envelopes(agreeing(self.estimator, self.readings), flexible, limits, rated, rule)
+        return (
+            as_read(envelopes, self.readings)
+            if when is None
+            else day_ahead(envelopes, self.readings, *when, self.timezone)
+        )
 
     def place(self, limits: Limits, count: int, live: Collection[str]) -> "Placement":
         """Where live meters help most."""

@@ -19,7 +19,7 @@ from gridse.evaluation.scores import Voltages, rms
 from gridse.evaluation.withheld import live_channels
 from gridse.network.feeder import runpp
 from gridse.simulation.radial import radial_net
-from gridse.studies.hosting import _reach
+from gridse.studies.headroom import _reach
 from gridse.tables.ratings import read_ratings
 
 BRIEF = Settings(steps=1)
