@@ -56,7 +56,7 @@ def report(
     check_report(out, [VIOLATIONS, LOADING], overwrite, model, readings, meter_map, ratings)
     limits, study = band.limits, reading.study(model, readings, device)
     found = study.report(limits, meter_map, ratings)
-    page = survey_page(f"The feeder in {readings.name}", study.readings, found, limits, study.timezone)
+    page = survey_page(model.stem, study.readings, found, limits, study.timezone)
     write_report(page, {VIOLATIONS: found.tables.violations, LOADING: found.tables.loading}, out, overwrite)
 
 

@@ -3,7 +3,9 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Option
 
 from gridse.cli import options as o
 from gridse.tables.schema import Deviations, Limits
@@ -18,13 +20,17 @@ if TYPE_CHECKING:
 class Band:
     """The options that say what a violation is."""
 
-    vm_min: o.VmMin = Limits.low_pu
-    vm_max: o.VmMax = Limits.high_pu
+    vm_min: Annotated[float | None, Option(help=f"The lower voltage limit, in pu.  [default: {Limits.low_pu}]")] = None
+    vm_max: Annotated[float | None, Option(help=f"The upper voltage limit, in pu.  [default: {Limits.high_pu}]")] = None
+    standard: Annotated[
+        Literal["ansi-c84.1", "en50160"] | None,
+        Option(help="Take this standard's limits as the defaults. `report` applies its time rules too."),
+    ] = None
 
     @property
     def limits(self) -> Limits:
         """Checked."""
-        return Limits(self.vm_min, self.vm_max)
+        return Limits.of(self.vm_min, self.vm_max, self.standard)
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,12 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 from html import escape
 from importlib.resources import files
 from pathlib import Path
 from string import Formatter, Template
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 import plotly.graph_objects as go
@@ -15,6 +16,8 @@ from plotly.offline import get_plotlyjs
 
 RESULTS, REPORT = "results.json", "report.html"
 FIGURE_HEIGHT_PX = 380
+# Twice for each snapshot of a feeder that is read every minute.
+REFRESH_S = 30
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,35 @@ class Plot:
     figure: go.Figure
 
 
+class Urgency(IntEnum):
+    """How soon someone should act. The least is the most pressing."""
+
+    urgent = 0
+    soon = 1
+    watch = 2
+    fine = 3
+
+
+class Action(NamedTuple):
+    """One thing to do, and the reason for it."""
+
+    urgency: Urgency
+    todo: str
+    why: str
+
+    def __str__(self) -> str:
+        return f"{self.urgency.name.capitalize()}: " * (self.urgency != Urgency.fine) + f"{self.todo} {self.why}"
+
+
+class Link(NamedTuple):
+    """The way to another page, and how pressing that page is."""
+
+    urgency: Urgency
+    text: str
+    address: str
+    is_current: bool
+
+
 Block = str | Table | Sequence[Plot]
 
 
@@ -48,24 +80,34 @@ class Page:
     headline: list[Table] = field(default_factory=list)
     """What a terminal shows."""
     sections: dict[str, list[Block]] = field(default_factory=dict)
+    subtitle: str = ""
+    actions: Sequence[Action] = ()
+    """If there are any, the page opens with them, and only a terminal shows the verdict."""
+    links: Sequence[Link] = ()
 
     def write(self, folder: Path) -> None:
         """Write results.json and report.html."""
         (folder / RESULTS).write_text(json.dumps(self.results, indent=1, allow_nan=False), encoding="utf-8")
         (folder / REPORT).write_text(self.html(), encoding="utf-8")
 
-    def html(self) -> str:
-        """The page."""
+    def html(self, plotly_url: str | None = None) -> str:
+        """A file that opens offline. With the address of plotly.js, it is a served page that refreshes itself."""
         body = [
             f"<h2>{escape(name)}</h2>" + "".join(_block(block, f"plot-{i}-{j}") for j, block in enumerate(blocks))
             for i, (name, blocks) in enumerate(self.sections.items())
             if blocks
         ]
+        verdict = "".join(_block(sentence, "") for sentence in self.verdict)
         return Template(files("gridse.pages").joinpath("page.html").read_text(encoding="utf-8")).substitute(
             title=escape(self.title),
-            verdict="".join(_block(sentence, "") for sentence in self.verdict),
+            subtitle=escape(self.subtitle),
+            links=_links(self.links),
+            opening=_actions(self.actions) if self.actions else f'<div class="verdict">{verdict}</div>',
             body="\n".join(body),
-            plotly=get_plotlyjs(),
+            plotly=f'<script src="{escape(plotly_url)}"></script>'
+            if plotly_url
+            else f"<script>{get_plotlyjs()}</script>",
+            refresh_ms=1000 * REFRESH_S if plotly_url else 0,
         )
 
 
@@ -91,6 +133,29 @@ def shown_rows(
 def cell(value: float | None, form: str) -> str:
     """A figure as a table shows it, or a dash where there is none."""
     return "-" if value is None else form.format(value)
+
+
+def _actions(actions: Sequence[Action]) -> str:
+    items = (
+        f'<li class="{urgency.name}"><span class="badge">{urgency.name}</span>'
+        f"<span><strong>{escape(todo)}</strong> {escape(why)}</span></li>"
+        for urgency, todo, why in actions
+    )
+    return f'<ol class="actions">{"".join(items)}</ol>'
+
+
+def _links(links: Sequence[Link]) -> str:
+    """A row for each urgency, so that colour is not the only sign of it."""
+    rows = []
+    for urgency in sorted({link.urgency for link in links}):
+        anchors = (
+            f'<a href="{escape(link.address)}" aria-current="{str(link.is_current).lower()}">{escape(link.text)}</a>'
+            for link in links
+            if link.urgency == urgency
+        )
+        badge = f'<span class="badge">{urgency.name}</span>'
+        rows.append(f'<nav class="{urgency.name}">{badge}<span>{" ".join(anchors)}</span></nav>')
+    return "".join(rows)
 
 
 def _block(block: Block, name: str) -> str:

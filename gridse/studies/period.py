@@ -94,12 +94,15 @@ class Peaks:
     def add(self, values: np.ndarray, stds: np.ndarray, part: Part, is_counted: np.ndarray | bool = True) -> None:
         """Both arrays have the shape (snapshots, figures).
 
-        A suspect snapshot may have passed any limit. It can also be the peak, with the wide bar that it has.
+        A suspect snapshot may have passed any limit. It can also be the peak, with the wide bar that it has. A NaN
+        is a figure that is not known in that snapshot, so it may have passed its limit too.
         """
         self.counts[2] += (is_counted & ~part.is_sound).sum()
-        if not len(kept := np.flatnonzero(is_counted & part.is_solved & ~np.isnan(values).any(axis=1))):
+        if not len(kept := np.flatnonzero(is_counted & part.is_solved)):
             return
-        values, stds, each = values[kept], stds[kept], np.arange(len(self.limits))
+        is_unknown, each = np.isnan(values[kept]), np.arange(len(self.limits))
+        self.counts[2] += is_unknown[part.is_sound[kept]].sum(axis=0)
+        values, stds = np.where(is_unknown, -np.inf, values[kept]), np.where(is_unknown, 0, stds[kept])
         best = values.argmax(axis=0)
         is_higher = values[best, each] > self.value
         self.row[is_higher], self.std[is_higher] = part.rows.start + kept[best[is_higher]], stds[best, each][is_higher]
@@ -108,6 +111,11 @@ class Peaks:
             np.maximum(peak, edge.max(axis=0), out=peak)
             count += (edge[part.is_sound[kept]] > self.limits).sum(axis=0)
         self._sigmas = np.maximum(self._sigmas, ((values - self.limits) / (stds + 1e-12)).max(axis=0))
+
+    @property
+    def peak(self) -> np.ndarray:
+        """The highest value, or NaN for a figure that was never known."""
+        return np.where(np.isneginf(self.value), np.nan, self.value)
 
     @property
     def peak_std(self) -> np.ndarray:

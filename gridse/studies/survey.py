@@ -9,16 +9,19 @@ import numpy as np
 import pandas as pd
 
 from gridse.errors import InputError
+from gridse.estimation.events import Events
 from gridse.estimator import Estimator
 from gridse.model.draws import SEASON_STD
 from gridse.model.faults import findings_table
 from gridse.model.node_meters import CLASS_STD
 from gridse.studies.change import Response
 from gridse.studies.equipment import Equipment, current_pu
+from gridse.studies.outline import Outline
 from gridse.studies.period import Part, Peaks, parts
-from gridse.studies.unbalance import UNBALANCE_LIMIT, unbalance
+from gridse.studies.time_rules import VoltageRules
+from gridse.studies.unbalance import Unbalance
 from gridse.tables.places import node_table
-from gridse.tables.schema import Limits, Node
+from gridse.tables.schema import Limits
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import usual_step
 
@@ -47,21 +50,14 @@ class Survey:
     tables: Report
     estimator: Estimator
     """It allows for the findings."""
+    outline: Outline
     extremes: pd.DataFrame
-    """By node: `vm_min_pu`, `vm_max_pu` and `outage_hours`."""
+    """By node: `vm_min_pu` and `vm_max_pu` while it had supply, and `outage_hours`."""
+    events: pd.DataFrame
     course: pd.DataFrame
     """By time: the customers' `vm_min_pu` and `vm_max_pu`, `infeed_kw`, and whether the snapshot `is_sound`."""
     hours: float
     """What one snapshot stands for."""
-
-    @property
-    def outages(self) -> pd.DataFrame:
-        """The customers' nodes that were without supply, and their `outage_hours`."""
-        return (
-            self.extremes.iloc[list(self.estimator.layout.loads)]
-            .query("outage_hours > 0")
-            .filter(["bus", "phase", "outage_hours"])
-        )
 
 
 def survey(
@@ -76,50 +72,47 @@ def survey(
     equipment, layout, times = Equipment.of(estimator, ratings), estimator.layout, readings.timestamps
     estimator, loads = estimator.audited(readings), list(layout.loads)
     high, low = (Peaks(np.full(len(layout.nodes), limit)) for limit in (limits.high_pu, -limits.low_pu))
-    currents, apparent, unbalanced = Peaks(equipment.rated_mva), Peaks(equipment.rated_mva), None
+    currents, apparent, unbalanced = Peaks(equipment.rated_mva), Peaks(equipment.rated_mva), Unbalance(layout.nodes)
     sums, course, response, sample = Counter[str](), [], Response(estimator), []
-    middle_pu, outages = (limits.low_pu + limits.high_pu) / 2, np.zeros(len(layout.nodes))
+    rules, events, outages = VoltageRules(limits), Events(), np.zeros(len(layout.nodes))
     for part in parts(estimator, readings, with_flows=True):
         estimate = part.estimate
         # A customer without supply is neither above nor below a limit.
-        live_pu, std_pu = np.where(part.is_live, estimate.vm_pu, middle_pu), estimate.vm_pu_std * part.is_live
-        high.add(live_pu, std_pu, part)
-        low.add(-live_pu, std_pu, part)
-        outages += np.broadcast_to(np.logical_not(part.is_live), live_pu.shape).sum(axis=0)
+        high.add(np.where(part.is_live, estimate.vm_pu, -np.inf), estimate.vm_pu_std, part)
+        low.add(np.where(part.is_live, -estimate.vm_pu, -np.inf), estimate.vm_pu_std, part)
+        outages += np.broadcast_to(np.logical_not(part.is_live), estimate.vm_pu.shape).sum(axis=0)
+        customers_pu = np.where(part.is_live, estimate.vm_pu, np.nan)[:, loads]
+        rules.add(times[part.rows], np.where(part.is_sound[:, None], customers_pu, np.nan))
+        unbalanced.add(times[part.rows], part)
+        assert part.situation is not None
+        events.add(part.situation, estimate.status)
         carried = equipment.carried(estimate.states, part.flows)
         currents.add(current_pu(carried), carried["i_pu_std"], part)
         apparent.add(np.hypot(carried["p_mw"], carried["q_mvar"]), carried["i_pu_std"], part)
-        if factors := unbalance(estimate.vm_pu, estimate.va_degree, layout.nodes):
-            unbalanced = unbalanced or Peaks(np.full(len(factors), UNBALANCE_LIMIT))
-            unbalanced.add(values := np.column_stack(list(factors.values())), 0 * values, part)
         is_reverse = carried["p_mw"] < -REVERSE_SIGMAS * carried["i_pu_std"] - 1e-9
         sums.update(
             _sums(estimator, readings.rows(part.rows), part) | {"reverse": is_reverse[part.is_sound].sum(axis=0)}
         )
         is_sampled = np.arange(len(times))[part.rows] % (len(times) // LOSS_SNAPSHOTS | 1) == 0
         sample.append(response.inputs(estimate)[is_sampled])
-        at_customers, infeed_kw = estimate.vm_pu[:, loads], -1000 * estimate.p_mw[:, layout.sources].sum(axis=1)
-        course.append(np.column_stack([at_customers.min(axis=1), at_customers.max(axis=1), infeed_kw, part.is_sound]))
+        span_pu = np.fmin.reduce(customers_pu, axis=1), np.fmax.reduce(customers_pu, axis=1)
+        course.append(np.column_stack([*span_pu, -1000 * estimate.p_mw[:, layout.sources].sum(axis=1), part.is_sound]))
     by_time = pd.DataFrame(np.vstack(course), times, ["vm_min_pu", "vm_max_pu", "infeed_kw", "is_sound"])
     if not by_time["is_sound"].any():
         raise InputError("every snapshot contradicts the model; `gridse audit` can say why")
 
     sums.update(_doubts(response, np.vstack(sample), sums["solved"]))
-    hours = usual_step(times) / pd.Timedelta(hours=1)
-    by_bus = pd.DataFrame({"bus": list(factors), "peak_percent": 0.0, "time": times[0], "hours": 0.0})
-    if unbalanced:
-        by_bus = by_bus.assign(
-            peak_percent=100 * unbalanced.value, time=times[unbalanced.row], hours=hours * unbalanced.counts[0]
-        )
+    hours, outline = usual_step(times) / pd.Timedelta(hours=1), Outline(estimator, nominal_v)
+    loading = _loading(equipment, currents, apparent, sums, times, hours)
     tables = Report(
-        _violations(layout.nodes, loads, (high, low), times, hours, nominal_v or {}),
-        _loading(equipment, currents, apparent, sums, times, hours),
+        _violations(outline, (high, low), rules, times, hours),
+        loading.assign(feeder=loading["to_bus"].map(outline.feeder)),
         _energy(sums, hours),
-        by_bus.sort_values("peak_percent", ascending=False, kind="stable", ignore_index=True),
+        unbalanced.table(times, hours),
         findings_table(estimator.learned.faults if estimator.is_fit else ()),
     )
-    extremes = node_table(layout.nodes).assign(vm_min_pu=-low.value, vm_max_pu=high.value, outage_hours=hours * outages)
-    return Survey(tables, estimator, extremes, by_time.astype({"is_sound": bool}), hours)
+    extremes = node_table(layout.nodes).assign(vm_min_pu=-low.peak, vm_max_pu=high.peak, outage_hours=hours * outages)
+    return Survey(tables, estimator, outline, extremes, events.table(), by_time.astype({"is_sound": bool}), hours)
 
 
 def _sums(estimator: Estimator, readings: Snapshots, part: Part) -> dict[str, Any]:
@@ -145,7 +138,7 @@ def _sums(estimator: Estimator, readings: Snapshots, part: Part) -> dict[str, An
         "loss": loss_mw.sum(),
         "checked": is_checked.sum(),
         "unaccounted": (infeed_mw - customers_mw - loss_mw)[is_checked].sum(),
-        "branch_loss": flows["loss_mw"][is_solved].sum(axis=0),
+        "branch_loss": np.nansum(flows["loss_mw"][is_solved], axis=0),
         "solved": is_solved.sum(),
     }
 
@@ -160,16 +153,12 @@ def _doubts(response: Response, x: np.ndarray, count: int) -> dict[str, Any]:
 
 
 def _violations(
-    nodes: tuple[Node, ...],
-    loads: list[int],
-    peaks: tuple[Peaks, Peaks],
-    times: pd.DatetimeIndex,
-    hours: float,
-    nominal_v: Mapping[str, float],
+    outline: Outline, peaks: tuple[Peaks, Peaks], rules: VoltageRules, times: pd.DatetimeIndex, hours: float
 ) -> pd.DataFrame:
-    tables, volts = [], np.array([nominal_v.get(node.bus, np.nan) for node in nodes])
+    tables, nodes = [], outline.nodes
+    volts = nodes["nominal_v"].to_numpy()
     for kind, sign, peak in zip(("overvoltage", "undervoltage"), (1, -1), peaks, strict=True):
-        table = node_table(nodes).assign(
+        table = nodes.filter(["bus", "phase"]).assign(
             kind=kind,
             **dict(zip(("hours", "hours_low", "hours_high"), hours * peak.counts, strict=True)),
             probability=peak.probability.round(3),
@@ -180,8 +169,9 @@ def _violations(
             volts=sign * peak.value * volts,
             volts_std=peak.peak_std * volts,
             limit_volts=sign * peak.limits * volts,
+            feeder=nodes["feeder"],
         )
-        tables.append(table.iloc[loads])
+        tables.append(table.loc[outline.customers.index].assign(**rules.columns(kind)))
     found = pd.concat(tables).query(f"probability >= {LEAST_PROBABILITY}")
     found = found.assign(beyond_pu=(found["vm_pu"] - found["limit_pu"]).abs())
     found = found.sort_values(["hours", "probability", "beyond_pu"], ascending=False, kind="stable", ignore_index=True)
@@ -199,14 +189,14 @@ def _loading(
     rated_mva, is_rated = equipment.rated_mva, ~np.isnan(equipment.rated_mva)
     overloaded = np.where(is_rated, hours * currents.counts, np.nan)
     table = equipment.names.assign(
-        loading_percent=100 * currents.value / rated_mva,
+        loading_percent=100 * currents.peak / rated_mva,
         loading_percent_std=100 * currents.peak_std / rated_mva,
         **dict(zip(("hours", "hours_low", "hours_high"), overloaded, strict=True)),
         probability=currents.probability.round(3),
         time=times[currents.row],
-        peak_kva=1000 * apparent.value,
+        peak_kva=1000 * apparent.peak,
         peak_kva_std=1000 * apparent.peak_std,
-        peak_a=1000 * currents.value * equipment.ka_per_pu,
+        peak_a=1000 * currents.peak * equipment.ka_per_pu,
         rated_kva=1000 * rated_mva,
         reverse_hours=hours * sums["reverse"],
         loss_kwh=1000 * hours * np.append(sums["branch_loss"], np.full(len(equipment.sources), np.nan)),

@@ -110,18 +110,52 @@ class Deviations:
         return self.power_share, self.current_floor_ka if channel.quantity == "i_ka" else self.power_floor_mw
 
 
+class Standard(NamedTuple):
+    """What a standard asks of the ten-minute means of a low-voltage customer's voltage."""
+
+    title: str
+    band_pu: tuple[float, float]
+    allowed_percent: float
+    """Of a week's means, so many may lie outside the band."""
+    outer_pu: tuple[float, float]
+    """No mean may lie outside these."""
+
+
+STANDARDS = {
+    # Service voltages of Range A and Range B. The standard puts no figure on how often Range A may be left.
+    "ansi-c84.1": Standard("ANSI C84.1", (0.95, 1.05), 0.0, (110 / 120, 127 / 120)),
+    "en50160": Standard("EN 50160", (0.9, 1.1), 5.0, (0.85, 1.1)),
+}
+
+
 @dataclass(frozen=True)
 class Limits:
-    """The band that voltages must stay in."""
+    """The band that voltages must stay in, and the standard whose time rules apply to that band."""
 
     low_pu: float = 0.95
     high_pu: float = 1.05
+    standard: Standard | None = None
+
+    @classmethod
+    def of(cls, vm_min: float | None = None, vm_max: float | None = None, standard: str | None = None) -> "Limits":
+        """A limit that is not given is the named standard's, or else the default."""
+        if standard is not None and standard not in STANDARDS:
+            raise InputError(f"the standard must be {' or '.join(STANDARDS)}, not {standard!r}")
+        rules = None if standard is None else STANDARDS[standard]
+        low_pu, high_pu = rules.band_pu if rules else (cls.low_pu, cls.high_pu)
+        return cls(low_pu if vm_min is None else vm_min, high_pu if vm_max is None else vm_max, rules)
 
     def __post_init__(self) -> None:
         if not 0 < self.low_pu < self.high_pu < 2:
             raise InputError(
                 f"the voltage limits must rise from above 0 to below 2 pu, not {self.low_pu} to {self.high_pu}"
             )
+
+    @property
+    def outer_pu(self) -> tuple[float, float]:
+        """The standard's outer limits, or those of the band where it is wider or there is no standard."""
+        low_pu, high_pu = self.standard.outer_pu if self.standard else (self.low_pu, self.high_pu)
+        return min(low_pu, self.low_pu), max(high_pu, self.high_pu)
 
     def violated(self, vm_pu: "np.ndarray") -> "np.ndarray":
         """Which magnitudes are outside."""
