@@ -30,8 +30,9 @@ HISTORY_HOURS, WEEK = 12 * 168, 168
 STRIDE = int(os.environ.get("STRIDE", 1))
 # Both circuits are supplied at 1.05 pu, so the limits are those of EN 50160.
 LOW_PU, HIGH_PU = 0.9, 1.1
-# SA Power Networks' highest export limit, and a 63 A fuse at 230 V.
-EXPORT_KW, IMPORT_KW = 10.0, 14.5
+# Of export and import. In Europe: a usual inverter's size, and a 63 A fuse. On ckt5 those would hardly ever meet a
+# limit, so there both are a 200 A service.
+CAPS_KW = {"european_lv": (10.0, 14.5), "ckt5": (48.0, 48.0)}
 RANDOM_CORNERS = int(os.environ.get("CORNERS", 100))
 
 
@@ -64,7 +65,7 @@ class World:
 
     def envelopes(self, readings, buses=None, **options):
         customers = pd.DataFrame({"bus": self.buses if buses is None else buses})
-        customers = customers.assign(export_kw=EXPORT_KW, import_kw=IMPORT_KW)
+        customers = customers.assign(export_kw=CAPS_KW[self.name][0], import_kw=CAPS_KW[self.name][1])
         return gridse.envelopes(self.model, readings, customers, vm_min=LOW_PU, vm_max=HIGH_PU, **options)
 
     def grants_mw(self, table):
@@ -92,7 +93,7 @@ class World:
         count, step_mw = len(self.loads), 0.001
         excess = self.excess(np.zeros(count + 1, int), step_mw * np.eye(count + 1, count, -1))[0]
         phases = np.array(["abc".index(node.phase) for node in self.circuit.customers])
-        caps_mw = np.repeat([EXPORT_KW, IMPORT_KW], count) / 1000
+        caps_mw = np.repeat(CAPS_KW[self.name], count) / 1000
         return Corners((excess[1:] - excess[0]) / step_mw, np.append(2 * phases, 2 * phases + 1), caps_mw, "equal")
 
     @cached_property

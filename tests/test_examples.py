@@ -83,7 +83,9 @@ def test_the_guides_commands_run(gridse, short_bus8):
     gridse("simulate", "--feeder", "bus8", "--hours", 1, "--out", ".hour")
     Path(".hour/network.json").rename("feeder.json")
     pd.DataFrame({"timestamp": short_bus8.exact.timestamps, "6 (kW)": 20.0}).to_csv("pv.csv", index=False)
-    for command in (one for page in ("guide", "meters", "answers") for one in commands(f"docs/{page}.md")):
+    for name, text in zip(("customers", "applications"), blocks("docs/envelopes.md", "csv"), strict=True):
+        Path(f"{name}.csv").write_text(text)
+    for command in (one for page in ("guide", "meters", "answers", "envelopes") for one in commands(f"docs/{page}.md")):
         assert "Wrote" in gridse(*command, "--overwrite", *["--steps", 10] * (command[0] == "train"))
 
 

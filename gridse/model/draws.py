@@ -14,7 +14,7 @@ COUNT = 32
 # Of all resistances together. Copper gains 0.4% a kelvin, and another season's noon is some 10 K warmer.
 SEASON_STD = 0.04
 # Points times changes times draws at a time.
-CHUNK_CELLS = 1_000_000
+CHUNK_CELLS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -40,13 +40,16 @@ class Draws:
         dropping = np.append(tree.branch_points[entries.dropping], sources)
         carrying = np.append(tree.branch_points[entries.carrying], sources)
         z_pu = np.vstack([entries.frames[:, None] * self.z_pu[entries.impedances], self.source_r_pu])
-        by_point = sparse.eye_array(count, format="csc")[:, dropping]
+        by_point = sparse.eye_array(count, format="csr", dtype=np.complex64)[:, dropping]
+        z_pu, currents = z_pu.astype(np.complex64), currents.astype(np.complex64)
         variance = np.zeros((2, len(problem.nodes), currents.shape[1]))
         for columns in row_chunks(currents.shape[1], COUNT * count, CHUNK_CELLS):
             drops = z_pu[:, None] * currents[carrying, columns, None]
-            moved = tree.voltages(by_point @ drops.reshape(len(drops), -1))[problem.node_points]
-            moved = moved.reshape(len(moved), -1, COUNT)
-            variance[..., columns] = np.square([moved.real, moved.imag]).mean(axis=-1)
+            moved = by_point @ drops.reshape(len(drops), -1)
+            for points, feeds in tree.levels:  # for so many columns, several times as fast as `Tree.voltages`
+                moved[points] += feeds @ moved
+            moved = moved[problem.node_points].reshape(len(problem.nodes), -1, COUNT)
+            variance[..., columns] = [np.vecdot(part, part) / COUNT for part in (moved.real, moved.imag)]
         return variance.mT
 
     def moves_pu(self, problem: Problem, currents: np.ndarray, ratios: np.ndarray | float = 0.0) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -75,6 +76,15 @@ class Tree:
     def tie_ratios(self) -> np.ndarray:
         """The first point's voltage over the second's."""
         return self.base_pu[self.ties[:, 1]] / self.base_pu[self.ties[:, 0]]
+
+    @cached_property
+    def levels(self) -> list[tuple[np.ndarray, sparse.csr_array]]:
+        """The points at each depth below the sources, with their rows of `feeds` in single precision."""
+        depths, feeds = np.zeros(len(self.parent), dtype=int), sparse.csr_array(self.feeds, dtype=np.complex64)
+        for point in np.flatnonzero(self.parent >= 0).tolist():
+            depths[point] = depths[self.parent[point]] + 1
+        groups = np.split(depths.argsort(kind="stable"), np.bincount(depths).cumsum()[:-1])
+        return [(points, feeds[points]) for points in groups[1:]]
 
     def tops(self, *roles: Role, also: np.ndarray | None = None) -> np.ndarray:
         """The first source, point with one of these roles, or one of the points `also`, on each point's way up."""

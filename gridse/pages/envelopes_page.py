@@ -55,7 +55,7 @@ def envelopes_page(study: Study, found: Schedule, limits: Limits, rule: str) -> 
 
 
 def _by_customer(table: pd.DataFrame) -> pd.DataFrame:
-    figures = {}
+    figures: dict[str, tuple] = {}
     for way in WAYS:
         figures[f"{way}_kw"], figures[f"least_{way}_kw"] = (f"{way}_kw", "mean"), (f"{way}_kw", "min")
         figures[f"{way}_limit"] = f"{way}_limit", lambda limits: limits.value_counts().index[0]

@@ -46,6 +46,7 @@ class Corners:
         grants, binding = np.zeros((count, len(self.caps_mw))), np.zeros((count, len(self.caps_mw)), dtype=int)
         sigmas, room = np.full((count, 1), -ndtri(RISK / 2)), np.zeros(idle.shape)
         allowed = np.fmax(-idle - sigmas * idle_std, 0)
+        holding = np.ones(count)  # the share of the grants that holds, should the rounds run out
         for _ in range(MOST_ROUNDS):
             for row in rows:
                 grants[row], binding[row] = share(self._use, allowed[row], self.caps_mw)
@@ -56,13 +57,14 @@ class Corners:
             rise = np.where(np.isnan(rise), 2 * room[rows], np.maximum(rise, LEAST_SHARE * used))
             is_used = (used > 0) & (rise > 0)
             fitting = np.divide(room[rows], rise, out=np.full(used.shape, np.inf), where=is_used)
-            allowed[rows] = np.where(is_used, np.where(is_used, fitting, 0) * used, np.minimum(allowed, room)[rows])
+            aimed = (1 - SETTLED_SHARE / 2) * np.where(is_used, fitting, 0) * used
+            allowed[rows] = np.where(is_used, aimed, np.minimum(allowed, room)[rows])
             bound = np.take_along_axis(fitting, binding[rows], axis=1)
-            loosest = np.where((binding[rows] >= 0) & (grants[rows] > 0), bound, 1).max(axis=1)
-            grants[rows] *= (tightest := np.minimum(fitting.min(axis=1), 1))[:, None]
-            if not len(rows := rows[(tightest < 1 - SETTLED_SHARE) | (loosest > 1 + SETTLED_SHARE)]):
+            is_loose = ((binding[rows] >= 0) & (grants[rows] > 0) & (bound > 1 + SETTLED_SHARE)).any(axis=1)
+            holding[rows] = np.minimum(fitting.min(axis=1), 1)
+            if not len(rows := rows[is_loose | (holding[rows] < 1)]):
                 break
-        return grants, binding, room <= 0
+        return holding[:, None] * grants, binding, room <= 0
 
     def _worst(
         self, excess: Excess, rows: np.ndarray, grants: np.ndarray, used: np.ndarray, sigmas: np.ndarray

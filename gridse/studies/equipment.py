@@ -10,6 +10,7 @@ import pandas as pd
 from gridse.errors import InputError, listing
 from gridse.estimator import Estimator
 from gridse.model.problem import State
+from gridse.tables.labels import TOTAL
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ def _given_mva(names: pd.DataFrame, ka_per_pu: np.ndarray, ratings: pd.DataFrame
     for line, bus, mva, ka in ratings.itertuples(index=False):
         name, known = (bus, feeding) if pd.isna(line) else (line, spellings)
         if (label := known.get(name, known.get(name.casefold()))) is None:
-            unknown += [] if re.fullmatch(r"(?i)\W*(grand |sub-?)?(totals?|sum)\W*", name) else [name]
+            unknown += [] if re.fullmatch(TOTAL, name) else [name]
             continue
         own = conductors[label]
         if np.isnan(given := np.fmin(mva / len(own), ka / ka_per_pu[own])).any():

@@ -9,7 +9,7 @@ import pandas as pd
 from gridse.errors import InputError
 from gridse.progress import track
 from gridse.studies.envelopes import Envelopes, Start
-from gridse.studies.forecast import day_times, forecast, like_days
+from gridse.studies.forecast import forecast
 from gridse.studies.period import chunks
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.timestamps import DateOrder, parse_timestamps
@@ -57,13 +57,10 @@ def as_read(envelopes: Envelopes, readings: Snapshots) -> Schedule:
     )
 
 
-def day_ahead(
-    envelopes: Envelopes, readings: Snapshots, day: pd.Timestamp, step: pd.Timedelta, timezone: str | None
-) -> Schedule:
-    """With the other customers as forecast, and the feeder in its usual configuration."""
-    times, estimator, parts = day_times(day, step, readings.timestamps, timezone), envelopes.estimator, []
+def day_ahead(envelopes: Envelopes, readings: Snapshots, times: pd.DatetimeIndex, timezone: str | None) -> Schedule:
+    """With the other customers as forecast from some like days, and the feeder in its usual configuration."""
     _check_size(envelopes, len(times))
-    readings = readings.rows(like_days(readings.timestamps, day, timezone))
+    estimator, parts = envelopes.estimator, []
     for rows in track(chunks(estimator, len(readings)), "Estimating"):
         outcome = estimator.assess(readings.rows(rows))
         idle = envelopes.idle(envelopes.start(outcome))
@@ -71,7 +68,7 @@ def day_ahead(
     start = forecast(past := Start.joined(parts), times, timezone)
     tables = [envelopes.table(start.rows(rows)) for rows in track(chunks(estimator, len(times)), "Sharing")]
     days = round(len(past.times) * usual_step(past.times) / DAY)
-    return Schedule(pd.concat(tables, ignore_index=True), step, len(envelopes.bounds.rated) > 0, days)
+    return Schedule(pd.concat(tables, ignore_index=True), usual_step(times), len(envelopes.bounds.rated) > 0, days)
 
 
 def parse_day(day: str | date, date_order: DateOrder | None) -> pd.Timestamp:

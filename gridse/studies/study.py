@@ -12,6 +12,7 @@ import pandas as pd
 from gridse.errors import InputError
 from gridse.estimator import Estimator
 from gridse.studies.envelopes import Envelopes
+from gridse.studies.forecast import day_times, like_days
 from gridse.studies.hosting import Hosting, hosting
 from gridse.studies.models import open_model
 from gridse.studies.period import agreeing
@@ -109,15 +110,17 @@ class Study:
         """What each flexible customer may export and import: in each snapshot, or in each `interval` of a `day`."""
         if day is None and interval is not None:
             raise InputError("--interval goes with --day; otherwise the intervals are those of the readings")
-        when = (
-            None if day is None else (parse_day(day, self.spelling["date_order"]), parse_interval(interval or "5min"))
-        )
         flexible, rated = read_customers(customers, self.spelling["decimal"]), self._ratings(ratings)
-        envelopes = Envelopes(agreeing(self.estimator, self.readings), flexible, limits, rated, rule)
-        return (
-            as_read(envelopes, self.readings)
-            if when is None
-            else day_ahead(envelopes, self.readings, *when, self.timezone)
+
+        def calculation(readings: Snapshots) -> Envelopes:
+            return Envelopes(agreeing(self.estimator, readings), flexible, limits, rated, rule)
+
+        if day is None:
+            return as_read(calculation(self.readings), self.readings)
+        midnight, step = parse_day(day, self.spelling["date_order"]), parse_interval(interval or "5min")
+        past = self.readings.rows(like_days(self.readings.timestamps, midnight, self.timezone))
+        return day_ahead(
+            calculation(past), past, day_times(midnight, step, past.timestamps, self.timezone), self.timezone
         )
 
     def place(self, limits: Limits, count: int, live: Collection[str]) -> "Placement":

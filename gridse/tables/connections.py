@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from os import PathLike
 
 import numpy as np
 import pandas as pd
@@ -10,13 +9,13 @@ import pandas as pd
 from gridse.errors import InputError, listing
 from gridse.tables.cells import Header, column_name
 from gridse.tables.faults import cell_faults, quoted, row_faults
-from gridse.tables.labels import parse_labels
+from gridse.tables.labels import TOTAL, parse_labels
 from gridse.tables.numbers import DecimalMark, parse_numbers
 from gridse.tables.opening import frame_table, read_table
 from gridse.tables.places import parse_keywords
+from gridse.tables.readings import Source
 from gridse.tables.schema import PHASES
 
-Source = pd.DataFrame | str | PathLike[str]
 KW_PER_UNIT = {"w": 1e-3, "watts": 1e-3, "kw": 1.0, "mw": 1e3}
 # No one connection of a distribution feeder is larger. It catches watts in a column of kW.
 MOST_KW = 1e6
@@ -80,7 +79,7 @@ def _read(
         # Without its unit it would be taken for a column of notes, and its sizes for none.
         if size not in columns and (bare := [name for name in names if re.search(sizes[size], name)]):
             faults.append(f"the column {bare[0]} needs its unit in its name, as in {size}")
-    found = found.dropna(how="all")
+    found = found[~found["bus"].astype(str).str.fullmatch(TOTAL)].dropna(how="all")
     faults += row_faults("no bus is named", found.index, found["bus"].isna().to_numpy())
     is_odd = (found["phase"].notna() & ~found["phase"].isin(PHASES)).to_numpy()
     return found, [

@@ -10,6 +10,9 @@ import pandas as pd
 
 from gridse.tables.evidence import Evidence
 
+# The label of a row in which a spreadsheet adds up the others.
+TOTAL = r"(?i)\W*(?:grand |sub-?)?(?:totals?|sum)\W*"
+
 
 def distinct_cells(cells: pd.Series) -> tuple[np.ndarray, pd.Index]:
     """Each row's position among the distinct cells, or -1 if empty. Work on these is done once, not once a row."""
