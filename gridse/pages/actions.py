@@ -1,8 +1,8 @@
 """What to do, in order of urgency, from a table of concerns.
 
 A concern is a live alarm, or its like over a period. The table has the alarms' columns `kind`, `bus`, `phase`, `line`,
-`since`, `value`, `limit`, `probability` and `detail`. A period adds `until`, `hours`, the `time` of the worst value,
-and an `urgency` wherever a rule of its own has settled that.
+`since`, `value`, `limit`, `probability` and `detail`; an outage's value is its number of customers. A period adds
+`until`, `hours`, the `time` of the worst value, and an `urgency` wherever a rule of its own has settled that.
 """
 
 from typing import Any
@@ -60,8 +60,9 @@ def ranked(concerns: pd.DataFrame, limits: Limits) -> pd.DataFrame:
     table["is_unsure"] = (table["probability"].astype(float) < 0.5) | (table["hours"] == 0)
     table["urgency"] = urgency.mask(table["is_unsure"], Urgency.watch).astype(int)
     order = kind.map({name: number for number, name in enumerate(KINDS)}).astype(float)
-    beyond = (value - table["limit"].astype(float)).abs().fillna(0)
-    return table.iloc[np.lexsort([-beyond, table["is_unsure"], order, table["urgency"]])]
+    beyond = (value - table["limit"].astype(float).fillna(0)).abs().fillna(0)
+    weight = beyond.mask(table["is_unsure"], table["probability"].astype(float))
+    return table.iloc[np.lexsort([-weight, table["is_unsure"], order, table["urgency"]])]
 
 
 def actions(concerns: pd.DataFrame, outline: Outline, timezone: str | None) -> list[Action]:
@@ -105,6 +106,8 @@ def counted(count: int, noun: str) -> str:
 def _measured(rows: pd.DataFrame, outline: Outline, timezone: str | None) -> str:
     worst, (noun, wrong, _) = rows.iloc[0], MEASURED[rows["kind"].iloc[0]]
     names = rows["line" if worst["kind"] == "overload" else "bus"]
+    if noun == "customer" and not names.isin(outline.customers["bus"]).all():
+        noun = "bus"
     likely = names[~rows["is_unsure"]].nunique()
     unsure = names.nunique() - likely
     extent = f"{counted(likely, noun)} {wrong}" if likely else f"{counted(unsure, noun)} possibly {wrong}"
@@ -117,6 +120,8 @@ def _measured(rows: pd.DataFrame, outline: Outline, timezone: str | None) -> str
         figure += f", since {clock_text(worst['since'], timezone)}"
     if worst["hours"] > 0:
         figure += f"; {round(worst['hours'], 1):,g} h beyond the limit in all"
+    if worst["is_unsure"]:
+        figure += f"; {worst['probability']:.0%} likely beyond the limit"
     # A live alarm's own sentence would only repeat its figures.
     detail = f" {worst['detail']}" if pd.notna(worst["detail"]) and pd.isna(worst["since"]) else ""
     return f"{extent}. {'Worst: ' if len(rows) > 1 else 'It is '}{figure}.{detail}"
@@ -131,5 +136,7 @@ def _event(rows: pd.DataFrame, timezone: str | None) -> str:
         facts.append(f"since {clock_text(first['since'], timezone)}")
     opening = ", ".join(facts)
     sentences = [opening[0].upper() + opening[1:] + "."] if facts else []
+    if first["kind"] in ("outage", "past outage") and pd.notna(first["value"]):
+        sentences.append(f"{counted(int(first['value']), 'customer')} lost supply.")
     sentences += [first["detail"]] * pd.notna(first["detail"])
     return " ".join([*sentences, *[f"The tables below have {len(rows) - 1:,} more."] * (len(rows) > 1)])

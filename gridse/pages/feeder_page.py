@@ -69,7 +69,7 @@ class View:
         page.sections["Where"] = [
             [self._voltage_map(), *drawings],
             "Red is beyond a limit, amber is close to one, and green is clear of it. The square is the source. A cross "
-            "is a customer who lost supply, and a ring marks a place that is named above.",
+            "is a customer without supply, and a ring marks a place that is named above.",
             *page.headline,
         ]
         return page
@@ -89,7 +89,9 @@ class View:
     def _voltage_map(self) -> Plot:
         """Of the customers alone, since the limits are theirs; a source may well run above them."""
         by_bus = self.outline.customers.join(self.nodes).groupby("bus", sort=False)
-        low_pu, high_pu, is_cut = by_bus["vm_min_pu"].min(), by_bus["vm_max_pu"].max(), by_bus["lost_supply"].any()
+        low_pu, high_pu = by_bus["vm_min_pu"].min(), by_bus["vm_max_pu"].max()
+        # A customer who had supply for part of a period keeps the colour of that part.
+        is_cut = by_bus["lost_supply"].any() & low_pu.isna()
         room = 100 * np.minimum(low_pu - self.limits.low_pu, self.limits.high_pu - high_pu)
         hover = {
             word: (pd.Series({bus: self.outline.level(one, bus) for bus, one in vm_pu.items()}), "{}")

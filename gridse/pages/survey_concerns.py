@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from gridse.estimation.verdict import MOST_SUSPECT_SHARE
-from gridse.pages.actions import counted, located, ranked
+from gridse.pages.actions import located, ranked
 from gridse.pages.page import Urgency
 from gridse.studies.survey import LEAST_PROBABILITY, Survey
 from gridse.studies.unbalance import UNBALANCE_ALLOWED_PERCENT, UNBALANCE_LIMIT
@@ -71,19 +71,23 @@ def _currents(found: Survey) -> Iterator[Concern]:
 
 
 def _events(found: Survey) -> Iterator[Concern]:
-    for row in found.events.sort_values("customers", ascending=False, kind="stable").to_dict("records"):
+    for row in found.events.to_dict("records"):
         concern = _dated(row, row["kind"] if row["kind"] in EVENT_KINDS else "switching")
-        if row["kind"] == "outage":
-            concern["detail"] = f"{counted(row['customers'], 'customer')} lost supply. {row['detail']}"
-            concern |= {"kind": "past outage", "urgency": None} if pd.notna(row["end"]) else {}
-        yield concern
+        if row["kind"] == "outage" and pd.notna(row["end"]):
+            concern |= {"kind": "past outage", "urgency": None}
+        yield concern | {"value": row["customers"]}
 
 
 def _findings(found: Survey) -> Iterator[Concern]:
     """Without the faults of the model's history that ended before this period."""
     findings, start = found.tables.findings, naive(pd.DatetimeIndex(found.course.index))[0]
     for row in findings[~(naive(pd.DatetimeIndex(findings["end"])) < start)].to_dict("records"):
-        yield _dated(row, FINDING_KINDS.get(row["kind"], "meter"))
+        kind = FINDING_KINDS.get(row["kind"], "meter")
+        if kind == "changed" and naive(row["start"]) <= found.estimator.span.last:
+            kind = "switching"  # training has learned it already
+        if kind == "meter":
+            row["detail"] = f"{row['kind'].replace('-', ' ').capitalize()}: {row['detail']}"
+        yield _dated(row, kind)
 
 
 def _dated(row: Concern, kind: str) -> Concern:

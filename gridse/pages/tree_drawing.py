@@ -1,7 +1,7 @@
 """A tree as a single-line diagram, in which no two wires cross or overlap.
 
-A bus's column is its depth. Its branches leave to the right from one upright bar. Subtrees are packed against each
-other's outlines, as in Reingold and Tilford's "Tidier Drawings of Trees", so that short laterals share their rows.
+A bus's column is its depth. Its branches fork from one upright bar, halfway to the next column. Subtrees are packed
+against each other's outlines, as in Reingold and Tilford's method, so that short laterals share their rows.
 """
 
 from collections import defaultdict
@@ -20,11 +20,11 @@ def tree_places(parent: Mapping[str, str]) -> dict[str, list[float]]:
     # For each column of a subtree: how many rows it reaches up from its first bus, and how many down.
     reach: dict[str, np.ndarray] = {}
     for bus in (*reversed(list(parent)), ROOT):
-        # The longest branch goes straight on, so the others lie within its columns.
-        longest, *others = sorted(below[bus], key=lambda child: -reach[child].shape[1]) or [None]
-        if longest is None:
+        if not below[bus]:
             reach[bus] = np.zeros((2, 1), dtype=int)
             continue
+        # The longest branch goes straight on, so the others lie within its columns.
+        longest, *others = sorted(below[bus], key=lambda child: -reach[child].shape[1])
         offset[longest], taken = 0, reach.pop(longest)
         for child in others:
             own = reach.pop(child)
@@ -32,8 +32,7 @@ def tree_places(parent: Mapping[str, str]) -> dict[str, list[float]]:
             up, down = (beside + own[::-1]).max(axis=1) + 1
             offset[child] = up if up <= down else -down
             np.maximum(beside, own + np.array([[offset[child]], [-offset[child]]]), out=beside)
-        rows = [offset[child] for child in below[bus]]
-        reach[bus] = np.column_stack([[max(rows), -min(rows)], taken])
+        reach[bus] = np.column_stack([[0, 0], taken])
     places = {ROOT: [0.0, 0.0]}
     for bus, above in parent.items():
         places[bus] = [places[above][0] + 1, places[above][1] + float(offset[bus])]
@@ -41,13 +40,13 @@ def tree_places(parent: Mapping[str, str]) -> dict[str, list[float]]:
 
 
 def tree_wires(parent: Mapping[str, str], places: Mapping[str, Sequence[float]]) -> list[Wire]:
-    """A level wire for each branch, and an upright one for each bus that has several."""
+    """A level wire from each bus to its fork and from there to each bus below, and the upright bar of the fork."""
     wires: list[Wire] = []
     for bus, children in _children(parent).items():
         if bus != ROOT:
-            column, rows = places[bus][0], [places[child][1] for child in children]
-            wires += [([column, row], [column + 1, row]) for row in rows]
-            wires += [([column, min(rows)], [column, max(rows)])] if len(rows) > 1 else []
+            fork, rows = places[bus][0] + 0.5, [places[child][1] for child in children]
+            wires += [(places[one], [fork, places[one][1]]) for one in (bus, *children)]
+            wires += [([fork, min(rows)], [fork, max(rows)])] if len(rows) > 1 else []
     return wires
 
 

@@ -59,7 +59,7 @@ class Outline:
         grid = self.estimator.twin.problem.grid
         per_phase_v = 1000 / (grid.ka_per_pu * grid.coupling.spans(grid.branches.from_points))
         from_v = per_phase_v / (math.sqrt(3) if self.estimator.layout.is_balanced else 1)
-        found = {}
+        found: dict[str, float] = {}
         for a, b, label, volts in zip(*self._ends, grid.labels, from_v.tolist(), strict=True):
             if not math.isnan(volts):
                 found |= {a: volts} if label.startswith(_NEW_LEVEL) else {a: volts, b: volts}
