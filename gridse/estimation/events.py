@@ -37,7 +37,7 @@ class Events:
     def add(self, situation: Situation, status: np.ndarray) -> "Events":
         """Take in the next snapshots, with their estimates' status."""
         times, before, self._lasting = situation.known.timestamps, self._lasting, {}
-        for key, rows, probability in chain(_found(situation), _changes(situation, status)):
+        for key, rows, probability in chain(found_events(situation), _changes(situation, status)):
             if rows[0] or (event := before.get(key)) is None:
                 event = dict(zip(("kind", "line", "bus", "customers"), key, strict=True))
                 event |= {"start": times[rows[0]], "probability": 0.0, "detail": DETAILS[key[0]]}
@@ -73,7 +73,7 @@ class Events:
         return lines
 
 
-def _found(situation: Situation) -> Iterator[tuple[tuple, np.ndarray, float]]:
+def found_events(situation: Situation) -> Iterator[tuple[tuple, np.ndarray, float]]:
     """Each event's kind, line, bus and customers; its rows; and its highest probability."""
     operated, layout = situation.operated, situation.twins.usual.layout
     best = operated.probabilities.argmax(axis=1)

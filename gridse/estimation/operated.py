@@ -1,6 +1,7 @@
 """Which configuration each snapshot is in, from the readings and from any switch states that were read."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -38,19 +39,41 @@ class Operated:
     configurations: list[Configuration]
     probabilities: np.ndarray
     """Shape (snapshots, configurations)."""
+    after_first: Mapping[Configuration, float] = field(default_factory=lambda: {USUAL: 1.0})
+    """The probabilities in the first snapshot, given none of the later ones."""
+    is_unexplained: bool = False
+    """Whether some snapshots were surprising, and no configuration was found for them."""
 
 
-def operated(twins: Twins, known: Snapshots, states: Snapshots, is_blind: np.ndarray) -> Operated:
+@dataclass(frozen=True)
+class Carried:
+    """What earlier snapshots have shown, for a window that slides along a live feed."""
+
+    before: Mapping[Configuration, float] = field(default_factory=lambda: {USUAL: 1.0})
+    """The configurations that are in question, each with its probability just before the window."""
+    may_search: bool = True
+    """Whether others are sought if the latest snapshots are surprising."""
+
+
+def operated(
+    twins: Twins, known: Snapshots, states: Snapshots, is_blind: np.ndarray, carried: Carried | None = None
+) -> Operated:
     """`states` are the readings of switches and taps. Where a snapshot `is_blind`, no other reading counts."""
     told, switching = _Told(twins, states), twins.switching
-    if not (switching.ties or switching.capacitors or switching.taps or twins.earlier or any(told.rows)):
+    before = (carried or Carried()).before
+    wanted = {one: np.array(rows) for one, rows in told.rows.items() if one}
+    wanted |= {one: np.arange(len(known)) for one in before if one}
+    if not (switching.ties or switching.capacitors or switching.taps or twins.earlier or wanted):
         return Operated([USUAL], np.ones((len(known), 1)))
-    search, is_tried, misses = _Search(twins, known, told, is_blind), is_blind.copy(), 0
-    search.extend({one: np.array(rows) for one, rows in told.rows.items() if one})
+    search, is_tried, misses = _Search(twins, known, told, is_blind, before), is_blind.copy(), 0
+    search.extend(wanted)
     while misses < MOST_MISSES + len(known) / 1000:
         configurations, best = list(search.costs), search.probabilities.argmax(axis=1)
         sigmas = np.array(list(search.sigmas.values()))[best, np.arange(len(best))]
-        if not len(rows := _most_surprising(np.where(is_tried, 0, sigmas))):
+        if not len(rows := _most_surprising(np.where(is_tried, 0, sigmas), is_live=carried is not None)):
+            break
+        if carried and (misses or not carried.may_search):
+            misses += 1
             break
         now = configurations[np.bincount(best[rows]).argmax()]
         some = known.rows(rows[~is_tried[rows]][:: 1 + (len(rows) - 1) // TRIED_SNAPSHOTS])
@@ -62,14 +85,18 @@ def operated(twins: Twins, known: Snapshots, states: Snapshots, is_blind: np.nda
             search.extend(dict.fromkeys(added, rows))
         else:
             is_tried[rows], misses = True, misses + 1
-    return Operated(list(search.costs), search.probabilities)
+    return Operated(list(search.costs), search.probabilities, search.after_first, misses > 0)
 
 
 class _Search:
     """Each configuration is solved only around the snapshots that speak for it. Its cost is NaN elsewhere."""
 
-    def __init__(self, twins: Twins, known: Snapshots, told: "_Told", is_blind: np.ndarray) -> None:
+    def __init__(
+        self, twins: Twins, known: Snapshots, told: "_Told", is_blind: np.ndarray, before: Mapping[Configuration, float]
+    ) -> None:
         self._twins, self._known, self._told, self._is_blind = twins, known, told, is_blind
+        self._before = before
+        self.after_first = {USUAL: 1.0}
         self.sigmas = {USUAL: twins.misfits(USUAL, known, with_cost=False)[0]}
         self.costs = {USUAL: np.full(len(known), np.nan)}
         self.probabilities = np.ones((len(known), 1))
@@ -85,9 +112,12 @@ class _Search:
             costs = np.array(list(self.costs.values())).T
             is_solved = ~np.isnan(costs[:, 0])
             self.probabilities = np.eye(1, costs.shape[1]).repeat(len(costs), axis=0)
-            self.probabilities[is_solved] = smoothed(
-                np.nan_to_num(costs[is_solved], nan=2 * LOST_COST), self._told.is_new[is_solved]
-            )
+            solved, is_new = np.nan_to_num(costs[is_solved], nan=2 * LOST_COST), self._told.is_new[is_solved]
+            before = np.array([self._before.get(one, 0.0) for one in self.costs])
+            self.probabilities[is_solved] = smoothed(solved, is_new, before)
+            if is_solved[0]:
+                first = smoothed(solved[:1], is_new[:1], before)[0]
+                self.after_first = dict(zip(self.costs, first.tolist(), strict=True))
             is_open = np.pad(np.isnan(costs), ((1, 1), (0, 0)))
             is_edge = (is_open[:-2] | is_open[2:]) & (self.probabilities > 0.5)
             edges = ((one, np.flatnonzero(at)) for one, at in zip(self.costs, is_edge.T, strict=True) if one)
@@ -102,11 +132,17 @@ class _Search:
             costs[rows] = cost * ~self._is_blind[rows] + self._told.cost(configuration, rows)
 
 
-def _most_surprising(sigmas: np.ndarray) -> np.ndarray:
-    """The rows of the window whose misfit is least likely, if any is unlikely."""
+def _most_surprising(sigmas: np.ndarray, *, is_live: bool) -> np.ndarray:
+    """The rows of the window whose misfit is least likely, if any is unlikely.
+
+    In a live feed only the windows that end with the last snapshot count, since the others have been looked at.
+    """
     sums, rows, most = np.append(0, np.minimum(sigmas, MOST_SIGMAS).cumsum()), np.arange(0), SURPRISE_SIGMAS
     for size in (size for size in WINDOWS if size <= len(sigmas)):
-        if (means := (sums[size:] - sums[:-size]) / np.sqrt(size)).max() > most:
+        means = (sums[size:] - sums[:-size]) / np.sqrt(size)
+        if is_live:
+            means[:-1] = 0
+        if means.max() > most:
             rows, most = means.argmax() + np.arange(size), means.max()
     return rows
 
@@ -143,13 +179,14 @@ def _loosened(twins: Twins, now: Configuration, known: Snapshots) -> list[Config
     return [one for one in found if one != now]
 
 
-def smoothed(costs: np.ndarray, is_told: np.ndarray) -> np.ndarray:
-    """Each configuration's probability given all snapshots, if the feeder was as usual before the first."""
+def smoothed(costs: np.ndarray, is_told: np.ndarray, before: np.ndarray | None = None) -> np.ndarray:
+    """Each configuration's probability given all snapshots. By default the feeder was as usual `before` the first."""
     count = costs.shape[1]
+    before = np.eye(count)[0] if before is None else before
     # Scaled so that no likelihood underflows to a history that is impossible.
     likelihoods = np.exp(-np.minimum(costs - costs.min(axis=1, keepdims=True), 400) / 2)
     moves = np.exp(-np.where(is_told, TOLD_COST, OPERATION_COST) / 2)
-    ahead, behind, belief = np.empty_like(costs), np.empty_like(costs), np.eye(count)[0]
+    ahead, behind, belief = np.empty_like(costs), np.empty_like(costs), before
     for row, likelihood in enumerate(likelihoods):
         belief = (belief + moves[row] * (1 - belief)) * likelihood
         ahead[row] = belief = belief / belief.sum()

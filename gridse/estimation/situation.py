@@ -1,14 +1,14 @@
 """What state the feeder is in at each snapshot, and the estimates that go with it."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 
 import numpy as np
 from scipy.special import softmax
 
-from gridse.estimation.operated import Operated, operated
+from gridse.estimation.operated import Carried, Operated, operated
 from gridse.estimation.outages import Group
 from gridse.estimation.twins import Twins
 from gridse.model.problem import State
@@ -45,11 +45,11 @@ class Situation:
     dark: list[Darkness]
 
     @classmethod
-    def of(cls, twins: Twins, known: Snapshots, states: Snapshots) -> "Situation":
+    def of(cls, twins: Twins, known: Snapshots, states: Snapshots, carried: Carried | None = None) -> "Situation":
         """`states` are the readings of switches and taps. An outage could pass for switching, so it is sought first."""
         groups, is_blind = twins.dark_groups(USUAL, known), np.zeros(len(known), bool)
         is_blind[list(groups)] = True
-        found = operated(twins, known, states, is_blind)
+        found = operated(twins, known, states, is_blind, carried)
         best, rows_of = found.probabilities.argmax(axis=1), defaultdict(list)
         for number in np.unique(best).tolist():
             rows, configuration = np.flatnonzero(best == number), found.configurations[number]
@@ -67,6 +67,12 @@ class Situation:
             for _, run in groupby(enumerate(rows), lambda pair: pair[1][0] - pair[0])
         ]
         return cls(twins, known, found, [one for one in dark if one])
+
+    def latest(self) -> "Situation":
+        """The last snapshot alone, as all the snapshots show it."""
+        found = replace(self.operated, probabilities=self.operated.probabilities[-1:])
+        dark = [replace(one, rows=np.arange(1)) for one in self.dark if one.rows[-1] == len(self.known) - 1]
+        return Situation(self.twins, self.known.rows(slice(-1, None)), found, dark)
 
     @cached_property
     def likeliest(self) -> dict[Configuration, np.ndarray | slice]:
