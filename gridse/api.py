@@ -74,12 +74,13 @@ def report(
     *,
     meter_map: File | None = None,
     ratings: Source | None = None,
-    vm_min: float = Limits.low_pu,
-    vm_max: float = Limits.high_pu,
+    vm_min: float | None = None,
+    vm_max: float | None = None,
+    standard: str | None = None,
     **reading: Unpack[Reading],
 ) -> Report:
     """The tables `violations`, `loading`, `energy`, `unbalance` and `findings` of a period."""
-    return Study.of(model, readings, **reading).report(Limits(vm_min, vm_max), meter_map, ratings).tables
+    return Study.of(model, readings, **reading).report(Limits.of(vm_min, vm_max, standard), meter_map, ratings).tables
 
 
 def hosting(

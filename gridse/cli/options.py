@@ -16,8 +16,6 @@ Device = Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where to compute
 ReportFolder = Annotated[Path, Option(metavar="DIR", help="Where to write results.json and report.html.")]
 Steps = Annotated[int | None, Option(help="Training steps of the DipDNN.  [default: 2000]")]
 Baselines = Annotated[bool, Option(help="Train regression, the MLP and a DipDNN without the twin to compare with.")]
-VmMin = Annotated[float, Option(help="The lower voltage limit, in pu.")]
-VmMax = Annotated[float, Option(help="The upper voltage limit, in pu.")]
 
 Feeder = Annotated[
     str, Option(metavar="NAME|FILE", help="bus8, ieee123, ieee123-3ph, or a pandapower, MATPOWER or OpenDSS file.")

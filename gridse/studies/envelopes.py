@@ -28,6 +28,8 @@ STEP_SHARE = 0.1
 LEAST_FLOW_SHARE = 0.1
 # Of a voltage's largest slope: what the power flow's tolerance leaves between feeders that share only their source.
 ROUNDING_SHARE = 1e-6
+# Of all resistances: the air strays some 5 K from a history's mean, which the voltmeters are often too coarse to show.
+WEATHER_STD = 0.02
 # The lines' temperature leaves what the history showed over about so long.
 SEASON_DAYS = 90
 
@@ -139,10 +141,10 @@ class Envelopes:
         return start.excess[rows] + moved, np.hypot(start.std[rows], std)
 
     def _season_std(self, times: pd.DatetimeIndex) -> float:
-        """Of the resistances: as far as they varied in the history, and further the longer ago that was."""
+        """Of the resistances: as far as the weather moved them in the history, and more the longer ago that was."""
         span, times = self.estimator.span, naive(times)
         days = SEASON_DAYS if times.hasnans else max(times.max() - span.last, span.first - times.min(), 0 * DAY) / DAY
-        varying = np.linalg.norm(self.estimator.twin.problem.remainder.warming)
+        varying = max(float(np.linalg.norm(self.estimator.twin.problem.remainder.warming)), WEATHER_STD)
         return float(np.hypot(varying, SEASON_STD * min(days / SEASON_DAYS, 1)))
 
     def _in(self, configuration: Configuration, outcome: Outcome) -> "Envelopes":

@@ -10,6 +10,7 @@ from gridse.estimator import Estimator, train
 from gridse.evaluation.campaign.conditions import Conditions, draw_conditions
 from gridse.evaluation.campaign.design import SOURCE, Design
 from gridse.evaluation.campaign.feeder import draw_feeder
+from gridse.evaluation.campaign.granting import score_envelopes
 from gridse.evaluation.campaign.hours import Hours, draw_hours
 from gridse.evaluation.campaign.interrupting import interruptions_found
 from gridse.evaluation.campaign.meters import draw_readings
@@ -78,6 +79,15 @@ class Draw:
             record |= Trial.of(estimator, self.readings.rows(later), np.random.default_rng(self.seed)).record()
             record |= self._interrupted(estimator)
             record |= self._transferred(estimator)
+            record |= score_envelopes(
+                estimator,
+                self.design,
+                self.conditions,
+                self.hours,
+                self.truth,
+                self.readings,
+                np.random.default_rng(self.seed),
+            )
         except Exception as error:
             kind = "refused" if isinstance(error, GridseError) else f"crashed with {type(error).__name__}"
             record["outcome"] = f"{kind}: {' '.join(str(error).split())}"

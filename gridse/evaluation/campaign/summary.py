@@ -16,7 +16,8 @@ FIGURES = (
     "angle_coverage bar_over_error ok_share phases_right false_findings findings loss_error loss_std "
     "plain_faults plain_faults_named sure_findings sure_findings_right "
     "false_events outage_found silent_found "
-    "transfer_found transfer_shift_pu transfer_error_ratio transfer_coverage train_seconds"
+    "transfer_found transfer_shift_pu transfer_error_ratio transfer_coverage envelopes_broken envelopes_left_pu "
+    "train_seconds"
 )
 COLUMNS = ["seed", *(field.name for field in fields(Conditions)), "outcome", *FIGURES.split()]
 # Each is a query of the table.
@@ -28,6 +29,7 @@ FAILURES = {
     "There is a false finding": "false_findings > 0",
     "There is a false event": "false_events > 0",
     "The losses are off by over three deviations": "abs(loss_error) > 3 * loss_std",
+    "An envelope lets a voltage pass its limit": "envelopes_broken > 0",
 }
 PHASE_FAILURES = {
     "Over 2% of the voltmeters are on a wrong phase": "phases_right < 0.98",
