@@ -7,7 +7,6 @@ import pandas as pd
 
 from gridse.errors import InputError, listing
 from gridse.estimator import Estimator
-from gridse.model.draws import SEASON_STD
 from gridse.model.problem import State
 from gridse.studies.change import Response
 from gridse.studies.equipment import Equipment
@@ -42,19 +41,17 @@ class Bounds:
             stds += [carried["i_pu_std"]] * 2
         return np.hstack(excess), np.hstack(stds)
 
-    def moved(
-        self, x: np.ndarray, rows: np.ndarray, added_mw: np.ndarray, season_std: float = SEASON_STD
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def moved(self, x: np.ndarray, rows: np.ndarray, added_mw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """How far each excess rises if the loads of `x[rows]` draw more, and the deviation; NaN without a solution.
 
-        `added_mw` has the shape (rows, loads). `season_std` is as in `Response.variance`.
+        `added_mw` has the shape (rows, loads).
         """
         added, (distinct, back) = self.as_inputs(added_mw), np.unique(rows, return_inverse=True)
         before = self.response.flow(x[distinct], with_branches=len(self.rated) > 0)
         after = self.response.flow(x[rows], added, with_branches=len(self.rated) > 0)
         moved = self.excess(after.states, after.branches)[0] - self.excess(before.states, before.branches)[0][back]
         moved_pu = after.states[State.vm_pu] - before.states[State.vm_pu, back]
-        variance = self.response.variance(added, after.states, np.stack([moved_pu, 0 * moved_pu]), season_std)
+        variance = self.response.variance(added, after.states, np.stack([moved_pu, 0 * moved_pu]))
         std_pu = np.sqrt(variance[0][:, self.loads])
         return moved, np.hstack([std_pu, std_pu, FLOW_ERROR * np.abs(moved[:, self.voltage_count :])])
 

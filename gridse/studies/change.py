@@ -101,13 +101,10 @@ class Response:
         solution = self._solver(x, np.full(x.shape[1], EXACT_STD), in_float64=True, details=True)
         return solution.phasor(Detail.i)[:, is_settled(solution.figures)]
 
-    def variance(
-        self, changes: np.ndarray, after: np.ndarray, moved: np.ndarray, season_std: float = SEASON_STD
-    ) -> np.ndarray:
+    def variance(self, changes: np.ndarray, after: np.ndarray, moved: np.ndarray) -> np.ndarray:
         """Of how far some changes of the inputs `moved` each magnitude and angle [rad]; shape (2, changes, nodes).
 
         `after` are the states that they lead to. The estimate has fixed the level, so only the impedances count.
-        `season_std` is the share by which all of them may be off together, as in another season.
         """
         problem, tree, loads = self.twin.problem, self.twin.problem.tree, list(self.layout.loads)
         p_mw, q_mvar = np.hsplit(changes[:, len(self.layout.sources) :], 2)
@@ -118,7 +115,7 @@ class Response:
         variance[0][:, loads] += np.square(np.hypot(p_mw, q_mvar)) * self._own_variance
         # A regulator may or may not take a step, but undoes no more than the change.
         variance[0] += np.minimum(problem.tap_variance_above, np.square(moved[0]) / 3)
-        return variance + np.square(season_std * moved)
+        return variance + np.square(SEASON_STD * moved)
 
     def predicted(
         self,

@@ -10,7 +10,6 @@ import pandas as pd
 from gridse.errors import InputError, listing
 from gridse.estimation.outcome import Outcome
 from gridse.estimator import Estimator
-from gridse.model.draws import SEASON_STD
 from gridse.network.switching import TAP_KINDS, USUAL, Configuration
 from gridse.studies.bounds import Bounds
 from gridse.studies.corners import Corners
@@ -19,7 +18,6 @@ from gridse.studies.period import chunks
 from gridse.studies.sharing import Rule
 from gridse.tables.places import node_table
 from gridse.tables.schema import Limits, Status
-from gridse.tables.weeks import DAY, naive
 
 CAPPED, FULL, UNKNOWN = "its own cap", ", even without any grant", "readings that contradict the model"
 # Of a load's size: small enough to be linear, and far above the power flow's tolerance.
@@ -28,10 +26,6 @@ STEP_SHARE = 0.1
 LEAST_FLOW_SHARE = 0.1
 # Of a voltage's largest slope: what the power flow's tolerance leaves between feeders that share only their source.
 ROUNDING_SHARE = 1e-6
-# Of all resistances: the air strays some 5 K from a history's mean, which the voltmeters are often too coarse to show.
-WEATHER_STD = 0.02
-# The lines' temperature leaves what the history showed over about so long.
-SEASON_DAYS = 90
 
 
 @dataclass(frozen=True)
@@ -137,15 +131,8 @@ class Envelopes:
     def _excess(self, start: Start, rows: np.ndarray, powers_mw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         added_mw = np.zeros((len(rows), len(self.bounds.loads)))
         added_mw[:, self.flexible] = powers_mw - start.x[rows][:, self.bounds.power_columns[self.flexible]]
-        moved, std = self.bounds.moved(start.x, rows, added_mw, self._season_std(start.times))
+        moved, std = self.bounds.moved(start.x, rows, added_mw)
         return start.excess[rows] + moved, np.hypot(start.std[rows], std)
-
-    def _season_std(self, times: pd.DatetimeIndex) -> float:
-        """Of the resistances: as far as the weather moved them in the history, and more the longer ago that was."""
-        span, times = self.estimator.span, naive(times)
-        days = SEASON_DAYS if times.hasnans else max(times.max() - span.last, span.first - times.min(), 0 * DAY) / DAY
-        varying = max(float(np.linalg.norm(self.estimator.twin.problem.remainder.warming)), WEATHER_STD)
-        return float(np.hypot(varying, SEASON_STD * min(days / SEASON_DAYS, 1)))
 
     def _in(self, configuration: Configuration, outcome: Outcome) -> "Envelopes":
         """The calculation on the twin of a configuration. A tap changes the slopes too little to need one."""
