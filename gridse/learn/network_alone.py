@@ -24,7 +24,7 @@ from gridse.model.habits import Habits
 from gridse.model.inverse import Inverse
 from gridse.model.layout import FLOW_QUANTITIES, Layout
 from gridse.model.loads import FACTORS, LoadPrior
-from gridse.model.node_meters import NodeMeters
+from gridse.model.node_meters import CLASS_STD, NodeMeters
 from gridse.model.problem import GROWTHS, POSSIBLE_PU, Problem, State
 from gridse.model.shared_errors import LOAD_FACTOR, with_shared_errors
 from gridse.model.trust import Trust
@@ -105,6 +105,8 @@ def judged_by(network: Network | PhaseNetwork, learned: Learned, known: Snapshot
     moves_pu = draws.moves_pu(exact.problem, mean_currents(exact.problem))
     exact, held = _with_needed_prior(exact, known)
     problems = [with_shared_errors(exact.problem, spread * moves_pu) if spread else exact.problem for spread in SPREADS]
+    meters = _with_class_errors(replace(learned, model=replace(exact, problem=problems[-1])), known)
+    problems = [replace(problem, node_meters=meters) for problem in problems]
     twins = (replace(learned, model=replace(exact, problem=problem)).twins() for problem in problems)
     costs = np.array([one.misfits(USUAL, known, with_cost=True)[1] for one in twins])
     # An error of the lines is the same in every snapshot, and the median is deaf to a few that were switched.
@@ -119,6 +121,21 @@ def judged_by(network: Network | PhaseNetwork, learned: Learned, known: Snapshot
     problem = replace(problem, doubt=doubt, node_meters=meters)
     twin = replace(exact, problem=problem, branch_stds=spread * stds, draws=_scaled(draws, spread))
     return replace(learned, model=twin, notes=learned.notes | {"spread": float(SPREADS[best]), "unobservable": held})
+
+
+def _with_class_errors(widest: Learned, known: Snapshots) -> NodeMeters:
+    """What even unsure lines leave of the misfit is laid on the voltmeters' gains, as far as their class allows.
+
+    Within one snapshot a gain is only more noise. Two deviations of the misfit are left to chance.
+    """
+    problem = widest.model.problem
+    stds_pu = np.where(problem.voltage_columns[:, 0] < 0, np.nan, known.stds[:, problem.voltage_columns[:, 0]])
+    stated_pu = pd.DataFrame(stds_pu).median().fillna(0).to_numpy()
+    sigmas = np.median(widest.twins().misfits(USUAL, known, with_cost=False)[0]) - 2 / np.sqrt(len(known))
+    if sigmas <= 0 or (count := np.count_nonzero(stated_pu)) < 2:
+        return problem.node_meters
+    gain_std = min(np.median(stated_pu[stated_pu > 0]) * np.sqrt(sigmas * np.sqrt(2 / count)), CLASS_STD)
+    return replace(problem.node_meters, assumed_pu=stated_pu, noise_pu=np.hypot(stated_pu, gain_std) * (stated_pu > 0))
 
 
 def _with_needed_prior(twin: Twin, known: Snapshots) -> tuple[Twin, list[str]]:

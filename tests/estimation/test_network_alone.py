@@ -184,3 +184,13 @@ def test_the_commands_take_a_network_as_their_model(gridse):
         np.testing.assert_allclose(pd.read_csv("states.csv").vm_pu, true_pu, atol=3e-3)
     for command, *options in (["audit"], ["report"], ["hosting"], ["stress", "--add-pv", "4=100"]):
         gridse(command, network, readings, *options)
+
+
+def test_voltmeters_with_class_errors_do_not_contradict_a_right_network():
+    day = gridse.simulate("ieee123", gridse.Scenario(24, "smart", seed=3))
+    readings = day.read("smart")
+    is_voltage = np.array([channel.quantity == "vm_pu" for channel in readings.channels])
+    readings.values[:, is_voltage] *= 1 + np.random.default_rng(0).uniform(-0.005, 0.005, is_voltage.sum())
+    both = gridse.estimate("ieee123", readings.to_table()).merge(day.truth, on=["timestamp", "bus"])
+    assert (both.status == "ok").mean() > 0.9
+    assert ((both.vm_pu_x - both.vm_pu_y).abs() < 1.96 * both.vm_pu_std).mean() > 0.9
