@@ -119,7 +119,7 @@ class Periods:
             except InputError:  # too few meters reported then
                 continue
             if found.twin.layout == audited.fitted.twin.layout:
-                seen = estimated_states(found.twin, found.z, found.std * found.std_factors)
+                seen = estimated_states(found)
                 days, every = len(part) * usual_step(times) / DAY, np.ones(len(seen.rows), bool)
                 twin = with_envelope(found.twin, seen.voltages, seen.distance, every, days)
                 twin = replace(twin, to_shifts=np.zeros((0, twin.problem.shift_count)))

@@ -153,11 +153,11 @@ def _tested(twin: Twin, history: SyntheticHistory, rng: np.random.Generator) -> 
 
 def _hybrid(fitted: Fitted, old: Taught, std: np.ndarray) -> Twin:
     """The draws follow the DipDNN as far as it was trusted, so it earns that again."""
-    guesses, trust, std = Guesses.of(fitted.twin, fitted.z), old.trust, std * fitted.std_factors
+    guesses, trust = Guesses.of(fitted.twin, fitted.z), old.trust
     if len(trust.shares):
-        states = estimated_states(fitted.twin, fitted.z, std)
+        states = estimated_states(replace(fitted, std=std))
         trust = earned_trust(fitted.twin, old.dipdnn, guesses.effects, states.x, states.voltages)
-    return guesses.hybrid(old.dipdnn, trust, fitted.z, std)
+    return guesses.hybrid(old.dipdnn, trust, fitted.z, std * fitted.std_factors, std)
 
 
 def _as_read(

@@ -1,5 +1,7 @@
 """Ordinary feeders whose physics a plain twin lacks, against OpenDSS's and pandapower's truth."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandapower.networks as pn
 import pytest
@@ -7,8 +9,12 @@ from support import scored
 
 import gridse
 from gridse import Scenario, Settings, simulate, train
+from gridse.device import CPU
 from gridse.evaluation.campaign.conditions import Conditions
 from gridse.evaluation.campaign.draw import DONE, Draw
+from gridse.learn.dipdnn.learning import estimated_states
+from gridse.learn.history import checked_history, fit_feeder
+from gridse.tables.conventions import STANDARD
 
 BRIEF = Settings(steps=1)
 CASES = {
@@ -68,3 +74,16 @@ def test_after_a_fine_history_a_larger_stated_deviation_never_counts_as_a_smalle
     used = problem.stds(np.ones_like(stated), stated)[:, problem.voltage_columns[1:, 0]]
     assert (np.diff(used, axis=0) >= 0).all()
     assert used[19] == pytest.approx(2e-4, rel=0.3)
+
+
+def test_the_dipdnn_is_taught_the_inputs_that_it_will_get(short_bus8):
+    """Without Q, and with meters that are finer than they say."""
+    readings = short_bus8.read("smart", noise=0.2)
+    readings = readings.select([channel for channel in readings.channels if channel.quantity != "q_mvar"])
+    unstated = replace(readings, stds=np.full(readings.stds.shape, np.nan))
+    checked = checked_history(unstated, ["1"], conventions=STANDARD)
+    fitted = fit_feeder(checked, STANDARD, np.random.default_rng(0), CPU).fitted
+    assert fitted.std_factors.min() < 0.9
+    states, is_unread = estimated_states(fitted), ~fitted.twin.is_read
+    in_use = fitted.twin.fill(fitted.z, fitted.twin.problem.default_stds(fitted.z))[states.rows]
+    np.testing.assert_allclose(states.x[:, is_unread], in_use[:, is_unread], rtol=1e-9)

@@ -39,8 +39,11 @@ class Guesses:
         stds = np.append(problem.grid.tap_std[problem.tree.tap_branches], np.sqrt(variance[largest]))
         return cls(twin, stds, twin.shift_effects(stds))
 
-    def hybrid(self, dipdnn: Inverse, trust: Trust, z: np.ndarray, std: np.ndarray) -> Twin:
-        """The twin with its DipDNN. Where that says how the unknowns stand, they stray less from what is expected."""
+    def hybrid(self, dipdnn: Inverse, trust: Trust, z: np.ndarray, std: np.ndarray, stated: np.ndarray) -> Twin:
+        """The twin with its DipDNN. Where that says how the unknowns stand, they stray less from what is expected.
+
+        `std` are the deviations that the history showed, and `stated` those that the DipDNN will get in use.
+        """
         problem = replace(self.twin.problem, shifted_loads=np.zeros(0, dtype=int))
         alone = replace(self.twin, problem=problem, dipdnn=dipdnn, to_shifts=np.zeros((0, problem.shift_count)))
         if not len(trust.shares):
@@ -50,7 +53,7 @@ class Guesses:
         twin = replace(self.twin, dipdnn=dipdnn, trust=trust, to_shifts=to_shifts)
         sample = slice(None, None, 1 + len(z) * len(twin.problem.tree.parent) // SAMPLE_CELLS)
         z, std, problem = z[sample], std[sample], twin.problem
-        shifts = twin.expected_shifts(z, std)
+        shifts = twin.expected_shifts(z, stated[sample])
         assert shifts is not None
         # Voltages alone have earned the trust. The shifts that go with them must suit the other readings too.
         shifted, unshifted = (Solver(problem)(z, std, some).figures[:, Figure.chi_square] for some in (shifts, None))

@@ -14,7 +14,7 @@ from gridse.learn.dipdnn.teaching import Examples
 from gridse.learn.dipdnn.weighing import teach, twin_weight
 from gridse.learn.habits import fit_habits
 from gridse.learn.settings import Settings
-from gridse.learn.twin import CHUNK_CELLS
+from gridse.learn.twin import CHUNK_CELLS, Fitted
 from gridse.model.arrays import row_chunks
 from gridse.model.problem import Figure
 from gridse.progress import log
@@ -29,7 +29,7 @@ def with_dipdnn(
     fitted, times = audited.fitted, audited.timestamps
     layout, z, checks = fitted.twin.layout, fitted.z, validation_rows(times)
     std = fitted.std * fitted.std_factors
-    states = estimated_states(fitted.twin, z, std)
+    states = estimated_states(fitted)
     is_checked = checks[states.rows]
 
     log.info("Training the DipDNN on %s", device.type)
@@ -37,7 +37,7 @@ def with_dipdnn(
     guesses = Guesses.of(fitted.twin, z)
     taught = teach(layout, fitted.twin, seen, validation, guesses.effects, settings, device)
     days = len(times) * usual_step(times) / DAY
-    twin = guesses.hybrid(taught.dipdnn, taught.trust, z, std)
+    twin = guesses.hybrid(taught.dipdnn, taught.trust, z, std, fitted.std)
     twin = with_envelope(twin, states.voltages, states.distance, is_checked, days)
 
     x, as_read = layout.split(z[states.rows[is_checked]], twin.frame_rad)
@@ -59,8 +59,12 @@ class States:
     distance: np.ndarray
 
 
-def estimated_states(twin: Twin, z: np.ndarray, std: np.ndarray) -> States:
-    """As the DipDNN's inputs and outputs. An input that is never read is as the others imply, as it will be in use."""
+def estimated_states(fitted: Fitted) -> States:
+    """As the DipDNN's inputs and outputs.
+
+    An input that is never read is as the others imply at their stated deviations, since so it will be in use.
+    """
+    twin, z, std = fitted.twin, fitted.z, fitted.std * fitted.std_factors
     solver, parts = Solver(twin.problem), []
     is_unread = np.append(np.isnan(z).all(axis=0), True)[twin.layout.input_columns] & ~twin.prior.is_source
     for rows in row_chunks(len(z), len(twin.layout.nodes), CHUNK_CELLS):
@@ -68,7 +72,7 @@ def estimated_states(twin: Twin, z: np.ndarray, std: np.ndarray) -> States:
         distance = np.where(is_settled(found.figures), found.figures[:, Figure.distance], np.nan)
         x = twin.inputs_of(found.states)
         if is_unread.any():
-            x = np.where(is_unread, twin.fill(z[rows], std[rows]), x)
+            x = np.where(is_unread, twin.fill(z[rows], fitted.std[rows]), x)
         parts.append((x, twin.voltages_of(found.states), distance))
     x, voltages, distance = (np.concatenate(part) for part in zip(*parts, strict=True))
     is_solved = np.isfinite(x).all(axis=1) & np.isfinite(voltages).all(axis=1) & np.isfinite(distance)
