@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from gridse.errors import InputError
+from gridse.errors import GridseError, InputError
 from gridse.estimator import Estimator
 from gridse.evaluation.campaign.conditions import Conditions
 from gridse.evaluation.campaign.design import Design
@@ -58,6 +58,9 @@ def score_envelopes(
     for is_importing in np.unique(corners, axis=0):
         used = replace(last := hours.rows(rows), load_kva=last.load_kva.copy(), pv_kw=last.pv_kw.copy())
         used.load_kva.real[:, flexible], used.pv_kw[:, flexible] = 0, np.where(is_importing, -import_kw, export_kw)
-        vm_pu = true_states(design, conditions, used).select(voltmeters).values
+        try:
+            vm_pu = true_states(design, conditions, used).select(voltmeters).values
+        except GridseError:  # the feeder cannot carry it
+            return {"envelopes_broken": 1.0}
         left_pu = np.minimum(left_pu, np.minimum(limits.high_pu - vm_pu, vm_pu - limits.low_pu).min(axis=1))
     return {"envelopes_broken": np.mean(left_pu < 0), "envelopes_left_pu": np.median(left_pu)}
