@@ -20,6 +20,7 @@ from gridse.cli import (
     granting,
     importing,
     scoring,
+    serving,
     simulating,
     training,
 )
@@ -40,6 +41,8 @@ app.command()(estimating.estimate)
 app.command()(answering.audit)
 app.command()(answering.report)
 app.command()(granting.hosting)
+app.command()(granting.envelopes)
+app.command()(serving.serve)
 app.command()(answering.place)
 app.command()(scoring.validate)
 app.command()(scoring.stress)
