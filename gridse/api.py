@@ -87,14 +87,15 @@ def hosting(
     model: Model,
     readings: Source,
     *,
-    vm_min: float = Limits.low_pu,
-    vm_max: float = Limits.high_pu,
+    vm_min: float | None = None,
+    vm_max: float | None = None,
+    standard: str | None = None,
     daytime: str = "9-15",
     ratings: Source | None = None,
     **reading: Unpack[Reading],
 ) -> pd.DataFrame:
     """The hosting table: how much PV and load each customer can add. Readings in UTC need the feeder's `timezone`."""
-    return Study.of(model, readings, **reading).hosting(Limits(vm_min, vm_max), daytime, ratings).table
+    return Study.of(model, readings, **reading).hosting(Limits.of(vm_min, vm_max, standard), daytime, ratings).table
 
 
 def applications(
@@ -102,14 +103,15 @@ def applications(
     readings: Source,
     queue: Source,
     *,
-    vm_min: float = Limits.low_pu,
-    vm_max: float = Limits.high_pu,
+    vm_min: float | None = None,
+    vm_max: float | None = None,
+    standard: str | None = None,
     daytime: str = "9-15",
     ratings: Source | None = None,
     **reading: Unpack[Reading],
 ) -> pd.DataFrame:
     """Whether each request of a queue fits, on top of those that were accepted before it."""
-    found = Study.of(model, readings, **reading).hosting(Limits(vm_min, vm_max), daytime, ratings, queue)
+    found = Study.of(model, readings, **reading).hosting(Limits.of(vm_min, vm_max, standard), daytime, ratings, queue)
     assert found.applications is not None
     return found.applications
 
@@ -123,8 +125,9 @@ def envelopes(
     day: str | date | None = None,
     interval: str | None = None,
     csip_aus: bool = False,
-    vm_min: float = Limits.low_pu,
-    vm_max: float = Limits.high_pu,
+    vm_min: float | None = None,
+    vm_max: float | None = None,
+    standard: str | None = None,
     ratings: Source | None = None,
     **reading: Unpack[Reading],
 ) -> pd.DataFrame:
@@ -134,7 +137,7 @@ def envelopes(
     columns.
     """
     found = Study.of(model, readings, **reading).envelopes(
-        customers, Limits(vm_min, vm_max), ratings, rule, day, interval
+        customers, Limits.of(vm_min, vm_max, standard), ratings, rule, day, interval
     )
     return found.csip_aus() if csip_aus else found.table
 
@@ -145,12 +148,13 @@ def place(
     count: int = 5,
     *,
     live: str | int | Iterable[str | int] = (),
-    vm_min: float = Limits.low_pu,
-    vm_max: float = Limits.high_pu,
+    vm_min: float | None = None,
+    vm_max: float | None = None,
+    standard: str | None = None,
     **reading: Unpack[Reading],
 ) -> pd.DataFrame:
     """The sensors table: the next meters to report in real time, beside the head and the `live` buses."""
-    return Study.of(model, readings, **reading).place(Limits(vm_min, vm_max), count, bus_names(live)).table
+    return Study.of(model, readings, **reading).place(Limits.of(vm_min, vm_max, standard), count, bus_names(live)).table
 
 
 def stress(
