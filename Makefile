@@ -17,7 +17,8 @@ serve: $(INSTALLED)
 	$(BIN)/gridse simulate --feeder ieee123 --meters smart --hours 2184 --out out/serve/history
 	$(BIN)/gridse simulate --feeder ieee123 --meters smart --hours 168 --noise-seed 1 --outage L67@20+15 \
 		--open Sw5 --close Sw7 --switch-hour 60 --out out/serve/live
-	$(BIN)/gridse train out/serve/history/readings.parquet --network ieee123 --steps 200 --out out/serve/ieee123.gridse
+	$(BIN)/gridse train out/serve/history/readings.parquet --network out/serve/history/network.json --steps 200 \
+		--out out/serve/ieee123.gridse
 	$(BIN)/gridse serve out/serve/ieee123.gridse --out out/serve/state --replay out/serve/live/readings.parquet --pace 1 $(ARGS)
 
 test: $(INSTALLED)

@@ -108,10 +108,11 @@ def _limits(before: dict[Key, Alarm], outcome: Outcome, equipment: Equipment, li
         lines = [(None, phase, line) for phase, line in zip(phases, names["line"].tolist(), strict=True)]
         figures.append(("overload", lines, percent, 100.0, ndtr((percent - 100) / np.maximum(std, LEAST_STD))))
     for kind, places, values, limit, chances in figures:
-        watched, unit = {key[1:] for key in before if key.kind == kind}, "%" if kind == "overload" else " pu"
+        watched = {key[1:] for key in before if key.kind == kind}
+        spelt = ("{:,.0f}%" if kind == "overload" else "{:.4f} pu").format
         for place, value, chance in zip(places, values.tolist(), chances.tolist(), strict=True):
             if chance > 0.5 or place in watched:
-                detail = f"The estimate is {value:.4g}{unit}, and the limit is {limit:g}{unit}."
+                detail = f"The estimate is {spelt(value)}, and the limit is {spelt(limit)}."
                 yield Alarm(Key(kind, *place), chance, detail, value, limit)
 
 
