@@ -288,6 +288,10 @@ class Estimator:
         """The estimator that a table with these channels is checked against. A trained one has its history's."""
         return self
 
+    def with_usual_spread(self) -> "Estimator":
+        """One whose loads and source vary as the feeder's do. A trained one has learned that."""
+        return self
+
     def caveats(self, readings: Snapshots, deviations: Deviations | None = None) -> list[str]:
         """What a user should know of the model, given these readings. A trained one has said it in its summary."""
         return []

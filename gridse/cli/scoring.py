@@ -90,13 +90,14 @@ def validate(
     if readings.is_dir():
         stored, findings.synthetic = store.read_stored(readings), True
         readings, truth, feeder = readings / store.READINGS, truth or readings / store.TRUTH, feeder or stored.feeder()
-    read, exact = reading.study(findings.estimator, readings, device).readings, None
+    study, exact = reading.study(findings.estimator, readings, device), None
+    findings.estimator = study.estimator  # a network's is that of these readings
     if truth is not None:
         table, faults = reading.parse(truth)
         if faults:
             raise InputError(*faults)
         exact = Snapshots.of(table)
-    validation.validate(findings, read, exact, feeder, baselines=baselines, live=live or ())
+    validation.validate(findings, study.readings, exact, feeder, baselines=baselines, live=live or ())
     _report(findings, out, overwrite)
 
 

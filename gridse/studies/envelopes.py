@@ -20,12 +20,16 @@ from gridse.tables.places import node_table
 from gridse.tables.schema import Limits, Status
 
 CAPPED, FULL, UNKNOWN = "its own cap", ", even without any grant", "readings that contradict the model"
+# Beyond any rating.
+FAR_MW = 1e6
 # Of a load's size: small enough to be linear, and far above the power flow's tolerance.
 STEP_SHARE = 0.1
-# A load uses a rating if this share of its power passes there. The others only change the voltage and the losses.
+# A load's power passes through a rating if this share of it does. Such loads give way before all others, which only
+# raise its current by lowering the voltage.
 LEAST_FLOW_SHARE = 0.1
-# Of a voltage's largest slope: what the power flow's tolerance leaves between feeders that share only their source.
-ROUNDING_SHARE = 1e-6
+# Of a limit's largest slope, or of the least that matters: what the power flow's tolerance leaves between feeders
+# that share only their source.
+ROUNDING_SHARE, LEAST_SLOPE = 1e-6, 0.01
 
 
 @dataclass(frozen=True)
@@ -97,6 +101,9 @@ class Envelopes:
 
     def table(self, start: Start) -> pd.DataFrame:
         """The envelopes table of some intervals."""
+        # An overload that no flexible customer feeds would otherwise stop all imports, and be no less for it.
+        is_remote = (self.corners.groups < 0) & (np.abs(self.corners.slopes).max(axis=0) <= LEAST_FLOW_SHARE)
+        start = replace(start, excess=np.where(is_remote & (start.excess > 0), -FAR_MW, start.excess))
         grants_mw, binding, is_full = self.corners.grants(partial(self._excess, start), len(start.times))
         is_there = np.take_along_axis(is_full, binding, axis=1) & (binding >= 0)
         distinct, codes = np.unique(2 * binding + is_there, return_inverse=True)
@@ -122,8 +129,9 @@ class Envelopes:
             parts.append(bounds.moved(twin.prior.mean[None], np.zeros(len(added_mw), int), added_mw)[0] / steps_mw)
         if np.isnan(slopes := np.vstack(parts)).any():
             raise InputError("the feeder has no power flow at its usual load, so nothing can be granted")
-        is_voltage = np.arange(len(bounds)) < bounds.voltage_count
-        least = np.where(is_voltage, ROUNDING_SHARE * np.abs(slopes).max(axis=0), LEAST_FLOW_SHARE)
+        steepest = np.abs(slopes).max(axis=0)
+        is_passed_through = (np.arange(len(bounds)) >= bounds.voltage_count) & (steepest > LEAST_FLOW_SHARE)
+        least = np.where(is_passed_through, LEAST_FLOW_SHARE, ROUNDING_SHARE * np.maximum(steepest, LEAST_SLOPE))
         phases = twin.problem.grid.coupling.phases[bounds.loads]
         groups = np.concatenate([2 * phases, 2 * phases + 1, np.full(2 * len(bounds.rated), -1)])
         return Corners(np.where(np.abs(slopes) > least, slopes, 0), groups, self.caps_mw, self.rule)

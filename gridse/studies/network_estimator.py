@@ -10,6 +10,7 @@ from gridse.errors import InputError, listing
 from gridse.estimation.checks import sample_of
 from gridse.estimator import Estimator
 from gridse.learn.network_alone import judged_by, network_model
+from gridse.model.problem import WEAK_SOURCE_PU
 from gridse.network.arrays import Network
 from gridse.network.phase_network import PhaseNetwork
 from gridse.tables.schema import POWERS, Channel, Deviations
@@ -56,6 +57,12 @@ class NetworkEstimator(Estimator):
         known = super().prepared(readings, deviations)
         angles = readings.of_quantities(("ia_degree",)).with_default_stds(deviations or Deviations(), ())
         return self._with_phasors(known, angles) if angles.channels else known
+
+    def with_usual_spread(self) -> Estimator:
+        """The estimate leaves the source, and loads that are all read, almost free. The network's own loads do not."""
+        problem, loads = self.twin.problem, network_model(self.network, self.channels).model.problem.loads
+        problem = replace(problem, loads=loads, source_variance=np.full(len(problem.source_pu), WEAK_SOURCE_PU**2))
+        return self.allowing_for(self.learned.faults, replace(self.twin, problem=problem))
 
     def caveats(self, readings: Snapshots, deviations: Deviations | None = None) -> list[str]:
         """How far the lines were trusted, and which buses the readings leave to the prior."""

@@ -64,7 +64,9 @@ def place(
     width = max(len(meters[bus]) for bus in buses)
     offered = [channel for bus in buses for channel in (*meters[bus], *[None] * (width - len(meters[bus])))]
     draws = max(LEAST_DRAWS, DRAWS_PER_READING * (len(reporting) + width * min(count, len(buses))))
-    errors_pu, read = _draws(estimator, _voltmeter_noise_pu(estimator, readings), [*reporting, *offered], draws)
+    errors_pu, read = _draws(
+        estimator.with_usual_spread(), _voltmeter_noise_pu(estimator, readings), [*reporting, *offered], draws
+    )
     weights, blind = _nearness(estimator, readings, limits), estimator.twin.problem.node_meters.blind_variance
     blind, used = blind + estimator.twin.problem.doubt[:, 0, 0], 1
 

@@ -194,3 +194,13 @@ def test_voltmeters_with_class_errors_do_not_contradict_a_right_network():
     both = gridse.estimate("ieee123", readings.to_table()).merge(day.truth, on=["timestamp", "bus"])
     assert (both.status == "ok").mean() > 0.9
     assert ((both.vm_pu_x - both.vm_pu_y).abs() < 1.96 * both.vm_pu_std).mean() > 0.9
+
+
+def test_place_and_validate_take_a_network(gridse, bus8, short_bus8):
+    short_bus8.rows(slice(100)).read("smart").to_table().to_parquet("days.parquet")
+    gridse("simulate", "--feeder", "bus8", "--hours", 1, "--out", "hour")
+    assert "voltmeters were withheld" in gridse("validate", "hour/network.json", "days.parquet", "--no-baselines")
+    gridse("place", "hour/network.json", "days.parquet", "--count", 2)
+    bus8.estimator.save("model"), gridse("place", "model", "days.parquet", "--count", 2, "--out", "trained")
+    alone, trained = (pd.read_csv(f"{folder}/sensors.csv").vm_pu_std for folder in ("out/place", "trained"))
+    assert alone.is_monotonic_decreasing and (alone / trained).between(0.5, 5).all()

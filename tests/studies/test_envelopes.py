@@ -196,3 +196,18 @@ def test_the_tables_are_read_as_users_save_them(tmp_path):
 def test_a_faulty_table_is_refused(read, columns, words):
     with pytest.raises(InputError, match=words):
         read(pd.DataFrame({"bus": ["1", "1"]} | columns))
+
+
+def test_a_rating_holds_although_no_flexible_customer_is_below_it(town, model, customers):
+    """Imports elsewhere lower the voltage, and so raise its current."""
+    net, evening = copy.deepcopy(town.feeder.net), town.rows(slice(HISTORY + 19, HISTORY + 20)).readings
+    index, flows = town.feeder.bus_labels.isin(customers.bus), model.flows(evening).set_index("line")
+    is_leaf = ~net.line.to_bus.isin(net.line.from_bus) & ~net.line.to_bus.isin(net.bus.index[index])
+    line = max(net.line.index[is_leaf], key=lambda one: net.line.to_bus[one])
+    label, net.line["max_i_ka"] = town.feeder.line_labels[line], 9.0
+    net.line.loc[line, "max_i_ka"] = 1.04 * flows.i_ka[label]
+    ratings = pd.DataFrame({"line": town.feeder.line_labels, "ka": net.line.max_i_ka})
+    table = api.envelopes(model, evening, customers, ratings=ratings, **BAND)
+    assert table.import_limit[0] == f"overload of {label}" and worst_corner(town, HISTORY + 19, table, net) <= 0
+    overloaded = ratings.assign(ka=ratings.ka.where(ratings.line != label, 0.5 * flows.i_ka[label]))
+    assert "voltage" in api.envelopes(model, evening, customers, ratings=overloaded, **BAND).import_limit[0]

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 
 from gridse.estimation.learned import Learned
-from gridse.estimation.twin import Twin
 from gridse.learn.audited import Audited
 from gridse.learn.dipdnn.envelope import with_envelope
 from gridse.learn.dipdnn.hybrid import Guesses

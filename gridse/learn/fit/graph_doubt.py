@@ -10,6 +10,8 @@ from gridse.model.problem import Detail
 # A loaded network's largest angles. That is the bar of an unread one, until the voltages show about this much
 # chi-square for each line. Months of smart meters show a hundred times more.
 GUESSED_ANGLE_RAD, GUESSED_BELOW = 0.15, 400.0
+# Of the drop that the voltmeters show. A regulator undoes all of the drop above it, and may stand anywhere on the way.
+UNDONE_SHARE = 0.5
 
 
 def graph_doubt(objective: Objective) -> np.ndarray:
@@ -19,6 +21,7 @@ def graph_doubt(objective: Objective) -> np.ndarray:
     doubt[~equipment.is_read[:, 0]] = _usual_drop(objective)
     doubt[is_fed, :, -1] += _by_steady_loads(objective)[is_fed, None]
     doubt[is_fed & ~equipment.is_read[:, 1], 1, 0] += np.square(GUESSED_ANGLE_RAD * _guessed_share(objective))
+    doubt[(objective.problem.tap_variance_above > 0) & ~equipment.is_read[:, 1], 1] += _hidden_angle(objective)
     # A further source's angle is the mean of its readings.
     sources, history = objective.problem.grid.sources[1:], equipment.history
     columns = objective.problem.voltage_columns[sources, 1]
@@ -40,6 +43,14 @@ def _usual_drop(objective: Objective) -> np.ndarray:
     by_level = problem.tree.drops(found.phasors(Detail.start_i) @ np.linalg.pinv(found.levels))[points].T
     own = problem.tree.z_pu[points] * found.currents.std(axis=1)
     return as_doubt(np.stack([by_level.real, by_level.imag]), np.stack([own.real, own.imag]))
+
+
+def _hidden_angle(objective: Objective) -> np.ndarray:
+    """A regulator undoes the drop above it, so magnitudes do not show that impedance. It still turns the angles."""
+    tree, found = objective.problem.tree, objective.found
+    drops = tree.drops(found.phasors(Detail.start_i) @ np.linalg.pinv(found.levels))
+    by_level = UNDONE_SHARE * tree.voltages(drops)[objective.problem.node_points].imag.mean(axis=0)
+    return as_doubt(by_level[:, None], np.zeros(1))
 
 
 def _by_steady_loads(objective: Objective) -> np.ndarray:
