@@ -156,7 +156,10 @@ class Response:
         problem, loads = self.twin.problem, list(self.layout.loads)
         varying = np.trace(problem.loads.own_covariance[: len(loads)], axis1=1, axis2=2)
         varying = np.maximum(varying, np.square(LEAST_VARYING * problem.loads.size_mva[: len(loads)]))
-        return np.square(problem.node_meters.noise_pu[loads]) / (self.estimator.notes["snapshots"] * varying)
+        variance = np.square(problem.node_meters.noise_pu[loads]) / (self.estimator.notes["snapshots"] * varying)
+        # However little a customer draws, its line is like the others' lines, whether those are seen or not.
+        others = np.square(np.abs(problem.tree.z_pu[problem.node_points[loads]])).mean()
+        return np.minimum(variance, max(others, np.median(variance)))
 
     def _learned_shifts(self, x: np.ndarray) -> np.ndarray:
         """The twin's shifts, as far as the DipDNN is trusted with them."""
