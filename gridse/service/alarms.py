@@ -92,9 +92,10 @@ def updated(
 
 
 def _limits(before: dict[Key, Alarm], outcome: Outcome, equipment: Equipment, limits: Limits) -> Iterator[Alarm]:
-    estimate, energised = outcome.estimate, outcome.situation.energised[0]
-    vm_pu, std_pu = estimate.vm_pu[0], np.maximum(estimate.vm_pu_std[0], LEAST_STD)
-    nodes = [(*node, None) for node in outcome.nodes]
+    """The voltage limits are the customers', as in a report. A source may rightly run above them."""
+    estimate, loads = outcome.estimate, list(outcome.situation.twins.usual.layout.loads)
+    vm_pu, std_pu = estimate.vm_pu[0, loads], np.maximum(estimate.vm_pu_std[0, loads], LEAST_STD)
+    nodes, energised = [(*outcome.nodes[load], None) for load in loads], outcome.situation.energised[0, loads]
     figures: list[tuple] = [
         ("overvoltage", nodes, vm_pu, limits.high_pu, energised * ndtr((vm_pu - limits.high_pu) / std_pu)),
         ("undervoltage", nodes, vm_pu, limits.low_pu, energised * ndtr((limits.low_pu - vm_pu) / std_pu)),

@@ -13,7 +13,7 @@ from gridse.tables.cells import Table
 from gridse.tables.columns import HEADER
 from gridse.tables.faults import RowFault
 from gridse.tables.opening import frame_table, read_table
-from gridse.tables.readings import NO_READINGS, _parse
+from gridse.tables.readings import NO_READINGS, parse_table
 from gridse.tables.snapshots import Snapshots, check_cells
 
 # Timestamps times channels: 300 MB of arrays, which a full table of the largest size stays well within.
@@ -76,7 +76,7 @@ def _json_table(body: bytes) -> Table:
 
 
 def _piece(table: Table, rules: Rules) -> Piece:
-    parsed, faults = _parse(table, **rules.spelling)
+    parsed, faults = parse_table(table, **rules.spelling)
     if parsed is None or not parsed.is_read().any() or is_in_doubt(faults):
         raise InputError(*faults or [NO_READINGS])
     if parsed.times.hasnans:

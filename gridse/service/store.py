@@ -15,6 +15,7 @@ from gridse.errors import InputError
 from gridse.tables.schema import Channel
 from gridse.tables.snapshots import Snapshots
 
+FORMAT_VERSION = 1
 READING = np.dtype([("column", "<i4"), ("value", "<f8"), ("std", "<f8")])
 # The exclusive lock keeps a second service out, and the system lets go of it when a process is killed.
 SCHEMA = """
@@ -47,7 +48,10 @@ class Store:
     def __init__(self, path: Path) -> None:
         self._db = sqlite3.connect(path, timeout=2, check_same_thread=False)
         try:
-            self._db.executescript(SCHEMA)
+            if (version := self._db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
+                self._db.close()
+                raise InputError(f"{path} has format version {version}, which is newer than this gridse; upgrade it")
+            self._db.executescript(f"{SCHEMA} PRAGMA user_version = {FORMAT_VERSION};")
         except sqlite3.Error as error:
             self._db.close()
             is_busy = error.sqlite_errorcode == sqlite3.SQLITE_BUSY

@@ -118,9 +118,9 @@ def open_feeder(feeder: FeederSource) -> AnyFeeder:
         return feeder
     if isinstance(feeder, pp.pandapowerNet):
         return Feeder.from_net(feeder, feeder.name or "the network")
-    if feeder in BUILT_IN:
+    if str(feeder) in BUILT_IN:
         return Feeder.from_net(build_net(str(feeder)), str(feeder))
-    if feeder in THREE_PHASE:
+    if str(feeder) in THREE_PHASE:
         return build_circuit(str(feeder))
     if not (path := Path(feeder)).is_file():
         raise InputError(f"the feeder {str(feeder)!r} is neither a file nor one of {', '.join(BUILT_IN + THREE_PHASE)}")

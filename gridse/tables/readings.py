@@ -95,7 +95,7 @@ def parse_readings(
         table, prefix = read_table(frame_or_path, HEADER), f"{Path(frame_or_path).name}: "
     else:
         raise InputError(f"readings must be a DataFrame or a path, not {type(frame_or_path).__name__}")
-    readings, faults = _parse(table, date_order, decimal, timezone)
+    readings, faults = parse_table(table, date_order, decimal, timezone)
     if readings is None or all(np.isnan(readings.numbers.get(name, np.nan)).all() for name in QUANTITIES):
         raise InputError(*(prefix + fault for fault in faults or [NO_READINGS]))
     return readings, [prefix + fault for fault in faults]
@@ -173,9 +173,10 @@ def _switch_state(word: str) -> str:
     return SWITCH_WORDS.get(word.lower(), word)
 
 
-def _parse(
+def parse_table(
     table: Table, date_order: DateOrder | None, decimal: DecimalMark | None, timezone: str | None
 ) -> tuple[Parsed | None, list[str]]:
+    """The usable rows of a table's cells, if it has any, and the faults with the rows that each is about."""
     rows, faults = parse_rows(table, date_order, decimal, timezone, Evidence())
     if rows is None:
         return None, joined_faults(faults)
