@@ -52,17 +52,22 @@ class Periods:
         if not (switching := _of_lines(audited.fitted.switching)).ties:
             return audited
         # Each state was fitted as if the network were as given. The twin of the one in which it was explains the rest.
-        twins = audited.fitted.twin, *audited.earlier.values()
-        situations = [self._situation(history, audited, twin, switching, {}) for twin in twins]
-        situation = situations[_regrets(situations).argmin() if audited.earlier else 0]
+        situations = [self._situation(history, audited.faults, audited.fitted.twin, switching, {})]
+        if passing := _passing(audited.faults, history):  # they may be only the shadows of a switching
+            others = [one for one in audited.faults if one not in passing]
+            twins = audited.fitted.twin, *audited.earlier.values()
+            situations = [*(self._situation(history, others, twin, switching, {}) for twin in twins), *situations]
+        situation = situations[_regrets(situations).argmin() if passing else 0]
         if not (changes := switching_faults(situation)):
             return audited
         log.info("The feeder was switched. Fitting all periods as if it had not been")
         audited = self._by_state(as_usual(history, situation))
         # A wrong impedance of the tie leaves a misfit in those periods, which the audit would lay on something else.
         is_usual = ~np.any([one.period.holds(history.timestamps) for one in changes], axis=0)
-        passing = (one.period.holds(history.timestamps) for one in audited.faults if one.kind not in SILENT_KINDS)
-        if is_usual.sum() >= LEAST_HISTORY and any(rows[~is_usual].any() and not rows.all() for rows in passing):
+        switched = history.timestamps[~is_usual]
+        if is_usual.sum() >= LEAST_HISTORY and any(
+            one.period.holds(switched).any() for one in _passing(audited.faults, history)
+        ):
             log.info("The network explains the switched periods only roughly. Fitting the others")
             audited = replace(self, states=self.states.rows(is_usual))._by_state(history.rows(is_usual))
         return replace(audited, faults=audited.faults + changes)
@@ -81,7 +86,8 @@ class Periods:
     def _by_state(self, history: Snapshots) -> Audited:
         """Two states get a twin each if that fits better by more than the further impedances would anyway."""
         whole = self._audited(history)
-        known = self._known(history, whole)
+        passing = _passing(whole.faults, history)
+        known = whole.fitted.twin.layout.known(without_faults(history, (f for f in whole.faults if f not in passing)))
         if not (changes := state_changes(whole.fitted.twin, known.rows(is_present(known.timestamps, whole.faults)))):
             return whole
         log.info("The feeder may have had two states. Fitting each")
@@ -89,7 +95,9 @@ class Periods:
             apart = self._audited(history, [*(one for one in whole.faults if one.kind == "network-changed"), *changes])
         except InputError:  # too few meters reported in the last state
             return whole
-        both = [self._situation(history, one, one.fitted.twin, Switching(), one.earlier) for one in (whole, apart)]
+        both = [
+            self._situation(history, one.faults, one.fitted.twin, Switching(), one.earlier) for one in (whole, apart)
+        ]
         whole_cost, apart_cost = _regrets(both)
         if whole_cost < apart_cost + BRANCH_PRICE * len(apart.fitted.twin.problem.grid.labels):
             return whole
@@ -126,16 +134,15 @@ class Periods:
                 yield clock_text(part.timestamps[0], history.timezone), twin
 
     def _situation(
-        self, history: Snapshots, audited: Audited, twin: Twin, switching: Switching, earlier: dict[str, Twin]
+        self, history: Snapshots, faults: list[Fault], twin: Twin, switching: Switching, earlier: dict[str, Twin]
     ) -> Situation:
         twins = Twins(twin, Habits.none(len(twin.problem.loads.buses)), switching, earlier)
-        return Situation.of(twins, self._known(history, audited), self.states)
+        return Situation.of(twins, twin.layout.known(without_faults(history, faults)), self.states)
 
-    def _known(self, history: Snapshots, audited: Audited) -> Snapshots:
-        """Without the faults that cannot be the shadows of a switching: silent meters, and those that never change."""
-        times = history.timestamps
-        faults = [one for one in audited.faults if one.kind in SILENT_KINDS or one.period.holds(times).all()]
-        return audited.fitted.twin.layout.known(without_faults(history, faults))
+
+def _passing(faults: list[Fault], history: Snapshots) -> list[Fault]:
+    """Those that only the twin shows, and that begin or end within the history."""
+    return [one for one in faults if one.kind not in SILENT_KINDS and not one.period.holds(history.timestamps).all()]
 
 
 def _of_lines(switching: Switching) -> Switching:
@@ -144,9 +151,14 @@ def _of_lines(switching: Switching) -> Switching:
 
 
 def _regrets(situations: list[Situation]) -> np.ndarray:
-    """Each one's cost beyond the least of each snapshot. No one snapshot counts for more than a gross error."""
+    """Each one's cost beyond the least of each snapshot, on the readings that all of them keep.
+
+    No one snapshot counts for more than a gross error.
+    """
     costs = np.empty((len(situations), len(situations[0].known)))
     for own, one in zip(costs, situations, strict=True):
+        is_dropped = np.any([np.isnan(other.known.select(one.known.channels).values) for other in situations], axis=0)
+        known = replace(one.known, values=np.where(is_dropped, np.nan, one.known.values))
         for configuration, rows in one.likeliest.items():
-            own[rows] = one.twins.misfits(configuration, one.known.rows(rows), with_cost=True)[1]
+            own[rows] = one.twins.misfits(configuration, known.rows(rows), with_cost=True)[1]
     return np.minimum(costs - costs.min(axis=0), GROSS_COST).sum(axis=1)
