@@ -87,3 +87,11 @@ def test_the_dipdnn_is_taught_the_inputs_that_it_will_get(short_bus8):
     states, is_unread = estimated_states(fitted), ~fitted.twin.is_read
     in_use = fitted.twin.fill(fitted.z, fitted.twin.problem.default_stds(fitted.z))[states.rows]
     np.testing.assert_allclose(states.x[:, is_unread], in_use[:, is_unread], rtol=1e-9)
+
+
+def test_the_angles_bars_allow_for_the_impedance_that_a_regulator_hides():
+    scenario = Scenario(26 * 168, "smart", regulators="active", smart_inverters=True, voltage_dependent=True)
+    history = simulate("ieee123", scenario)
+    estimator = train(history.read("smart"), "150", settings=Settings(steps=30))
+    held_out = history.rows(estimator.held_out(history.exact.timestamps))
+    assert scored(estimator, held_out, held_out.read("smart"))["va_coverage"] > 0.85
