@@ -54,5 +54,7 @@ def forecast(past: Start, times: pd.DatetimeIndex, timezone: str | None) -> Star
         raise InputError(f"too few sound readings lie near {now[is_thin][0]:%H:%M} to forecast that time of day")
     weights /= weights.sum(axis=1, keepdims=True)
     mean = weights @ past.excess
-    spread = np.maximum(weights @ np.square(past.excess) - np.square(mean), 0) * (days + 1) / (days - 3)
+    # Only the side towards the limit counts. That load peaks pull a voltage far down says nothing of its highs.
+    above = np.maximum(past.excess - mean[np.abs(apart_hours).argmin(axis=0)], 0)
+    spread = 2 * (weights @ np.square(above)) * (days + 1) / (days - 3)
     return Start(times, weights @ past.x, mean, np.sqrt(spread + weights @ np.square(past.std)))
