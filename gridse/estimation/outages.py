@@ -88,11 +88,7 @@ class Groups:
         # One phase may be dark further up than the others, only because it has no further meter there.
         bundles, ranges = grid.coupling.bundles[branches], list(map(tuple, self._ranges[:, branches].T.tolist()))
         is_whole = np.bincount(bundles)[bundles] == self._metered_phases[bundles]
-        of_lines = {
-            span
-            for span, whole, bundle in zip(ranges, is_whole, bundles, strict=True)
-            if whole and self._metered_phases[bundle] > 1
-        }
+        of_lines = {span for span, whole in zip(ranges, is_whole, strict=True) if whole}
         for branch, span, whole in zip(branches, ranges, is_whole, strict=True):
             if self._spans[0, branch] >= end and (whole or span not in of_lines):
                 end = self._spans[1, branch]

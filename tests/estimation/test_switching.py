@@ -84,6 +84,13 @@ def test_an_outage_is_told_from_lost_communication(model, tmp_path):
     assert silent.events().kind.tolist() == ["silent"] and silent.states().vm_pu.min() > 0.9
 
 
+def test_a_dead_lateral_is_not_taken_for_one_phase_of_the_trunk_above_it():
+    days = simulate("ieee123-3ph", Scenario(6, "smart", outages=("l107@4+1",)))
+    model = gridse.from_network("ieee123-3ph")
+    (event,) = model.assess(days.readings).events().itertuples()
+    assert event.kind == "outage" and event.line in ("l105", "l107") and event.customers == 5
+
+
 def test_meters_that_read_zero_are_an_outage_too(model):
     days = later(outages=(f"L67@{HISTORY + 18}+1",))
     dead = days.truth.query("vm_pu == 0 and bus in @days.readings.bus")[["timestamp", "bus", "vm_pu", "p_mw"]]
