@@ -10,7 +10,7 @@ import torch
 
 from gridse.device import choose_device
 from gridse.errors import InputError
-from gridse.estimation.checks import LEAST_HISTORY, history_faults, sample_step
+from gridse.estimation.checks import history_faults, sample_step
 from gridse.estimation.learned import Learned
 from gridse.invertible import seeded
 from gridse.learn.audited import Audited
@@ -35,6 +35,8 @@ from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import Span
 
 History: TypeAlias = Source | Sequence[Source] | Snapshots
+# From fewer snapshots the fit takes the meters' noise for errors of the network, and its twin is no better than that.
+LEAST_CALIBRATING = 12
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ def learn(
         unmetered_source=unmetered_source,
         **spelling,
     )
-    if network is not None and len(checked.history) < LEAST_HISTORY:
+    if network is not None and len(checked.history) < LEAST_CALIBRATING:
         return _from_few(network, checked), checked.held_out
     span, timezone, held_out = checked.span, checked.history.timezone, checked.held_out
     with seeded(settings.seed), torch.enable_grad():

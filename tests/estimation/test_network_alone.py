@@ -95,6 +95,19 @@ def test_a_circuit_alone_and_a_short_history_are_models(tmp_path):
         assert len(both) == 12 * len(model.nodes) and (both.vm_pu - both.vm_pu_true).abs().max() < 3e-3
 
 
+def test_one_day_of_history_improves_a_wrong_network():
+    feeder = open_feeder("ieee123")
+    wrong = feeder.changed(*np.random.default_rng(0).uniform(0.7, 1.3, (2, len(feeder.line_labels))))
+    days = simulate(feeder, Scenario(72, "smart", seed=4))
+    trained = gridse.train(days.read("smart").rows(slice(24)), network=wrong, settings=gridse.Settings(steps=5))
+    later, errors_pu = days.rows(slice(24, None)), []
+    for model in (gridse.from_network(wrong), trained):
+        both = model.estimate(later.readings).merge(later.truth, on=["timestamp", "bus"], suffixes=("", "_true"))
+        errors_pu.append(np.sqrt(np.square(both.vm_pu - both.vm_pu_true).mean()))
+        assert ((both.vm_pu - both.vm_pu_true).abs() < 1.96 * both.vm_pu_std).mean() > 0.85
+    assert errors_pu[1] < 0.9 * errors_pu[0] and trained.findings().empty
+
+
 def components(**tables):
     data = {}
     for kind, columns in tables.items():

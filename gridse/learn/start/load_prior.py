@@ -12,6 +12,8 @@ LEAST_OWN_SHARE = 0.02
 USUAL_Q_OVER_P, Q_SPREAD = 0.35, 0.5
 # A load's own variation in P and Q, where no meter shows it: about that of the smart meters in SimBench.
 OWN_SHARE = 0.35
+# A factor takes up one snapshot, and the others must be left to show the loads' own variation.
+SNAPSHOTS_A_FACTOR = 6
 # No real load strays this many deviations from what the other loads imply, nor does noise by chance.
 WILD_SIGMAS = 7.0
 ROUNDS, FACTOR_ROUNDS, POWER_ROUNDS = 3, 40, 10
@@ -85,8 +87,8 @@ def factor_analysis(buses: np.ndarray, filled_mva: np.ndarray, gap_covariance: n
         shared = ((rounded @ columns.astype(np.float32)).T @ rounded).T if gram is None else gram @ columns
         return shared / count + (added @ columns.reshape(loads, 2, -1)).reshape(columns.shape)
 
-    # Few loads cannot show many factors.
-    used = max(1, min(FACTORS, loads // 2))
+    # Few loads or few snapshots cannot show many factors.
+    used = max(1, min(FACTORS, loads // 2, count // SNAPSHOTS_A_FACTOR))
     vectors = np.random.default_rng(0).standard_normal((2 * loads, min(2 * loads, 4 * used)))
     for _ in range(POWER_ROUNDS):
         vectors = np.linalg.qr(spread(vectors))[0]

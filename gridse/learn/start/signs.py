@@ -5,6 +5,7 @@ import numpy as np
 from gridse.errors import InputError
 from gridse.learn.start.readings import Readings
 from gridse.tables.conventions import SIGN_ADVICE, Conventions
+from gridse.tables.schema import SIGMAS_95
 
 
 def check_signs(readings: Readings, conventions: Conventions) -> None:
@@ -17,7 +18,9 @@ def check_signs(readings: Readings, conventions: Conventions) -> None:
     common_pu = at_loads.mean(axis=1)
     rises = (common_pu - swing_pu[:, readings.layout.sources].mean(axis=1).filled(0)).filled(0) @ total_mw > 0
     own_mw = p_mw - np.outer(total_mw, total_mw @ p_mw / (total_mw @ total_mw + 1e-300))
-    rises_most_there = ((at_loads - common_pu[:, None]).filled(0) * own_mw).sum() > 0
+    own_rises = (at_loads - common_pu[:, None]).filled(0) * own_mw
+    # In a short history the voltmeters' noise outweighs these, so their sum must stand out of it.
+    rises_most_there = own_rises.sum() > SIGMAS_95 * np.linalg.norm(own_rises)
     # A regulator can raise all voltages with the load, and PV can exceed it, so each sign alone proves nothing.
     if int(rises) + int(rises_most_there) + int(readings.loads.mean_mva[:, 0].sum() < 0) >= 2:
         raise InputError(f"voltages rise with consumption, so all signs look flipped: {SIGN_ADVICE}")
