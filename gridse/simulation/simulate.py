@@ -13,6 +13,7 @@ from gridse.errors import InputError, listing
 from gridse.model.layout import MAX_NODES
 from gridse.network.dss.circuit import Circuit
 from gridse.network.feeder import Feeder
+from gridse.network.pandapower_sensors import net_measurements
 from gridse.network.pgm_file import is_pgm, read_dataset
 from gridse.network.pgm_sensors import pgm_readings
 from gridse.simulation.builtin import BUILT_IN, build_net
@@ -137,7 +138,7 @@ def own_readings(source: FeederSource, feeder: AnyFeeder) -> pd.DataFrame:
         return pgm_readings(read_dataset(Path(source)))
     if isinstance(feeder, Circuit) or feeder.net.measurement.empty:
         raise InputError(f"{feeder.name} has no measurements of its own; give readings")
-    return feeder.net.measurement
+    return net_measurements(feeder)
 
 
 def balanced(feeder: AnyFeeder, purpose: str) -> Feeder:

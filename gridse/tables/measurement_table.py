@@ -11,8 +11,8 @@ from gridse.tables.quantities import clear_bad_numbers
 from gridse.tables.schema import SIDES, std_column
 
 QUANTITY_OF_TYPE = {"p": "p_mw", "q": "q_mvar", "v": "vm_pu", "va": "va_degree", "i": "i_ka", "ia": "ia_degree"}
-ELEMENT_TYPES = ("bus", "line", "trafo")
-TRAFO_SIDES = {"hv": "from", "lv": "to"}
+ELEMENT_TYPES = ("bus", "line", "trafo", "trafo3w")
+WINDING_SIDES = {"hv": "from", "mv": "to", "lv": "to"}
 
 
 def from_measurements(
@@ -25,7 +25,7 @@ def from_measurements(
     kind, element_type = (parse_keywords(columns[name], evidence) for name in ("measurement_type", "element_type"))
     element = parse_labels(columns["element"], evidence).astype(object)
     side = parse_keywords(columns.get("side", pd.Series(np.nan, index=rows)).rename("element side"), evidence)
-    at_bus, at_line, at_trafo = (element_type.eq(name).to_numpy() for name in ELEMENT_TYPES)
+    at_bus, at_line, at_trafo, at_three = (element_type.eq(name).to_numpy() for name in ELEMENT_TYPES)
 
     filled = (kind.notna() | element_type.notna() | element.notna()).to_numpy() | ~np.isnan(values)
     usable = filled & element.notna().to_numpy()
@@ -34,7 +34,8 @@ def from_measurements(
         ("measurement_type", kind, list(QUANTITY_OF_TYPE), filled),
         ("element_type", element_type, ELEMENT_TYPES, filled),
         ("a line's side", side, SIDES, at_line),
-        ("a trafo's side", side, list(TRAFO_SIDES), at_trafo),
+        ("a trafo's side", side, ["hv", "lv"], at_trafo),
+        ("a trafo3w's side", side, list(WINDING_SIDES), at_three),
     ):
         bad = where & ~labels.isin(allowed).to_numpy()
         usable &= ~bad
@@ -44,8 +45,10 @@ def from_measurements(
 
     places: dict[str, pd.Series] = {name: columns[name] for name in ("timestamp", "phase") if name in columns}
     places["bus"] = element.where(at_bus)
-    places["line"] = element.where(at_line, "trafo " + element[at_trafo & usable])
-    places["side"] = side.astype(object).where(at_line, side[at_trafo].astype(object).map(TRAFO_SIDES))
+    side, at_three = side.astype(object), at_three & usable
+    units = pd.concat(["trafo " + element[at_trafo & usable], "trafo3w " + element[at_three] + " " + side[at_three]])
+    places["line"] = element.where(at_line, units)
+    places["side"] = side.where(at_line, side[at_trafo | at_three].map(WINDING_SIDES))
     spread = {}
     for name, quantity in QUANTITY_OF_TYPE.items():
         mine = kind.eq(name).to_numpy()[usable]

@@ -41,6 +41,37 @@ def test_a_nets_own_measurements_give_its_power_flow():
     np.testing.assert_allclose(states[["vm_pu", "va_degree"]], net.res_bus[["vm_pu", "va_degree"]], atol=1e-4)
 
 
+def test_every_kind_of_pandapowers_measurements_is_taken(caplog):
+    def three_windings():
+        net = pp.create_empty_network()
+        high, middle, low, far = (pp.create_bus(net, kv, index=10 + n) for n, kv in enumerate((110, 20, 10, 20)))
+        pp.create_ext_grid(net, high, 1.02, va_degree=30)
+        pp.create_transformer3w(net, high, middle, low, "63/25/38 MVA 110/20/10 kV")
+        pp.create_line(net, middle, far, 3, "NA2XS2Y 1x240 RM/25 12/20 kV")
+        pp.create_loads(net, [middle, middle, low, far], [4, 1, 9, 3], [1, 0.2, 2, 1])
+        pp.create_sgen(net, middle, 2)
+        return net
+
+    true, net = three_windings(), three_windings()
+    true.load["scaling"], true.sgen["scaling"] = [1.5, 0.4, 0.6, 1.3], 0.3
+    pp.runpp(true, numba=False, calculate_voltage_angles=True)
+    pp.create_measurement(net, "v", "bus", 1.021, 1e-3, 10)
+    pp.create_measurement(net, "v", "bus", 1.016, 2e-3, 10)
+    pp.create_measurement(net, "va", "bus", true.res_bus.va_degree[13], 0.01, 13)
+    for kind, unit in (("p", "mw"), ("q", "mvar")):
+        pp.create_measurement(net, kind, "line", true.res_line[f"{kind}_to_{unit}"][0], 1e-3, 0, side=13)
+        pp.create_measurement(net, kind, "trafo3w", true.res_trafo3w[f"{kind}_lv_{unit}"][0], 1e-3, 0, side="lv")
+        for element, index in (("load", 0), ("load", 1), ("sgen", 0)):
+            pp.create_measurement(net, kind, element, true[f"res_{element}"][f"{kind}_{unit}"][index], 1e-3, index)
+    states = gridse.estimate(net)
+    assert (states.status == "ok").all() and "not used" not in caplog.text
+    np.testing.assert_allclose(states.vm_pu, true.res_bus.vm_pu, atol=2e-5)
+    np.testing.assert_allclose(states.va_degree, true.res_bus.va_degree - 30, atol=1e-3)
+
+    net.measurement = net.measurement[net.measurement.element_type != "sgen"]
+    assert gridse.estimate(net).p_mw_std[1] > 10 * states.p_mw_std[1] and "load 0, load 1" in caplog.text
+
+
 def test_buses_that_only_the_prior_holds_are_named():
     net = solved(case33())
     outcome = gridse.from_network(net).assess(pd.DataFrame({"bus": ["0"], "vm_pu": 1.0}))
