@@ -46,7 +46,6 @@ class Corners:
         grants, binding = np.zeros((count, len(self.caps_mw))), np.zeros((count, len(self.caps_mw)), dtype=int)
         sigmas, room = np.full((count, 1), -ndtri(RISK / 2)), np.zeros(idle.shape)
         allowed = np.fmax(-idle - sigmas * idle_std, 0)
-        holding = np.ones(count)  # the share of the grants that holds, should the rounds run out
         for _ in range(MOST_ROUNDS):
             for row in rows:
                 grants[row], binding[row] = share(self._use, allowed[row], self.caps_mw)
@@ -61,10 +60,19 @@ class Corners:
             allowed[rows] = np.where(is_used, aimed, np.minimum(allowed, room)[rows])
             bound = np.take_along_axis(fitting, binding[rows], axis=1)
             is_loose = ((binding[rows] >= 0) & (grants[rows] > 0) & (bound > 1 + SETTLED_SHARE)).any(axis=1)
-            holding[rows] = np.minimum(fitting.min(axis=1), 1)
-            if not len(rows := rows[is_loose | (holding[rows] < 1)]):
+            goes_on = is_loose | (fitting < 1).any(axis=1)
+            if not len(rows := rows[goes_on]):
                 break
-        return holding[:, None] * grants, binding, room <= 0
+        for row, shares in zip(rows, fitting[goes_on], strict=True):  # the rounds have run out
+            grants[row], binding[row] = self._cut(grants[row], binding[row], shares)
+        return grants, binding, room <= 0
+
+    def _cut(self, grants: np.ndarray, binding: np.ndarray, fitting: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each grant that uses a limit which is still passed, down to the share that fits below that."""
+        if not len(passed := np.flatnonzero(fitting < 1)):
+            return grants, binding
+        shares = np.where(self._use[:, passed] > 0, fitting[passed], 1)
+        return grants * shares.min(axis=1), np.where(shares.min(axis=1) < 1, passed[shares.argmin(axis=1)], binding)
 
     def _worst(
         self, excess: Excess, rows: np.ndarray, grants: np.ndarray, used: np.ndarray, sigmas: np.ndarray

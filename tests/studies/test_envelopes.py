@@ -18,6 +18,7 @@ from gridse import InputError, Scenario, Settings, simulate, train
 from gridse.network.dss.circuit import Circuit
 from gridse.network.dss.engine import SOLVER, magnitudes_pu, new_engine
 from gridse.simulation.radial import radial_net
+from gridse.studies.corners import Corners
 from gridse.studies.sharing import equal, most
 from gridse.tables.connections import read_applications, read_customers
 
@@ -211,3 +212,13 @@ def test_a_rating_holds_although_no_flexible_customer_is_below_it(town, model, c
     assert table.import_limit[0] == f"overload of {label}" and worst_corner(town, HISTORY + 19, table, net) <= 0
     overloaded = ratings.assign(ka=ratings.ka.where(ratings.line != label, 0.5 * flows.i_ka[label]))
     assert "voltage" in api.envelopes(model, evening, customers, ratings=overloaded, **BAND).import_limit[0]
+
+
+def test_when_the_rounds_run_out_only_those_who_use_a_passed_limit_are_cut(monkeypatch):
+    def excess(rows, powers_mw):
+        """Each customer has a limit of its own. The first one's rises twice as fast as its slope says."""
+        return -powers_mw * [2, 1] - 1, np.zeros(powers_mw.shape)
+
+    monkeypatch.setattr("gridse.studies.corners.MOST_ROUNDS", 1)
+    grants, binding, _ = Corners(-np.eye(2), np.zeros(2, int), np.array([9, 0.5, 0, 0]), "most").grants(excess, 1)
+    assert grants[0, :2] == pytest.approx([0.5, 0.5]) and binding[0, :2].tolist() == [0, -1]
