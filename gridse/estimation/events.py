@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from gridse.errors import listing
-from gridse.estimation.situation import LEAST_PROBABILITY, Situation
+from gridse.estimation.operated import LEAST_PROBABILITY
+from gridse.estimation.situation import Situation
 from gridse.model.arrays import runs
 from gridse.network.switching import Change
 from gridse.tables.schema import Status

@@ -28,6 +28,8 @@ WINDOWS, SURPRISE_SIGMAS = (1, 4, 16, 64), 3.5
 MOST_SIGMAS = 6.0
 # A try takes one tile of snapshots, and keeps the few best rivals.
 TRIED_SNAPSHOTS, KEPT_RIVALS = 16, 3
+# A rival with less than this is dropped, and widens no bar.
+LEAST_PROBABILITY = 0.02
 # The search ends after so many tries that found nothing, and one more for each thousand snapshots.
 MOST_MISSES = 3
 
@@ -102,7 +104,7 @@ class _Search:
         self.probabilities = np.ones((len(known), 1))
 
     def extend(self, wanted: dict[Configuration, np.ndarray]) -> None:
-        """Solve them around these rows, and further out for as long as one is the likeliest at its edge."""
+        """Solve them around these rows, and further out for as long as one is still a rival at its edge."""
         reach = NEAR_SNAPSHOTS
         while wanted:
             for configuration, rows in wanted.items():
@@ -119,7 +121,7 @@ class _Search:
                 first = smoothed(solved[:1], is_new[:1], before)[0]
                 self.after_first = dict(zip(self.costs, first.tolist(), strict=True))
             is_open = np.pad(np.isnan(costs), ((1, 1), (0, 0)))
-            is_edge = (is_open[:-2] | is_open[2:]) & (self.probabilities > 0.5)
+            is_edge = (is_open[:-2] | is_open[2:]) & (self.probabilities > LEAST_PROBABILITY)
             edges = ((one, np.flatnonzero(at)) for one, at in zip(self.costs, is_edge.T, strict=True) if one)
             wanted, reach = {one: rows for one, rows in edges if len(rows)}, 2 * reach
 

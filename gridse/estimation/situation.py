@@ -8,7 +8,7 @@ from itertools import groupby
 import numpy as np
 from scipy.special import softmax
 
-from gridse.estimation.operated import Carried, Operated, operated
+from gridse.estimation.operated import LEAST_PROBABILITY, Carried, Operated, operated
 from gridse.estimation.outages import Group
 from gridse.estimation.twins import Twins
 from gridse.model.problem import State
@@ -17,8 +17,6 @@ from gridse.solve.estimate import Estimate, Method
 from gridse.tables.schema import Status
 from gridse.tables.snapshots import Snapshots
 
-# A rival with less than this widens no bar. Between this and its complement, an outage is unsettled.
-LEAST_PROBABILITY = 0.02
 # Of the snapshots, this share begins an outage, and as many a failure of communication: one in six years of hours.
 EVENT_RATE = 2e-5
 

@@ -20,7 +20,7 @@ from scipy import sparse
 from gridse.errors import InputError, listing
 from gridse.network.arrays import Branches, Network
 from gridse.network.grid import FeederMap
-from gridse.network.net_switching import end_nodes, fused_switches, net_switching
+from gridse.network.net_switching import end_buses, fused_switches, net_switching, switch_names
 from gridse.tables.schema import Node
 
 # As many as a model may have nodes.
@@ -159,7 +159,7 @@ class Feeder:
             ends = self.net[kind][self.net[kind].in_service.astype(bool)].filter(["bus", "from_bus", "to_bus"])
             injecting |= self.bus_labels.index.isin(ends.to_numpy().ravel())
         injecting[sources] = False
-        labels, rated_ka = self._labels_and_ratings()
+        labels, rated_ka, ends = self._described_branches()
         branches = Branches(
             from_points=renumbered[rows[:, F_BUS].astype(int)],
             to_points=renumbered[rows[:, T_BUS].astype(int)],
@@ -190,13 +190,13 @@ class Feeder:
             indices={"bus": self.bus_labels.rename(str).to_dict(), "line": self.line_labels.rename(str).to_dict()},
             notes=self.notes,
             switching=net_switching(self.net, names, dict(zip(labels, np.abs(branches.turns), strict=True))),
-            fused=fused_switches(self.net, names["switch"], live),
-            end_nodes=end_nodes(self.net, live, self.line_labels.index, self.transformer_index, branches),
+            fused=fused_switches(self.net, names, live),
+            end_nodes=live.get_indexer(ends.ravel()).reshape(-1, 2).T,
             usual_mva=np.nan_to_num(drawn.to_numpy(float) @ [1, 1j]),
         )
 
-    def _labels_and_ratings(self) -> tuple[tuple[str, ...], np.ndarray]:
-        """Of the energised branches. A switch that is rated lower than its line or transformer limits that."""
+    def _described_branches(self) -> tuple[tuple[str, ...], np.ndarray, np.ndarray]:
+        """The energised ones' labels, ratings and buses. A switch that is rated lower than its branch limits that."""
         net, places, in_service = self.net, self.net._pd2ppc_lookups["branch"], self.net._ppc["internal"]["branch_is"]
         lines, units, three, switches = net.line, net.trafo, net.trafo3w, net.switch
         switch_ka = switches.get("in_ka", pd.Series(np.nan, switches.index)).astype(float).where(lambda ka: ka > 0)
@@ -221,9 +221,13 @@ class Feeder:
         labels, rated_ka = np.full(len(in_service), "", dtype=object), np.full(len(in_service), np.nan)
         for kind in found.keys() & places.keys():
             labels[slice(*places[kind])], rated_ka[slice(*places[kind])] = found[kind]
+        ends, buses = np.full((len(in_service), 2), -1), end_buses(net, is_branch)
+        for kind in buses.keys() & places.keys():
+            ends[slice(*places[kind])] = buses[kind]
         own = net._ppc["internal"]["branch"][:, [F_BUS, T_BUS]].real.astype(int)
         kept = np.flatnonzero(in_service)[self.is_kept[own].all(axis=1)]
-        return tuple(label or f"branch {index}" for index, label in enumerate(labels[kept])), rated_ka[kept]
+        named = tuple(label or f"branch {index}" for index, label in enumerate(labels[kept]))
+        return named, rated_ka[kept], ends[kept]
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -264,14 +268,15 @@ class Feeder:
 
     def switched(self, to_open: Sequence[str], to_close: Sequence[str]) -> "Feeder":
         """A copy with some switches changed. It must feed the same buses."""
-        net, labels = copy.deepcopy(self.net), _labels(self.net.switch)
-        if unknown := [name for name in (*to_open, *to_close) if name not in labels.to_numpy()]:
-            raise InputError(
-                f"{self.name} has no switch {listing(unknown)}; its switches are: {listing(labels) or 'none'}"
-            )
+        net, labels = copy.deepcopy(self.net), {kind: _labels(self.net[kind]) for kind in ("line", "switch")}
+        index = switch_names(net, labels)
+        if unknown := [name for name in (*to_open, *to_close) if name not in index]:
+            known = listing(labels["switch"]) or "none"
+            raise InputError(f"{self.name} has no switch {listing(unknown)}; its switches are: {known}")
         if both := set(to_open) & set(to_close):
             raise InputError(f"switch {listing(sorted(both))} is to be both opened and closed")
-        net.switch.loc[labels.isin(to_open), "closed"], net.switch.loc[labels.isin(to_close), "closed"] = False, True
+        for name in (*to_open, *to_close):
+            net.switch.loc[index[name], "closed"] = name in to_close
         switched = Feeder.from_net(net, self.name)
         if differing := sorted(set(self.dead_buses) ^ set(switched.dead_buses)):
             raise InputError(f"the switching must keep the same buses energised, but it changes {listing(differing)}")

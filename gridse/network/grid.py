@@ -66,8 +66,11 @@ class Grid:
         lines, none = network.branches, np.zeros(len(joined))
         ends, above = bus[[lines.from_points, lines.to_points]], bus[points]
         if network.end_nodes is not None:
-            # Each branch and switch hangs where it really does, so that a switch can be opened.
+            # Each capacitor, branch and switch hangs where it really does, so that a switch can be opened.
             place = {node: index for index, node in enumerate(nodes)}
+            for bank in (one for one in network.switching.capacitors if one.is_on):
+                own = place[bank.nodes[0]]
+                np.add.at(shunt_pu, [own, above[own]], [1j * bank.mvar, -1j * bank.mvar])
             index = np.array([place[node] for node in network.nodes])
             is_own = (network.end_nodes >= 0) & (bus[network.node_points[network.end_nodes]] == ends)
             ends = np.where(is_own, index[network.end_nodes], ends)

@@ -7,7 +7,6 @@ import numpy as np
 import pandapower as pp
 import pandas as pd
 
-from gridse.network.arrays import Branches
 from gridse.network.switching import Capacitor, Switching, Tap, Tie
 from gridse.tables.schema import Node
 
@@ -15,10 +14,10 @@ from gridse.tables.schema import Node
 def net_switching(net: pp.pandapowerNet, labels: dict[str, pd.Series], turns: dict[str, float]) -> Switching:
     """`labels` are those of its tables, by index. `turns` is the ratio of each energised branch, by its label."""
     live = labels["bus"][net.res_bus.vm_pu.notna()]
-    switches = net.switch.assign(label=labels["switch"], closed=net.switch.closed.astype(bool))
+    switches = net.switch.assign(label=_switch_labels(labels), closed=net.switch.closed.astype(bool))
     on_lines, on_units = switches[switches.et == "l"], switches[switches.et == "t"]
-    aliases = dict(zip(on_lines.label, labels["line"][on_lines.element], strict=True))
-    aliases |= {one.label: f"trafo {one.element}" for one in on_units.itertuples()}
+    operated = dict(zip(on_lines.index, labels["line"][on_lines.element], strict=True))
+    operated |= {one.Index: f"trafo {one.element}" for one in on_units.itertuples()}
     is_open = ~net.line.in_service.astype(bool) | net.line.index.isin(on_lines.element[~on_lines.closed])
     ties = []
     for line in net.line[is_open & net.line.from_bus.isin(live.index) & net.line.to_bus.isin(live.index)].itertuples():
@@ -28,34 +27,57 @@ def net_switching(net: pp.pandapowerNet, labels: dict[str, pd.Series], turns: di
     between = switches[(switches.et == "b") & switches.bus.isin(live.index) & switches.element.isin(live.index)]
     for one in between[~between.closed].itertuples():
         ties.append(_tie(net, live, one.label, (one.bus, one.element), 0, getattr(one, "in_ka", math.nan)))
-    closed = {label: label for label in aliases.values() if label in turns} | {
-        label: f"switch {label}" for label in between.label[between.closed] if f"switch {label}" in turns
-    }
+    closed = {label: label for label in operated.values()}
+    closed |= {one.label: f"switch {labels['switch'][one.Index]}" for one in between[between.closed].itertuples()}
+    aliases = {name: operated.get(index, switches.label[index]) for name, index in switch_names(net, labels).items()}
+    aliases |= {name: labels["line"][index] for index, name in _own_names(net.line).items()}
+    aliases |= {name: f"trafo {index}" for index, name in _own_names(net.trafo).items()}
+    lines, tied = set(labels["line"]), {tie.label for tie in ties}
     return Switching(
-        switches={name: label for name, label in closed.items() if all(name != tie.label for tie in ties)},
+        switches={name: label for name, label in closed.items() if label in turns and name not in tied},
         ties=tuple(ties),
         capacitors=tuple(_capacitors(net, live, labels["shunt"])),
         taps=tuple(_taps(net, turns)),
-        aliases={name: label for name, label in aliases.items() if name not in labels["line"].to_numpy()}
-        | {name: f"trafo {index}" for index, name in net.trafo["name"].items() if isinstance(name, str)},
+        aliases={name: label for name, label in aliases.items() if name != label and name not in lines},
         dead_buses=tuple(labels["bus"].drop(live.index)),
     )
 
 
-def fused_switches(net: pp.pandapowerNet, labels: pd.Series, live: pd.Index) -> dict[str, tuple[int, int]]:
+def switch_names(net: pp.pandapowerNet, labels: dict[str, pd.Series]) -> dict[str, int]:
+    """The index of the switch that each name means."""
+    every = labels["switch"], _switch_labels(labels), _own_names(net.switch)
+    return {name: index for names in every for index, name in zip(names.index, names, strict=True)}
+
+
+def _switch_labels(labels: dict[str, pd.Series]) -> pd.Series:
+    """Switches and lines share the column `line`, so an index or a line's name says that it is a switch's."""
+    own = labels["switch"].astype(object)
+    return own.mask((own == own.index.astype(str)) | own.isin(labels["line"]), "switch " + own)
+
+
+def _own_names(table: pd.DataFrame) -> pd.Series:
+    """Those that only one element has, even if others have none."""
+    return table["name"].dropna().astype(str).drop_duplicates(keep=False)
+
+
+def fused_switches(net: pp.pandapowerNet, labels: dict[str, pd.Series], live: pd.Index) -> dict[str, tuple[int, int]]:
     """The two nodes of each closed switch between buses."""
     some = net.switch[(net.switch.et == "b") & net.switch.closed.astype(bool)]
     some = some[some.bus.isin(live) & some.element.isin(live)]
-    return {labels[one.Index]: (live.get_loc(one.bus), live.get_loc(one.element)) for one in some.itertuples()}
+    own = _switch_labels(labels)
+    return {own[one.Index]: (live.get_loc(one.bus), live.get_loc(one.element)) for one in some.itertuples()}
 
 
-def end_nodes(
-    net: pp.pandapowerNet, live: pd.Index, lines: pd.Index, units: pd.Index, branches: Branches
-) -> np.ndarray:
-    """The nodes that the lines and transformers begin and end at, or -1 for any other branch; shape (2, branches)."""
-    buses = np.vstack([net.line.loc[lines, ["from_bus", "to_bus"]], net.trafo.loc[units, ["hv_bus", "lv_bus"]]])
-    nodes = live.get_indexer(buses.ravel()).reshape(-1, 2).T
-    return np.pad(nodes, ((0, 0), (0, len(branches.z_pu) - len(buses))), constant_values=-1)
+def end_buses(net: pp.pandapowerNet, is_branch: np.ndarray) -> dict[str, np.ndarray]:
+    """Where each kind's branches begin and end, in pandapower's order. A three-winding unit's star point is -1."""
+    three, star = net.trafo3w, np.full(len(net.trafo3w), -1)
+    return {
+        "line": net.line[["from_bus", "to_bus"]].to_numpy(int),
+        "trafo": net.trafo[["hv_bus", "lv_bus"]].to_numpy(int),
+        "trafo3w": np.column_stack([np.r_[three.hv_bus, star, star], np.r_[star, three.mv_bus, three.lv_bus]]),
+        "impedance": net.impedance[["from_bus", "to_bus"]].to_numpy(int),
+        "switch": net.switch.loc[is_branch, ["bus", "element"]].to_numpy(int),
+    }
 
 
 def _tie(net: pp.pandapowerNet, live: pd.Series, label: str, buses: tuple, z_ohm: complex, rated_ka: float) -> Tie:
