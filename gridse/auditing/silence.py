@@ -29,7 +29,7 @@ def silent_faults(readings: Snapshots, source_buses: Collection[str]) -> list[Fa
         meters[channel._replace(quantity="")].append(column)
     step, faults = usual_step(readings.timestamps), list[Fault]()
     for place, columns in meters.items():
-        meter = readings.select([readings.channels[column] for column in columns], columns)
+        meter = readings.columns(columns)
         faults += _frozen(place, meter, step, is_held=place.bus in source_buses or _may_hold_voltage(meter))
         is_read = ~np.isnan(meter.values).all(axis=1)
         for rows in _runs(is_read.astype(float), LEAST_SILENT / step):

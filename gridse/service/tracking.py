@@ -75,4 +75,4 @@ def _without_unread(window: Snapshots) -> Snapshots:
     if is_kept.all():
         return window
     columns = [n for n, channel in enumerate(window.channels) if is_kept[n] or channel.quantity in STATES]
-    return window.select([window.channels[column] for column in columns], columns)
+    return window.columns(columns)

@@ -108,9 +108,14 @@ class Snapshots:
         """Some of the snapshots."""
         return replace(self, timestamps=self.timestamps[which], values=self.values[which], stds=self.stds[which])
 
-    def select(self, channels: Sequence[Channel], columns: Sequence[int] | None = None) -> "Snapshots":
-        """These channels in this order; one that was never read is all NaN. A caller may know their `columns`."""
-        source = positions_in(self.channels, tuple(channels)) if columns is None else np.array(columns, dtype=int)
+    def columns(self, which: Sequence[int] | np.ndarray) -> "Snapshots":
+        """Some of the channels, in a time that does not grow with the others."""
+        values, stds = (np.ascontiguousarray(grid[:, which]) for grid in self.arrays)
+        return replace(self, channels=tuple(self.channels[column] for column in which), values=values, stds=stds)
+
+    def select(self, channels: Sequence[Channel]) -> "Snapshots":
+        """These channels in this order; one that was never read is all NaN. It passes over the whole table."""
+        source = positions_in(self.channels, tuple(channels))
 
         def picked(grid: np.ndarray) -> np.ndarray:
             # Several times faster than assigning to columns by their index.
@@ -126,9 +131,7 @@ class Snapshots:
 
     def of_quantities(self, quantities: tuple[str, ...]) -> "Snapshots":
         """Only the channels of some quantities."""
-        columns = _columns_of(self.channels, quantities)
-        channels = tuple(self.channels[column] for column in columns)
-        return replace(self, channels=channels, values=self.values[:, columns], stds=self.stds[:, columns])
+        return self.columns(_columns_of(self.channels, quantities))
 
     def without_empty_channels(self) -> "Snapshots":
         """Only the channels that have a reading."""
