@@ -16,6 +16,7 @@ from gridse.tables.weeks import usual_step
 TRAIN_AGAIN = "Check the switch states, and train again with readings from after the change."
 CHANGED = "The network has probably changed"
 SWITCHING = f"{CHANGED}: many readings contradict the model at once. {TRAIN_AGAIN}"
+REVERSED = "Its power has the wrong sign, as from a reversed current transformer."
 
 
 def told(problem: Problem, readings: Snapshots, found: Weighed) -> Fault:
@@ -51,7 +52,7 @@ def _in_words(problem: Problem, readings: Snapshots, found: Weighed) -> tuple[fl
         case "noisy", _:
             return size**0.5, "times", "The voltmeter strays far more than it did, and follows no other bus."
         case "reversed", _:
-            return None, None, "Its power has the wrong sign, as from a reversed current transformer."
+            return None, None, REVERSED
         case "swapped", _:
             return None, None, f"The meters of buses {story.where[0].bus} and {story.where[1].bus} are swapped."
         case "wrong-phase", _:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gridse.auditing.search import find_faults, find_suspects
+from gridse.auditing.signs import sign_suspects
 from gridse.auditing.silence import silent_faults
 from gridse.auditing.standing import hidden_loads, with_biases
 from gridse.auditing.telling import CHANGED, bias_words
@@ -22,6 +23,8 @@ from gridse.tables.snapshots import Snapshots
 LEAST_CALM_SHARE = 0.1
 # A stretch may show suspects of its own, which the faults of the whole had hidden.
 MOST_CALM_FITS = 3
+# Akaike's, in chi-square, for the resistance, the reactance and the voltmeter's gain that go with a branch.
+BRANCH_PRICE = 6.0
 
 Fit = Callable[[Snapshots], Fitted]
 
@@ -40,12 +43,18 @@ class Audited:
 def fit_audited(
     history: Snapshots, source_buses: Collection[str], fit: Fit, changes: Sequence[Fault], *, has_network: bool
 ) -> Audited:
-    """A clean history is fitted once. Any other is fitted three times and in a short part, however many its faults.
+    """A clean history is fitted once. Any other is fitted up to four times and in a short part, however many faults.
 
     `changes` are those of the network that are known already.
     """
     faults = [*silent_faults(history, source_buses), *changes]
     fitted = fit(sound := _sound(history, faults))
+    # A twin can take in a small reversed meter whole, on a wrong phase, so that no audit of it shows anything.
+    if suspects := sign_suspects(sound, source_buses):
+        log.info("Meters that may be reversed: %d. Fitting the history with them turned round", len(suspects))
+        other = fit(turned := _sound(history, faults + suspects))
+        if fitted.cost - other.cost > BRANCH_PRICE * len(other.twin.problem.grid.labels):
+            faults, fitted, sound = faults + suspects, other, turned
     log.info("Auditing the history")
     if found := _lasting_faults(fitted, sound, fit, has_network):
         log.info("Lasting faults found: %d. Fitting the corrected history", len(found))

@@ -15,7 +15,7 @@ from gridse.estimation.checks import LEAST_HISTORY
 from gridse.estimation.situation import Situation
 from gridse.estimation.twin import Twin
 from gridse.estimation.twins import GROSS_COST, Twins
-from gridse.learn.audited import Audited, Fit, fit_audited, is_present
+from gridse.learn.audited import BRANCH_PRICE, Audited, Fit, fit_audited, is_present
 from gridse.learn.dipdnn.envelope import with_envelope
 from gridse.learn.dipdnn.learning import estimated_states
 from gridse.learn.network_alone import judged_by, network_model
@@ -31,8 +31,6 @@ from gridse.tables.local_time import clock_text
 from gridse.tables.snapshots import Snapshots
 from gridse.tables.weeks import DAY, usual_step
 
-# Akaike's, in chi-square, for the resistance, the reactance and the voltmeter's gain that go with a branch.
-BRANCH_PRICE = 6.0
 # These show in a meter's own readings, whatever the twin.
 SILENT_KINDS = ("dead", "stuck")
 

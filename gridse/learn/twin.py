@@ -56,6 +56,8 @@ class Fitted:
     has_other_capacitor: np.ndarray
     """The same for each bus's capacitors."""
     notes: dict[str, Any]
+    cost: float
+    """The least that the fit reached, in chi-square."""
     switching: Switching = field(default_factory=Switching)
 
 
@@ -114,9 +116,8 @@ def fit_twin(
     }
     sure = is_claimed(found.tap_odds), is_claimed(found.capacitor_odds)
     # What follows must see the noise that the fit went without, as it will in use.
-    return Fitted(
-        twin, np.where(np.isnan(readings.z), np.nan, z), std, found.std_factors, found.length_spread, *sure, notes
-    )
+    kept = np.where(np.isnan(readings.z), np.nan, z)
+    return Fitted(twin, kept, std, found.std_factors, found.length_spread, *sure, notes, descent.best.cost)
 
 
 def _going_on(first: Objective, readings: Readings) -> Priors:
