@@ -45,3 +45,9 @@ def listing(items: Iterable[object], most: int = 10) -> str:
     names = list(items)
     shown = ", ".join(str(name) for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def counted(count: int, noun: str) -> str:
+    """`1 row`, `2,000 rows`, `3 buses`, `4 lines or transformers`."""
+    plural = " or ".join(one + ("es" if one.endswith("s") else "s") for one in noun.split(" or "))
+    return f"{count:,} {noun if count == 1 else plural}"

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from gridse.errors import InputError, listing
+from gridse.errors import InputError, counted, listing
 from gridse.estimation.checks import LEAST_HISTORY
 from gridse.estimator import Estimator
 from gridse.evaluation.findings import Detail, Findings
@@ -116,5 +116,5 @@ def score_withheld(
     findings.details[key["case"]] = Detail(key["meters"], outcome, reference, "read", estimates["refined"])
     findings.notes.append(
         f"There is no truth, so {len(metered):,} voltmeters were withheld and estimated from the other readings. The "
-        f"errors include those meters' own noise. {int(is_wrong.sum()):,} readings that were set aside are not scored."
+        f"errors include those meters' own noise. The bad-data test left {counted(int(is_wrong.sum()), 'reading')} out."
     )

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gridse.errors import counted
 from gridse.pages.page import Action, Urgency
 from gridse.studies.outline import Outline
 from gridse.tables.local_time import clock_text
@@ -40,7 +41,6 @@ MEASURED = {
     "overload": ("line or transformer", "over the rating", "the loading"),
     "unbalance": ("bus", "above the limit", "the unbalance"),
 }
-_PLURALS = {"customer": "customers", "line or transformer": "lines or transformers", "bus": "buses"}
 COLUMNS = ["kind", "bus", "phase", "line", "since", "until", "time", "value", "limit", "hours", "probability", "detail"]
 # Without a standard, a voltage is urgent from so far beyond the band: about midway between the distances from ANSI
 # C84.1's Range A to its Range B, above and below.
@@ -96,11 +96,6 @@ def amount(row: Any, column: str, outline: Outline) -> str:
     if row["kind"] in ("overvoltage", "undervoltage"):
         return outline.level(row[column], row["bus"])
     return f"{row[column]:.{int(row['kind'] == 'unbalance')}f}%"
-
-
-def counted(count: int, noun: str) -> str:
-    """A number with its noun."""
-    return f"{count:,} {noun if count == 1 else _PLURALS.get(noun, noun + 's')}"
 
 
 def _measured(rows: pd.DataFrame, outline: Outline, timezone: str | None) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from gridse.pages.actions import counted
+from gridse.errors import counted
 from gridse.pages.audit_page import finding_blocks
 from gridse.pages.charts import COLOURS, titled
 from gridse.pages.feeder_page import LOADING_ROOM_PERCENT, View

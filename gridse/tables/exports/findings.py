@@ -3,15 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from gridse.errors import InputError, listing
+from gridse.errors import InputError, counted, listing
 
 MOST_FAULTS = 50
 """One slip can give a fault for each of thousands of meters."""
-
-
-def counted(count: int, noun: str) -> str:
-    """`1 row`, `2,000 rows`, `3 buses`."""
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
 def named(noun: str, names: Iterable[object]) -> str:

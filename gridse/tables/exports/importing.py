@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from gridse.errors import InputError, listing
-from gridse.tables.exports.findings import Findings, counted
+from gridse.errors import InputError, counted, listing
+from gridse.tables.exports.findings import Findings
 from gridse.tables.exports.formats import read_files
 from gridse.tables.exports.infeed import find_signs
 from gridse.tables.exports.intervals import fitting_grid

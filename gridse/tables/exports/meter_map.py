@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from gridse.errors import InputError, listing
+from gridse.errors import InputError, counted, listing
 from gridse.tables.cells import Header, column_name
-from gridse.tables.exports.findings import Findings, counted
+from gridse.tables.exports.findings import Findings
 from gridse.tables.exports.layout import METER, matching, squeezed
 from gridse.tables.exports.registers import parse_phase
 from gridse.tables.faults import cell_faults, quoted, row_faults

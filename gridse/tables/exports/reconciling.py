@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from gridse.tables.exports.findings import Findings, counted
+from gridse.errors import counted
+from gridse.tables.exports.findings import Findings
 from gridse.tables.exports.intervals import Grid
 from gridse.tables.exports.meters import Metered
 from gridse.tables.exports.options import HOUR_NS, duration

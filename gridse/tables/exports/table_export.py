@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from gridse.errors import InputError, listing
+from gridse.errors import InputError, counted, listing
 from gridse.tables.cells import Table
 from gridse.tables.exports.clock import counted_hours, misdated_midnights, to_utc
-from gridse.tables.exports.findings import Findings, counted, named
+from gridse.tables.exports.findings import Findings, named
 from gridse.tables.exports.guesses import ANY_HEADERS, asking, guessed
 from gridse.tables.exports.layout import (
     QUALITY,
