@@ -241,7 +241,9 @@ class Estimator:
 
     def verdict(self, readings: Snapshots) -> Verdict:
         """From a sample of them."""
-        return Verdict.of(self.twin, self.suited_to(readings).assess(sample_of(readings)).estimate)
+        estimate = self.suited_to(readings).assess(sample := sample_of(readings)).estimate
+        read = self.layout.known(sample).select([node.channel("vm_pu") for node in self.nodes])
+        return Verdict.of(self.twin, estimate, read.values)
 
     def prepared(self, readings: Snapshots, deviations: Deviations | None = None) -> Snapshots:
         """The model's channels with their deviations, and without the faults that still last."""

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
+from gridse.errors import listing
 from gridse.estimation.twin import Twin
 from gridse.solve.estimate import Estimate
 from gridse.tables.schema import SIGMAS_95, Status
@@ -12,6 +14,8 @@ from gridse.tables.schema import SIGMAS_95, Status
 MOST_SUSPECT_SHARE = 0.2
 # Of the voltmeters' stated deviation, and in pu. Neither a meter's class nor its rounding explains more than both.
 MOST_STRAY_FACTOR, MOST_STRAY_PU = 2.0, 0.004
+# A wrong transformer ratio makes a reading implausible. No fault makes an implausible voltage read as a normal one.
+MOST_INVENTED_PU = 0.15
 # Of the drop to a usual customer. With a wider 95% bar, the history gives no answer about the lines.
 MOST_DROP_SHARE = 0.5
 
@@ -24,9 +28,11 @@ class Verdict:
     stray_pu: float
     """How far the middle voltmeter strays from the twin."""
     stated_pu: float
+    invented: list[str]
+    """The buses whose usual estimate lies much further from 1 pu than their voltmeters do."""
 
     @classmethod
-    def of(cls, twin: Twin, estimate: Estimate[np.ndarray]) -> "Verdict":
+    def of(cls, twin: Twin, estimate: Estimate[np.ndarray], read_pu: np.ndarray) -> "Verdict":
         """A twin that explains little has learned to expect wide misses, so those count as well as the snapshots."""
         meters, count = twin.problem.node_meters, len(estimate.status)
         is_measured = meters.noise_pu > 0
@@ -34,7 +40,9 @@ class Verdict:
             float(np.median(part[is_measured])) if is_measured.any() else 0.0
             for part in (meters.noise_pu, meters.assumed_pu)
         )
-        return cls(float((estimate.status == Status.suspect).sum() / max(count, 1)), stray_pu, stated_pu)
+        further_pu = pd.DataFrame(np.abs(estimate.vm_pu - 1) - np.abs(read_pu - 1)).median()
+        invented = [node.bus for node, pu in zip(twin.layout.nodes, further_pu, strict=True) if pu > MOST_INVENTED_PU]
+        return cls(float((estimate.status == Status.suspect).sum() / max(count, 1)), stray_pu, stated_pu, invented)
 
     @property
     def is_contradicted(self) -> bool:
@@ -53,6 +61,11 @@ class Verdict:
             return (
                 f"the voltmeters stray from it by {self.stray_pu:.4f} pu, where {self.stated_pu:.4f} is expected. "
                 "Check the source bus, the meters' clocks and any network, or state their noise with --vm-std"
+            )
+        if self.invented:
+            return (
+                f"it puts bus {listing(dict.fromkeys(self.invented))} far from the normal voltage that is read there. "
+                "The learned graph is probably wrong, as it can be on a mesh; give a network"
             )
         return None
 

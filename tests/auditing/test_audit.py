@@ -14,6 +14,7 @@ from support import changed
 from gridse import Scenario, Settings, Status, audit, load, simulate, train
 from gridse.auditing.silence import silent_faults
 from gridse.auditing.standing import hidden_loads
+from gridse.estimation.verdict import Verdict
 from gridse.evaluation.corruption import spoil
 from gridse.evaluation.scores import Voltages, rms
 from gridse.simulation.radial import radial_net
@@ -239,3 +240,14 @@ def test_a_voltmeter_is_stuck_after_a_time_whatever_the_interval(step, hours, se
     values[(times >= times[0] + 2 * DAY) & (times < times[0] + 2 * DAY + pd.Timedelta(hours=hours))] = 1
     found = silent_faults(Snapshots(times, (Channel("vm_pu", "7"),), values, 0.002 + 0 * values), [])
     assert [(fault.kind, fault.period.start) for fault in found] == [("stuck", times[0] + 2 * DAY)] * (hours >= 12)
+
+
+@pytest.mark.parametrize(("read_factor", "remedy_factor", "fits"), [(1.0, 0.6, False), (1 / 0.6, 0.6, True)])
+def test_a_model_may_mend_a_wrong_ratio_but_not_invent_an_odd_voltage(whole, model, read_factor, remedy_factor, fits):
+    readings, place = part(whole, 0, 48).read("smart"), [node.bus for node in model.nodes].index("12")
+    estimate = model.assess(readings).estimate
+    read_pu = estimate.vm_pu.copy()
+    read_pu[:, place] *= read_factor
+    estimate.vm_pu[:, place] = remedy_factor * read_pu[:, place]
+    misfit = Verdict.of(model.twin, estimate, read_pu).misfit
+    assert misfit is None if fits else "it puts bus 12 far from" in misfit
