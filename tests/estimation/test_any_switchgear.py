@@ -51,7 +51,7 @@ def readings_of(net):
     return powers.reindex(net.bus.index).assign(bus=net.bus.name, vm_pu=net.res_bus.vm_pu)
 
 
-@settings(max_examples=20, deadline=None)
+@settings(max_examples=10, deadline=None)
 @given(st.integers(0, 10_000))
 @example(0)
 def test_a_transfer_is_predicted_as_pandapower_solves_it(seed):

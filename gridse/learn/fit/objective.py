@@ -129,10 +129,8 @@ class Objective:
         floor = SHADOW_SHARE * (promised + by_lasting)
         variance, by_warming = remainder.warming(guess.warming_variance, standin, self.found, floor)
         guess, by_varying = self._with_varying(guess, floor + by_warming, left, *lasting_scores)
-        # The weather can mimic any error of the resistances, and would then keep the steps from mending it.
-        has_rival = promised > by_warming or guess.varying[self.guess.varying == 0].any()
-        if has_rival and not self.guess.warming_variance:
-            variance = 0.0
+        if not self.guess.warming_variance and guess.varying[self.guess.varying == 0].any():
+            variance = 0.0  # a rival has gained more
         log.debug("values %.4g lasting %.4g warming %.4g varying %.4g", promised, by_lasting, by_warming, by_varying)
         promised += by_lasting + by_warming + by_varying
         directions = remainder.directions(self.priors, guess.directions, standin, self.found, promised / SHADOW_SHARE)
