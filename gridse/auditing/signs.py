@@ -13,7 +13,7 @@ from gridse.tables.weeks import usual_step
 
 # No PV exports for 16 hours a day, three days running.
 LEAST_SHARE, LEAST_PERIOD = 2 / 3, pd.Timedelta(days=3)
-# With the other customers' use. A single home has 0.2 or more, and wind has none.
+# With the other customers' use. It is a guess, which spares a fit for plants that do not follow the demand.
 LEAST_CORRELATION = 0.1
 
 
